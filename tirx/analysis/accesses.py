@@ -1,0 +1,47 @@
+"""Which memory a program touches."""
+
+from tirx import ir
+from tirx.ir import Tensor
+
+Access = ir.TensorLoad | ir.TensorStore | ir.AddressOf  # each has `tensor` and `indices`
+
+
+def storage_roots(function: ir.Function) -> dict[ir.Var, Tensor]:
+    """For each tensor and pointer, the parameter or allocation whose storage it names."""
+    roots: dict[ir.Var, Tensor] = {p: p for p in function.params if isinstance(p, Tensor)}
+
+    def root(pointer: ir.Expr) -> Tensor:
+        if isinstance(pointer, ir.AddressOf | ir.TensorData):
+            return roots[pointer.tensor]
+        assert isinstance(pointer, ir.Var)  # there are no other pointer expressions
+        return roots[pointer]
+
+    for stmt in ir.statements(function):
+        match stmt:
+            case ir.AllocTensor(tensor=tensor):
+                roots[tensor] = tensor
+            case ir.DeclTensor(tensor=tensor, data=data):
+                roots[tensor] = root(data)
+            case ir.Bind(var=var, value=value) if isinstance(var.ty, ir.PointerType):
+                roots[var] = root(value)
+    return roots
+
+
+def written_tensors(function: ir.Function, module: ir.IRModule | None = None) -> set[Tensor]:
+    """The parameters and allocations that may be written. A pointer given to an operator may be."""
+    roots = storage_roots(function)
+    written: list[ir.Expr] = []
+    for node in ir.walk(function.body):
+        match node:
+            case ir.TensorStore():
+                written.append(node.tensor)
+            case ir.Call() if node.op.effects & ir.Effect.WRITE:
+                pointers = [arg for arg in node.args if isinstance(arg.ty, ir.PointerType)]
+                written += [getattr(pointer, "tensor", pointer) for pointer in pointers]
+            case ir.Launch() if module:
+                kernel = module[node.kernel]
+                inside = written_tensors(kernel)
+                written += [a for a, p in zip(node.args, kernel.params, strict=True) if p in inside]
+            case ir.Launch():
+                written += node.args
+    return {roots[var] for var in written if isinstance(var, ir.Var) and var in roots}

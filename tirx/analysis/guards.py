@@ -1,0 +1,109 @@
+"""Rewrites a function while tracking what its loops, guards and launch say about integers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tirx import ir
+from tirx.arith import Facts
+from tirx.ir import Expr, SeqStmt, Stmt
+from tirx.ir.stmt import ends_in_jump
+from tirx.ir.traversal import deep_recursion, inherit_location, with_children
+
+ExprRule = Callable[[Expr, Facts], Expr]
+StmtRule = Callable[[Stmt, Facts], Stmt]
+
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+def _keep(node: Any, facts: Facts) -> Any:
+    return node
+
+
+def rewrite_with_facts(
+    function: ir.Function, *, expr: ExprRule = _keep, stmt: StmtRule = _keep
+) -> ir.Function:
+    """Apply `expr` to each whole expression of a statement, and then `stmt` to the statement.
+
+    Both are given the facts that hold just before the statement. Inner statements come first.
+    """
+    walker = _Walker(expr, stmt)
+    for param in function.params:
+        walker.learn_shape(param)
+    if launch := function.known_launch:
+        walker.learn_launch(launch)
+    with deep_recursion():
+        return with_children(function, [walker.block(function.body)])
+
+
+def rewrite_exprs(function: ir.Function, rule: Callable[[Any, Facts], Any]) -> ir.Function:
+    """Apply `rule` to every part of every expression, innermost first."""
+    return rewrite_with_facts(
+        function, expr=lambda expr, facts: ir.rewrite(expr, lambda node: rule(node, facts))
+    )
+
+
+class _Walker:
+    def __init__(self, expr: ExprRule, stmt: StmtRule) -> None:
+        self.expr_rule, self.stmt_rule = expr, stmt
+        self.facts = Facts()
+
+    def learn_shape(self, var: ir.Var) -> None:
+        for extent in var.shape if isinstance(var, ir.Tensor) else ():
+            if isinstance(extent, ir.Var):
+                self.facts.assume_between(extent, 0, extent.dtype.highest)
+
+    def learn_launch(self, launch: ir.LaunchConfig) -> None:
+        for extent, most in zip(launch.grid + launch.block, MAX_GRID + MAX_BLOCK, strict=True):
+            self.facts.assume_between(extent, 1, most)
+        self.facts.launch = launch
+
+    def block(self, block: SeqStmt) -> SeqStmt:
+        done = []
+        for stmt in block.seq:
+            new = self.stmt_rule(rebuilt := self.statement(stmt), self.facts)
+            done.append(new if new is rebuilt else inherit_location(new, stmt.loc))
+            for part in new.seq if isinstance(new, SeqStmt) else (new,):
+                self.learn_after(part)
+        return with_children(block, done)
+
+    def statement(self, stmt: Stmt) -> Stmt:
+        parts = ir.children(stmt)
+        head = with_children(stmt, [self.operand(part) for part in parts])
+        if not parts or not isinstance(parts[-1], SeqStmt):
+            return head
+        parts = ir.children(head)
+        for at, part in enumerate(parts):
+            if isinstance(part, SeqStmt):
+                with self.facts.scope():
+                    self.learn_inside(head, is_last=at == len(parts) - 1)
+                    parts[at] = self.block(part)
+        return with_children(head, parts)
+
+    def operand(self, part: ir.Node) -> ir.Node:
+        if isinstance(part, ir.LaunchConfig):
+            return with_children(part, [self.operand(extent) for extent in ir.children(part)])
+        if isinstance(part, Expr) and not isinstance(part, ir.Tensor):
+            new = self.expr_rule(part, self.facts)
+            return part if new is part else inherit_location(new, part.loc)
+        return part
+
+    def learn_inside(self, stmt: Stmt, is_last: bool) -> None:
+        match stmt:
+            case ir.If():
+                self.facts.assume(stmt.condition, holds=not is_last)
+            case ir.While():
+                self.facts.assume(stmt.condition)
+            case ir.For():
+                self.facts.enter_loop(stmt)
+            case ir.DeviceEntry():
+                self.learn_launch(stmt.launch)
+
+    def learn_after(self, stmt: Stmt) -> None:
+        match stmt:
+            case ir.Bind():
+                self.facts.bind(stmt.var, stmt.value)
+            case ir.If() if ends_in_jump(stmt.then_case):
+                self.facts.assume(stmt.condition, holds=False)
+            case ir.AssertStmt():
+                self.facts.assume(stmt.condition)

@@ -1,0 +1,154 @@
+"""What each operator means, on NumPy values: the executable definition of the IR.
+
+Callers silence NumPy's warnings with `np.errstate`, and check divisors themselves.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tirx import ir
+from tirx.arith import rounding
+from tirx.ir import DType, ops
+
+Values = Any  # a NumPy array, or a NumPy scalar that stands for all of its elements
+
+
+@cache
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    """The type of one lane."""
+    if dtype.name == "bfloat16":
+        import ml_dtypes
+
+        extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return extension
+    return np.dtype(dtype.name)
+
+
+def is_float(values: Values) -> bool:
+    return values.dtype.kind not in "biu"
+
+
+def divide(a: Values, b: Values) -> Values:
+    return a / b if is_float(a) else (a - np.fmod(a, b)) // b
+
+
+def minimum(a: Values, b: Values) -> Values:
+    return -maximum(-a, -b) if is_float(a) else np.minimum(a, b)
+
+
+def maximum(a: Values, b: Values) -> Values:
+    if not is_float(a):
+        return np.maximum(a, b)
+    return np.where((a == 0) & (b == 0), a + b, np.fmax(a, b))  # the sum is -0.0 only if both are
+
+
+def cast(values: Values, dtype: DType) -> Values:
+    target = numpy_type(dtype)
+    if dtype.is_bool:
+        return values != 0
+    if dtype.name == "bfloat16":
+        return rounding.narrow(values.astype(np.float64), target)
+    if not (dtype.is_int and is_float(values)):
+        return values.astype(target)
+    wide = dtype.element if dtype.bits >= 32 else ir.INT32
+    exact, kind = np.nan_to_num(values.astype(np.float64)), numpy_type(wide).type
+    too_high = exact >= float(wide.highest + 1)
+    inside = np.where(too_high, 0, np.maximum(exact, float(wide.lowest))).astype(kind)
+    return np.where(too_high, kind(wide.highest), inside).astype(target)
+
+
+def unsigned(values: Values) -> Values:
+    """The same bits as an unsigned integer."""
+    return np.asarray(values).view(f"u{values.dtype.itemsize}")
+
+
+def _leading_zeros(values: Values) -> Values:
+    bits, width = unsigned(values), 8 * values.dtype.itemsize
+    for step in range(width.bit_length() - 1):
+        bits = bits | (bits >> (1 << step))
+    return width - np.bitwise_count(bits).astype(np.int32)
+
+
+def in_double(function: Callable[..., Values]) -> Callable[..., Values]:
+    """Computing wide and rounding once is within half a unit of the true value, near enough."""
+
+    def apply(*args: Values) -> Values:
+        wide = [arg.astype(np.float64) if is_float(arg) else arg for arg in args]
+        return rounding.narrow(function(*wide), args[0].dtype)
+
+    return apply
+
+
+OPERATORS: dict[type, Callable[..., Values]] = {
+    ir.Add: np.add,
+    ir.Sub: np.subtract,
+    ir.Mul: np.multiply,
+    ir.Div: divide,
+    ir.Mod: np.fmod,
+    ir.FloorDiv: np.floor_divide,
+    ir.FloorMod: np.remainder,
+    ir.Min: minimum,
+    ir.Max: maximum,
+    ir.BitwiseAnd: np.bitwise_and,
+    ir.BitwiseOr: np.bitwise_or,
+    ir.BitwiseXor: np.bitwise_xor,
+    ir.LShift: np.left_shift,
+    ir.RShift: np.right_shift,
+    ir.And: np.logical_and,
+    ir.Or: np.logical_or,
+    ir.EQ: np.equal,
+    ir.NE: np.not_equal,
+    ir.LT: np.less,
+    ir.LE: np.less_equal,
+    ir.GT: np.greater,
+    ir.GE: np.greater_equal,
+    ir.Neg: np.negative,
+    ir.BitwiseNot: np.invert,
+    ir.Not: np.logical_not,
+}
+
+_RENAMED: dict[str, Callable[..., Values]] = {
+    "exp10": lambda x: np.power(10.0, x),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "round": np.rint,
+}
+
+
+def _sigmoid(x: Values) -> Values:
+    """In the steps that it is lowered to, so that lowering does not change a bit of it."""
+    wide = x.astype(np.promote_types(x.dtype, np.float32))
+    return rounding.narrow((1 / (1 + in_double(np.exp)(-wide))).astype(np.float64), x.dtype)
+
+
+FUNCTIONS: dict[ir.Op, Callable[..., Values]] = {
+    **{
+        op: in_double(_RENAMED.get(name) or getattr(np, name))
+        for name, op in (ops.UNARY_MATH | ops.BINARY_MATH).items()
+        if name not in ("sigmoid", "nextafter")
+    },
+    **{op: getattr(np, name) for name, op in ops.FLOAT_TESTS.items()},
+    ops.UNARY_MATH["sigmoid"]: _sigmoid,
+    ops.BINARY_MATH["nextafter"]: np.nextafter,
+    ops.FMA: rounding.fma,
+    ops.LDEXP: in_double(np.ldexp),
+    ops.ABS: np.abs,
+    ops.POPCOUNT: lambda x: np.bitwise_count(unsigned(x)).astype(x.dtype),
+    ops.CLZ: _leading_zeros,
+}
+
+
+def function_for(call: ir.Call) -> Callable[..., Values] | None:
+    """What a call with no effects computes from its arguments."""
+    if call.op is ops.REINTERPRET:
+        return lambda values: np.asarray(values).view(numpy_type(call.ty))
+    function = FUNCTIONS.get(call.op)
+    if function and call.op in ops.FLOAT_FUNCTIONS and call.args[0].dtype.bits == 16:
+        return lambda *args: cast(
+            function(*[a.astype(np.float32) if is_float(a) else a for a in args]), call.ty
+        )
+    return function

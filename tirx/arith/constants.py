@@ -1,0 +1,88 @@
+"""Constant folding, in Python's own numbers."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tirx import ir
+from tirx.ir import Expr, FloatImm, IntImm
+
+
+def _quotient(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+_EXACT: dict[type, Callable[..., Any]] = {
+    ir.Add: operator.add,
+    ir.Sub: operator.sub,
+    ir.Mul: operator.mul,
+    ir.Neg: operator.neg,
+    ir.EQ: operator.eq,
+    ir.NE: operator.ne,
+    ir.LT: operator.lt,
+    ir.LE: operator.le,
+    ir.GT: operator.gt,
+    ir.GE: operator.ge,
+}
+_ON_FLOATS: dict[type, Callable[..., Any]] = _EXACT | {ir.Div: operator.truediv}
+_ON_INTEGERS: dict[type, Callable[..., Any]] = _EXACT | {
+    ir.Div: _quotient,
+    ir.Mod: lambda a, b: a - _quotient(a, b) * b,
+    ir.FloorDiv: operator.floordiv,
+    ir.FloorMod: operator.mod,
+    ir.Min: min,
+    ir.Max: max,
+    ir.BitwiseAnd: operator.and_,
+    ir.BitwiseOr: operator.or_,
+    ir.BitwiseXor: operator.xor,
+    ir.BitwiseNot: operator.invert,
+    ir.LShift: operator.lshift,
+    ir.RShift: operator.rshift,
+    ir.And: operator.and_,
+    ir.Or: operator.or_,
+    ir.Not: operator.not_,
+}
+
+
+def fold_constant(expr: Expr) -> Expr:
+    """`expr` as a constant, if its operands are constants and its result is defined."""
+    match expr:
+        case ir.Cast(ty=ty, value=IntImm() | FloatImm() as source):
+            return _cast(source.value, ty) if _casts_exactly(source, ty) else expr
+        case ir.Binary(a=IntImm() | FloatImm() as a, b=IntImm() | FloatImm() as b):
+            operands: tuple[float, ...] = (a.value, b.value)
+            if isinstance(expr, ir.Division) and b.value == 0:
+                return expr
+            if isinstance(expr, ir.LShift | ir.RShift) and not 0 <= b.value < a.ty.bits:
+                return expr
+        case ir.Unary(a=IntImm() | FloatImm() as a):
+            operands = (a.value,)
+        case _:
+            return expr
+    function = (_ON_FLOATS if a.ty.is_float else _ON_INTEGERS).get(type(expr))
+    return _cast(function(*operands), expr.dtype) if function else expr
+
+
+def _casts_exactly(source: IntImm | FloatImm, ty: ir.DType) -> bool:
+    if isinstance(source, IntImm):  # a Python float must hold it, or it would be rounded twice
+        return not ty.is_float or abs(source.value) <= 2**53
+    return not ty.is_int or (math.isfinite(source.value) and ty.holds(int(source.value)))
+
+
+def _cast(value: float, ty: ir.DType) -> Expr:
+    if ty.is_float:
+        return FloatImm(ty, float(value))
+    return IntImm(ty, int(bool(value)) if ty.is_bool else ty.wrap(int(value)))
+
+
+def evaluate(expr: Expr, values: Mapping[ir.Var, int]) -> int | None:
+    """The value of an integer expression, or None if `values` does not determine it."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, ir.Var) and node in values:
+            return IntImm(node.dtype, values[node])
+        return fold_constant(node)
+
+    result = ir.rewrite(expr, rule)
+    return result.value if isinstance(result, IntImm) else None

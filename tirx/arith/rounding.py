@@ -1,0 +1,103 @@
+"""Correctly rounded floating arithmetic, in PTX's four modes: "rn", "rz", "rm" and "rp".
+
+Narrow types are computed in float64, rounded to odd so that rounding again is harmless. float64
+itself goes through exact fractions, one element at a time.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+Values = Any
+
+
+def _directed(near: Values, excess: Values, mode: str) -> Values:
+    """Correct `near`, the nearest result, given the sign of `near - exact`."""
+    if mode == "rn":
+        return near
+    downward = {"rm": True, "rp": False, "rz": (near > 0) | ((near == 0) & ~np.signbit(near))}[mode]
+    limit = np.where(downward, -np.inf, np.inf).astype(near.dtype)
+    return np.where(np.where(downward, excess > 0, excess < 0), np.nextafter(near, limit), near)
+
+
+def _to_odd(near: Values, shortfall: Values) -> Values:
+    """Where `near` is inexact and even, take its neighbour on the exact value's side."""
+    near = np.asarray(near)
+    even = near.view(f"u{near.itemsize}") & 1 == 0
+    toward = np.copysign(np.inf, shortfall).astype(near.dtype)
+    return np.where(even & np.isfinite(near) & (shortfall != 0), np.nextafter(near, toward), near)
+
+
+def narrow(wide: Values, dtype: np.dtype[Any], mode: str = "rn") -> Values:
+    """Round float64 values to `dtype`."""
+    if dtype.name == "bfloat16":  # NumPy would round to float32 first, and so round twice
+        single = wide.astype(np.float32)
+        near = _to_odd(single, wide - single).astype(dtype)
+    else:
+        near = wide.astype(dtype)
+    return near if mode == "rn" else _directed(near, near.astype(np.float64) - wide, mode)
+
+
+def _exactly(
+    near: Values, exact: Callable[..., Fraction], args: tuple[Values, ...], mode: str
+) -> Values:
+    """Round `exact(*args)` to float64. `near` gives the infinities, NaNs and signed zeros."""
+
+    def one(fallback: float, *operands: float) -> tuple[float, int]:
+        try:
+            value = exact(*map(Fraction, operands))
+        except (OverflowError, ValueError, ZeroDivisionError):
+            return fallback, 0
+        try:
+            nearest = float(value) if value else fallback
+        except OverflowError:
+            return (math.inf, 1) if value > 0 else (-math.inf, -1)
+        return nearest, (nearest > value) - (nearest < value)
+
+    nearest, excess = np.vectorize(one, otypes=[np.float64, np.int8])(near, *args)
+    return _directed(nearest, excess, mode)
+
+
+def fma(a: Values, b: Values, c: Values, mode: str = "rn") -> Values:
+    if mode == "rm":  # by symmetry, which also makes an exact zero negative as it should be
+        return -fma(-a, b, -c, "rp")
+    if a.dtype == np.float64:
+        # A product that overflows must not turn an infinite `c` into NaN.
+        near = np.where(np.isfinite(a) & np.isfinite(b) & np.isinf(c), c, a * b + c)
+        return _exactly(near, lambda x, y, z: x * y + z, (a, b, c), mode)
+    product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
+    total = product + addend
+    part = total - product
+    lost = (product - (total - part)) + (addend - part)
+    return narrow(_to_odd(total, lost), a.dtype, mode)
+
+
+def add(a: Values, b: Values, mode: str = "rn") -> Values:
+    return a + b if mode == "rn" else fma(a, a.dtype.type(1), b, mode)
+
+
+def multiply(a: Values, b: Values, mode: str = "rn") -> Values:
+    if a.dtype == np.float64 and mode != "rn":
+        return _exactly(a * b, lambda x, y: x * y, (a, b), mode)
+    return narrow(a.astype(np.float64) * b.astype(np.float64), a.dtype, mode)
+
+
+def divide(a: Values, b: Values, mode: str = "rn") -> Values:
+    if a.dtype == np.float64 and mode != "rn":
+        return _exactly(a / b, lambda x, y: x / y, (a, b), mode)
+    return narrow(a.astype(np.float64) / b.astype(np.float64), a.dtype, mode)
+
+
+def sqrt(a: Values, mode: str = "rn") -> Values:
+    near = np.sqrt(a.astype(np.float64))
+    if a.dtype != np.float64 or mode == "rn":
+        return narrow(near, a.dtype, mode)
+
+    def excess(root: float, square: float) -> int:
+        gap = Fraction(root) ** 2 - Fraction(square) if math.isfinite(root) else 0
+        return (gap > 0) - (gap < 0)
+
+    return _directed(near, np.vectorize(excess, otypes=[np.int8])(near, a), mode)

@@ -1,0 +1,221 @@
+"""The simplifier. It keeps an expression as it was written unless it finds a smaller one.
+
+Floating arithmetic is only ever folded: `x + 0.0` and `x * 0.0` are not `x` and `0.0`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tirx import ir
+from tirx.arith.constants import fold_constant
+from tirx.arith.facts import OPPOSITE, Facts, is_integer
+from tirx.arith.numbering import Numbering
+from tirx.arith.polynomial import Poly
+from tirx.ir import BOOL, DType, Effect, Expr, IntImm
+
+_LONGEST_SUM = 24  # operators; regrouping at every level of a longer sum would be quadratic
+
+
+def simplify(expr: Expr, facts: Facts | None = None) -> Expr:
+    """An expression with the same value and effects wherever `facts` hold."""
+    return ir.rewrite(expr, _Simplifier(facts or Facts()).rule)
+
+
+@dataclass
+class _Sum:
+    """`constant + factor * term + ...`, with the terms keyed by value number."""
+
+    ty: DType
+    terms: dict[int, tuple[int, Expr]] = field(default_factory=dict)
+    constant: int = 0
+    operators: int = 0  # how many it was written with
+
+    def signed(self, factor: int) -> int:
+        half = 1 << self.ty.bits - 1
+        return (factor + half) % (2 * half) - half
+
+    def build(self) -> tuple[Expr, int]:
+        """The sum as an expression, and the number of operators that took."""
+        parts: list[tuple[int, Expr | None]] = [(self.signed(f), t) for f, t in self.terms.values()]
+        parts = [part for part in [*parts, (self.signed(self.constant), None)] if part[0]]
+        if lead := next((i for i, (factor, _) in enumerate(parts) if factor > 0), 0):
+            parts.insert(0, parts.pop(lead))
+        total, operators = None, 0
+        for factor, term in parts:
+            subtract = factor < 0 and total is not None
+            piece: Expr = IntImm(self.ty, self.ty.wrap(-factor if subtract else factor))
+            if term is not None:
+                plain = factor == 1 or (subtract and factor == -1)
+                piece = term if plain else ir.Mul(term, piece)
+                operators += not plain
+            operators += total is not None
+            total = piece if total is None else (ir.Sub if subtract else ir.Add)(total, piece)
+        return IntImm(self.ty, 0) if total is None else total, operators
+
+
+class _Simplifier:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.number = Numbering()
+
+    def rule(self, expr: Expr) -> Expr:
+        if isinstance(expr, IntImm | ir.Tensor) or not isinstance(expr, Expr):
+            return expr
+        expr = _identity(fold_constant(expr))
+        if expr.dtype.lanes > 1 and not expr.effects & Effect.VISIBLE:
+            return self.keep_linear(expr)
+        if isinstance(expr, IntImm) or not is_integer(expr):
+            return expr
+        if expr.effects & (Effect.VISIBLE | Effect.TRAP) and not _regroups(expr):
+            return expr
+        low, high = self.facts.bounds(expr, 0)
+        if low == high and not expr.effects & Effect.TRAP:
+            return IntImm(expr.dtype, low)
+        match expr:
+            case ir.Add() | ir.Sub() | ir.Mul() | ir.Neg():
+                return self.regroup(expr)
+            case ir.FloorDiv(b=IntImm(value=by)) | ir.FloorMod(b=IntImm(value=by)) if by > 0:
+                return self.divide(expr, by)
+            case ir.Compare() if is_integer(expr.a):
+                known = self.facts.decide(expr)
+                return expr if known is None else IntImm(BOOL, int(known))
+            case ir.Min() | ir.Max():
+                gap = self.facts.value(expr.a) - self.facts.value(expr.b)
+                gap = gap if isinstance(expr, ir.Max) else -gap
+                if self.facts.non_negative(gap):
+                    return expr.a
+                return expr.b if self.facts.non_negative(-gap) else expr
+            case ir.Cast(value=ir.Cast(value=inner) as middle) if self.survives(inner, middle.ty):
+                return ir.convert(inner, expr.ty)
+        return expr
+
+    def keep_linear(self, vector: Expr) -> Expr:
+        """Arithmetic on ramps gives a ramp, which is how a contiguous access is recognised."""
+        parts: tuple[Expr, Expr]
+        match vector:
+            case ir.Add(a=a, b=b) | ir.Sub(a=a, b=b) if (x := _linear(a)) and (y := _linear(b)):
+                parts = type(vector)(x[0], y[0]), type(vector)(x[1], y[1])
+            case (
+                ir.Mul(a=ir.Ramp() as ramp, b=ir.Broadcast(value=by))
+                | ir.Mul(a=ir.Broadcast(value=by), b=ir.Ramp() as ramp)
+            ):
+                parts = ramp.base * by, ramp.stride * by
+            case ir.Cast(ty=ty, value=ir.Ramp() as ramp) if ty.is_int and self.never_wraps(ramp):
+                parts = ir.convert(ramp.base, ty.element), ir.convert(ramp.stride, ty.element)
+            case _:
+                return vector
+        base, stride = (ir.rewrite(part, self.rule) for part in parts)
+        if isinstance(stride, IntImm) and stride.value == 0:
+            return ir.Broadcast(base, vector.dtype.lanes)
+        return ir.Ramp(base, stride, vector.dtype.lanes)
+
+    def never_wraps(self, ramp: ir.Ramp) -> bool:
+        last = self.facts.value(ramp.base) + self.facts.value(ramp.stride) * (ramp.lanes - 1)
+        return all(map(ramp.ty.holds, self.facts.bounds(last)))
+
+    def survives(self, value: Expr, ty: DType) -> bool:
+        return is_integer(value) and ty.is_int and all(map(ty.holds, self.facts.bounds(value)))
+
+    def as_sum(self, expr: Expr) -> _Sum | None:
+        total, pending = _Sum(expr.dtype), [(expr, 1)]
+        while pending:
+            part, factor = pending.pop()
+            match part:
+                case IntImm(value=value):
+                    total.constant += factor * value
+                    continue
+                case ir.Add(a=a, b=b):
+                    pending += [(b, factor), (a, factor)]
+                case ir.Sub(a=a, b=b):
+                    pending += [(b, -factor), (a, factor)]
+                case ir.Neg(a=a):
+                    pending.append((a, -factor))
+                case ir.Mul(a=a, b=IntImm(value=by)) | ir.Mul(a=IntImm(value=by), b=a):
+                    pending.append((a, factor * by))
+                case _:
+                    key = self.number(part)
+                    total.terms[key] = factor + total.terms.get(key, (0,))[0], part
+                    continue
+            total.operators += 1
+            if total.operators > _LONGEST_SUM:
+                return None
+        return total
+
+    def regroup(self, expr: Expr) -> Expr:
+        """Collect like terms. This is exact even when the sum wraps."""
+        if (total := self.as_sum(expr)) is None:
+            return expr
+        if any(
+            term.effects & Effect.TRAP and not total.signed(f) for f, term in total.terms.values()
+        ):
+            return expr  # cancelling the term would hide its fault
+        rebuilt, operators = total.build()
+        return rebuilt if operators < total.operators else expr
+
+    def divide(self, expr: ir.Binary, by: int) -> Expr:
+        """Write the dividend as `by * whole + rest`, which pays if `rest // by` is a constant."""
+        if (total := self.as_sum(expr.a)) is None:
+            return expr
+        whole, rest = _Sum(total.ty), _Sum(total.ty, constant=total.constant)
+        for key, (factor, term) in total.terms.items():
+            if factor % by:
+                rest.terms[key] = factor, term
+            else:
+                whole.terms[key] = factor // by, term
+        if self.exact(total) != self.facts.value(expr.a):
+            return expr  # the dividend may wrap
+        low, high = self.facts.bounds(self.exact(rest))
+        if low // by == high // by:
+            whole.constant, rest.constant = low // by, rest.constant - low // by * by
+            return (whole if isinstance(expr, ir.FloorDiv) else rest).build()[0]
+        if whole.terms and isinstance(expr, ir.FloorMod) and all(map(total.ty.holds, (low, high))):
+            return ir.FloorMod(rest.build()[0], expr.b)
+        return expr
+
+    def exact(self, total: _Sum) -> Poly:
+        value = Poly.of(total.constant)
+        for factor, term in total.terms.values():
+            value = value.plus(self.facts.value(term), factor)
+        return value
+
+
+def _linear(vector: Expr) -> tuple[Expr, Expr] | None:
+    """The base and stride of an integer ramp or broadcast."""
+    if isinstance(vector, ir.Broadcast) and vector.ty.is_int:
+        return vector.value, IntImm(vector.ty.element, 0)
+    return (vector.base, vector.stride) if isinstance(vector, ir.Ramp) else None
+
+
+def _regroups(expr: Expr) -> bool:
+    return isinstance(expr, ir.Add | ir.Sub | ir.Mul) and not expr.effects & Effect.VISIBLE
+
+
+def _identity(expr: Expr) -> Expr:
+    """Rules that hold whatever the operands are."""
+    match expr:
+        case ir.Select(condition=IntImm(value=chosen)):
+            return expr.true_value if chosen else expr.false_value
+        case ir.Cast(ty=ty, value=value) if value.ty is ty:
+            return value
+        case ir.Not(a=ir.Not(a=inner)):
+            return inner
+        case ir.Not(a=ir.Compare() as test) if is_integer(test.a):
+            return OPPOSITE[type(test)](test.a, test.b)
+        case ir.And(a=IntImm(value=left)) | ir.Or(a=IntImm(value=left)):
+            return expr.b if left == isinstance(expr, ir.And) else expr.a
+        case ir.And(b=IntImm(value=1)) | ir.Or(b=IntImm(value=0)):
+            return expr.a
+        case ir.And(b=IntImm()) | ir.Or(b=IntImm()) if not expr.effects & (
+            Effect.VISIBLE | Effect.TRAP
+        ):
+            return expr.b
+        case ir.BitwiseAnd(a=x, b=IntImm(value=1)) | ir.BitwiseAnd(a=IntImm(value=1), b=x) if (
+            x.ty is BOOL
+        ):
+            return x
+        case ir.Bitwise(b=IntImm(value=0)) if not isinstance(expr, ir.BitwiseAnd):
+            return expr.a
+        case ir.Div(b=IntImm(value=1)) | ir.FloorDiv(b=IntImm(value=1)):
+            return expr.a
+    return expr

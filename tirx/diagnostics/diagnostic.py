@@ -1,0 +1,119 @@
+"""What went wrong and where, as data."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import ParamSpec, TypeVar
+
+from tirx.diagnostics.location import Location, caller_location
+from tirx.diagnostics.render import Segment, code_frame
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+    HINT = "hint"
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """Another place that helps to explain a diagnostic."""
+
+    loc: Location
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    """One problem in a program, found by building, compiling or running it."""
+
+    code: str
+    message: str
+    loc: Location | None = None
+    severity: Severity = Severity.ERROR
+    help: str = ""
+    related: tuple[Label, ...] = ()
+
+    @property
+    def path(self) -> str | None:
+        return self.loc.path if self.loc else None
+
+    @property
+    def line(self) -> int | None:
+        return self.loc.line if self.loc else None
+
+    def labels(self) -> list[Label]:
+        """The calls that led here, then the related places."""
+        calls = list(self.loc.chain())[1:] if self.loc else []
+        return [*(Label(call, "called from here") for call in calls), *self.related]
+
+    def segments(self) -> list[Segment]:
+        """The message and its code frames, in pieces that a terminal can colour."""
+        out = [
+            (f"{self.severity}[{self.code}]", str(self.severity)),
+            (f": {self.message}\n", "title"),
+        ]
+        if self.loc:
+            out += code_frame(self.loc, "^", self.severity)
+        for label in self.labels():
+            out += code_frame(label.loc, "-", "gutter", label.message)
+        if self.help:
+            out += [("help", "help"), (f": {self.help}\n", "")]
+        return out
+
+    def __str__(self) -> str:
+        return "".join(text for text, _ in self.segments()).rstrip()
+
+
+class TirxError(RuntimeError):
+    """A problem with a program or with its arguments. `diagnostics` has the details."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback."""
+        return str(self).split("\n")
+
+
+def error(
+    code: str,
+    message: str,
+    loc: Location | None = None,
+    *,
+    help: str = "",
+    related: Iterable[tuple[Location | None, str]] = (),
+) -> TirxError:
+    """An error at `loc`, or else at the user code that is running."""
+    labels = tuple(Label(place, text) for place, text in related if place)
+    return TirxError(Diagnostic(code, message, loc or caller_location(), help=help, related=labels))
+
+
+def nearest(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """A "did you mean" for `help`, or nothing when no choice is close."""
+    import difflib
+
+    matches = difflib.get_close_matches(word, list(choices), n=1)
+    return f"did you mean `{prefix}{matches[0]}`?" if matches else ""
+
+
+def entry_point(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a public function: a `TirxError` leaves it without our frames in its traceback."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except TirxError as problem:
+            raise problem.with_traceback(None) from None
+
+    return call

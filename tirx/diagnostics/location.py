@@ -1,0 +1,135 @@
+"""Where in the user's source something was written.
+
+Locations come from the interpreter: each bytecode instruction knows its source range, so the
+frame that evaluates `A[i] + 1` tells us where the sum is, with no help from the parser.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from itertools import islice
+from types import CodeType, FrameType
+
+from tirx.diagnostics.source import display_path, source_line
+
+_NOT_THE_USER = frozenset({"tirx", "contextlib", "dataclasses", "functools", "runpy"})
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A range of source. Lines and columns count characters from 1; the end is exclusive."""
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    inlined_from: Location | None = None
+
+    def __str__(self) -> str:
+        return f"{display_path(self.path)}:{self.line}:{self.column}"
+
+    def chain(self) -> Iterator[Location]:
+        """This location, then each call that led to it."""
+        loc: Location | None = self
+        while loc:
+            yield loc
+            loc = loc.inlined_from
+
+    def within(self, path: str) -> Location | None:
+        """The innermost step of the chain that lies in `path`."""
+        return next((loc for loc in self.chain() if loc.path == path), None)
+
+    def contains(self, other: Location) -> bool:
+        return (
+            self.path == other.path
+            and (self.line, self.column) <= (other.line, other.column)
+            and (other.end_line, other.end_column) <= (self.end_line, self.end_column)
+        )
+
+
+def whole_line(path: str, line: int) -> Location:
+    text = source_line(path, line).rstrip()
+    return Location(path, line, len(text) - len(text.lstrip()) + 1, line, len(text) + 1)
+
+
+def from_offsets(
+    path: str, line: int | None, end_line: int | None, start: int | None, end: int | None
+) -> Location:
+    """Convert a position as `ast` and bytecode give it, with columns in UTF-8 bytes from 0."""
+    if line is None or end_line is None or start is None or end is None:
+        return whole_line(path, line or 1)
+    return Location(path, line, _column(path, line, start), end_line, _column(path, end_line, end))
+
+
+def _column(path: str, line: int, offset: int) -> int:
+    text = source_line(path, line)
+    if text.isascii():
+        return offset + 1
+    return len(text.encode(errors="replace")[:offset].decode(errors="ignore")) + 1
+
+
+def instruction_location(code: CodeType, offset: int) -> Location:
+    return from_offsets(code.co_filename, *next(islice(code.co_positions(), offset // 2, None)))
+
+
+def is_user_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USER
+
+
+def link(steps: Sequence[Location]) -> Location | None:
+    """Chain locations given innermost first. A caller that encloses its callee adds nothing."""
+    linked = None
+    for step in reversed(steps):
+        if linked and linked.contains(step):
+            linked = linked.inlined_from
+        linked = replace(step, inlined_from=linked) if linked else step
+    return linked
+
+
+class Tracker:
+    """Locates the user code that is running above `base`, the frame that began a build."""
+
+    def __init__(self, base: FrameType) -> None:
+        self.base = base
+        # By id, as hashing a code object is slow; holding the code keeps its id unique.
+        self._positions: dict[int, tuple[CodeType, list[tuple[int | None, ...]]]] = {}
+
+    def here(self) -> Location | None:
+        steps = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            if is_user_frame(frame):
+                steps.append(self._locate(frame))
+            frame = None if frame is self.base else frame.f_back
+        return steps[0] if len(steps) == 1 else link(steps)
+
+    def _locate(self, frame: FrameType) -> Location:
+        code = frame.f_code
+        if id(code) not in self._positions:
+            self._positions[id(code)] = code, list(code.co_positions())
+        return from_offsets(code.co_filename, *self._positions[id(code)][1][frame.f_lasti // 2])
+
+
+tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
+
+
+def building_location() -> Location | None:
+    """Where the user's code is, while a program is being built; otherwise nowhere."""
+    active = tracker.get()
+    return active.here() if active else None
+
+
+def caller_location() -> Location | None:
+    """The nearest user code on the stack."""
+    if loc := building_location():
+        return loc
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not is_user_frame(frame):
+        frame = frame.f_back
+    if frame is None or not source_line(frame.f_code.co_filename, frame.f_lineno):
+        return None
+    return instruction_location(frame.f_code, frame.f_lasti)

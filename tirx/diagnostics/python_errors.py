@@ -1,0 +1,77 @@
+"""Turns an exception from the user's Python into a diagnostic on the user's line."""
+
+import builtins
+import re
+import sysconfig
+from functools import cache
+from types import TracebackType
+
+from tirx.diagnostics.diagnostic import Diagnostic, TirxError, nearest
+from tirx.diagnostics.location import (
+    Location,
+    instruction_location,
+    is_user_frame,
+    link,
+    whole_line,
+)
+
+_BAD_CALL = re.compile(r"(\w+)(?:\.__init__)?\(\) ((?:missing|takes|got) .*)")
+_LONGEST_CHAIN = 6  # a runaway recursion has a thousand callers
+
+
+def diagnose(exception: BaseException, fallback: Location | None) -> tuple[Diagnostic, ...]:
+    """Describe `exception`; it is placed at `fallback` if no user code is in its traceback."""
+    if isinstance(exception, TirxError):
+        return exception.diagnostics
+    if isinstance(exception, SyntaxError) and exception.filename:
+        return (Diagnostic("syntax-error", exception.msg, _syntax_location(exception)),)
+    steps = _user_steps(exception.__traceback__)
+    places = [instruction_location(s.tb_frame.f_code, s.tb_lasti) for s in steps[:_LONGEST_CHAIN]]
+    loc = link(places) or fallback
+    if isinstance(exception, NameError) and exception.name and steps:
+        frame = steps[0].tb_frame
+        hint = nearest(exception.name, [*frame.f_locals, *frame.f_globals, *dir(builtins)])
+        return (Diagnostic("undefined-name", f"`{exception.name}` is not defined", loc, help=hint),)
+    return (Diagnostic(*_classify(exception), loc),)
+
+
+def _classify(exception: BaseException) -> tuple[str, str]:
+    text = str(exception)
+    match exception:
+        case TypeError() if call := _BAD_CALL.search(text):
+            return "bad-call", f"`{call[1]}` {call[2]}"
+        case TypeError():
+            return "type-mismatch", text
+        case AttributeError() | NameError():
+            return "undefined-name", text
+        case ZeroDivisionError():
+            return "division-by-zero", text
+        case ImportError():
+            return "import-error", text
+        case SystemExit():
+            return "python-error", "the file exits here, so the rest of it does not run"
+    return "python-error", f"{type(exception).__name__}: {text}".removesuffix(": ")
+
+
+def _syntax_location(problem: SyntaxError) -> Location:
+    path, line = problem.filename or "", problem.lineno or 1
+    if not problem.offset or problem.offset < 1:
+        return whole_line(path, line)
+    end = max((problem.end_lineno or line, problem.end_offset or 0), (line, problem.offset + 1))
+    return Location(path, line, problem.offset, *end)
+
+
+def _user_steps(step: TracebackType | None) -> list[TracebackType]:
+    """The traceback's entries, innermost first, without ours and those of installed libraries."""
+    steps = []
+    while step:
+        path = step.tb_frame.f_code.co_filename
+        if is_user_frame(step.tb_frame) and not path.startswith(_library_prefixes()):
+            steps.append(step)
+        step = step.tb_next
+    return steps[::-1]
+
+
+@cache
+def _library_prefixes() -> tuple[str, ...]:
+    return ("<frozen ", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))

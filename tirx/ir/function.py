@@ -1,0 +1,95 @@
+"""Functions and modules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import field
+from typing import Any
+
+from tirx.diagnostics import error, nearest
+from tirx.ir.dtype import INT32
+from tirx.ir.expr import Expr, IntImm, Var
+from tirx.ir.node import Binds, Node, node, set_field
+from tirx.ir.stmt import LaunchConfig, SeqStmt
+from tirx.ir.target import Target
+from tirx.ir.traversal import walk
+
+
+@node
+class Function(Node):
+    """A host function or, after the host/device split, a kernel.
+
+    The compiler reads these attributes: `target`; `tirx.noalias`, a promise that the tensors do
+    not overlap; `tirx.kernel`; and `tirx.block`, a kernel's block shape when it is constant.
+    """
+
+    name: str
+    params: Binds[tuple[Var, ...]]
+    body: SeqStmt
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def dynamic_vars(self) -> list[Var]:
+        """The sizes that the parameters' types mention and each call supplies implicitly."""
+        types = (param.ty for param in self.params if isinstance(param.ty, Node))
+        found = dict.fromkeys(part for ty in types for part in walk(ty) if isinstance(part, Var))
+        explicit = set(self.params)
+        return [var for var in found if var not in explicit]
+
+    @property
+    def is_kernel(self) -> bool:
+        return bool(self.attrs.get("tirx.kernel"))
+
+    @property
+    def target(self) -> Target | None:
+        return Target.of(self.attrs["target"]) if "target" in self.attrs else None
+
+    @property
+    def known_launch(self) -> LaunchConfig | None:
+        """For a kernel, its launch, with variables for what only the host knows."""
+        if not self.is_kernel:
+            return None
+
+        def unknown() -> tuple[Expr, ...]:
+            return tuple(Var(axis, INT32) for axis in "xyz")
+
+        block = tuple(IntImm(INT32, extent) for extent in self.attrs.get("tirx.block", ()))
+        return LaunchConfig(unknown(), block or unknown())
+
+    def with_attr(self, key: str, value: Any) -> Function:
+        return self.replace(attrs={**self.attrs, key: value})
+
+    def with_body(self, body: SeqStmt) -> Function:
+        return self.replace(body=body)
+
+
+@node
+class IRModule(Node):
+    """Functions that are compiled together. It can be made from a dict of names to functions."""
+
+    functions: tuple[Function, ...]
+
+    def __post_init__(self) -> None:
+        given: Iterable[Function] | Mapping[str, Function] = self.functions
+        if isinstance(given, Mapping):
+            given = [function.replace(name=name) for name, function in given.items()]
+        set_field(self, "functions", tuple(given))
+        if self.loc is None and self.functions:
+            set_field(self, "loc", self.functions[0].loc)
+
+    def __getitem__(self, name: str) -> Function:
+        for function in self.functions:
+            if function.name == name:
+                return function
+        hint = nearest(name, [function.name for function in self.functions])
+        raise error("undefined-name", f"the module has no function `{name}`", help=hint)
+
+    @property
+    def entry(self) -> Function:
+        """The function that a call runs: the only host function, or else `main`."""
+        hosts = [function for function in self.functions if not function.is_kernel]
+        chosen = hosts if len(hosts) == 1 else [host for host in hosts if host.name == "main"]
+        if not chosen:
+            hint = 'name one of them `main`, or pick one with `module["name"]`'
+            raise error("bad-call", "the module has no single function to run", self.loc, help=hint)
+        return chosen[0]

@@ -1,0 +1,45 @@
+"""What a program is compiled for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tirx.diagnostics import error
+
+_KINDS = {"cuda": "cuda", "cpu": "cpu", "c": "cpu", "llvm": "cpu"}
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """`kind` is "cuda" or "cpu". An empty `arch` means the GPU's, or sm_90 if there is none."""
+
+    kind: str
+    arch: str = ""
+    fast_math: bool = False
+
+    @staticmethod
+    def of(spec: object) -> Target:
+        """Read `"cuda"`, `"cuda -arch=sm_90"` or `{"kind": "cuda", "arch": "sm_90"}`."""
+        if isinstance(spec, Target):
+            return spec
+        if isinstance(spec, Mapping):
+            options = dict(spec)
+        else:
+            kind, *flags = str(spec).split() or [""]
+            pairs = (flag.lstrip("-").partition("=") for flag in flags)
+            options = {"kind": kind, **{key: value or True for key, _, value in pairs}}
+        kind, arch = str(options.pop("kind", "")), str(options.pop("arch", ""))
+        fast_math = bool(options.pop("fast_math", False))
+        if kind not in _KINDS:
+            raise error("bad-target", f"`{kind}` is not a target", help='use "cuda" or "cpu"')
+        if options:
+            hint = "a target has `kind`, `arch` and `fast_math`"
+            raise error("bad-target", f"`{next(iter(options))}` is not a target option", help=hint)
+        if arch and not re.fullmatch(r"sm_[0-9]{2,3}[af]?", arch):
+            raise error("bad-target", f"`{arch}` is not an architecture", help="one is `sm_90`")
+        return Target(_KINDS[kind], arch, fast_math)
+
+    def __str__(self) -> str:
+        return self.kind + f" -arch={self.arch}" * bool(self.arch) + " -fast_math" * self.fast_math

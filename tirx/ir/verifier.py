@@ -1,0 +1,200 @@
+"""Checks what a node cannot check alone: scoping, placement, and launches across functions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tirx.diagnostics import Location, error
+from tirx.ir.dtype import INT64
+from tirx.ir.expr import (
+    AddressOf,
+    Call,
+    Expr,
+    IntImm,
+    PointerType,
+    Tensor,
+    TensorData,
+    TensorLoad,
+    Var,
+)
+from tirx.ir.function import Function, IRModule
+from tirx.ir.layout import storage_size
+from tirx.ir.node import Node
+from tirx.ir.ops import Effect
+from tirx.ir.stmt import (
+    AllocTensor,
+    Break,
+    Continue,
+    DeviceEntry,
+    For,
+    ForKind,
+    Launch,
+    Return,
+    SeqStmt,
+    Stmt,
+    TensorStore,
+    While,
+)
+from tirx.ir.traversal import children, deep_recursion, defined_vars, statements, walk
+
+_START_A_KERNEL = "start a kernel first, with `T.device_entry(launch=...)`"
+
+
+def verify(program: Function | IRModule) -> None:
+    """Raise a `TirxError` at the first thing that makes `program` ill-formed."""
+    functions = program.functions if isinstance(program, IRModule) else (program,)
+    with deep_recursion():
+        for function in functions:
+            _Verifier().function(function)
+    if isinstance(program, IRModule):
+        for stmt in statements(program):
+            if isinstance(stmt, Launch):
+                _check_launch(stmt, program)
+
+
+@dataclass(frozen=True)
+class _Place:
+    on_device: bool
+    loop: For | While | None = None
+    in_parallel: bool = False
+
+
+class _Verifier:
+    def __init__(self) -> None:
+        self.visible: set[Var] = set()
+        self.defined: set[Var] = set()
+        self.host_only: set[Var] = set()  # the host's local tensors and pointers
+
+    def function(self, function: Function) -> None:
+        self.launches = any(isinstance(s, DeviceEntry | Launch) for s in statements(function))
+        self.visible.update(function.dynamic_vars)
+        for param in function.params:
+            self.define(param)
+        self.block(function.body, _Place(function.is_kernel))
+
+    def define(self, var: Var) -> None:
+        if var in self.defined:
+            raise error("invalid-ir", f"`{var}` is defined twice", var.loc)
+        self.defined.add(var)
+        self.visible.add(var)
+
+    def block(self, block: SeqStmt, place: _Place) -> None:
+        for stmt in block.seq:
+            if not isinstance(stmt, Stmt):
+                raise error("invalid-ir", f"`{stmt}` is not a statement", block.loc)
+            self.statement(stmt, place)
+        for stmt in block.seq:
+            self.visible.difference_update(defined_vars(stmt))
+
+    def statement(self, stmt: Stmt, place: _Place) -> None:
+        self.placement(stmt, place)
+        parts = children(stmt)
+        for part in parts:
+            if not isinstance(part, SeqStmt):
+                self.uses(part, stmt, place)
+        for var in defined_vars(stmt):
+            if isinstance(var, Tensor):
+                self.uses(var.ty, stmt, place)
+            is_local = isinstance(var, Tensor) and var.scope == "local"
+            if (is_local or isinstance(var.ty, PointerType)) and not place.on_device:
+                self.host_only.add(var)
+            self.define(var)
+        if isinstance(stmt, DeviceEntry):
+            place = _Place(on_device=True)
+        elif isinstance(stmt, For | While):
+            parallel = place.in_parallel or _is_parallel(stmt)
+            place = replace(place, loop=stmt, in_parallel=parallel)
+        for part in parts:
+            if isinstance(part, SeqStmt):
+                self.block(part, place)
+        if isinstance(stmt, For):
+            self.visible.remove(stmt.var)
+
+    def uses(self, root: Node, stmt: Stmt, place: _Place) -> None:
+        for node in walk(root):
+            if isinstance(node, Var):
+                if node not in self.visible:
+                    raise _not_visible(node, stmt.loc, node in self.defined)
+                if place.on_device and isinstance(node, Tensor) and node.shape:
+                    self.not_the_hosts(node, stmt)
+                if place.on_device and isinstance(node.ty, PointerType) and node in self.host_only:
+                    message = f"`{node}` is a pointer of the host; take the address in the kernel"
+                    raise error("wrong-side", message, stmt.loc)
+            elif isinstance(node, AddressOf | TensorData) and place.on_device:
+                self.not_the_hosts(node.tensor, stmt)
+            elif isinstance(node, TensorLoad) and not place.on_device:
+                self.not_the_devices(node)
+            elif isinstance(node, Call) and node.op.effects & Effect.DEVICE and not place.on_device:
+                message = f"`{node.op}` works only inside a kernel"
+                raise error("wrong-side", message, node.loc, help=_START_A_KERNEL)
+
+    def not_the_hosts(self, tensor: Tensor, stmt: Stmt) -> None:
+        if tensor in self.host_only:
+            raise error(
+                "wrong-side",
+                f"`{tensor}` belongs to the host; a kernel can only read a host's scalars",
+                stmt.loc,
+                help="declare it after `T.device_entry`",
+                related=[(tensor.loc, "declared here")],
+            )
+
+    def not_the_devices(self, access: TensorLoad | TensorStore) -> None:
+        if self.launches and access.tensor.scope == "global":
+            message = f"`{access.tensor}` is in the GPU's memory, but this runs on the host"
+            raise error("wrong-side", message, access.loc, help="move it into the kernel")
+
+    def placement(self, stmt: Stmt, place: _Place) -> None:
+        match stmt:
+            case Break() | Continue() if place.loop is None:
+                word = type(stmt).__name__.lower()
+                raise error("unsupported-syntax", f"`{word}` is outside a loop", stmt.loc)
+            case Break() if _is_parallel(place.loop) and not place.on_device:
+                raise error("unsupported-syntax", "`break` cannot leave a parallel loop", stmt.loc)
+            case Return() if place.in_parallel and not place.on_device:
+                raise error("unsupported-syntax", "`return` cannot leave a parallel loop", stmt.loc)
+            case DeviceEntry() | Launch() if place.on_device:
+                hint = "end the first one by writing it as `with T.device_entry(...):`"
+                raise error("wrong-side", "a kernel cannot launch a kernel", stmt.loc, help=hint)
+            case TensorStore(tensor=tensor) if place.on_device:
+                self.not_the_hosts(tensor, stmt)
+            case TensorStore():
+                self.not_the_devices(stmt)
+            case AllocTensor(tensor=tensor):
+                _check_allocation(tensor, stmt.loc, place.on_device)
+
+
+def _is_parallel(loop: Stmt | None) -> bool:
+    return isinstance(loop, For) and loop.kind is ForKind.PARALLEL
+
+
+def _not_visible(var: Var, loc: Location | None, was_defined: bool) -> Exception:
+    if was_defined:
+        message, hint = f"`{var}` is used outside the block that defines it", ""
+    else:
+        message = f"`{var}` has no value here"
+        hint = "a dynamic size gets its value from the shape of a parameter"
+    return error("out-of-scope", message, loc, help=hint, related=[(var.loc, "defined here")])
+
+
+def _check_allocation(tensor: Tensor, loc: Location | None, on_device: bool) -> None:
+    if tensor.scope == "shared" and not on_device:
+        raise error("wrong-side", "only a kernel has shared memory", loc, help=_START_A_KERNEL)
+    if tensor.scope == "global" and on_device:
+        hint = "allocate it before `T.device_entry`, or use `T.alloc_local` or `T.alloc_shared`"
+        raise error("wrong-side", "a kernel cannot allocate global memory", loc, help=hint)
+    if on_device and not isinstance(storage_size(tensor.ty, INT64), IntImm):
+        message = f"the size of `{tensor}` must be known when the kernel is compiled"
+        raise error("type-mismatch", message, loc)
+
+
+def _check_launch(launch: Launch, module: IRModule) -> None:
+    kernel = next((f for f in module.functions if f.name == launch.kernel and f.is_kernel), None)
+    if kernel is None:
+        raise error("undefined-name", f"the module has no kernel `{launch.kernel}`", launch.loc)
+
+    def kind(value: Expr) -> object:
+        return (value.dtype, len(value.shape)) if isinstance(value, Tensor) else value.ty
+
+    if [kind(arg) for arg in launch.args] != [kind(param) for param in kernel.params]:
+        message = f"the arguments do not match the parameters of `{kernel.name}`"
+        raise error("bad-call", message, launch.loc, related=[(kernel.loc, "defined here")])
