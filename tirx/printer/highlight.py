@@ -1,0 +1,28 @@
+"""Shows a script with Pygments, in a notebook or a terminal."""
+
+import sys
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython.get_ipython() if ipython else None, "kernel")
+
+
+def show(script: str, style: str | None = None) -> None:
+    """Display `script`. `style` names a Pygments style; by default the surroundings choose."""
+    from pygments import highlight
+    from pygments.formatters import HtmlFormatter, Terminal256Formatter, TerminalFormatter
+    from pygments.lexers.python import PythonLexer
+
+    if in_notebook():
+        from IPython.display import display
+
+        # Without a style, the classes take their colours from JupyterLab's theme.
+        formatter = HtmlFormatter(style=style, noclasses=True) if style else HtmlFormatter()
+        html = highlight(script, PythonLexer(), formatter)
+        display({"text/html": html, "text/plain": script}, raw=True)
+    elif style or sys.stdout.isatty():
+        terminal = Terminal256Formatter(style=style) if style else TerminalFormatter()
+        print(highlight(script, PythonLexer(), terminal), end="")
+    else:
+        print(script)

@@ -1,0 +1,98 @@
+"""The builder: a stack of frames, each collecting the statements of one body."""
+
+from __future__ import annotations
+
+import sys
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar
+
+from tirx import ir
+from tirx.diagnostics import error
+from tirx.diagnostics.location import Tracker, building_location, tracker
+from tirx.ir.traversal import inherit_location
+from tirx.script.ir_builder.scopes import Scope
+
+S = TypeVar("S", bound=ir.Stmt)
+
+_active: ContextVar[IRBuilder | None] = ContextVar("builder", default=None)
+
+
+class IRBuilder:
+    """While it is entered, frames and statements go to it; `get()` then gives the result."""
+
+    def __init__(self) -> None:
+        self.frames: list[Frame] = []
+        self.bindings: list[ir.Bind] = []
+        self.result: ir.Function | None = None
+
+    def __enter__(self) -> Self:
+        self._tokens = _active.set(self), tracker.set(Tracker(sys._getframe(1)))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._tokens[0])
+        tracker.reset(self._tokens[1])
+
+    def get(self) -> ir.Function:
+        if self.result is None:
+            raise error("bad-call", "no function has been finished in this builder")
+        return self.result
+
+
+def current_builder() -> IRBuilder:
+    if (builder := _active.get()) is None:
+        hint = "use it in a `@T.function`, or under `with IRBuilder(), T.function_():`"
+        raise error("bad-call", "this builds a statement, but nothing is being built", help=hint)
+    return builder
+
+
+def current_frame() -> Frame:
+    if not (frames := current_builder().frames):
+        raise error("bad-call", "a statement needs a function", help="open `T.function_()` first")
+    return frames[-1]
+
+
+def emit(stmt: S) -> S:
+    """Append `stmt` to the body that is being built."""
+    current_frame().body.append(stmt)
+    if isinstance(stmt, ir.Bind):
+        current_builder().bindings.append(stmt)
+    # An expression made outside the function, such as `2 * n`, belongs to its first use.
+    return inherit_location(stmt, stmt.loc)
+
+
+def perform(call: ir.Call) -> ir.Evaluate:
+    """An operator with no result is a statement wherever it is called, plain helpers included."""
+    stmt = ir.Evaluate(call)
+    return emit(stmt) if _active.get() else stmt
+
+
+class Frame:
+    """One body under construction. A subclass says, in `finish`, what to make of it."""
+
+    SCOPE: type[Scope] = Scope
+
+    def __init__(self) -> None:
+        self.loc = building_location()
+        self.body: list[ir.Stmt] = []
+        self.closes_with_parent = False
+
+    def __enter__(self) -> Any:
+        frames = current_builder().frames
+        self.scope: Scope = self.SCOPE(frames[-1].scope if frames else None)
+        frames.append(self)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        frames = current_builder().frames
+        if failure:
+            del frames[frames.index(self) :]
+            return
+        while frames[-1].closes_with_parent and frames[-1] is not self:
+            frames[-1].__exit__(None)
+        frames.pop()
+        self.scope.close(self.body[-1] if self.body else None)
+        self.finish(ir.SeqStmt(tuple(self.body), loc=self.loc))
+
+    def finish(self, body: ir.SeqStmt) -> None:
+        raise NotImplementedError

@@ -1,0 +1,140 @@
+"""The frames: functions, loops, branches and device regions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tirx import ir
+from tirx.diagnostics import error
+from tirx.ir.operators import as_condition
+from tirx.script.ir_builder.builder import Frame, current_builder, current_frame, emit
+from tirx.script.ir_builder.scopes import Binding, ChoiceScope, LoopScope
+
+Range = tuple[ir.Expr, ir.Expr, ir.Expr]
+
+
+class FunctionFrame(Frame):
+    function: ir.Function
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.name = "main"
+        self.params: list[ir.Var] = []
+        self.attrs: dict[str, Any] = {}
+
+    def __enter__(self) -> FunctionFrame:
+        if current_builder().frames:
+            raise error("bad-call", "a function cannot be opened inside another")
+        super().__enter__()
+        return self
+
+    def finish(self, body: ir.SeqStmt) -> None:
+        self.function = ir.Function(self.name, tuple(self.params), body, self.attrs, loc=self.loc)
+        ir.verify(self.function)
+        current_builder().result = self.function
+
+
+def function_frame() -> FunctionFrame:
+    current_frame()
+    outermost = current_builder().frames[0]
+    if not isinstance(outermost, FunctionFrame):
+        raise error("bad-call", "a statement needs a function", help="open `T.function_()` first")
+    return outermost
+
+
+class ForFrame(Frame):
+    """A loop, or a nest of them. Entering it gives the loop variable, or a tuple of them."""
+
+    SCOPE = LoopScope
+
+    def __init__(self, ranges: Sequence[Range], kind: ir.ForKind) -> None:
+        super().__init__()
+        self.ranges, self.kind = ranges, kind
+        self.names: str | tuple[str, ...] | None = None  # as the `for` statement has them
+
+    def __enter__(self) -> Any:
+        super().__enter__()
+        names = (self.names,) if isinstance(self.names, str) else self.names
+        if names is not None and len(names) != len(self.ranges):
+            message = f"there are {len(names)} loop variables for {len(self.ranges)} loops"
+            raise error("bad-call", message, self.loc)
+        self.vars = [
+            ir.Var(names[at] if names else "i", begin.dtype, loc=self.loc)
+            for at, (begin, _, _) in enumerate(self.ranges)
+        ]
+        for var in self.vars if names else ():
+            self.scope.bind(var.name, Binding(var, self.loc))
+        single = len(self.vars) == 1 and not isinstance(self.names, tuple)
+        return self.vars[0] if single else tuple(self.vars)
+
+    def finish(self, body: ir.SeqStmt) -> None:
+        for var, bounds in reversed(list(zip(self.vars, self.ranges, strict=True))):
+            body = ir.SeqStmt((ir.For(var, *bounds, body, self.kind, loc=self.loc),), loc=self.loc)
+        emit(body.seq[0])
+
+    def __iter__(self) -> Any:
+        raise error(
+            "unsupported-syntax",
+            "this loop runs in the kernel, so plain Python cannot iterate over it",
+            help="write `with T.serial(n) as i:`",
+        )
+
+
+class WhileFrame(Frame):
+    SCOPE = LoopScope
+
+    def __init__(self, condition: Callable[[], object] | object) -> None:
+        super().__init__()
+        self.given = condition
+
+    def __enter__(self) -> Any:
+        # Names in the condition are read on every iteration, so they are read inside the scope.
+        super().__enter__()
+        self.condition = as_condition(self.given() if callable(self.given) else self.given)
+
+    def finish(self, body: ir.SeqStmt) -> None:
+        emit(ir.While(self.condition, body, loc=self.loc))
+
+
+class IfFrame(Frame):
+    SCOPE = ChoiceScope
+
+    def __init__(self, condition: object) -> None:
+        super().__init__()
+        self.condition = as_condition(condition)
+        self.cases: dict[bool, ir.SeqStmt] = {}
+
+    def finish(self, body: ir.SeqStmt) -> None:
+        if body.seq:
+            message = "a statement under `T.if_` goes in `T.then_()` or `T.else_()`"
+            raise error("bad-call", message, body.seq[0].loc)
+        cases = (self.cases.get(side) or ir.SeqStmt(loc=self.loc) for side in (True, False))
+        emit(ir.If(self.condition, *cases, loc=self.loc))
+
+
+class CaseFrame(Frame):
+    def __init__(self, side: bool) -> None:
+        super().__init__()
+        self.side = side
+
+    def __enter__(self) -> Any:
+        choice = current_frame()
+        if not isinstance(choice, IfFrame) or self.side in choice.cases:
+            raise error("bad-call", "`T.then_()` and `T.else_()` each go once under a `T.if_`")
+        self.choice = choice
+        super().__enter__()
+
+    def finish(self, body: ir.SeqStmt) -> None:
+        self.choice.cases[self.side] = body
+
+
+class RegionFrame(Frame):
+    """Written as a plain statement, a region takes the rest of the enclosing block."""
+
+    def __init__(self, make: Callable[[ir.SeqStmt], ir.RegionStmt]) -> None:
+        super().__init__()
+        self.make = make
+
+    def finish(self, body: ir.SeqStmt) -> None:
+        emit(self.make(body).replace(loc=self.loc))

@@ -1,0 +1,292 @@
+"""The hooks that the parser emits, one for each syntax form, as TIRx defines them.
+
+The parser knows nothing else about the language: any namespace with these names is a variant.
+"""
+
+import operator
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, TypeGuard
+
+from tirx import ir
+from tirx.diagnostics import caller_location, error
+from tirx.ir import INT32, Effect, Expr, operators
+from tirx.ir.node import set_field
+from tirx.script.ir_builder import control, frames, storage
+from tirx.script.ir_builder.builder import Frame, current_frame, emit
+from tirx.script.ir_builder.scopes import Binding
+
+slice_ = slice
+range_ = control.serial
+function_ = frames.FunctionFrame
+if_ = frames.IfFrame
+while_ = frames.WhileFrame
+
+
+def func_name_(name: str) -> None:
+    frames.function_frame().name = name
+
+
+def size_(name: str, dtype: Any) -> Any:
+    """Declare a scalar that the parameters' shapes mention."""
+    return _name(name, storage.dynamic(name, dtype))
+
+
+def arg_(name: str, annotation: Any) -> Any:
+    """Declare the next parameter."""
+    if isinstance(annotation, ir.TensorType):
+        if annotation.scope != "global":
+            raise error("type-mismatch", f"a parameter is in global memory, not {annotation.scope}")
+        var: ir.Var = ir.Tensor(name, annotation)
+    elif isinstance(annotation, ir.Var):
+        var = annotation
+    elif isinstance(annotation, str) and ir.as_dtype(annotation).lanes == 1:
+        var = ir.Var(name, ir.as_dtype(annotation))
+    else:
+        hint = "annotate it with `T.Tensor(shape, dtype)`, or with a type such as `T.int32`"
+        raise error("type-mismatch", f"the parameter `{name}` needs a TIRx type", help=hint)
+    frames.function_frame().params.append(var)
+    return _name(name, var)
+
+
+def _name(name: str, value: Any) -> Any:
+    current_frame().scope.bind(name, Binding(value, caller_location()))
+    return value
+
+
+def _is_new_scalar(value: object) -> TypeGuard[ir.TensorLoad]:
+    return isinstance(value, ir.TensorLoad) and not value.indices and not value.tensor.name
+
+
+def _bind_value(name: str, value: object) -> ir.Var:
+    expr = ir.as_expr(value)
+    if not isinstance(value, Expr) and expr.dtype.is_int and expr.ty is not INT32:
+        hint = f"give it a type, as in `T.{expr.dtype}({value})`"
+        raise error("literal-overflow", f"{value} does not fit int32", help=hint)
+    return emit(ir.Bind(ir.Var(name, expr.ty), expr)).var
+
+
+def bind_(value: Any, name: str) -> Any:
+    """`name = value`: a store if `name` is a mutable scalar, else a new binding."""
+    scope = current_frame().scope
+    if _is_new_scalar(value):
+        set_field(value.tensor, "name", name)
+        scope.bind(name, Binding(value.tensor, value.loc, mutable=True))
+        return value
+    if isinstance(value, ir.Stmt):
+        raise error("bad-call", f"this gives no value to assign to `{name}`")
+    if isinstance(value, ir.Tensor):
+        set_field(value, "name", value.name or name)
+    elif isinstance(value, Expr | Real):
+        if (known := scope.find(name)) and known.mutable:
+            scope.bind(name, known)
+            storage.assign(cell := known.value[()], value)
+            return cell
+        value = _bind_value(name, value)
+    return _name(name, value)
+
+
+@dataclass(frozen=True)
+class Let:
+    """The annotation of an immutable binding: `x: T.let`, or `x: T.let[T.int32]`."""
+
+    dtype: ir.DType | None = None
+
+    def __getitem__(self, dtype: object) -> "Let":
+        return Let(ir.as_dtype(dtype))
+
+
+def annotation_(base: Any, key: Any) -> Any:
+    """`base[key]` in an annotation, where `T.float32[4]` is a local array."""
+    return storage.Tensor(key, base, "local") if isinstance(base, ir.DType) else base[key]
+
+
+def declare_(annotation: Any, *value: Any, name: str) -> Any:
+    """`name: annotation`, or `name: annotation = value`."""
+    if isinstance(annotation, Let) and value:
+        wanted, given = annotation.dtype, value[0]
+        if wanted and isinstance(given, Expr) and given.ty is not wanted:
+            message = f"`{name}` is declared {wanted}, but its value is {given.dtype}"
+            raise error("type-mismatch", message, help=f"convert it with `T.{wanted}(...)`")
+        return _name(name, _bind_value(name, wanted(given) if wanted else given))
+    if isinstance(annotation, ir.TensorType) and not value:
+        return bind_(storage.alloc_tensor(ty_args=[annotation]), name)
+    if isinstance(annotation, ir.DType):
+        return bind_(storage.local_scalar(annotation, *value), name)
+    hint = "write `x: T.int32 = 0`, `x: T.let = 0` or `x: T.int32[4]`"
+    raise error("type-mismatch", f"`{name}` cannot be declared like this", help=hint)
+
+
+def read_(name: str) -> Any:
+    """A read of `name` where Python's own variable may hold a binding that has ended."""
+    if binding := current_frame().scope.read(name):
+        return binding.value[()] if binding.mutable else binding.value
+    caller = sys._getframe(1)
+    for names in (caller.f_globals, caller.f_builtins):
+        if name in names:
+            return names[name]
+    raise error("undefined-name", f"`{name}` is read before it is assigned")
+
+
+def snapshot_(value: Any, effects: int = Effect.PINNED) -> Any:
+    """`value` with its loads and effects done now, so that it can be used later or twice."""
+    if isinstance(value, tuple | list):
+        return tuple(snapshot_(item, effects) for item in value)
+    if isinstance(value, Expr) and value.effects & effects and not _is_new_scalar(value):
+        return _bind_value("held", value)
+    return value
+
+
+def index_(key: Any) -> Any:
+    """The subscript in `A[key] += value`, which is used twice but must take effect once."""
+    return snapshot_(key, Effect.VISIBLE)
+
+
+def unpack_(value: Any, names: tuple[str | None, ...]) -> tuple[Any, ...]:
+    """The right side of `a, b = value`. A target that is not a plain name is None in `names`."""
+    if isinstance(value, Expr):
+        raise error("type-mismatch", f"`{value}` is one value, not {len(names)}")
+    items = tuple(value)
+    if len(items) != len(names):
+        raise error("type-mismatch", f"{len(items)} values cannot go into {len(names)} targets")
+    scope = current_frame().scope
+    stores = (n is None or ((known := scope.find(n)) and known.mutable) for n in names[:-1])
+    # A store would change what the later values read, as in `a, b = b, a`.
+    return snapshot_(items) if any(stores) else items
+
+
+def setitem_(value: Any, target: Any, key: Any) -> None:
+    if isinstance(target, ir.Tensor):
+        storage.assign(target[key], value)
+    else:
+        target[key] = value
+
+
+def emit_(value: Any) -> None:
+    """An expression statement."""
+    if isinstance(value, frames.RegionFrame):
+        value.__enter__()
+        value.closes_with_parent = True
+    elif isinstance(value, Expr) and not isinstance(value, ir.Tensor):
+        control.evaluate(value)
+    elif isinstance(value, Frame) or callable(value):
+        hint = "a call needs its parentheses, and a loop its `for`"
+        raise error("bad-call", "this statement does nothing", help=hint)
+
+
+def for_(iterable: Any, names: str | tuple[str, ...]) -> frames.ForFrame:
+    if not isinstance(iterable, frames.ForFrame):
+        raise error(
+            "unsupported-syntax",
+            f"a `for` runs in the kernel, so it cannot go over a `{type(iterable).__name__}`",
+            help="loop over `range(...)` or `T.unroll(...)`; a comprehension runs at build time",
+        )
+    loop = frames.ForFrame(iterable.ranges, iterable.kind)
+    loop.names = names
+    return loop
+
+
+def then_() -> frames.CaseFrame:
+    return frames.CaseFrame(True)
+
+
+def else_() -> frames.CaseFrame:
+    return frames.CaseFrame(False)
+
+
+def break_() -> None:
+    emit(ir.Break())
+
+
+def continue_() -> None:
+    emit(ir.Continue())
+
+
+def return_(value: Any = None) -> None:
+    if value is None:
+        hint = "write `return 0`; in a kernel that ends the thread"
+        raise error("unsupported-syntax", "`return` needs a value", help=hint)
+    if not ir.structural_equal(ir.as_expr(value), ir.as_expr(0)):
+        hint = "store the result to a tensor"
+        raise error("not-supported", "returning a value other than 0 is not supported", help=hint)
+    emit(ir.Return())
+
+
+def assert_(condition: Any, message: Any = "") -> None:
+    emit(ir.AssertStmt(operators.as_condition(condition), str(message)))
+
+
+def _comparison(kind: type[ir.Compare], plain: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def compare(a: Any, b: Any) -> Any:
+        builds = isinstance(a, Expr) or isinstance(b, Expr)
+        return operators.binary(kind, a, b) if builds else plain(a, b)
+
+    return compare
+
+
+lt_, le_ = _comparison(ir.LT, operator.lt), _comparison(ir.LE, operator.le)
+gt_, ge_ = _comparison(ir.GT, operator.gt), _comparison(ir.GE, operator.ge)
+eq_, ne_ = _comparison(ir.EQ, operator.eq), _comparison(ir.NE, operator.ne)
+is_, is_not_ = operator.is_, operator.is_not
+
+
+def in_(item: Any, collection: Any) -> bool:
+    if isinstance(item, Expr) or isinstance(collection, Expr):
+        hint = "write the comparisons out, joined by `or`"
+        raise error("unsupported-syntax", "`in` does not apply to run-time values", help=hint)
+    return item in collection
+
+
+def not_in_(item: Any, collection: Any) -> bool:
+    return not in_(item, collection)
+
+
+def chain_(first: Any, *rest: Any) -> Any:
+    """`a < b <= c`, given as `a, lt_, b, le_, c`."""
+    if any(isinstance(middle, Expr) and middle.effects & Effect.VISIBLE for middle in rest[:-1]):
+        hint = "give the middle operand a name first"
+        raise error("unsupported-syntax", "this comparison would repeat an effect", help=hint)
+    operands = (first, *rest[1::2])
+    return and_(*map(operator.call, rest[::2], operands, operands[1:]))
+
+
+def _force(operand: Any) -> Any:
+    return operand() if getattr(operand, "__name__", "") == "<lambda>" else operand
+
+
+def _short_circuit(kind: type[ir.And | ir.Or], result: Any, rest: tuple[Any, ...]) -> Any:
+    for operand in rest:
+        if isinstance(result, Expr):
+            result = kind(_boolean(result), _boolean(_force(operand)))
+        elif bool(result) == (kind is ir.And):
+            result = _force(operand)
+    return result
+
+
+def _boolean(value: Any) -> Expr:
+    if isinstance(value, Expr) and not value.dtype.is_bool:
+        hint = f"compare it, as in `{value} != 0`"
+        raise error("type-mismatch", f"`and` and `or` take booleans, not {value.dtype}", help=hint)
+    return operators.as_condition(value)
+
+
+def and_(first: Any, *rest: Any) -> Any:
+    """`a and b`. Later operands may be lambdas, which a build-time `a` can leave uncalled."""
+    return _short_circuit(ir.And, first, rest)
+
+
+def or_(first: Any, *rest: Any) -> Any:
+    return _short_circuit(ir.Or, first, rest)
+
+
+def not_(value: Any) -> Any:
+    return ir.Not(operators.as_condition(value)) if isinstance(value, Expr) else not value
+
+
+def if_then_else_(condition: Any, true_value: Any, false_value: Any) -> Any:
+    """`a if condition else b`, with the two sides as lambdas."""
+    if isinstance(condition, Expr):
+        return operators.select(condition, _force(true_value), _force(false_value))
+    return _force(true_value if condition else false_value)

@@ -1,0 +1,114 @@
+"""What a name means in each block of a script.
+
+A binding ends with its block, where Python's would go on. Wherever that difference could be seen,
+the program is refused: it would silently lose a value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tirx import ir
+from tirx.diagnostics import Location, TirxError, caller_location, error
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    value: Any  # for a mutable scalar, its tensor
+    loc: Location | None
+    mutable: bool = False
+
+
+class Scope:
+    def __init__(self, parent: Scope | None) -> None:
+        self.parent = parent
+        self.bound: dict[str, Binding] = {}
+        self.ended: dict[str, Binding] = {}  # what finished inner blocks bound
+
+    def outward(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def bind(self, name: str, binding: Binding) -> None:
+        self.bound[name] = binding
+        self.ended.pop(name, None)
+
+    def find(self, name: str) -> Binding | None:
+        return next((scope.bound[name] for scope in self.outward() if name in scope.bound), None)
+
+    def read(self, name: str) -> Binding | None:
+        loops: list[LoopScope] = []
+        for scope in self.outward():
+            if name in scope.ended and not isinstance(scope, ChoiceScope):
+                raise _lost(name, scope.ended[name], scope.find(name), caller_location())
+            if name in scope.bound:
+                for loop in loops:
+                    if name not in loop.reads:
+                        loop.reads[name] = caller_location()
+                return scope.bound[name]
+            if isinstance(scope, LoopScope):
+                loops.append(scope)
+        return None
+
+    def leaving(self) -> dict[str, Binding]:
+        """The bindings that end with this block. A store to an outer scalar is not one."""
+        outer = self.parent
+        ending = self.bound | self.ended
+        return {n: b for n, b in ending.items() if not (b.mutable and outer and outer.find(n) is b)}
+
+    def close(self, last: ir.Stmt | None) -> None:
+        if self.parent is None or isinstance(last, ir.Return):
+            return
+        loop = next((scope for scope in self.outward() if isinstance(scope, LoopScope)), None)
+        if loop and isinstance(last, ir.Jump):
+            (loop.at_break if isinstance(last, ir.Break) else loop.at_continue).update(
+                self.leaving()
+            )
+        else:
+            self.parent.ended.update(self.leaving())
+
+
+class ChoiceScope(Scope):
+    """Around the two sides of an `if`: one side does not see what the other bound."""
+
+
+class LoopScope(Scope):
+    def __init__(self, parent: Scope | None) -> None:
+        super().__init__(parent)
+        self.reads: dict[str, Location | None] = {}  # of names bound outside the loop
+        self.at_break: dict[str, Binding] = {}
+        self.at_continue: dict[str, Binding] = {}
+
+    def close(self, last: ir.Stmt | None) -> None:
+        assert self.parent
+        if not isinstance(last, ir.Return):
+            (self.at_break if isinstance(last, ir.Break) else self.at_continue).update(
+                self.leaving()
+            )
+        for name, binding in self.at_continue.items():
+            if name in self.reads:  # the next iteration would read the outer value again
+                raise _lost(name, binding, self.parent.find(name), self.reads[name])
+        self.parent.ended.update(self.at_break | self.at_continue)
+
+
+def _lost(name: str, inner: Binding, outer: Binding | None, read: Location | None) -> TirxError:
+    hint = ""
+    if isinstance(inner.value, ir.Var) and isinstance(inner.value.ty, ir.DType):
+        hint = f"declare it first as a mutable scalar: `{name}: T.{inner.value.ty} = ...`"
+    if outer is None:
+        message = f"`{name}` was bound in a block that has ended"
+        return error("out-of-scope", message, read, help=hint, related=[(inner.loc, "bound here")])
+    return error(
+        "bad-assignment",
+        f"this value is lost: it makes a new `{name}` that ends with its block",
+        inner.loc,
+        help=hint,
+        related=[
+            (read, f"this reads the outer `{name}` again"),
+            (outer.loc, "which is bound here"),
+        ],
+    )

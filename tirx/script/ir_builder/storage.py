@@ -1,0 +1,122 @@
+"""Tensor types, allocations, mutable scalars and stores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tirx import ir
+from tirx.arith import evaluate
+from tirx.diagnostics import caller_location, error, nearest
+from tirx.ir.expr import SCOPES, number_type
+from tirx.ir.layout import product
+from tirx.ir.operators import as_indices
+from tirx.script.ir_builder.builder import current_builder, emit
+
+
+def dynamic(name: str, dtype: Any = "int32") -> ir.Var:
+    """A size that each call supplies through the shapes of its arguments."""
+    return ir.Var(name, ir.as_dtype(dtype), loc=caller_location())
+
+
+def Tensor(
+    shape: Any, dtype: Any = "float32", scope: str = "global", align: int = 0, layout: Any = None
+) -> ir.TensorType:
+    """The type of a tensor. `align` is in bytes, and `layout` is a `T.TileLayout`."""
+    extents, element = as_indices(shape), ir.as_dtype(dtype)
+    for extent in extents:
+        if not number_type(extent, None).is_int or (evaluate(extent, {}) or 0) < 0:
+            raise error("type-mismatch", f"an extent is an integer from 0, not `{extent}`")
+    if element.lanes > 1:
+        raise error("not-supported", "tensors of vectors are not supported")
+    if scope in ("shared.dyn", "tmem"):
+        raise error("not-supported", f"`{scope}` memory is not supported")
+    if scope not in SCOPES:
+        raise error(
+            "bad-call", f"`{scope}` is not a memory scope", help=nearest(str(scope), SCOPES)
+        )
+    if (align := max(align, 0)) & (align - 1):
+        raise error("bad-call", f"an alignment is a power of two, not {align}")
+    if isinstance(layout, ir.StridedLayout):
+        sizes = [evaluate(product(parts), {}) for parts in (extents, layout.extents)]
+        if None not in sizes and sizes[0] != sizes[1]:
+            raise error("bad-call", f"the tensor has {sizes[0]} elements, its layout {sizes[1]}")
+    elif layout not in (None, "default"):
+        raise error("type-mismatch", 'a layout is a `T.TileLayout` or "default"')
+    return ir.TensorType(extents, element, scope, align, None if layout == "default" else layout)
+
+
+def _only_type(ty_args: Sequence[ir.TensorType]) -> ir.TensorType:
+    match ty_args:
+        case [ir.TensorType() as ty]:
+            return ty
+    raise error("bad-call", "`ty_args` is a list of one `T.Tensor(...)`")
+
+
+def _with_known_sizes(ty: ir.TensorType) -> ir.TensorType:
+    """After `k = 4`, `k` is a variable, but it is still good as the size of an allocation."""
+    if ty.layout is None and all(isinstance(extent, ir.IntImm) for extent in ty.shape):
+        return ty
+    known: dict[ir.Var, int] = {}
+    for bind in current_builder().bindings:
+        if (value := evaluate(bind.value, known)) is not None:
+            known[bind.var] = value
+
+    def rule(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Expr) and (value := evaluate(node, known)) is not None:
+            return ir.IntImm(node.dtype, value)
+        return node
+
+    folded = ir.rewrite(ty, rule)
+    return Tensor(folded.shape, ty.element, ty.scope, ty.align, folded.layout)
+
+
+def alloc_tensor(*, ty_args: Sequence[ir.TensorType]) -> ir.Tensor:
+    """New storage of the type `ty_args[0]`."""
+    return emit(ir.AllocTensor(ir.Tensor("", _with_known_sizes(_only_type(ty_args))))).tensor
+
+
+def alloc_shared(
+    shape: Any, dtype: Any = "float32", *, scope: str = "shared", align: int = 0, layout: Any = None
+) -> ir.Tensor:
+    """Storage that the threads of a block share."""
+    return alloc_tensor(ty_args=[Tensor(shape, dtype, scope, align, layout)])
+
+
+def alloc_local(
+    shape: Any, dtype: Any = "float32", *, align: int = 0, layout: Any = None
+) -> ir.Tensor:
+    """Storage of which each thread has its own."""
+    return alloc_tensor(ty_args=[Tensor(shape, dtype, "local", align, layout)])
+
+
+def decl_tensor(data: ir.Expr, *, ty_args: Sequence[ir.TensorType]) -> ir.Tensor:
+    """A view, of the type `ty_args[0]`, of the storage that `data` points at."""
+    return emit(ir.DeclTensor(ir.Tensor("", _only_type(ty_args)), ir.as_expr(data))).tensor
+
+
+def local_scalar(dtype: Any = "float32", init: Any = None) -> ir.TensorLoad:
+    """A mutable scalar: assigning to its name stores to it."""
+    cell = alloc_local((), dtype)[()]
+    if init is not None:
+        assign(cell, init)
+    return cell
+
+
+def shared_scalar(dtype: Any = "float32") -> ir.TensorLoad:
+    """A mutable scalar that the threads of a block share."""
+    return alloc_shared((), dtype)[()]
+
+
+def assign(dst: ir.Expr, value: Any) -> ir.TensorStore:
+    """Store `value`, converted, to a tensor element or a mutable scalar."""
+    if not isinstance(dst, ir.TensorLoad):
+        raise error("bad-assignment", f"`{dst}` is not a tensor element or a mutable scalar")
+    return emit(ir.TensorStore(dst.tensor, dst.indices, ir.convert(value, dst.ty)))
+
+
+def address_of(element: ir.Expr) -> ir.Expr:
+    """A pointer to a tensor element, to a mutable scalar, or to the start of a tensor."""
+    if isinstance(element, ir.Tensor):
+        return element.data
+    if not isinstance(element, ir.TensorLoad):
+        raise error("type-mismatch", f"`{element}` is not in memory, so it has no address")
+    return element.tensor.ptr_to(element.indices)

@@ -1,0 +1,1 @@
+"""Parsing is transpilation: a definition's syntax becomes builder calls, which are then run."""

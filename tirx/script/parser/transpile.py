@@ -1,0 +1,247 @@
+"""Rewrites a definition into a builder program: plain Python that calls the protocol's hooks."""
+
+import ast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+
+from tirx.diagnostics.location import whole_line
+from tirx.script.parser import syntax
+from tirx.script.parser.expressions import ExprTranspiler
+from tirx.script.parser.source import Definition
+from tirx.script.parser.syntax import Positioned, assign, at, hook, load, statement, with_
+
+ENTRY = "_build"
+# CPython allows 20 nested blocks in a function, and each level of ours takes up to two.
+_LEVELS_PER_FUNCTION = 7
+
+
+def transpile(definition: Definition) -> ast.FunctionDef:
+    """A function named `ENTRY` that builds the definition under the current builder."""
+    return _Transpiler(definition).function()
+
+
+@dataclass(eq=False)
+class _Block:
+    loop_assigns: set[str] = field(default_factory=set)  # empty unless this is a loop's body
+
+
+class _Transpiler:
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.exprs = ExprTranspiler(definition.path, self.may_have_ended)
+        self.expr: Callable[[ast.expr], ast.expr] = self.exprs.visit
+        self.own_names = syntax.assigned_names(definition.node.body)
+        self.blocks = [_Block()]
+        self.last_assigned_in: dict[str, _Block] = {}
+        self.serial = count()
+
+    def may_have_ended(self, name: str) -> bool:
+        """Whether Python's variable may differ from the script's binding at this point."""
+        if name not in self.own_names:
+            return False
+        for block in reversed(self.blocks):
+            if block is self.last_assigned_in.get(name):
+                return False
+            if name in block.loop_assigns:
+                return True
+        return True
+
+    def set_name(self, source: Positioned, name: str, value: ast.expr) -> ast.stmt:
+        self.last_assigned_in[name] = self.blocks[-1]
+        return assign(source, name, value)
+
+    def function(self) -> ast.FunctionDef:
+        node = self.definition.node
+        head = at(node, ast.Pass())
+        line = whole_line(self.definition.path, node.lineno)
+        head.end_lineno, head.end_col_offset = (
+            node.lineno,
+            max(line.end_column - 1, node.col_offset),
+        )
+        body: list[ast.stmt] = [statement(hook(head, "func_name_", node.name))]
+        for name, dtype in self.definition.sizes:
+            body.append(self.set_name(head, name, hook(head, "size_", name, dtype)))
+        body += self.parameters(node.args)
+        body += self.statements(node.body)
+        return syntax.function(head, ENTRY, [with_(hook(head, "function_"), body)])
+
+    def parameters(self, args: ast.arguments) -> Iterator[ast.stmt]:
+        for extra in (args.vararg, args.kwarg, *args.defaults, *args.kw_defaults):
+            if extra is not None:
+                raise self.exprs.unsupported(extra, "a default value, `*args` or `**kwargs`")
+        params = [*args.posonlyargs, *args.args, *args.kwonlyargs]
+        annotations = [part for p in params if p.annotation for part in ast.walk(p.annotation)]
+        mentioned = {part.id for part in annotations if isinstance(part, ast.Name)}
+        # A scalar that a shape mentions must exist before that shape, even if it comes later.
+        sizes = [p for p in params if p.arg in mentioned and not isinstance(p.annotation, ast.Call)]
+        for param in sizes:
+            ty = param.annotation and self.expr(param.annotation)
+            yield self.set_name(param, param.arg, hook(param, "size_", param.arg, ty))
+        for param in params:
+            ty = load(param, param.arg) if param in sizes else param.annotation
+            yield self.set_name(
+                param, param.arg, hook(param, "arg_", param.arg, ty and self.expr(ty))
+            )
+
+    def statements(self, stmts: list[ast.stmt]) -> list[ast.stmt]:
+        return [new for stmt in stmts for new in self.statement(stmt)]
+
+    @contextmanager
+    def block(self, loop: ast.stmt | None = None) -> Iterator[None]:
+        self.blocks.append(_Block(syntax.assigned_names([loop] if loop else [])))
+        yield
+        self.blocks.pop()
+
+    def body(self, stmts: list[ast.stmt]) -> list[ast.stmt]:
+        """The statements of the innermost block, moved into a function if it is nested deep."""
+        if len(self.blocks) % _LEVELS_PER_FUNCTION:
+            return self.statements(stmts)
+        for name in syntax.assigned_names(stmts):  # they are new variables in there
+            self.last_assigned_in.pop(name, None)
+        with self.block():
+            inner = self.statements(stmts)
+        whole, name = syntax.spanning(stmts[0], stmts[-1]), f"_block{next(self.serial)}"
+        call = at(whole, ast.Call(load(whole, name), [], []))
+        return [syntax.function(whole, name, inner), statement(call)]
+
+    def nested(self, stmts: list[ast.stmt]) -> list[ast.stmt]:
+        with self.block():
+            return self.body(stmts) if stmts else []
+
+    def statement(self, node: ast.stmt) -> list[ast.stmt]:
+        match node:
+            case ast.Assign(targets=[target]):
+                return self.store(node, target, self.expr(node.value))
+            case ast.Assign():
+                held, name = self.temporary(node, hook(node, "snapshot_", self.expr(node.value)))
+                return [
+                    held,
+                    *(s for t in node.targets for s in self.store(node, t, load(node, name))),
+                ]
+            case ast.AugAssign():
+                return self.update(node)
+            case ast.AnnAssign(target=ast.Name(id=name)):
+                value = [self.expr(node.value)] if node.value else []
+                declare = hook(
+                    node, "declare_", self.annotation(node.annotation), *value, name=name
+                )
+                return [self.set_name(node, name, declare)]
+            case ast.Expr():
+                return [statement(hook(node, "emit_", self.expr(node.value)))]
+            case ast.If():
+                return [self.branch(node)]
+            case ast.For(orelse=[first, *_]) | ast.While(orelse=[first, *_]):
+                raise self.exprs.unsupported(first, "a loop's `else`")
+            case ast.For():
+                return [self.loop(node)]
+            case ast.While():
+                with self.block(node):
+                    frame = hook(
+                        syntax.spanning(node, node.test), "while_", self.exprs.lazy(node.test)
+                    )
+                    return [with_(frame, self.body(node.body))]
+            case ast.With():
+                return [self.region(node)]
+            case ast.Break() | ast.Continue():
+                return [statement(hook(node, f"{type(node).__name__.lower()}_"))]
+            case ast.Return():
+                return [statement(hook(node, "return_", node.value and self.expr(node.value)))]
+            case ast.Assert():
+                message = [self.expr(node.msg)] if node.msg else []
+                return [statement(hook(node, "assert_", self.expr(node.test), *message))]
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+                return [
+                    node,
+                    self.set_name(node, name, hook(node, "bind_", load(node, name), name=name)),
+                ]
+            case ast.Pass() | ast.Import() | ast.ImportFrom():
+                return [node]
+        raise self.exprs.unsupported(node, "this kind of statement")
+
+    def annotation(self, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Subscript):
+            return hook(node, "annotation_", self.expr(node.value), self.key(node.slice))
+        return self.expr(node)
+
+    def key(self, node: ast.expr) -> ast.expr:
+        """A subscript as a plain value: `a:b` is valid syntax only inside brackets."""
+        if isinstance(node, ast.Tuple):
+            return at(node, ast.Tuple([self.key(part) for part in node.elts], ast.Load()))
+        if isinstance(node, ast.Slice):
+            ends = (node.lower, node.upper, node.step)
+            return hook(node, "slice_", *[end and self.expr(end) for end in ends])
+        return self.expr(node)
+
+    def temporary(self, source: Positioned, value: ast.expr) -> tuple[ast.stmt, str]:
+        name = f"_value{next(self.serial)}"
+        return assign(source, name, value), name
+
+    def store(self, stmt: Positioned, target: ast.expr, value: ast.expr) -> list[ast.stmt]:
+        match target:
+            case ast.Name(id=name):
+                return [self.set_name(stmt, name, hook(stmt, "bind_", value, name=name))]
+            case ast.Subscript():
+                place = {"target": self.expr(target.value), "key": self.key(target.slice)}
+                return [statement(hook(stmt, "setitem_", value=value, **place))]
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                names = tuple(part.id if isinstance(part, ast.Name) else None for part in parts)
+                held, name = self.temporary(stmt, hook(stmt, "unpack_", value, names))
+                out = [held]
+                for position, part in enumerate(parts):
+                    index = at(stmt, ast.Constant(position))
+                    item = at(stmt, ast.Subscript(load(stmt, name), index, ast.Load()))
+                    out += self.store(stmt, part, item)
+                return out
+            case ast.Attribute():
+                return [at(stmt, ast.Assign([self.exprs.parts(target)], value))]
+        raise self.exprs.unsupported(target, "this kind of assignment")
+
+    def update(self, node: ast.AugAssign) -> list[ast.stmt]:
+        target, before = node.target, []
+        if isinstance(target, ast.Subscript):
+            held, name = self.temporary(target, hook(target, "index_", self.key(target.slice)))
+            target = at(target, ast.Subscript(target.value, load(target, name), ast.Store()))
+            before.append(held)
+        old = at(target, type(target)(**{**dict(ast.iter_fields(target)), "ctx": ast.Load()}))
+        value = at(node, ast.BinOp(self.expr(old), node.op, self.expr(node.value)))
+        return [*before, *self.store(node, target, value)]
+
+    def branch(self, node: ast.If) -> ast.stmt:
+        head, test = syntax.spanning(node, node.test), self.expr(node.test)
+        then_case, else_case = self.nested(node.body), self.nested(node.orelse)
+        match node.test:
+            case ast.Call(func=ast.Attribute(attr="constexpr") | ast.Name(id="constexpr")):
+                return at(head, ast.If(test, then_case, else_case))
+        cases: list[ast.stmt] = [with_(hook(head, "then_"), then_case)]
+        if else_case:
+            cases.append(with_(hook(head, "else_"), else_case))
+        return with_(hook(head, "if_", test), cases)
+
+    def loop(self, node: ast.For) -> ast.stmt:
+        iterable = self.expr(node.iter)
+        match iterable:
+            case ast.Call(func=ast.Name(id="range")):
+                iterable.func = syntax.hook_name(iterable, "range_")
+        targets = getattr(node.target, "elts", [node.target])
+        if not all(isinstance(target, ast.Name) for target in targets):
+            raise self.exprs.unsupported(node.target, "a loop target that is not a name")
+        names = tuple(target.id for target in targets)
+        written = names[0] if isinstance(node.target, ast.Name) else names
+        frame = hook(syntax.spanning(node, node.iter), "for_", iterable, names=written)
+        with self.block(node):
+            self.last_assigned_in.update(dict.fromkeys(names, self.blocks[-1]))
+            return with_(frame, self.body(node.body), node.target)
+
+    def region(self, node: ast.With) -> ast.stmt:
+        first, *rest = node.items
+        frame, body = self.expr(first.context_expr), node.body
+        if rest:
+            body = [at(node, ast.With(rest, body))]
+        with self.block():
+            if (target := first.optional_vars) is None:
+                return with_(frame, self.body(body))
+            name = f"_value{next(self.serial)}"
+            named = self.store(target, target, load(target, name))
+            return with_(frame, named + self.body(body), at(target, ast.Name(name, ast.Store())))

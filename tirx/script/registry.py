@@ -1,0 +1,31 @@
+"""Names that backends and extensions add to `T`, and what happens to the names it lacks."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tirx.diagnostics import Diagnostic, TirxError, caller_location, nearest
+from tirx.script.unsupported import is_unsupported
+
+registered: dict[str, Any] = {}
+
+
+class MissingName(TirxError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` and editors' introspection work."""
+
+
+def register_script_namespace(name: str, value: Any) -> None:
+    """Make `value` available as `T.<name>`."""
+    registered[name] = value
+
+
+def missing(namespace: str, name: str, known: Iterable[str]) -> AttributeError:
+    """The error for `<namespace>.<name>`."""
+    if name.startswith("_"):
+        return AttributeError(name)
+    written = f"{namespace}.{name}"
+    if is_unsupported(namespace, name):
+        code, message, hint = "not-supported", f"`{written}` is not supported", ""
+    else:
+        code, message = "undefined-name", f"`{written}` does not exist"
+        hint = nearest(name, [each for each in known if not each.startswith("_")], f"{namespace}.")
+    return MissingName(Diagnostic(code, message, caller_location(), help=hint))

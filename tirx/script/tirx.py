@@ -1,0 +1,167 @@
+"""The TIRx language: `from tirx.script import tirx as T`."""
+
+# ruff: noqa: F401  (every name here is part of the language)
+
+from typing import Any as _Any
+
+from tirx import ir as _ir
+from tirx.ir.layout import S, TileLayout
+from tirx.ir.operators import absolute as abs
+from tirx.ir.operators import select
+from tirx.script import registry as _registry
+from tirx.script.ir_builder import IRBuilder
+from tirx.script.ir_builder import arithmetic as _math
+from tirx.script.ir_builder import parser_protocol as _protocol
+from tirx.script.ir_builder.arithmetic import (
+    Broadcast,
+    Cast,
+    Ramp,
+    bitwise_not,
+    cast,
+    ceildiv,
+    checked_index,
+    clz,
+    fma,
+    infinity,
+    ldexp,
+    likely,
+    logical_and,
+    logical_not,
+    logical_or,
+    max_value,
+    min_value,
+    popcount,
+    reinterpret,
+    truncdiv,
+)
+from tirx.script.ir_builder.control import (
+    constexpr,
+    device_entry,
+    evaluate,
+    func_attr,
+    gpu_thread_return,
+    grid,
+    launch,
+    meta_var,
+    parallel,
+    serial,
+    unroll,
+    vectorized,
+)
+from tirx.script.ir_builder.parser_protocol import (
+    and_,
+    arg_,
+    assert_,
+    bind_,
+    break_,
+    continue_,
+    else_,
+    emit_,
+    eq_,
+    for_,
+    func_name_,
+    function_,
+    ge_,
+    gt_,
+    if_,
+    le_,
+    lt_,
+    ne_,
+    not_,
+    or_,
+    range_,
+    return_,
+    setitem_,
+    then_,
+    while_,
+)
+from tirx.script.ir_builder.storage import (
+    Tensor,
+    address_of,
+    alloc_local,
+    alloc_shared,
+    alloc_tensor,
+    assign,
+    decl_tensor,
+    dynamic,
+    local_scalar,
+    shared_scalar,
+)
+from tirx.script.parser.entry import function, ir_module
+from tirx.script.registry import register_script_namespace
+
+let = _protocol.Let()
+
+bool = boolean = _ir.BOOL
+int8 = i8 = _ir.as_dtype("int8")
+int16 = i16 = _ir.as_dtype("int16")
+int32 = i32 = _ir.as_dtype("int32")
+int64 = i64 = _ir.as_dtype("int64")
+uint8 = u8 = _ir.as_dtype("uint8")
+uint16 = u16 = _ir.as_dtype("uint16")
+uint32 = u32 = _ir.as_dtype("uint32")
+uint64 = u64 = _ir.as_dtype("uint64")
+float16 = f16 = _ir.as_dtype("float16")
+bfloat16 = bf16 = _ir.as_dtype("bfloat16")
+float32 = f32 = _ir.as_dtype("float32")
+float64 = f64 = _ir.as_dtype("float64")
+
+if_then_else = Select = select
+fabs = abs
+min = _math.operator("min", _ir.Min)
+max = _math.operator("max", _ir.Max)
+floordiv = _math.operator("floordiv", _ir.FloorDiv)
+floormod = _math.operator("floormod", _ir.FloorMod)
+truncmod = _math.operator("truncmod", _ir.Mod)
+shift_left = _math.operator("shift_left", _ir.LShift)
+shift_right = _math.operator("shift_right", _ir.RShift)
+bitwise_and = _math.operator("bitwise_and", _ir.BitwiseAnd)
+bitwise_or = _math.operator("bitwise_or", _ir.BitwiseOr)
+bitwise_xor = _math.operator("bitwise_xor", _ir.BitwiseXor)
+
+exp = _math.unary("exp")
+exp2 = _math.unary("exp2")
+exp10 = _math.unary("exp10")
+log = _math.unary("log")
+log2 = _math.unary("log2")
+log10 = _math.unary("log10")
+log1p = _math.unary("log1p")
+sqrt = _math.unary("sqrt")
+rsqrt = _math.unary("rsqrt")
+sigmoid = _math.unary("sigmoid")
+erf = _math.unary("erf")
+sin = _math.unary("sin")
+cos = _math.unary("cos")
+tan = _math.unary("tan")
+asin = _math.unary("asin")
+acos = _math.unary("acos")
+atan = _math.unary("atan")
+sinh = _math.unary("sinh")
+cosh = _math.unary("cosh")
+tanh = _math.unary("tanh")
+asinh = _math.unary("asinh")
+acosh = _math.unary("acosh")
+atanh = _math.unary("atanh")
+isnan = _math.unary("isnan")
+isinf = _math.unary("isinf")
+isfinite = _math.unary("isfinite")
+floor = _math.rounding("floor")
+ceil = _math.rounding("ceil")
+trunc = _math.rounding("trunc")
+round = nearbyint = _math.rounding("round")
+pow = _math.binary("pow")
+atan2 = _math.binary("atan2")
+hypot = _math.binary("hypot")
+copysign = _math.binary("copysign")
+fmod = _math.binary("fmod")
+nextafter = _math.binary("nextafter")
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _registry.registered:
+        return _registry.registered[name]
+    raise _registry.missing("T", name, __dir__())
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_registry.registered]
