@@ -1,0 +1,1 @@
+"""Code generation. Each backend registers its own operators and script namespaces."""

@@ -1,0 +1,213 @@
+"""C for the CPU.
+
+Native code shares the user's process, so a bad index or divisor must not crash it. Each check is a
+numbered site; a failed one fills in `struct tirx_fault` and jumps out.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tirx import ir
+from tirx.backend.c_expressions import C_TYPES, call, infix, short_name
+from tirx.backend.c_statements import CStatements
+from tirx.ir import INT64, DType, ops
+from tirx.ir.traversal import deep_recursion
+from tirx.printer.document import Doc, Printed
+
+ENTRY = "tirx_entry"
+_LARGEST_ON_STACK = 16 * 1024  # bytes
+
+_INCLUDES = "\n".join(f"#include <{name}.h>" for name in ("math", "stdbool", "stdlib", "string"))
+_FAULT = (
+    "struct tirx_fault {\n  long long site, value, limit;\n  volatile long long interrupted;\n};"
+)
+_MACROS = {
+    "TIRX_FAIL": """\
+#define TIRX_FAIL(at, got, most) ({ \\
+  if (__sync_bool_compare_and_swap(&fault->site, 0, at)) fault->value = got, fault->limit = most; \\
+  goto failed; })""",
+    "TIRX_INDEX": """\
+#define TIRX_INDEX(index, extent, at) ({ \\
+  const __auto_type tirx_index = (index); \\
+  const long long tirx_extent = (extent); \\
+  if (tirx_index < 0 || tirx_index >= tirx_extent) TIRX_FAIL(at, tirx_index, tirx_extent); \\
+  tirx_index; })""",
+    "TIRX_DIVISOR": """\
+#define TIRX_DIVISOR(divisor, at) ({ \\
+  const __auto_type tirx_divisor = (divisor); \\
+  if (tirx_divisor == 0) TIRX_FAIL(at, 0, 0); \\
+  tirx_divisor; })""",
+}
+_RELEASE = "static inline void tirx_release(void* pointer) {\n  free(*(void**)pointer);\n}"
+
+
+@dataclass(frozen=True)
+class CProgram:
+    printed: Printed
+    params: list[ir.Var]  # `ENTRY` takes a pointer to each tensor's storage and to each scalar
+    sites: list[ir.Node]  # what site 1, 2, ... checks
+    may_not_end: bool
+
+
+def generate(function: ir.Function) -> CProgram:
+    emitter = _Emitter()
+    params = [*function.params, *function.dynamic_vars]
+    with deep_recursion():
+        emitter.function(function, params)
+    may_not_end = any(isinstance(stmt, ir.While) for stmt in ir.statements(function))
+    return CProgram(emitter.finish(_INCLUDES, _FAULT), params, emitter.sites, may_not_end)
+
+
+class _Emitter(CStatements):
+    TYPES = C_TYPES | {"float16": "_Float16"}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sites: list[ir.Node] = []
+        self.in_parallel = False
+
+    def function(self, function: ir.Function, params: list[ir.Var]) -> None:
+        name = self.names.fresh(f"run_{function.name}")
+        self.begin_function(function, f"static void {name}", params, "struct tirx_fault* fault")
+        with self.failing_to_here(function):
+            self.body(function.body)
+        self.line(None, "}")
+        self.line(None)
+        self.line(None, f"void {ENTRY}(struct tirx_fault* fault, void** args) {{")
+        args = [
+            f"args[{at}]"
+            if isinstance(var, ir.Tensor)
+            else f"*({self.ctype(var.dtype)}*)args[{at}]"
+            for at, var in enumerate(params)
+        ]
+        self.line(None, "  ", call(name, ["fault", *args]), ";")
+        self.line(None, "}")
+
+    @contextmanager
+    def failing_to_here(self, owner: ir.Node) -> Iterator[None]:
+        """A failed check in the lines written inside jumps to their end."""
+        first, sites = len(self.out.lines), len(self.sites)
+        yield
+        if len(self.sites) > sites:
+            pad = " " * (self.indent + 2)
+            inner = [f"  {line}" for line in self.out.lines[first:]]
+            # The braces keep the jump from passing over a declaration that has a clean-up.
+            self.out.lines[first:] = [f"{pad}__label__ failed;", f"{pad}{{", *inner, f"{pad}}}"]
+            self.out.origins[first:] = [owner.loc, owner.loc, *self.out.origins[first:], owner.loc]
+            self.line(owner.loc, "  failed:;")
+
+    def check(self, macro: str, node: ir.Node) -> str:
+        """A new site's number."""
+        self.helpers |= {name: _MACROS[name] for name in ("TIRX_FAIL", macro)}
+        self.sites.append(node)
+        return str(len(self.sites))
+
+    @contextmanager
+    def loop_body(self, loop: ir.For, header: Doc) -> Iterator[None]:
+        if loop.kind is not ir.ForKind.PARALLEL or self.in_parallel or not self.stepping[loop].sign:
+            with super().loop_body(loop, header):
+                yield
+            return
+        self.line(loop.loc, "#pragma omp parallel for")
+        sites, self.in_parallel = len(self.sites), True
+        with super().loop_body(loop, header), self.failing_to_here(loop):
+            yield
+        self.in_parallel = False
+        if len(self.sites) > sites:
+            self.line(loop.loc, "if (fault->site) goto failed;")
+
+    def while_condition(self, loop: ir.While) -> Doc:
+        stop = f"(fault->interrupted ? (TIRX_FAIL({self.check('TIRX_FAIL', loop)}, 0, 0), 0) : 1)"
+        return infix(Doc([stop]), "&&", self.expr(loop.condition))
+
+    def allocate(self, stmt: ir.AllocTensor) -> None:
+        tensor = stmt.tensor
+        ty, sizes = self.ctype(tensor.dtype), [self.expr(size) for size in tensor.shape]
+        name = self.names.define(tensor)
+        match tensor.shape:
+            case ():
+                self.line(stmt.loc, f"{ty} {name};")
+            case (ir.IntImm(value=size),) if size * tensor.dtype.bytes <= _LARGEST_ON_STACK:
+                self.line(stmt.loc, f"{ty} {name}[{max(size, 1)}];")
+            case _:
+                self.helpers["tirx_release"] = _RELEASE
+                memory = call("calloc", [self.extent_or_one(sizes[0]), f"sizeof({ty})"])
+                self.line(
+                    stmt.loc, f"__attribute__((cleanup(tirx_release))) {ty}* {name} = ", memory, ";"
+                )
+                self.line(
+                    stmt.loc, f"if (!{name}) TIRX_FAIL({self.check('TIRX_FAIL', stmt)}, 0, 0);"
+                )
+
+    def extent_or_one(self, size: Doc) -> Doc:
+        return call(self.helper("extent", INT64, {"n": INT64}, "n ? n : 1"), [size])
+
+    def assertion(self, stmt: ir.AssertStmt) -> None:
+        failure = f")) TIRX_FAIL({self.check('TIRX_FAIL', stmt)}, 0, 0);"
+        self.line(stmt.loc, "if (!(", self.expr(stmt.condition), failure)
+
+    def vector_copy(self, dtype: DType, to: Doc, source: Doc) -> Doc:
+        return call("memmove", [to, source, str(dtype.bytes)])
+
+    def narrowed(self, dtype: DType, result: Doc) -> Doc:
+        return (
+            self.as_type(dtype, result) if dtype == "float16" else super().narrowed(dtype, result)
+        )
+
+    def binary(self, expr: ir.Binary, a: Doc, b: Doc) -> Doc:
+        if not expr.may_trap:
+            return super().binary(expr, a, b)
+        ty, b = expr.ty, call("TIRX_DIVISOR", [b, self.check("TIRX_DIVISOR", expr)])
+        if ty.is_unsigned or isinstance(expr, ir.FloorDiv | ir.FloorMod):
+            return super().binary(expr, a, b)
+        name, body = ("div", "-a : a / b") if isinstance(expr, ir.Div) else ("mod", "0 : a % b")
+        return call(self.helper(name, ty, {"a": ty, "b": ty}, f"b == -1 ? {body}"), [a, b])
+
+    def floored(self, name: str) -> str:
+        # The lowest integer over -1 overflows, and x86 traps on that.
+        return f"b == -1 ? {'-a' if name == 'floordiv' else '0'} : {super().floored(name)}"
+
+    def call(self, expr: ir.Call, args: list[Doc]) -> Doc:
+        if expr.op is ops.CHECKED_INDEX:
+            return call("TIRX_INDEX", [*args[:2], self.check("TIRX_INDEX", expr)])
+        return super().call(expr, args)
+
+    def math_function(self, name: str, dtype: DType) -> str:
+        missing = {"rsqrt": "1 / sqrt(x)", "exp10": "pow(10, x)"}
+        if name in missing:
+            return self.helper(name, dtype, {"x": dtype}, missing[name])
+        return super().math_function(name, dtype)
+
+    def not_finite(self, is_nan: bool, dtype: DType) -> Doc:
+        value = Doc(["NAN" if is_nan else "INFINITY"])
+        return value if dtype.bits == 32 else self.as_type(dtype, value)
+
+    def extremum(self, name: str, dtype: DType) -> str:
+        wins = "a < b" if name == "min" else "a > b"
+        if dtype.is_float:
+            wins += f" || b != b || (a == b && {'' if name == 'min' else '!'}signbit((double)a))"
+        return self.helper(name, dtype, {"a": dtype, "b": dtype}, f"{wins} ? a : b")
+
+    def saturated(self, source: DType, target: DType, value: Doc) -> Doc:
+        low, high = (
+            self.expr(ir.IntImm(target, end)).parts[0] for end in (target.lowest, target.highest)
+        )
+        inside = f"x >= {target.highest + 1}.0 ? {high} : ({self.ctype(target)})x"
+        body = f"x != x ? 0 : x <= {target.lowest}.0 ? {low} : {inside}"
+        return call(self.helper(f"to_{short_name(target)}", target, {"x": source}, body), [value])
+
+    def bit_counter(self, op: ir.Op, bits: int) -> str:
+        builtin = f"__builtin_{op.name}{'ll' if bits == 64 else ''}"
+        if op is ops.POPCOUNT:
+            return builtin
+        return self.helper(
+            "clz", ir.INT32, {"x": ir.as_dtype(f"uint{bits}")}, f"x ? {builtin}(x) : {bits}"
+        )
+
+    def reinterpret(self, source: DType, target: DType, value: Doc) -> Doc:
+        both = f"union {{ {self.ctype(source)} from; {self.ctype(target)} to; }}"
+        name = self.helper(
+            f"bits_as_{short_name(target)}", target, {"x": source}, f"(({both}){{x}}).to"
+        )
+        return call(name, [value])

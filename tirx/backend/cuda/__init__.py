@@ -1,0 +1,1 @@
+"""The CUDA backend: operators, PTX, C++ generation, NVRTC and launching."""

@@ -1,0 +1,202 @@
+"""CUDA C++ for a module's kernels."""
+
+import math
+
+from tirx import ir
+from tirx.backend.c_expressions import call, prefixed
+from tirx.backend.c_names import identifier, string_literal
+from tirx.backend.c_statements import CStatements, Stepping
+from tirx.backend.cuda import ops
+from tirx.backend.cuda.ptx.forms import PtxOp
+from tirx.backend.cuda.ptx.render import CUDA_TYPES, render_variant
+from tirx.diagnostics import error
+from tirx.ir import INT32, UINT64, DType
+from tirx.ir.ops import POPCOUNT
+from tirx.ir.traversal import deep_recursion
+from tirx.printer.document import Doc, Printed
+
+_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+_REGISTERS = {
+    ops.THREAD_IDX: "threadIdx",
+    ops.BLOCK_IDX: "blockIdx",
+    ops.BLOCK_DIM: "blockDim",
+    ops.GRID_DIM: "gridDim",
+}
+_FUNCTIONS = {
+    ops.CTA_SYNC: "__syncthreads",
+    ops.WARP_SYNC: "__syncwarp",
+    ops.THREAD_FENCE: "__threadfence",
+    ops.BALLOT_SYNC: "__ballot_sync",
+    ops.ANY_SYNC: "__any_sync",
+    ops.SYNCTHREADS_AND: "__syncthreads_and",
+    ops.SYNCTHREADS_OR: "__syncthreads_or",
+}
+_SHUFFLES = {
+    op: f"__shfl{op.name.removeprefix('gpu_warp_shuffle')}_sync" for op in ops.SHUFFLES.values()
+}
+_ATOMICS = {ops.ATOMIC_ADD: "atomicAdd", ops.ATOMIC_CAS: "atomicCAS"}
+# Each float type's name in the bit-cast intrinsics, and its integer's name and type.
+_BIT_CASTS = {
+    "float16": ("half", "ushort", "uint16"),
+    "bfloat16": ("bfloat16", "ushort", "uint16"),
+    "float32": ("float", "uint", "uint32"),
+    "float64": ("double", "longlong", "int64"),
+}
+_COPY_TYPES = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
+
+
+def kernel_symbol(name: str) -> str:
+    return identifier(name)
+
+
+def generate(module: ir.IRModule) -> Printed:
+    emitter = _Emitter()
+    with deep_recursion():
+        for function in module.functions:
+            emitter.function(function)
+    if not emitter.out.lines:
+        emitter.line(None, "// There is no device code: nothing calls T.device_entry.")
+    return emitter.finish("\n".join(f"#include <{name}>" for name in sorted(emitter.headers)))
+
+
+class _Emitter(CStatements):
+    TYPES = CUDA_TYPES
+    INLINE = "__device__ __forceinline__"
+    RESTRICT = "__restrict__"
+    UNROLL = "#pragma unroll"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.headers: set[str] = set()
+
+    def ctype(self, dtype: DType) -> str:
+        if dtype in _HEADERS:
+            self.headers.add(_HEADERS[dtype])
+        return super().ctype(dtype)
+
+    def function(self, function: ir.Function) -> None:
+        if not function.is_kernel:
+            for stmt in ir.statements(function):
+                if isinstance(stmt, ir.DeviceEntry):
+                    self.statement(stmt)
+            return
+        if self.out.lines:
+            self.line(None)
+        threads = math.prod(function.attrs.get("tirx.block", (0,)))
+        bounds = f" __launch_bounds__({threads})" if 0 < threads <= ops.MAX_THREADS else ""
+        self.line(function.loc, f'extern "C" __global__ void{bounds}')
+        with self.names.block():
+            self.begin_function(function, kernel_symbol(function.name), list(function.params))
+            self.alignments = self.needed_alignments(function)
+            self.body(function.body)
+        self.line(function.loc, "}")
+
+    def needed_alignments(self, function: ir.Function) -> dict[ir.Tensor, int]:
+        """Storage must suit its widest access, be that a vector or a view's element."""
+        needed: dict[ir.Tensor, int] = {}
+        for stmt in ir.statements(function):
+            match stmt:
+                case ir.TensorStore(value=ir.TensorLoad() as load):
+                    tensors, size = [stmt.tensor, load.tensor], load.ty.bytes
+                case ir.AllocTensor(tensor=tensor) | ir.DeclTensor(tensor=tensor):
+                    tensors, size = [tensor], max(tensor.ty.align, tensor.dtype.bytes)
+                case _:
+                    continue
+            for root in (self.roots[tensor] for tensor in tensors):
+                needed[root] = max(needed.get(root, 0), size)
+        return needed
+
+    def allocate(self, stmt: ir.AllocTensor) -> None:
+        tensor, align = stmt.tensor, self.alignments[stmt.tensor]
+        words = ["__shared__"] * (tensor.scope == "shared")
+        words += [f"__align__({align})"] * (align > tensor.dtype.bytes)
+        size = "".join(f"[{max(int(extent), 1)}]" for extent in tensor.shape)
+        words += [self.ctype(tensor.dtype), f"{self.names.define(tensor)}{size};"]
+        self.line(stmt.loc, " ".join(words))
+
+    def assertion(self, stmt: ir.AssertStmt) -> None:
+        message = string_literal(f"assertion failed: {stmt.message or stmt.condition}")
+        self.line(stmt.loc, "if (", prefixed("!", self.expr(stmt.condition)), ") {")
+        self.line(stmt.loc, f'  printf("%s\\n", {message});')
+        self.line(stmt.loc, "  __trap();")
+        self.line(stmt.loc, "}")
+
+    def vector_copy(self, dtype: DType, to: Doc, source: Doc) -> Doc:
+        if (wide := _COPY_TYPES.get(dtype.bytes)) is None:
+            raise error("not-lowered", f"a {dtype} needs the `lower_vectors` pass to split it")
+        wide = f"float{dtype.lanes}" if dtype.name == "float32" else wide
+        cast = "*reinterpret_cast<{}*>"
+        return Doc(
+            [call(cast.format(wide), [to]), " = ", call(cast.format(f"const {wide}"), [source])]
+        )
+
+    def needs_wide_counter(self, stepping: Stepping) -> bool:
+        # Any dynamic bound may overflow, and a 64-bit counter in every such loop costs registers.
+        return stepping.must_overflow
+
+    def statement(self, stmt: ir.Stmt) -> None:
+        match stmt:
+            case ir.Bind(var=var, value=ir.Call(op=op) as read) if op in _REGISTERS:
+                self.line(stmt.loc, f"const int {self.names.define(var)} = {_register(read)};")
+            case _:
+                super().statement(stmt)
+
+    def call(self, expr: ir.Call, args: list[Doc]) -> Doc:
+        op, ty = expr.op, expr.ty
+        if op in _REGISTERS:
+            return self.as_type(INT32, Doc([_register(expr)]))
+        if op in _FUNCTIONS:
+            return call(_FUNCTIONS[op], args)
+        if op in _SHUFFLES:
+            whole_warp = ir.structural_equal(expr.args[3], ir.as_expr(ops.WARP_SIZE))
+            moved = INT32 if ty.bits < 32 and not ty.is_float else ty
+            args[1] = self.cast(ty, moved, args[1])
+            return self.cast(moved, ty, call(_SHUFFLES[op], args[: 3 if whole_warp else 4]))
+        if op in _ATOMICS:
+            return self.atomic(_ATOMICS[op], ty, args)
+        if isinstance(op, PtxOp):
+            types = [arg.dtype for arg in expr.args]
+            _, name, self.helpers[op.name + str(types)] = render_variant(
+                op.form.entry, op.form.tokens, types
+            )
+            for at, arg in enumerate(expr.args):
+                self.ctype(arg.dtype)  # for its header
+                if at in op.outputs:
+                    args[at] = Doc(args[at].parts[1:])  # the element, not its address
+            return call(name, args)
+        return super().call(expr, args)
+
+    def atomic(self, name: str, ty: DType, args: list[Doc]) -> Doc:
+        if ty is not ir.INT64:
+            return call(name, args)
+        pointer = prefixed(f"({self.ctype(UINT64)}*)", args[0])  # CUDA has only the unsigned one
+        return self.as_type(ty, call(name, [pointer, *(self.as_type(UINT64, a) for a in args[1:])]))
+
+    def not_finite(self, is_nan: bool, dtype: DType) -> Doc:
+        value = Doc([f"__int_as_float({'0x7fffffff' if is_nan else '0x7f800000'})"])
+        return value if dtype.bits == 32 else self.as_type(dtype, value)
+
+    def extremum(self, name: str, dtype: DType) -> str:
+        if not dtype.is_float:
+            return name
+        return f"__h{name}" if dtype.bits == 16 else self.math_function(f"f{name}", dtype)
+
+    def saturated(self, source: DType, target: DType, value: Doc) -> Doc:
+        return self.as_type(target, value)
+
+    def bit_counter(self, op: ir.Op, bits: int) -> str:
+        return ("__popc" if op is POPCOUNT else "__clz") + ("ll" if bits == 64 else "")
+
+    def reinterpret(self, source: DType, target: DType, value: Doc) -> Doc:
+        if source.is_float:
+            name, integer, ty = _BIT_CASTS[source]
+            value, source = call(f"__{name}_as_{integer}", [value]), ir.as_dtype(ty)
+        if not target.is_float:
+            return self.cast(source, target, value)
+        self.ctype(target)  # for its header
+        name, integer, ty = _BIT_CASTS[target]
+        return call(f"__{integer}_as_{name}", [self.cast(source, ir.as_dtype(ty), value)])
+
+
+def _register(read: ir.Call) -> str:
+    return f"{_REGISTERS[read.op]}.{ops.AXES[ops.axis_of(read)]}"

@@ -1,0 +1,142 @@
+"""Compiles CUDA C++ with NVRTC from its wheel: no GPU, driver or toolkit is needed."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tirx.diagnostics import Location, TirxError, error
+from tirx.ir import Target
+from tirx.printer import Printed
+
+_FILE = "kernel.cu"
+_INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-nvdisasm"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the assembler reports for one kernel."""
+
+    kernel: str
+    registers: int
+    shared_bytes: int
+    spilled_bytes: int
+
+
+@dataclass(frozen=True)
+class Binary:
+    ptx: str
+    cubin: bytes
+    log: str
+
+    @property
+    def resources(self) -> list[Resources]:
+        def figure(pattern: str, report: str) -> int:
+            return int(found[1]) if (found := re.search(pattern, report)) else 0
+
+        patterns = r"Used (\d+) registers", r"(\d+) bytes smem", r"(\d+) bytes spill stores"
+        return [
+            Resources(report.partition("'")[0], *(figure(p, report) for p in patterns))
+            for report in self.log.split("Compiling entry function '")[1:]
+        ]
+
+
+def _missing(what: str) -> TirxError:
+    return error("no-nvrtc", f"{what} is not installed", help=f"on Linux or Windows: `{_INSTALL}`")
+
+
+def compile_cuda(source: Printed, target: Target, *, may_alias: bool = False) -> Binary:
+    """Compile all the way to a CUBIN: stopping at PTX would accept any inline assembly."""
+    flags = ("--use_fast_math",) * target.fast_math + ("-D__restrict__=",) * may_alias
+    binary = _compile(source.text + "\n", (f"-arch={target.arch}", *flags))
+    if binary.cubin:
+        return binary
+    if "gpu-architecture" in binary.log:
+        raise error("bad-target", f"this NVRTC cannot compile for `{target.arch}`")
+    raise _compile_error(source, binary.log)
+
+
+@lru_cache(maxsize=64)
+def _compile(text: str, flags: tuple[str, ...]) -> Binary:
+    try:
+        from cuda import pathfinder
+        from cuda.bindings import nvrtc
+
+        _, program = nvrtc.nvrtcCreateProgram(text.encode(), _FILE.encode(), 0, [], [])
+    except (ImportError, RuntimeError):
+        raise _missing("NVRTC") from None
+
+    def fetch(what: str) -> bytes:
+        _, size = getattr(nvrtc, f"nvrtcGet{what}Size")(program)
+        data = bytearray(size or 0)
+        if data:
+            getattr(nvrtc, f"nvrtcGet{what}")(program, data)
+        return bytes(data)
+
+    # With a driver present, NVRTC's own cache would swallow the assembler's report.
+    options = [*flags, "-std=c++17", "-lineinfo", "--ptxas-options=-v", "--no-cache", "-w"]
+    if "#include" in text:
+        options.append(f"-I{pathfinder.find_nvidia_header_directory('cudart')}")
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            return Binary("", b"", log)
+        return Binary(fetch("PTX").rstrip(b"\0").decode(errors="replace"), fetch("CUBIN"), log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _compile_error(source: Printed, log: str) -> TirxError:
+    """Put NVRTC's complaint on the Python line that the CUDA line came from."""
+    problems = [line for line in log.splitlines() if "error" in line] or [log.strip()]
+    if found := re.match(rf"{_FILE}\((\d+)\)", problems[0]):
+        line = int(found[1]) - 1
+    else:
+        marker = "__shared__" if "shared data" in problems[0] else "__global__"
+        line = next((at for at, text in enumerate(source.lines) if marker in text), 0)
+    code = "launch-limit" if "shared data" in problems[0] else "compiler-error"
+    origin = source.origins[min(line, len(source.origins) - 1)]
+    return error(code, f"NVRTC refused the generated code: {problems[0].strip()}", origin)
+
+
+def ptx_listing(binary: Binary, source: Printed) -> Printed:
+    """The PTX without its debugging directives, with the Python origin of each line."""
+    files = re.findall(r'\.file\s+(\d+) "([^"]*)"', binary.ptx)
+    ours = next((number for number, path in files if path.endswith(_FILE)), "1")
+    callers: dict[tuple[str, ...], Location | None] = {}
+    listing, origin = Printed([], [], []), None
+    for text in binary.ptx.split("\t.file")[0].rstrip().split("\n"):
+        if found := re.match(
+            r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+) (\d+) (\d+))?", text
+        ):
+            here, caller = found.groups()[:3], found.groups()[3:]
+            if caller[0]:  # a helper's lines belong to whatever called it
+                origin = callers[here] = callers.get(caller)
+            elif here[0] == ours and 0 < int(here[1]) <= len(source.origins):
+                origin = callers[here] = source.origins[int(here[1]) - 1]
+        elif not text.strip().endswith(("// begin inline asm", "// end inline asm")):
+            origin = None if text.startswith("}") else origin
+            if text.strip() or (listing.lines and listing.lines[-1]):
+                listing.lines.append(re.sub(r"(?<=\S) *\t *", " ", text.rstrip()).expandtabs(2))
+                listing.origins.append(origin if text.strip() else None)
+    return listing
+
+
+@lru_cache(maxsize=16)
+def disassemble(cubin: bytes) -> str:
+    """The SASS of a CUBIN."""
+    from cuda import pathfinder
+
+    tool: Any = pathfinder.find_nvidia_binary_utility("nvdisasm")
+    if not tool:
+        raise _missing("nvdisasm")
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "kernel.cubin")).write_bytes(cubin)
+        done = subprocess.run([tool, "-c", path], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise error("compiler-error", f"nvdisasm failed: {done.stderr.strip()}")
+    return done.stdout

@@ -1,0 +1,64 @@
+"""Loads a CUBIN and launches its kernels, through CuPy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tirx.backend.cuda.codegen import kernel_symbol
+from tirx.diagnostics import error
+
+DEFAULT_ARCH = "sm_90"
+
+
+def find_cupy() -> Any:
+    """CuPy, if it is installed and has a GPU to run on; otherwise None."""
+    import ctypes
+    import sys
+
+    try:
+        if "cupy" not in sys.modules:
+            # Importing CuPy takes most of a second, which is wasted where there is no driver.
+            ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        import cupy
+
+        return cupy if cupy.cuda.is_available() else None
+    except (ImportError, OSError, RuntimeError):
+        return None
+
+
+def require_cupy() -> Any:
+    if (cupy := find_cupy()) is None:
+        hint = (
+            'it needs an NVIDIA driver and `pip install cupy-cuda13x`; `device="sim"` needs neither'
+        )
+        raise error("no-gpu", "there is no GPU to run on", help=hint)
+    return cupy
+
+
+def default_arch() -> str:
+    cupy = find_cupy()
+    return f"sm_{cupy.cuda.Device().compute_capability}" if cupy else DEFAULT_ARCH
+
+
+class LoadedModule:
+    """A CUBIN on the current GPU. PTX is never loaded: an older driver would refuse it."""
+
+    def __init__(self, cubin: bytes) -> None:
+        self._cupy = require_cupy()
+        self._module = self._cupy.cuda.Module()
+        self._module.load(cubin)
+
+    def launch(
+        self, kernel: str, grid: Sequence[int], block: Sequence[int], args: Sequence[Any]
+    ) -> float:
+        """Run a kernel to its end and give the seconds that it took, measured by events.
+
+        CuPy does not check arguments: each must be a NumPy scalar of the parameter's type.
+        """
+        cuda = self._cupy.cuda
+        function = self._module.get_function(kernel_symbol(kernel))
+        start, stop = cuda.Event(), cuda.Event()
+        start.record()
+        function(tuple(grid), tuple(block), tuple(args))
+        stop.record()
+        stop.synchronize()
+        return float(cuda.get_elapsed_time(start, stop)) / 1000

@@ -1,0 +1,181 @@
+"""`T.cuda`, and the GPU operators directly under `T`."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tirx import ir
+from tirx.backend.cuda import ops
+from tirx.backend.cuda.ptx.script import Path
+from tirx.diagnostics import error
+from tirx.ir import INT32, UINT32, VOID, Call, Expr
+from tirx.ir.expr import number_type
+from tirx.ir.operators import as_condition
+from tirx.script import registry
+from tirx.script.ir_builder.builder import perform
+from tirx.script.ir_builder.control import LaunchConfig
+
+__all__ = [
+    "LaunchConfig",
+    "any_sync",
+    "atomic_add",
+    "atomic_cas",
+    "ballot_sync",
+    "block_dim",
+    "block_idx",
+    "cta_sync",
+    "grid_dim",
+    "lane_id",
+    "linear_thread_id",
+    "syncthreads_and",
+    "syncthreads_or",
+    "thread_fence",
+    "thread_idx",
+    "thread_rank",
+    "warp_id",
+    "warp_sync",
+]
+
+
+def _along(op: ir.Op, axis: str) -> Expr:
+    if not isinstance(axis, str) or axis not in ops.AXES:
+        raise error("bad-call", f'the axis of `{op}` is "x", "y" or "z"')
+    return ops.along(op, axis)
+
+
+def thread_idx(axis: str) -> Expr:
+    """This thread's position in its block."""
+    return _along(ops.THREAD_IDX, axis)
+
+
+def block_idx(axis: str) -> Expr:
+    """This block's position in the grid."""
+    return _along(ops.BLOCK_IDX, axis)
+
+
+def block_dim(axis: str) -> Expr:
+    return _along(ops.BLOCK_DIM, axis)
+
+
+def grid_dim(axis: str) -> Expr:
+    return _along(ops.GRID_DIM, axis)
+
+
+def linear_thread_id() -> Expr:
+    """This thread's number in its block, with x counting fastest."""
+    return Call(ops.LINEAR_THREAD_ID, (), INT32)
+
+
+thread_rank = linear_thread_id
+
+
+def lane_id() -> Expr:
+    return Call(ops.LANE_ID, (), INT32)
+
+
+def warp_id() -> Expr:
+    return Call(ops.WARP_ID, (), INT32)
+
+
+def cta_sync() -> ir.Stmt:
+    """Wait for every thread of the block."""
+    return perform(Call(ops.CTA_SYNC, (), VOID))
+
+
+def warp_sync() -> ir.Stmt:
+    """Wait for every thread of the warp."""
+    return perform(Call(ops.WARP_SYNC, (), VOID))
+
+
+def thread_fence() -> ir.Stmt:
+    """Make this thread's writes so far visible to the whole GPU before its later ones."""
+    return perform(Call(ops.THREAD_FENCE, (), VOID))
+
+
+def syncthreads_and(predicate: Any) -> Expr:
+    """`cta_sync`, giving 1 if `predicate` holds in every thread."""
+    return Call(ops.SYNCTHREADS_AND, (as_condition(predicate),), INT32)
+
+
+def syncthreads_or(predicate: Any) -> Expr:
+    """`cta_sync`, giving 1 if `predicate` holds in any thread."""
+    return Call(ops.SYNCTHREADS_OR, (as_condition(predicate),), INT32)
+
+
+def _integer(value: Any, dtype: ir.DType) -> Expr:
+    expr = ir.as_expr(value)
+    if not number_type(expr, None).is_int:
+        raise error("type-mismatch", f"a mask, lane or width is an integer, not {expr.dtype}")
+    return ir.convert(expr, dtype)
+
+
+def ballot_sync(mask: Any, predicate: Any) -> Expr:
+    """A bit for each lane of `mask` in which `predicate` holds."""
+    return Call(ops.BALLOT_SYNC, (_integer(mask, UINT32), as_condition(predicate)), UINT32)
+
+
+def any_sync(mask: Any, predicate: Any) -> Expr:
+    """1 if `predicate` holds in any lane of `mask`."""
+    return Call(ops.ANY_SYNC, (_integer(mask, UINT32), as_condition(predicate)), INT32)
+
+
+def _shuffle(op: ir.Op) -> Callable[..., Expr]:
+    def shuffle(mask: Any, value: Any, offset: Any, width: Any, warp_size: Any) -> Expr:
+        """`value` as another lane has it. Lanes are counted within groups of `width`."""
+        moved, rest = ir.as_expr(value), [_integer(x, INT32) for x in (offset, width, warp_size)]
+        if number_type(moved, None).lanes > 1:
+            raise error("type-mismatch", "a shuffle moves one number, not a vector")
+        if isinstance(rest[1], ir.IntImm) and rest[1].value not in (1, 2, 4, 8, 16, 32):
+            raise error("bad-call", f"a shuffle's width is a power of two up to 32, not {rest[1]}")
+        return Call(op, (_integer(mask, UINT32), moved, *rest), moved.dtype)
+
+    shuffle.__name__ = shuffle.__qualname__ = op.name
+    return shuffle
+
+
+def _atomic(op: ir.Op, types: str, pointer: Any, *values: Any) -> Expr:
+    if not isinstance(pointer, Expr) or not isinstance(pointer.ty, ir.PointerType):
+        raise error("type-mismatch", f"`{op}` takes a pointer first", help="write `A.ptr_to([i])`")
+    if pointer.dtype not in types.split():
+        raise error(
+            "type-mismatch", f"`{op}` does not apply to {pointer.dtype}", help=f"it takes {types}"
+        )
+    if pointer.ty.scope == "local":
+        raise error("type-mismatch", "an atomic needs global or shared memory, not local")
+    return Call(
+        op, (pointer, *(ir.convert(value, pointer.dtype) for value in values)), pointer.dtype
+    )
+
+
+def atomic_add(pointer: Any, value: Any) -> Expr:
+    """Add to an element in one step, and give its old value."""
+    types = "int32 uint32 int64 uint64 float16 bfloat16 float32 float64"
+    return _atomic(ops.ATOMIC_ADD, types, pointer, value)
+
+
+def atomic_cas(pointer: Any, expected: Any, value: Any) -> Expr:
+    """Store `value` if the element equals `expected`, in one step, and give its old value."""
+    return _atomic(ops.ATOMIC_CAS, "int32 uint32 int64 uint64 uint16", pointer, expected, value)
+
+
+def _storage_sync(storage_scope: str) -> ir.Stmt:
+    if storage_scope not in ("shared", "shared.dyn", "warp"):
+        raise error("bad-call", '`T.gpu_storage_sync` takes "shared" or "warp"')
+    return warp_sync() if storage_scope == "warp" else cta_sync()
+
+
+class _Namespace:
+    """Only the public names of this module, with a helpful error for any other."""
+
+    def __init__(self) -> None:
+        vars(self).update({name: getattr(sys.modules[__name__], name) for name in __all__})
+
+    def __getattr__(self, name: str) -> Any:
+        raise registry.missing("T.cuda", name, __all__)
+
+
+def register() -> None:
+    names = {op.name: _shuffle(op) for op in ops.SHUFFLES.values()}
+    others = {"cuda": _Namespace(), "ptx": Path(), "atomic_add": atomic_add}
+    for name, value in {**names, **others, "gpu_storage_sync": _storage_sync}.items():
+        registry.register_script_namespace(name, value)

@@ -1,0 +1,46 @@
+from collections.abc import Callable
+
+from tirx import ir
+from tirx.analysis import rewrite_exprs
+from tirx.arith import Facts
+from tirx.ir import FLOAT32, Call, Expr, Op, ops
+from tirx.transform.base import function_pass
+
+# A rule uses each argument once. It is given the launch if the call is in a kernel.
+Lowering = Callable[[Call, ir.LaunchConfig | None], Expr]
+
+_lowerings: dict[Op, Lowering] = {}
+
+
+def lowering(op: Op) -> Callable[[Lowering], Lowering]:
+    """Register how to write `op` in simpler operators."""
+    return lambda rule: _lowerings.setdefault(op, rule)
+
+
+@function_pass
+def lower_intrinsics(function: ir.Function) -> ir.Function:
+    """Write the operators that the target lacks in terms of those that it has."""
+    return rewrite_exprs(function, _rule)
+
+
+def _rule(call: Expr, facts: Facts) -> Expr:
+    if not isinstance(call, Call):
+        return call
+    if call.op in ops.FLOAT_FUNCTIONS and _is_half(call.args[0].dtype):
+        args = tuple(_single(arg) if arg.dtype.is_float else arg for arg in call.args)
+        wide = call.replace(args=args, ty=args[0].dtype if call.ty.is_float else call.ty)
+        return ir.convert(_rule(wide, facts), call.ty)
+    return _lowerings[call.op](call, facts.launch) if call.op in _lowerings else call
+
+
+def _is_half(dtype: ir.DType) -> bool:
+    return dtype.is_float and dtype.bits == 16
+
+
+def _single(value: Expr) -> Expr:
+    return ir.convert(value, FLOAT32.with_lanes(value.dtype.lanes))
+
+
+@lowering(ops.UNARY_MATH["sigmoid"])
+def _sigmoid(call: Call, launch: ir.LaunchConfig | None) -> Expr:
+    return 1 / (1 + call.replace(op=ops.UNARY_MATH["exp"], args=(-call.args[0],)))

@@ -1,0 +1,77 @@
+from itertools import count
+
+from tirx import ir
+from tirx.analysis import storage_roots
+from tirx.ir import Tensor, Var
+from tirx.ir.traversal import defined_vars, inherit_location
+from tirx.transform.base import module_pass
+
+
+@module_pass
+def split_host_device(module: ir.IRModule) -> ir.IRModule:
+    """Move each device region into a kernel of its own, which the host launches."""
+    taken = {function.name for function in module.functions}
+    functions = [made for function in module.functions for made in _split(function, taken)]
+    return (
+        module if len(functions) == len(module.functions) else module.replace(functions=functions)
+    )
+
+
+def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
+    kernels: list[ir.Function] = []
+    roots = storage_roots(host)
+    defined = [*host.params, *host.dynamic_vars]
+    defined += [var for stmt in ir.statements(host) for var in defined_vars(stmt)]
+    order: dict[object, int] = {var: at for at, var in enumerate(defined)}
+
+    def position(var: Var) -> tuple[int, int]:
+        """Parameters keep the host's order; a view goes where its storage does."""
+        return order[roots.get(var, var)], order[var]
+
+    def rule(region: ir.Node) -> ir.Node:
+        if not isinstance(region, ir.DeviceEntry):
+            return region
+        names = (f"{host.name}_kernel{f'_{n}' if n else ''}" for n in count())
+        name = next(name for name in names if name not in taken)
+        taken.add(name)
+        needed = sorted(_needs(region.body), key=position)
+        kernel, args = _kernel(name, region, needed)
+        storage = [roots[var] for var in needed if var in roots and not _is_host_scalar(var)]
+        attrs = {"target": host.attrs["target"]} if "target" in host.attrs else {}
+        attrs["tirx.kernel"] = True
+        if all(isinstance(extent, ir.IntImm) for extent in region.launch.block):
+            attrs["tirx.block"] = tuple(map(int, region.launch.block))
+        if len(set(storage)) == len(storage):
+            attrs["tirx.noalias"] = True
+        kernels.append(inherit_location(kernel.replace(attrs=attrs), region.loc))
+        return ir.Launch(name, region.launch, args)
+
+    return [ir.rewrite(host, rule), *kernels]
+
+
+def _is_host_scalar(var: Var) -> bool:
+    return isinstance(var, Tensor) and var.scope == "local"
+
+
+def _needs(body: ir.SeqStmt) -> set[Var]:
+    """What the kernel takes from the host, with the sizes that its indexing depends on."""
+    needed = set(ir.free_vars(body))
+    for tensor in [var for var in needed if isinstance(var, Tensor)]:
+        layout = () if tensor.ty.layout is None else (tensor.shape[0], tensor.ty.layout)
+        for part in (*tensor.shape[1:], *layout):
+            needed.update(ir.free_vars(part))
+    return needed
+
+
+def _kernel(
+    name: str, region: ir.DeviceEntry, needed: list[Var]
+) -> tuple[ir.Function, tuple[ir.Expr, ...]]:
+    """The kernel and its arguments. A mutable scalar of the host goes by value."""
+    copies = {v: Var(v.name, v.dtype, loc=v.loc) for v in needed if _is_host_scalar(v)}
+
+    def rule(node: ir.Node) -> ir.Node:
+        return copies.get(node.tensor, node) if isinstance(node, ir.TensorLoad) else node
+
+    params = tuple(copies.get(var, var) for var in needed)
+    args = tuple(v[()] if isinstance(v, Tensor) and v in copies else v for v in needed)
+    return ir.Function(name, params, ir.rewrite(region.body, rule), loc=region.loc), args

@@ -1,0 +1,63 @@
+from tirx import ir
+from tirx.analysis import rewrite_with_facts
+from tirx.analysis.loops import has_own_jump, trip_count
+from tirx.arith import Facts, simplify
+from tirx.diagnostics import error
+from tirx.ir import Effect
+from tirx.ir.traversal import inherit_location
+from tirx.transform.base import function_pass, remark
+
+MOST_STATEMENTS = 100_000
+
+
+@function_pass
+def unroll(function: ir.Function) -> ir.Function:
+    """Write out each `T.unroll` loop, one copy of the body for each iteration."""
+    if not any(map(_is_unrolled, ir.statements(function))):
+        return function
+    # An inner loop's length may be known only once the loop around it has been written out.
+    while (done := rewrite_with_facts(function, stmt=_unroll)) is not function:
+        function = done
+    for loop in filter(_is_unrolled, ir.statements(function)):
+        assert isinstance(loop, ir.For)
+        reason = (
+            "it has `break` or `continue`" if has_own_jump(loop) else "its length is not constant"
+        )
+        remark(loop.loc, f"this loop is left for the C++ compiler to unroll: {reason}")
+    return function
+
+
+def _is_unrolled(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.For) and stmt.kind is ir.ForKind.UNROLLED
+
+
+def _unroll(loop: ir.Stmt, facts: Facts) -> ir.Stmt:
+    if not isinstance(loop, ir.For) or not _is_unrolled(loop) or has_own_jump(loop):
+        return loop
+    if (count := trip_count(loop, facts)) is None:
+        return loop
+    if count * sum(1 for _ in ir.statements(loop.body)) > MOST_STATEMENTS:
+        message = f"unrolling {count:,} iterations would give over {MOST_STATEMENTS:,} statements"
+        raise error("too-large", message, loop.loc, help="use `range`, or unroll a part of it")
+    shared, body = _without_shared(loop.body)
+    copies = []
+    for iteration in range(count):
+        value = simplify(loop.begin + loop.step * ir.const(iteration, loop.var.dtype), facts)
+        assert not value.effects & Effect.PINNED  # or the count would be unknown
+        copies.append(
+            ir.substitute(body, {loop.var: inherit_location(value, loop.loc)}, fresh=True)
+        )
+    return ir.SeqStmt((*shared, *copies))
+
+
+def _without_shared(body: ir.SeqStmt) -> tuple[list[ir.Stmt], ir.SeqStmt]:
+    """Take out the shared allocations: all iterations use the same storage, as in CUDA."""
+    shared: list[ir.Stmt] = []
+
+    def rule(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.AllocTensor) and node.tensor.scope == "shared":
+            shared.append(node)
+            return ir.SeqStmt()
+        return node
+
+    return shared, ir.rewrite(body, rule)
