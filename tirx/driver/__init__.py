@@ -1,0 +1,1 @@
+"""Loading, lowering, compiling and running: the functions that `import tirx` offers."""

@@ -1,0 +1,212 @@
+"""Checks a call's arguments against a function's parameters, before anything is written."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import combinations
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from tirx import ir
+from tirx.analysis import written_tensors
+from tirx.arith import evaluate
+from tirx.backend.cuda.runtime import require_cupy
+from tirx.diagnostics import TirxError, error
+from tirx.ir import INT64, Tensor, Var
+from tirx.ir.layout import keeps_axes, row_major_strides, storage_size
+
+_DLPACK_CPU = (1, 3)  # plain and pinned host memory
+
+
+@dataclass(frozen=True)
+class Arguments:
+    values: dict[Var, Any]  # a tensor's storage as a flat NumPy or CuPy array; otherwise a number
+    written: set[Tensor]
+    twins: dict[Tensor, Tensor]  # a parameter that is the same array as an earlier one
+
+    @contextmanager
+    def staged(self, is_usable: Any, bring: Any, put_back: Any) -> Iterator[dict[Var, Any]]:
+        """The values, with a copy in place of any array that a device cannot use as it is."""
+        values = dict(self.values)
+        for var, array in self.values.items():
+            if isinstance(var, Tensor) and not is_usable(var, array):
+                values[var] = values[self.twins[var]] if var in self.twins else bring(array)
+        yield values
+        for tensor in self.written:
+            if tensor in values and values[tensor] is not self.values[tensor]:
+                put_back(self.values[tensor], values[tensor])
+
+    def on_host(self) -> Any:
+        def put_back(original: Any, copy: Any) -> None:
+            original.set(copy) if is_on_gpu(original) else np.copyto(original, copy)
+
+        return self.staged(
+            lambda _, array: not is_on_gpu(array) and array.flags.aligned,
+            lambda array: array.get() if is_on_gpu(array) else array.copy(),
+            put_back,
+        )
+
+
+def is_on_gpu(array: Any) -> bool:
+    return not isinstance(array, np.ndarray)
+
+
+def address(array: Any) -> int:
+    return int(array.data.ptr if is_on_gpu(array) else array.ctypes.data)
+
+
+def bad_argument(var: Var, problem: str, help: str = "") -> TirxError:
+    return error(
+        "bad-argument", f"`{var.name}` {problem}", help=help, related=[(var.loc, "declared here")]
+    )
+
+
+def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
+    function = module.entry
+    if len(args) != len(function.params):
+        names = [param.name for param in function.params]
+        missing = f"; `{names[len(args)]}` is missing" if len(args) < len(names) else ""
+        count = f"{len(names)} argument{'s' * (len(names) != 1)}"
+        message = f"`{function.name}` takes {count} ({', '.join(names)}), not {len(args)}{missing}"
+        raise error("bad-argument", message, related=[(function.loc, "defined here")])
+    given = dict(zip(function.params, args, strict=True))
+    arrays: dict[Any, Any] = {
+        var: _array(var, arg) for var, arg in given.items() if isinstance(var, Tensor)
+    }
+    numbers = {var: _number(var, arg) for var, arg in given.items() if var not in arrays}
+    sizes = _Sizes(numbers)
+    for tensor, array in arrays.items():
+        sizes.learn(tensor, array)
+    for var in function.dynamic_vars:
+        if var not in numbers:
+            hint = "make it the whole extent of some axis, or a parameter"
+            raise error("bad-argument", f"no argument gives `{var}` a value", var.loc, help=hint)
+    storage = {tensor: sizes.storage(tensor, array) for tensor, array in arrays.items()}
+    written = written_tensors(function, module)
+    for tensor, array in arrays.items():
+        if tensor in written and not is_on_gpu(array) and not array.flags.writeable:
+            raise bad_argument(tensor, "is read-only, but the function writes to it")
+    return Arguments({**numbers, **storage}, written, _twins(module, storage, written))
+
+
+def _number(var: Var, value: Any) -> Any:
+    dtype = var.dtype
+    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+        value = value.item()
+    if not issubclass(type(value), Real if dtype.is_float else Integral):
+        raise bad_argument(var, f"is {dtype}, so it cannot be a `{type(value).__name__}`")
+    if not dtype.is_float and not dtype.holds(int(value)):
+        raise bad_argument(var, f"is {dtype}, which cannot hold {value}")
+    return dtype.round(float(value)) if dtype.is_float else int(value)
+
+
+def _array(tensor: Tensor, value: Any) -> Any:
+    try:
+        if isinstance(value, np.ndarray) or type(value).__module__ == "cupy":
+            array = value
+        elif hasattr(value, "__dlpack__"):
+            on_cpu = value.__dlpack_device__()[0] in _DLPACK_CPU
+            array = (np if on_cpu else require_cupy()).from_dlpack(value)
+        else:
+            hint = "pass a NumPy or CuPy array, or anything with DLPack"
+            raise bad_argument(
+                tensor, f"is a tensor, so it cannot be a `{type(value).__name__}`", hint
+            )
+    except TirxError:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError) as problem:
+        raise bad_argument(tensor, f"cannot be shared through DLPack: {problem}") from None
+    if array.dtype.name != tensor.dtype or not array.dtype.isnative:
+        raise bad_argument(tensor, f"must have dtype {tensor.dtype}, not {array.dtype}")
+    if array.ndim != len(tensor.shape):
+        raise bad_argument(tensor, f"must have shape {_written(tensor.shape)}, not {array.shape}")
+    return array
+
+
+def _written(extents: Sequence[object]) -> str:
+    return f"({', '.join(map(str, extents))}{',' * (len(extents) == 1)})"
+
+
+def required_strides(tensor: Tensor) -> tuple[ir.Expr, ...] | None:
+    """The strides that the array must have, if they are not simply row-major."""
+    layout = tensor.ty.layout
+    return (
+        layout.strides if isinstance(layout, ir.StridedLayout) and keeps_axes(tensor.ty) else None
+    )
+
+
+class _Sizes:
+    """Gives dynamic sizes their values from the arrays, then holds every array to them."""
+
+    def __init__(self, numbers: dict[Var, Any]) -> None:
+        self.numbers = numbers
+        self.sources: dict[Var, Tensor] = {}
+
+    def learn(self, tensor: Tensor, array: Any) -> None:
+        actual = (*array.shape, *(step // array.itemsize for step in array.strides))
+        for var, value in zip(
+            (*tensor.shape, *(required_strides(tensor) or ())), actual, strict=False
+        ):
+            if isinstance(var, Var) and var not in self.numbers:
+                if not 0 <= value <= var.dtype.highest:
+                    hint = f'declare `T.dynamic("{var}", "int64")`' if value > 0 else ""
+                    raise bad_argument(tensor, f"makes `{var}` {value}, which it cannot be", hint)
+                self.numbers[var], self.sources[var] = value, tensor
+
+    def values(self, exprs: Sequence[ir.Expr]) -> tuple[int | None, ...]:
+        return tuple(evaluate(expr, self.numbers) for expr in exprs)
+
+    def storage(self, tensor: Tensor, array: Any) -> Any:
+        if array.shape != (shape := self.values(tensor.shape)):
+            used = dict.fromkeys(var for extent in tensor.shape for var in ir.free_vars(extent))
+            reasons = [
+                f"`{var}` is {self.numbers[var]}"
+                + (f", from `{self.sources[var]}`" if var in self.sources else "")
+                for var in used
+            ]
+            raise bad_argument(
+                tensor, f"must have shape {shape}, not {array.shape}", "; ".join(reasons)
+            )
+        special = required_strides(tensor)
+        wanted = self.values(
+            special or row_major_strides([ir.const(n, INT64) for n in array.shape])
+        )
+        axes = list(zip(array.shape, array.strides, wanted, strict=True))
+        if array.size and any(
+            n > 1 and (step is None or got != step * array.itemsize) for n, got, step in axes
+        ):
+            got = _written([f"{step / array.itemsize:.15g}" for step in array.strides])
+            hint = "" if special else "pass a contiguous array, such as `np.ascontiguousarray(x)`"
+            raise bad_argument(tensor, f"must have strides {wanted}, in elements, not {got}", hint)
+        span = sum((n - 1) * got for n, got, _ in axes) // array.itemsize + 1 if array.size else 0
+        needed = evaluate(storage_size(tensor.ty, INT64), self.numbers) if array.size else 0
+        if needed is None or needed > span or any(n > 1 and got < 0 for n, got, _ in axes):
+            raise bad_argument(tensor, "has a layout that reaches outside its array")
+        module = require_cupy() if is_on_gpu(array) else np
+        return module.lib.stride_tricks.as_strided(array, (span,), (array.itemsize,))
+
+
+def _twins(
+    module: ir.IRModule, storage: dict[Tensor, Any], written: set[Tensor]
+) -> dict[Tensor, Tensor]:
+    """Arrays that are one and the same. Other overlaps with a written array may be refused."""
+    function = module.entry
+    twins: dict[Tensor, Tensor] = {}
+    launches = any(isinstance(stmt, ir.DeviceEntry | ir.Launch) for stmt in ir.statements(function))
+    spans = {
+        tensor: (address(array), address(array) + array.nbytes) for tensor, array in storage.items()
+    }
+    for first, second in combinations(storage, 2):
+        (a, a_end), (b, b_end) = spans[first], spans[second]
+        if max(a, b) >= min(a_end, b_end) or not {first, second} & written:
+            continue
+        if function.attrs.get("tirx.noalias"):
+            raise bad_argument(second, f"overlaps `{first}`, but the function says `tirx.noalias`")
+        if spans[first] == spans[second] and first.dtype is second.dtype:
+            twins.setdefault(second, first)
+        elif launches:
+            hint = "a kernel's arrays are either separate or the very same"
+            raise bad_argument(second, f"overlaps a part of `{first}`", hint)
+    return twins

@@ -1,0 +1,171 @@
+"""Compiling and running."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from tirx import ir
+from tirx.backend.cpu import codegen as c_codegen
+from tirx.backend.cpu.compiler import find_compiler
+from tirx.backend.cpu.runtime import NativeFunction
+from tirx.backend.cuda import codegen as cuda_codegen
+from tirx.backend.cuda import nvrtc
+from tirx.backend.cuda.runtime import LoadedModule, find_cupy, require_cupy
+from tirx.diagnostics import Diagnostic, TirxError, error
+from tirx.diagnostics.diagnostic import entry_point
+from tirx.driver.arguments import Arguments, bind
+from tirx.driver.gpu import run_on_gpu
+from tirx.driver.lowering import Program, Trace, as_module, has_kernels, target_for, trace
+from tirx.printer import Printed
+from tirx.sim import DEFAULT_STEPS, simulate
+from tirx.transform import Pass
+
+DEVICES = {"sim": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
+
+
+@dataclass(frozen=True)
+class Result:
+    """`seconds` is the kernels' time by GPU events on "cuda", and wall-clock time elsewhere."""
+
+    device: str
+    findings: list[Diagnostic]
+    seconds: float
+
+    def __str__(self) -> str:
+        count = len(self.findings)
+        spent = f"{self.seconds * 1e3:,.{3 if self.seconds < 0.001 else 1}f} ms"
+        action = "Simulated" if self.device == "sim" else f"Ran on {DEVICES[self.device]}"
+        return f"{action} in {spent}, with {count or 'no'} finding{'s' * (count != 1)}."
+
+
+class Executable:
+    """A compiled program. Call it with arrays, which it writes in place."""
+
+    def __init__(self, lowered: Trace, is_custom: bool = False) -> None:
+        self.trace, self.target = lowered, lowered.target
+        self._module = lowered.stages[-1].module
+        # The simulator's findings are clearest on the source, but a custom pass must take effect.
+        self._simulated = self._module if is_custom else lowered.stages[0].module
+        self._loaded: dict[tuple[int, bool], LoadedModule] = {}
+        if self.target.kind == "cuda":
+            self._code = cuda_codegen.generate(self._module)
+        else:
+            self._c = c_codegen.generate(self._module.entry)
+            self._code = self._c.printed
+
+    @cached_property
+    def _native(self) -> NativeFunction:
+        return NativeFunction(self._c)
+
+    @property
+    def resources(self) -> list[nvrtc.Resources]:
+        """Each kernel's registers, shared memory and spills, as the assembler reports them."""
+        return self._binary().resources if self.target.kind == "cuda" else []
+
+    def _binary(self, may_alias: bool = False) -> nvrtc.Binary:
+        return nvrtc.compile_cuda(self._code, self.target, may_alias=may_alias)
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """What `source` can give for this target."""
+        return ("cuda", "ptx", "sass") if self.target.kind == "cuda" else ("c",)
+
+    def listing(self, kind: str) -> Printed:
+        """`source(kind)` as lines, each with the location that it came from."""
+        if kind not in self.kinds:
+            message = f"a program compiled for {self.target.kind} has no `{kind}` code"
+            raise error("bad-call", message, help=f"it has {', '.join(self.kinds)}")
+        if kind == "ptx":
+            return nvrtc.ptx_listing(self._binary(), self._code)
+        if kind == "sass":
+            lines = nvrtc.disassemble(self._binary().cubin).splitlines()
+            return Printed(lines, [None] * len(lines), [])
+        return self._code
+
+    @entry_point
+    def source(self, kind: str | None = None) -> str:
+        """The generated "cuda", "ptx" or "sass", or the generated "c"."""
+        return self.listing(kind or self.kinds[0]).text + "\n"
+
+    @entry_point
+    def __call__(self, *args: Any) -> Result:
+        """Run on the target if this machine has it, else in the simulator. A finding is raised."""
+        result = self.run(*args)
+        if result.findings:
+            raise TirxError(*result.findings)
+        return result
+
+    @entry_point
+    def run(self, *args: Any, device: str = "auto", max_steps: int = DEFAULT_STEPS) -> Result:
+        """As `tirx.run`."""
+        device = _device(self._module, device)
+        arguments = bind(self._simulated if device == "sim" else self._module, args)
+        if device == "sim":
+            return _simulate(self._simulated, arguments, max_steps)
+        if device == "cuda":
+            key = require_cupy().cuda.Device().id, bool(arguments.twins)
+            if key not in self._loaded:
+                self._loaded[key] = LoadedModule(self._binary(may_alias=key[1]).cubin)
+            return Result(device, *run_on_gpu(self._module, self._loaded[key], arguments))
+        if self.target.kind != "cpu":  # host code alone, compiled for CUDA
+            return run(self._simulated, *args, device=device)
+        native = self._native
+        with arguments.on_host() as values:
+            start = time.perf_counter()
+            return Result(device, native(values), time.perf_counter() - start)
+
+
+def _simulate(module: ir.IRModule, arguments: Arguments, max_steps: int) -> Result:
+    with arguments.on_host() as values:
+        start = time.perf_counter()
+        return Result(
+            "sim", simulate(module, values, max_steps=max_steps), time.perf_counter() - start
+        )
+
+
+def _device(module: ir.IRModule, device: str) -> str:
+    launches = has_kernels(module)
+    if device == "auto":
+        available = find_cupy() if launches else find_compiler()
+        return "sim" if not available else "cuda" if launches else "cpu"
+    if device not in DEVICES:
+        raise error(
+            "bad-call", f"`{device}` is not a device", help=f"use auto, {', '.join(DEVICES)}"
+        )
+    if device == ("cpu" if launches else "cuda"):
+        what = "launches kernels" if launches else "has no `T.device_entry`"
+        raise error(
+            "wrong-side", f"the program {what}, so it cannot run on {DEVICES[device]}", module.loc
+        )
+    return device
+
+
+@entry_point
+def compile(
+    program: Program, target: object = None, *, pipeline: Iterable[Pass] | None = None
+) -> Executable:
+    """Lower `program` and generate its code. `target` defaults to "cuda" if it has kernels."""
+    return Executable(trace(program, target, pipeline=pipeline), is_custom=pipeline is not None)
+
+
+@lru_cache(maxsize=32)
+def _compiled(program: Program, target: ir.Target) -> Executable:
+    return compile(program, target)
+
+
+@entry_point
+def run(
+    program: Program, *args: Any, device: str = "auto", max_steps: int = DEFAULT_STEPS
+) -> Result:
+    """Run `program` on arrays, which it writes in place. Findings are returned, not raised.
+
+    `device` is "sim", "cpu", "cuda", or "auto" for the real one if this machine has it.
+    `max_steps` bounds a simulation.
+    """
+    module = as_module(program)
+    device = _device(module, device)
+    if device == "sim":
+        return _simulate(module, bind(module, args), max_steps)
+    return _compiled(program, target_for(module, device)).run(*args, device=device)

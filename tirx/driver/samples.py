@@ -1,0 +1,105 @@
+"""Inputs that nobody had to pass: the file's example, or random ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tirx import ir
+from tirx.arith import evaluate
+from tirx.arith.arrays import is_float, numpy_type
+from tirx.diagnostics import TirxError, error, nearest
+from tirx.diagnostics.python_errors import diagnose
+from tirx.driver.arguments import required_strides
+from tirx.ir.layout import storage_size
+
+SEED = 0
+DEFAULT_SIZE = 100  # not a multiple of a warp, so that a missing guard shows
+_MOST_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arguments, with what some of them should hold afterwards, by position."""
+
+    args: Sequence[Any]
+    origin: str
+    expected: Mapping[int, Any] = field(default_factory=dict)
+    rtol: float = 1e-5
+    atol: float = 1e-6
+
+    def mismatch(self, position: int) -> str | None:
+        """How an argument differs from what was expected, if it does."""
+        got, want = np.asarray(self.args[position]), np.asarray(self.expected[position])
+        if got.shape != want.shape:
+            return f"has shape {got.shape}, but the expected result has {want.shape}"
+        if is_float(got):
+            got, want = got.astype(np.float64), want.astype(np.float64)
+            wrong = ~np.isclose(got, want, self.rtol, self.atol, equal_nan=True)
+        else:
+            wrong = got != want
+        if not wrong.any():
+            return None
+        at = tuple(int(index) for index in np.argwhere(wrong)[0])
+        first = f"at {list(at)} it is {got[at]:.9g}, not {want[at]:.9g}"
+        return f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements: {first}"
+
+
+def from_example(example: Callable[..., Any], names: Mapping[str, Any]) -> Sample:
+    """`example(rng)` gives the arguments, or `(arguments, {position: expected})`."""
+    try:
+        made = example(np.random.default_rng(SEED))
+        has_answers = isinstance(made, tuple) and len(made) == 2 and isinstance(made[1], Mapping)
+        args, expected = (list(made[0]), made[1]) if has_answers else (list(made), {})
+    except Exception as problem:
+        raise TirxError(*diagnose(problem, None)) from None
+    if stray := [key for key in expected if key not in range(len(args))]:
+        raise error(
+            "bad-argument", f"`example` expects a result at {stray[0]!r}, which is no argument"
+        )
+    tolerances = {name.lower(): names[name] for name in ("RTOL", "ATOL") if name in names}
+    return Sample(args, "the file's example", expected, **tolerances)
+
+
+def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
+    """Random arrays. `sizes` sets dynamic sizes and scalar parameters by name."""
+    rng = np.random.default_rng(SEED)
+    scalars = [p for p in function.params if not isinstance(p, ir.Tensor)] + function.dynamic_vars
+    if unknown := sizes.keys() - {var.name for var in scalars}:
+        name = min(unknown)
+        hint = nearest(name, [var.name for var in scalars])
+        raise error("bad-argument", f"`{function.name}` has no size or scalar `{name}`", help=hint)
+    tensors = [param for param in function.params if isinstance(param, ir.Tensor)]
+    extents = {var for tensor in tensors for var in ir.free_vars(tensor.ty)}
+    values: dict[ir.Var, Any] = {}
+    for var in scalars:
+        value = values[var] = sizes.get(var.name, DEFAULT_SIZE if var in extents else 1)
+        if var in extents and not (isinstance(value, int) and 0 <= value <= var.dtype.highest):
+            raise error("bad-argument", f"the size `{var}` cannot be {value}")
+    chosen = ", ".join(f"{var} = {values[var]}" for var in scalars)
+    values |= {tensor: _random_array(tensor, values, rng) for tensor in tensors}
+    return Sample(
+        [values[p] for p in function.params], "random" + f", with {chosen}" * bool(chosen)
+    )
+
+
+def _random_array(tensor: ir.Tensor, values: Mapping[ir.Var, int], rng: np.random.Generator) -> Any:
+    def known(expr: ir.Expr) -> int:
+        return max(evaluate(expr, values) or 0, 0)
+
+    count, dtype = known(storage_size(tensor.ty, ir.INT64)), numpy_type(tensor.dtype)
+    if count * dtype.itemsize > _MOST_BYTES:
+        message = f"`{tensor}` has {count:,} elements, too many to fill at random"
+        raise error("too-large", message, tensor.loc)
+    # Small positive integers are the likeliest to be valid as indices and as divisors.
+    flat = (
+        rng.standard_normal(count, np.float32)
+        if tensor.dtype.is_float
+        else rng.integers(1, 4, count)
+    )
+    shape, strides = [known(extent) for extent in tensor.shape], required_strides(tensor)
+    if strides is None:
+        return flat.astype(dtype)[: np.prod(shape, dtype=int)].reshape(shape)
+    steps = [known(stride) * dtype.itemsize for stride in strides]
+    return np.lib.stride_tricks.as_strided(flat.astype(dtype), shape, steps)
