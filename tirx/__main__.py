@@ -1,0 +1,5 @@
+import sys
+
+from tirx.cli import main
+
+sys.exit(main())

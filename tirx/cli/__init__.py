@@ -1,0 +1,97 @@
+"""The `tirx` command. Its status is 0 if all is well, 1 for errors found, and 2 for misuse."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from tirx.diagnostics import TirxError
+
+_MISUSE = {"no-file", "no-program", "bad-target", "bad-usage"}
+
+
+def _size(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    for kind in (int, float):
+        try:
+            return name, kind(value)
+        except ValueError:
+            continue
+    raise argparse.ArgumentTypeError(f"write NAME=NUMBER, such as n=1000, not {text!r}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tirx", description="TIRx Studio, a TVMScript compiler.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, summary: str, *parents: argparse.ArgumentParser
+    ) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, parents=parents)
+
+    program, target, inputs = (argparse.ArgumentParser(add_help=False) for _ in range(3))
+    program.add_argument(
+        "program", metavar="FILE[::NAME]", help="NAME picks one of several programs"
+    )
+    target.add_argument("--arch", help="the GPU architecture; default: this GPU's, else sm_90")
+    inputs.add_argument("--device", default="auto", choices=["auto", "sim", "cpu", "cuda"])
+    inputs.add_argument(
+        "--size",
+        type=_size,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="use random inputs, with this dynamic size or scalar",
+    )
+
+    check = command("check", "Report the errors in files and folders.")
+    check.add_argument("paths", nargs="+", metavar="PATH")
+    check.add_argument("--format", choices=["text", "json"], default="text")
+
+    explore = command(
+        "explore", "Show each pass's diff, PTX beside source, and a run.", program, target, inputs
+    )
+    explore.add_argument("-o", "--output", metavar="PAGE.html", help="write a page instead")
+
+    emit = command("emit", "Print one stage, or the generated code.", program, target)
+    emit.add_argument("--to", required=True, metavar="STAGE|cuda|c|ptx|sass")
+
+    command("run", "Run on the file's example(rng), or on random inputs.", program, inputs)
+
+    lsp = command("lsp", "Serve the Language Server Protocol on standard input and output.")
+    lsp.add_argument("--trust", action="store_true", help="allow running the files that are opened")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    if options.command == "lsp":
+        from tirx_lsp import serve
+
+        serve(trusted=options.trust)
+        return 0
+
+    from tirx.cli import terminal
+
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a console that cannot show every name
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        if options.command == "check":
+            from tirx.cli.check import check
+
+            return check(options.paths, options.format)
+        from tirx.cli import programs
+
+        status: int = getattr(programs, options.command)(options)
+        sys.stdout.flush()
+        return status
+    except TirxError as problem:
+        terminal.print_diagnostics(terminal.console(stderr=True), problem.diagnostics)
+        return 2 if problem.diagnostics[0].code in _MISUSE else 1
+    except BrokenPipeError:  # as with `| head`; Python would otherwise complain again on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130

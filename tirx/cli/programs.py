@@ -1,0 +1,96 @@
+"""`tirx explore`, `tirx emit` and `tirx run`: the commands that take one program."""
+
+import sys
+from argparse import Namespace
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tirx import ir
+from tirx.cli import terminal
+from tirx.diagnostics import TirxError, error, nearest
+from tirx.driver import executable, samples
+from tirx.driver.load import load, programs
+from tirx.driver.lowering import as_module, target_for, trace
+from tirx.view.explorer import Explorer, add_run
+from tirx.view.model import examine, report_run
+
+_HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    module: ir.IRModule
+    names: dict[str, Any]  # of its file
+    owns_example: bool
+
+    def sample(self, sizes: dict[str, float]) -> samples.Sample:
+        if self.owns_example and callable(self.names.get("example")) and not sizes:
+            return samples.from_example(self.names["example"], self.names)
+        return samples.at_random(self.module.entry, sizes)
+
+    def target(self, arch: str | None) -> ir.Target:
+        usual = target_for(self.module)
+        return (
+            ir.Target.of(str(replace(usual, arch=arch))) if arch and usual.kind == "cuda" else usual
+        )
+
+
+def _choose(spec: str) -> _Chosen:
+    path, _, name = spec.partition("::")
+    with redirect_stdout(sys.stderr):  # standard output is for what was asked for
+        file = load(path)
+    found = programs(file)
+    default = next(iter(found)) if len(set(found.values())) == 1 else "kernel"
+    if (name or default) not in found:
+        if not found:
+            raise error("no-program", f"`{path}` has no TIRx function at its top level")
+        what = f"no program `{name}`" if name else "several programs"
+        hint = nearest(name, found) or f"write `{path}::NAME` with one of: {', '.join(found)}"
+        raise error("no-program", f"`{path}` has {what}", help=hint)
+    program = found[name or default]
+    return _Chosen(as_module(program), vars(file), program is found.get(default))
+
+
+def emit(options: Namespace) -> int:
+    chosen = _choose(options.program)
+    target = ir.Target("cpu") if options.to == "c" else chosen.target(options.arch)
+    lowered = trace(chosen.module, target)
+    stages = [stage.name for stage in lowered.stages]
+    if options.to in stages:
+        print(_HEADER + lowered[options.to].text)  # a file that runs as it is
+        return 0
+    compiled = executable.Executable(lowered)
+    if options.to not in compiled.kinds:
+        choices = [*stages, *compiled.kinds]
+        hint = nearest(options.to, choices) or f"it has {', '.join(choices)}"
+        raise error("bad-usage", f"this program has no `{options.to}`", help=hint)
+    print(compiled.source(options.to), end="")
+    return 0
+
+
+def run(options: Namespace) -> int:
+    chosen = _choose(options.program)
+    sample = chosen.sample(dict(options.size))
+    result = executable.run(chosen.module, *sample.args, device=options.device)
+    report = report_run(chosen.module, sample, result)
+    terminal.print_run(terminal.console(), report)
+    return int(not report.passed)
+
+
+def explore(options: Namespace) -> int:
+    chosen = _choose(options.program)
+    found = examine(chosen.module, chosen.target(options.arch), None)
+    try:
+        add_run(found, chosen.module, chosen.sample(dict(options.size)), options.device)
+    except TirxError as problem:
+        found.problems += [each for each in problem.diagnostics if each not in found.problems]
+    console = terminal.console()
+    if options.output:
+        Explorer(found).save(options.output)
+        terminal.print_diagnostics(console, found.problems)
+        terminal.print_diagnostics(console, found.run.result.findings if found.run else ())
+        console.print(f"Wrote {options.output}")
+    else:
+        terminal.print_exploration(console, found)
+    return int(bool(found.problems) or not (found.run and found.run.passed))

@@ -1,0 +1,139 @@
+"""Rich output. Users' text is always `Text`, never markup."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from rich.theme import Theme
+
+from tirx.diagnostics import Diagnostic
+from tirx.diagnostics.render import printable
+
+if TYPE_CHECKING:
+    from tirx.view.highlight import Line
+    from tirx.view.model import Exploration, Listing, RunReport, Step
+
+_CONTEXT = 1  # unchanged lines shown around a change
+
+# The terminal's own colours, so that light and dark themes both work.
+_THEME = {
+    "error": "bold red",
+    "warning": "bold yellow",
+    "info": "bold blue",
+    "hint": "bold cyan",
+    "title": "bold",
+    "gutter": "blue",
+    "help": "bold cyan",
+    "good": "green",
+    "keyword": "magenta",
+    "type": "cyan",
+    "function": "blue",
+    "string": "green",
+    "number": "yellow",
+    "comment": "dim",
+}
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(theme=Theme(_THEME), stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def print_diagnostics(out: Console, diagnostics: Iterable[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        out.print(Text.assemble(*diagnostic.segments()), soft_wrap=True)
+
+
+def _code(line: Line) -> Text:
+    return Text.assemble(*((printable(text), kind) for kind, text in line))
+
+
+def _heading(out: Console, title: str, note: str = "") -> None:
+    out.print()
+    out.rule(
+        Text.assemble((title, "title"), (f"  {note}" * bool(note), "")), align="left", style="dim"
+    )
+
+
+def print_exploration(out: Console, found: Exploration) -> None:
+    out.print(Text.assemble((found.name, "title"), f", for {found.target}"))
+    idle = []
+    for before, step in zip(found.steps, found.steps[1:], strict=False):
+        if step.count(" ") == len(step.rows) and not step.stage.remarks:
+            idle.append(step.stage.name)
+        else:
+            _print_step(out, before, step)
+    if idle:
+        out.print(f"\nNo change from {', '.join(idle)}.", style="dim")
+    if found.code:
+        _print_beside_source(out, found, found.code[-1])
+    if found.run:
+        _heading(out, "Result")
+        print_run(out, found.run)
+    print_diagnostics(out, found.problems)
+
+
+def _print_step(out: Console, before: Step, step: Step) -> None:
+    _heading(out, step.stage.name, step.stage.summary)
+    print_diagnostics(out, step.stage.remarks)
+    last = None
+    for at, row in enumerate(step.rows):
+        if all(near.sign == " " for near in step.rows[max(at - _CONTEXT, 0) : at + _CONTEXT + 1]):
+            continue
+        if last is not None and at > last + 1:
+            out.print("  ...", style="dim")
+        last = at
+        source = (before if row.sign == "-" else step).stage.printed.lines[row.line]
+        text = Text(source, {"+": "green", "-": "red", " ": "dim"}[row.sign])
+        for start, end in row.marks:
+            text.stylize("bold underline", start, end)
+        out.print(Text.assemble((f"{row.sign} ", text.style), text), soft_wrap=True)
+
+
+def _print_beside_source(out: Console, found: Exploration, code: Listing) -> None:
+    usage = [
+        f"{each.registers} registers, {each.shared_bytes} B shared" for each in found.resources
+    ]
+    _heading(out, f"{code.title} beside source", "; ".join(usage))
+    made: dict[int | None, list[Text]] = defaultdict(list)
+    for line, origin in zip(code.lines, code.origins, strict=True):
+        text = _code(line)
+        made[origin].append(text[len(text) - len(text.plain.lstrip()) :])
+    table = Table(
+        box=box.HORIZONTALS, show_header=False, show_edge=False, show_lines=True, border_style="dim"
+    )
+    table.add_column(style="dim", justify="right")
+    table.add_column(ratio=1, overflow="fold")
+    table.add_column(ratio=1, overflow="fold")
+    table.expand = True
+    most = 8
+    for line, number in zip(found.source.lines, found.source.origins, strict=True):
+        if lines := made.get(number):
+            more = [Text(f"... {len(lines) - most + 1} more", "dim")] * (len(lines) > most)
+            table.add_row(
+                str(number), _code(line), Text("\n").join(lines[: most - len(more)] + more)
+            )
+    out.print(table)
+
+
+def print_run(out: Console, report: RunReport) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
+    for title in ("tensor", "type", "min", "mean", "max", ""):
+        table.add_column(title, justify="right" if title.startswith("m") else "left")
+    for tensor in report.tensors:
+        figures = ("" if x is None else f"{x:.4g}" for x in (tensor.low, tensor.mean, tensor.high))
+        note = tensor.verdict or ("output" if tensor.written else "input")
+        note += f"; {tensor.not_finite:,} not finite" * bool(tensor.not_finite)
+        style = "dim" if not tensor.verdict else "good" if tensor.matches else "error"
+        table.add_row(
+            tensor.name, f"{tensor.dtype}{list(tensor.shape)}", *figures, Text(note, style)
+        )
+    print_diagnostics(out, report.result.findings)
+    out.print(table)
+    out.print(f"\nInputs: {report.inputs}.", style="dim")
+    out.print(str(report.result), style="good" if report.passed else "error")

@@ -1,0 +1,64 @@
+"""Splits code into lines of classified tokens, which each view colours in its own way."""
+
+from functools import cache
+from typing import Any, ClassVar
+
+from pygments import token
+from pygments.lexer import Lexer, RegexLexer
+from pygments.lexers import get_lexer_by_name
+
+Line = tuple[tuple[str, str], ...]  # (kind, text); plain text has the kind ""
+
+_KINDS = (
+    (token.Comment.Preproc, "keyword"),
+    (token.Comment, "comment"),
+    (token.Keyword.Type, "type"),
+    (token.Keyword, "keyword"),
+    (token.Operator.Word, "keyword"),
+    (token.String, "string"),
+    (token.Number, "number"),
+    (token.Name.Function, "function"),
+    (token.Name.Class, "function"),
+    (token.Name.Decorator, "function"),
+    (token.Name.Builtin, "type"),
+)
+
+
+class _PtxLexer(RegexLexer):
+    """Pygments' own PTX lexer splits opcodes and marks current syntax as errors."""
+
+    tokens: ClassVar = {
+        "root": [
+            (r"//.*", token.Comment),
+            (r"\$\w+:?", token.Name.Function),
+            (r"(?<=[\t ])[a-z]\w*(\.[\w:]+)+|(?<=[\t ])(bra|ret|trap|exit)\b", token.Keyword),
+            (r"%\w+(\.[xyz])?|[A-Za-z_]\w*", token.Name),
+            (r"\.\w+", token.Keyword.Type),
+            (r"\d[\w.]*", token.Number),
+            (r"\s+|.", token.Text),
+        ]
+    }
+
+
+@cache
+def _lexer(language: str) -> Lexer:
+    return _PtxLexer() if language == "ptx" else get_lexer_by_name(language)
+
+
+@cache
+def _kind(of: Any) -> str:
+    return next((kind for parent, kind in _KINDS if of in parent), "")
+
+
+def highlight(text: str, language: str) -> list[Line]:
+    """One `Line` for each line of `text`. `language` is "python", "cuda", "c" or "ptx"."""
+    lines: list[list[tuple[str, str]]] = [[]]
+    for _, of, value in _lexer(language).get_tokens_unprocessed(text + "\n"):
+        for number, piece in enumerate(value.split("\n")):
+            if number:
+                lines.append([])
+            line, kind = lines[-1], _kind(of)
+            if line and line[-1][0] == kind:
+                piece = line.pop()[1] + piece
+            line += [(kind, piece)] * bool(piece)
+    return [tuple(line) for line in lines[:-1]]
