@@ -6,8 +6,9 @@ from typing import Any
 from tirx import ir
 from tirx.arith import Facts
 from tirx.ir import Expr, SeqStmt, Stmt
+from tirx.ir.node import inherit_location
 from tirx.ir.stmt import ends_in_jump
-from tirx.ir.traversal import deep_recursion, inherit_location, with_children
+from tirx.ir.traversal import deep_recursion, with_children
 
 ExprRule = Callable[[Expr, Facts], Expr]
 StmtRule = Callable[[Stmt, Facts], Stmt]

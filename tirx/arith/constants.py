@@ -46,8 +46,10 @@ _ON_INTEGERS: dict[type, Callable[..., Any]] = _EXACT | {
 
 
 def fold_constant(expr: Expr) -> Expr:
-    """`expr` as a constant, if its operands are constants and its result is defined."""
+    """Work `expr` out, if its constant operands decide it and its result is defined."""
     match expr:
+        case ir.Select(condition=IntImm(value=chosen)):
+            return expr.true_value if chosen else expr.false_value
         case ir.Cast(ty=ty, value=IntImm() | FloatImm() as source):
             return _cast(source.value, ty) if _casts_exactly(source, ty) else expr
         case ir.Binary(a=IntImm() | FloatImm() as a, b=IntImm() | FloatImm() as b):

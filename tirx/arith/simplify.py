@@ -194,8 +194,6 @@ def _regroups(expr: Expr) -> bool:
 def _identity(expr: Expr) -> Expr:
     """Rules that hold whatever the operands are."""
     match expr:
-        case ir.Select(condition=IntImm(value=chosen)):
-            return expr.true_value if chosen else expr.false_value
         case ir.Cast(ty=ty, value=value) if value.ty is ty:
             return value
         case ir.Not(a=ir.Not(a=inner)):

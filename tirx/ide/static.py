@@ -7,8 +7,8 @@ from tirx.diagnostics.python_errors import diagnose
 from tirx.diagnostics.source import remember
 from tirx.script.parser.source import parse_file
 
-_IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx|tvm)\b", re.MULTILINE)
-_DEFINITION = re.compile(r"@\s*[\w.]*\b(function|ir_module|jit|prim_func)\b|\bIRBuilder\b")
+_IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx)\b", re.MULTILINE)
+_DEFINITION = re.compile(r"@\s*[\w.]*\b(function|ir_module|jit)\b|\bIRBuilder\b")
 
 
 def has_tvmscript(text: str) -> bool:

@@ -64,7 +64,7 @@ from tirx.ir.expr import (
 )
 from tirx.ir.function import Function, IRModule
 from tirx.ir.layout import StridedLayout
-from tirx.ir.node import Node
+from tirx.ir.node import Node, children
 from tirx.ir.operators import as_expr, const, convert
 from tirx.ir.ops import Effect, Op
 from tirx.ir.stmt import (
@@ -90,7 +90,7 @@ from tirx.ir.stmt import (
     While,
 )
 from tirx.ir.target import Target
-from tirx.ir.traversal import children, fold, free_vars, rewrite, statements, substitute, walk
+from tirx.ir.traversal import fold, free_vars, rewrite, statements, substitute, walk
 from tirx.ir.verifier import verify
 
 __all__ = [

@@ -17,6 +17,7 @@ INTEGER_NAMES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 1
 # Significant bits and the largest exponent.
 _FLOATS = {"float16": (11, 15), "bfloat16": (8, 127), "float32": (24, 127), "float64": (53, 1023)}
 SCALAR_NAMES = ("bool", *INTEGER_NAMES, *_FLOATS)
+TYPE_NAME = re.compile(rf"({'|'.join(SCALAR_NAMES)})(?:x([1-9][0-9]?))?")
 
 
 class DType(str):
@@ -103,8 +104,7 @@ def as_dtype(spec: object) -> DType:
     if isinstance(spec, DType):
         return spec
     text = spec.__name__ if isinstance(spec, type) else str(spec)
-    parts = re.fullmatch(r"([a-z]+\d*)(?:x([1-9]\d?))?", text)
-    if parts and parts[1] in SCALAR_NAMES:
+    if parts := TYPE_NAME.fullmatch(text):
         return _dtype(parts[1], int(parts[2] or 1))
     if re.match(r"float[468]_", text):
         raise error("not-supported", f"the type `{text}` is not supported")

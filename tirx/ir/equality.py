@@ -9,10 +9,9 @@ from typing import Any
 from tirx.diagnostics import error
 from tirx.ir.dtype import float_key
 from tirx.ir.expr import Binary, TensorLoad, Var
-from tirx.ir.node import Node
+from tirx.ir.node import Node, defined_vars
 from tirx.ir.ops import Effect
 from tirx.ir.stmt import TensorStore
-from tirx.ir.traversal import defined_vars
 
 
 @dataclass(frozen=True)

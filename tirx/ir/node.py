@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
 from tirx.diagnostics.location import Location, building_location
 
 N = TypeVar("N")
+SomeNode = TypeVar("SomeNode", bound="Node")
 Binds = Annotated[N, "binds"]  # marks the field that defines a variable, as opposed to using it
 
 # For the few fields that are filled in once, just after construction.
@@ -34,9 +35,10 @@ class Node:
         _node_names.add(cls.__name__)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed. It keeps the location."""
+        """A copy with some fields changed. It keeps its location, and new parts inherit it."""
         fields = {name: getattr(self, name) for name in self.FIELDS}
-        return type(self)(**{"loc": self.loc, **fields, **changes})
+        made = type(self)(**{"loc": self.loc, **fields, **changes})
+        return inherit_location(made, made.loc)
 
     def script(
         self,
@@ -63,6 +65,39 @@ class Node:
 
     def __repr__(self) -> str:
         return self.script()
+
+
+def _gather(node: Node, names: tuple[str, ...]) -> list[Any]:
+    found: list[Any] = []
+    for name in names:
+        value = getattr(node, name)
+        if type(value) is tuple:
+            found += value
+        elif value is not None:
+            found.append(value)
+    return found
+
+
+def children(node: Node) -> list[Any]:
+    """The nodes directly under `node`, in evaluation order. A definition is not a child."""
+    return _gather(node, node.CHILDREN)
+
+
+def defined_vars(node: Node) -> list[Any]:
+    return _gather(node, node.BINDERS)
+
+
+def inherit_location(root: SomeNode, loc: Location | None) -> SomeNode:
+    """Give `loc` to the freshly made nodes at and under `root`, which have none."""
+    stack: list[Node] = [root] if loc else []
+    while stack:
+        node = stack.pop()
+        if node.loc is None:
+            set_field(node, "loc", loc)
+        stack += [part for part in _gather(node, node.CHILDREN + node.BINDERS) if part.loc is None]
+        if isinstance(ty := getattr(node, "ty", None), Node) and ty.loc is None:
+            stack.append(ty)
+    return root
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))

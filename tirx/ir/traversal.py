@@ -7,36 +7,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
-from tirx.diagnostics import Location
 from tirx.ir.expr import Expr, Tensor, Var
-from tirx.ir.node import Node, set_field
-from tirx.ir.stmt import SeqStmt, Stmt
+from tirx.ir.node import Node, children, defined_vars, inherit_location
+from tirx.ir.stmt import Stmt
 
 N = TypeVar("N", bound=Node)
 R = TypeVar("R")
 Rule = Callable[[Any], Any]
 
 _RECURSION_LIMIT = 50_000
-
-
-def _gather(node: Node, names: tuple[str, ...]) -> list[Any]:
-    found: list[Any] = []
-    for name in names:
-        value = getattr(node, name)
-        if type(value) is tuple:
-            found += value
-        elif value is not None:
-            found.append(value)
-    return found
-
-
-def children(node: Node) -> list[Any]:
-    """The nodes directly under `node`, in evaluation order. A definition is not a child."""
-    return _gather(node, node.CHILDREN)
-
-
-def defined_vars(node: Node) -> list[Var]:
-    return _gather(node, node.BINDERS)
 
 
 def walk(root: Node) -> Iterator[Node]:
@@ -92,19 +71,6 @@ def with_children(node: N, new: list[Any]) -> N:
                 changes[name] = new[at]
             at += 1
     return node.replace(**changes) if changes else node
-
-
-def inherit_location(root: N, loc: Location | None) -> N:
-    """Give `loc` to the nodes of a freshly made tree that have none."""
-    stack: list[Node] = [root] if loc else []
-    while stack:
-        node = stack.pop()
-        if node.loc is None:
-            set_field(node, "loc", loc)
-            stack += children(node) + defined_vars(node)
-        elif node is root or isinstance(node, SeqStmt):
-            stack += [part for part in children(node) + defined_vars(node) if part.loc is None]
-    return root
 
 
 def rewrite(root: N, rule: Rule) -> N:

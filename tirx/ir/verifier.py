@@ -19,7 +19,7 @@ from tirx.ir.expr import (
 )
 from tirx.ir.function import Function, IRModule
 from tirx.ir.layout import storage_size
-from tirx.ir.node import Node
+from tirx.ir.node import Node, children, defined_vars
 from tirx.ir.ops import Effect
 from tirx.ir.stmt import (
     AllocTensor,
@@ -35,7 +35,7 @@ from tirx.ir.stmt import (
     TensorStore,
     While,
 )
-from tirx.ir.traversal import children, deep_recursion, defined_vars, statements, walk
+from tirx.ir.traversal import deep_recursion, statements, walk
 
 _START_A_KERNEL = "start a kernel first, with `T.device_entry(launch=...)`"
 

@@ -5,6 +5,7 @@
 from typing import Any as _Any
 
 from tirx import ir as _ir
+from tirx.ir.dtype import TYPE_NAME as _TYPE_NAME
 from tirx.ir.layout import S, TileLayout
 from tirx.ir.operators import absolute as abs
 from tirx.ir.operators import select
@@ -160,6 +161,8 @@ nextafter = _math.binary("nextafter")
 def __getattr__(name: str) -> _Any:
     if name in _registry.registered:
         return _registry.registered[name]
+    if _TYPE_NAME.fullmatch(name):  # a vector type, such as `float32x4`
+        return _ir.as_dtype(name)
     raise _registry.missing("T", name, __dir__())
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-_TYPES = re.compile(r"(u?int|float)(8|16|32|64)x\d+|float[468]_e\dm\d\w*")
+_NARROW_FLOATS = re.compile(r"float[468]_e\dm\d\w*")
 
 _IN_T = """
     Add AlreadyEmitted And Any Axis Bind BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Call
@@ -55,5 +55,5 @@ _IN_CUDA = """
 
 def is_unsupported(namespace: str, name: str) -> bool:
     if namespace == "T":
-        return name in _IN_T.split() or bool(_TYPES.fullmatch(name))
+        return name in _IN_T.split() or bool(_NARROW_FLOATS.fullmatch(name))
     return namespace == "T.cuda" and name in _IN_CUDA.split()

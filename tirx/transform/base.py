@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Location, Severity, error
-from tirx.ir.traversal import deep_recursion, inherit_location, with_children
+from tirx.ir.node import inherit_location
+from tirx.ir.traversal import deep_recursion, with_children
 
 Program = TypeVar("Program", ir.Function, ir.IRModule)
 

@@ -33,8 +33,7 @@ def _checked(index: Expr, extent: Expr, tensor: ir.Tensor, facts: Facts) -> Expr
         ends = [index.base, index.base + index.stride * (index.lanes - 1)]
     if all(_is_inside(end, extent, facts) for end in ends):
         return index
-    args = index, extent, ir.StringImm(tensor.name, loc=index.loc)
-    return ir.Call(ops.CHECKED_INDEX, args, index.dtype, loc=None)
+    return ir.Call(ops.CHECKED_INDEX, (index, extent, ir.StringImm(tensor.name)), index.dtype)
 
 
 def _is_inside(index: Expr, extent: Expr, facts: Facts) -> bool:

@@ -1,6 +1,7 @@
 from tirx import ir
 from tirx.ir import Effect, SeqStmt, Stmt
-from tirx.ir.traversal import defined_vars, with_children
+from tirx.ir.node import defined_vars
+from tirx.ir.traversal import with_children
 from tirx.transform.base import function_pass
 
 _NEEDED = Effect.VISIBLE | Effect.TRAP

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tirx import ir
 from tirx.analysis import Access
 from tirx.ir.layout import storage_offset, storage_size
-from tirx.ir.traversal import inherit_location
+from tirx.ir.node import inherit_location
 from tirx.transform.base import function_pass
 from tirx.transform.widen_indices import offset_type
 
@@ -56,5 +56,4 @@ def _to_storage(function: ir.Function, chosen: Callable[[ir.Tensor], bool]) -> i
 
 def _storage(tensor: ir.Tensor, function: ir.Function) -> ir.Tensor:
     size = storage_size(tensor.ty, offset_type(tensor, function))
-    ty = inherit_location(tensor.ty.replace(shape=(size,), layout=None), tensor.loc)
-    return tensor.replace(ty=ty)
+    return tensor.replace(ty=tensor.ty.replace(shape=(size,), layout=None))

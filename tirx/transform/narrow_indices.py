@@ -4,7 +4,8 @@ from tirx import ir
 from tirx.analysis import Access, rewrite_with_facts
 from tirx.arith import Facts
 from tirx.ir import INT32, INT64, Expr
-from tirx.ir.traversal import inherit_location, with_children
+from tirx.ir.node import inherit_location
+from tirx.ir.traversal import with_children
 from tirx.transform.base import function_pass
 
 _NARROWABLE = ir.Add | ir.Sub | ir.Mul | ir.Min | ir.Max | ir.Division

@@ -3,7 +3,7 @@ from itertools import count
 from tirx import ir
 from tirx.analysis import storage_roots
 from tirx.ir import Tensor, Var
-from tirx.ir.traversal import defined_vars, inherit_location
+from tirx.ir.node import defined_vars, inherit_location
 from tirx.transform.base import module_pass
 
 

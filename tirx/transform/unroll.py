@@ -4,7 +4,7 @@ from tirx.analysis.loops import has_own_jump, trip_count
 from tirx.arith import Facts, simplify
 from tirx.diagnostics import error
 from tirx.ir import Effect
-from tirx.ir.traversal import inherit_location
+from tirx.ir.node import inherit_location
 from tirx.transform.base import function_pass, remark
 
 MOST_STATEMENTS = 100_000

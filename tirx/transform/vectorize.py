@@ -3,7 +3,8 @@ from tirx.analysis import Access, rewrite_with_facts, storage_roots
 from tirx.analysis.loops import trip_count
 from tirx.arith import Facts, simplify
 from tirx.ir import Broadcast, Effect, Expr, IntImm, Ramp
-from tirx.ir.traversal import inherit_location, with_children
+from tirx.ir.node import inherit_location
+from tirx.ir.traversal import with_children
 from tirx.transform.base import function_pass, remark
 
 _MOST_LANES = 64

@@ -194,7 +194,7 @@ function codeView(data) {
       scroller(plainRows(listing).map((row) => lineView(data, listing, row, false))),
     ),
   );
-  const view = make("main", "wrapped", ...panes);
+  const view = make("main", "code", ...panes);
   view.onpointerover = ({ target }) => {
     const line = target instanceof Element ? target.closest(".line") : null;
     if (!(line instanceof HTMLElement)) return;

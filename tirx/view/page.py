@@ -7,7 +7,6 @@ from importlib import resources
 from typing import Any
 
 from tirx.diagnostics import Diagnostic
-from tirx.driver.executable import DEVICES
 from tirx.view.highlight import Line
 from tirx.view.model import Exploration, Listing
 

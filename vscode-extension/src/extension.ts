@@ -5,7 +5,7 @@ import { LanguageClient } from "vscode-languageclient/node";
 import { findPython, SAFE_PATH } from "./python";
 
 const NAME = "TIRx Studio";
-const IMPORTS_TVMSCRIPT = /^\s*(from|import)\s+(tirx|tvm_tirx|tvm)\b/m;
+const IMPORTS_TVMSCRIPT = /^\s*(from|import)\s+(tirx|tvm_tirx)\b/m;
 
 let client: LanguageClient | undefined;
 let isMissing = false;

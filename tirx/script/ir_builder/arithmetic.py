@@ -19,6 +19,8 @@ def _named(name: str, function: Callable[..., Expr]) -> Callable[..., Expr]:
 def _float_call(op: ir.Op, *values: Any) -> Expr:
     args = operators.as_floats(*values)
     ty = args[0].dtype
+    if op.name == "nextafter" and ty.bits == 16:  # it would step in float32, and round back
+        raise error("not-supported", f"`T.nextafter` is not supported for {ty}")
     return ir.Call(op, args, ir.BOOL.with_lanes(ty.lanes) if op.name in ops.FLOAT_TESTS else ty)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from tirx import ir
 from tirx.diagnostics import error
 from tirx.diagnostics.location import Tracker, building_location, tracker
-from tirx.ir.traversal import inherit_location
+from tirx.ir.node import inherit_location
 from tirx.script.ir_builder.scopes import Scope
 
 S = TypeVar("S", bound=ir.Stmt)
