@@ -81,6 +81,9 @@ def run_on_gpu(
         original.view(np.uint8)[...] = copy if is_on_gpu(original) else copy.get()
 
     launcher = _GpuLauncher(loaded)
-    with arguments.staged(is_usable, bring, put_back) as values:
-        findings = simulate(module, values, launcher=launcher)
+    try:
+        with arguments.staged(is_usable, bring, put_back) as values:
+            findings = simulate(module, values, launcher=launcher)
+    except MemoryError as problem:
+        raise error("gpu-error", f"the GPU ran out of memory: {problem}", module.loc) from None
     return findings, launcher.seconds

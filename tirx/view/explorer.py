@@ -1,8 +1,7 @@
 """`tirx.explore`."""
 
-import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,10 +82,21 @@ def explore(
     return Explorer(found)
 
 
-def _copies(args: Iterable[Any]) -> list[Any]:
-    def on_host(arg: Any) -> Any:
-        if isinstance(arg, np.ndarray) or not hasattr(arg, "__dlpack__"):
-            return arg
-        return np.from_dlpack(arg, device="cpu")
+def _copies(args: Sequence[Any]) -> list[Any]:
+    copies = {id(arg): _copy(arg) for arg in args}  # the same array twice stays one array
+    return [copies[id(arg)] for arg in args]
 
-    return copy.deepcopy([on_host(arg) for arg in args])  # the same array twice stays one array
+
+def _copy(arg: Any) -> Any:
+    """An array keeps its strides, which a layout may require."""
+    if not hasattr(arg, "__dlpack__"):
+        return arg
+    array = arg if isinstance(arg, np.ndarray) else np.from_dlpack(arg, device="cpu")
+    if not array.size or min(array.strides, default=0) < 0:
+        return array.copy()
+    reach = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
+    made: Any = np.ndarray(
+        array.shape, array.dtype, bytearray(reach + array.itemsize), strides=array.strides
+    )
+    made[...] = array
+    return made

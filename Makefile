@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ENV := .venv/.ready
+PACKAGES := vscode-extension/node_modules/.ready
+
+.PHONY: demo test lab env lint vsix test-browser
+
+demo: $(ENV)
+	$(BIN)/tirx explore examples/softmax.py
+	$(BIN)/tirx explore examples/softmax.py -o build/softmax.html
+
+test: $(ENV)
+	$(BIN)/pytest -q -n auto
+
+lab: $(ENV)
+	$(BIN)/jupyter lab notebooks/01-tour.ipynb $(LAB_FLAGS)
+
+env: $(ENV)
+
+lint: $(ENV) $(PACKAGES)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cd vscode-extension && npm run --silent check
+
+vsix: $(PACKAGES)
+	cd vscode-extension && npm run --silent package
+
+test-browser: $(ENV) vsix
+	$(BIN)/pytest -q -m browser tests/browser
+
+$(ENV): pyproject.toml uv.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra dev --extra lab
+	touch $@
+
+$(PACKAGES): vscode-extension/package-lock.json
+	cd vscode-extension && npm ci --ignore-scripts
+	touch $@

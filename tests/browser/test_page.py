@@ -1,0 +1,68 @@
+"""The saved page."""
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import tirx
+from support import command, kernel
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_stepping_through_passes_code_and_result(page, screenshot, tmp_path, scheme):
+    assert (
+        command(
+            "explore", "examples/softmax.py", "--device", "sim", "-o", tmp_path / "p.html"
+        ).returncode
+        == 0
+    )
+    problems, requests = [], []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.emulate_media(color_scheme=scheme)
+    page.goto((tmp_path / "p.html").as_uri())
+
+    page.get_by_role("tab", name="lower_layouts").click()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".caption h3")).to_have_text("flatten")
+    expect(page.locator(".added .changed").first).to_contain_text("* cols +")
+    screenshot(f"page-lowering-{scheme}")
+    page.get_by_role("tab", name="lower_intrinsics").click()
+    before = page.locator(".line").count()
+    page.locator(".fold").first.click()
+    assert page.locator(".line").count() > before
+
+    page.get_by_role("tab", name="CUDA & PTX").click()
+    source, cuda, ptx = page.locator(".pane").all()
+    source.locator(".line", has_text="total += T.exp").hover()
+    expect(cuda.locator(".lit")).to_contain_text("total += expf(")
+    expect(ptx.locator(".lit", has_text="ex2.approx").first).to_be_in_viewport()
+    screenshot(f"page-code-{scheme}")
+
+    page.get_by_role("tab", name="Result").click()
+    expect(page.get_by_text("matches the expected result")).to_be_visible()
+    page.locator("canvas").last.hover(position={"x": 1, "y": 1})
+    expect(page.get_by_text("Y[0, 0] = 0.0")).to_be_visible()
+    screenshot(f"page-result-{scheme}")
+    assert not problems and len(requests) == 1
+
+
+def test_users_text_stays_text_and_problems_are_shown(page, screenshot, tmp_path):
+    markup = "</script><img src=x onerror='document.title=1'><!--"
+    program = kernel(
+        'A: T.Tensor((n,), "float32")',
+        f"T.ptx.max.f32(A[0], A[1], A[2], A[3])\n"
+        f'A[T.cuda.thread_idx("x")] = 1  # {markup}\nassert n > 9, "{markup}"',
+    )
+    given = np.full(8, np.nan, np.float32)
+    tirx.explore(program, given, target="cuda -arch=sm_90").save(tmp_path / "p.html")
+    assert np.isnan(given).all()
+    page.set_viewport_size({"width": 640, "height": 700})
+    page.goto((tmp_path / "p.html").as_uri())
+    expect(page.locator(".note")).to_contain_text("error[ptx-arch]")
+    page.get_by_role("tab", name="Result").click()
+    expect(page.locator(".run .note").last).to_contain_text(markup)
+    screenshot("page-narrow")
+    assert page.locator("img").count() == 0

@@ -1,0 +1,72 @@
+import os
+import shutil
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from host_cuda import HostModule
+from tirx.backend.cpu.compiler import find_compiler
+from tirx.backend.cuda import nvrtc
+from tirx.backend.cuda.runtime import find_cupy
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not find_cupy():
+        pytest.skip("there is no GPU")
+    # In CI a missing compiler fails these tests instead.
+    has_compilers = find_compiler() and shutil.which("c++")
+    if item.get_closest_marker("native") and not has_compilers and not os.environ.get("CI"):
+        pytest.skip("there is no C and C++ compiler")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TIRX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+class _HostArray:
+    """Stands in for a CuPy array."""
+
+    def __init__(self, array):
+        self.get = array.copy
+        self.array, self.nbytes = array, array.nbytes
+        self.data = SimpleNamespace(ptr=array.ctypes.data)
+
+    def view(self, dtype):
+        return _HostArray(self.array.view(dtype))
+
+
+@pytest.fixture
+def emulated_gpu(monkeypatch, tmp_path_factory):
+    """A stand-in for CuPy that runs the generated C++ on the host. NVRTC still compiles it."""
+    sources, real_compile = {}, nvrtc.compile_cuda
+
+    def compile_cuda(source, *args, **options):
+        binary = real_compile(source, *args, **options)
+        sources[binary.cubin] = source.text + "\n"
+        return binary
+
+    class Module:
+        def load(self, cubin):
+            self.get_function = HostModule(
+                sources[cubin], tmp_path_factory.mktemp("cuda")
+            ).get_function
+
+    cuda = SimpleNamespace(
+        is_available=lambda: True,
+        Device=lambda: SimpleNamespace(id=0, compute_capability="80"),
+        Module=Module,
+        Event=lambda: SimpleNamespace(record=lambda: None, synchronize=lambda: None),
+        get_elapsed_time=lambda start, stop: 2.0,
+    )
+    cupy = SimpleNamespace(
+        cuda=cuda,
+        array=lambda array: _HostArray(array.copy()),
+        empty=lambda size, dtype: _HostArray(np.empty(size, dtype)),
+    )
+    monkeypatch.setattr(nvrtc, "compile_cuda", compile_cuda)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)

@@ -1,0 +1,151 @@
+"""The `tirx` command, run as a user runs it."""
+
+import json
+
+import pytest
+
+from support import EXAMPLES, command
+
+KERNEL = """\
+from tvm_tirx.script import tirx as T
+n = T.dynamic("n")
+@T.function
+def fill(A: T.Tensor((n,), "int32")):
+    # größe
+    for i in range(n):
+        A[i] = i
+"""
+BROKEN = KERNEL.replace("A[i] = i", "größe = 1; A[i, 0] = i")
+
+
+def checked(folder, *paths):
+    done = command("check", "--format", "json", *paths, cwd=folder)
+    return done.returncode, json.loads(done.stdout)
+
+
+def test_the_examples_are_clean():
+    done = command("check", "examples")
+    assert (done.returncode, done.stdout) == (0, "No errors in 3 files with TVMScript.\n")
+
+
+def test_an_error_as_a_code_frame_and_as_json(tmp_path):
+    (tmp_path / "[red]k.py").write_text(BROKEN, "utf-8")
+    assert command("check", ".", cwd=tmp_path).stdout.startswith(
+        "error[rank-mismatch]: `A` has 1 axis but is given 2 indices\n"
+        "  --> [red]k.py:7:20\n"
+        " 7 |         größe = 1; A[i, 0] = i\n"
+        "   |                    ^^^^^^^^^^^\n"
+    )
+    status, (item,) = checked(tmp_path, ".")
+    assert status == 1 and item == {
+        "path": "[red]k.py",
+        "line": 7,
+        "column": 20,
+        "end_line": 7,
+        "end_column": 31,
+        "severity": "error",
+        "code": "rank-mismatch",
+        "message": "`A` has 1 axis but is given 2 indices",
+    }
+
+
+def test_a_file_means_the_same_however_it_was_saved(tmp_path):
+    saved = {
+        "bom_crlf": BROKEN.replace("\n", "\r\n").encode("utf-8-sig"),
+        "cr": BROKEN.replace("\n", "\r").encode(),
+        "utf16": BROKEN.encode("utf-16"),
+        "windows": BROKEN.encode("cp1252"),
+        "declared": ("# coding: cp850\n" + BROKEN.replace("    # größe\n", "")).encode("cp850"),
+        "form_feed": BROKEN.replace("# größe", "# \f \u2028").rstrip().encode(),
+    }
+    for name, data in saved.items():
+        (tmp_path / f"{name}.py").write_bytes(data)
+    _, found = checked(tmp_path, ".")
+    assert [(item["code"], item["line"], item["column"]) for item in found] == [
+        ("rank-mismatch", 7, 20)
+    ] * len(saved)
+
+
+def test_each_function_is_checked_and_follow_on_errors_are_dropped(tmp_path):
+    second = KERNEL.split("\n", 2)[2].replace("fill", "other").replace("= i\n", "= j\n")
+    (tmp_path / "k.py").write_text(BROKEN + "print(fill)\n" + second, "utf-8")
+    assert [item["code"] for item in checked(tmp_path, "k.py")[1]] == [
+        "rank-mismatch",
+        "undefined-name",
+    ]
+
+
+def test_what_is_real_but_unsupported_is_not_an_error(tmp_path):
+    (tmp_path / "k.py").write_text(KERNEL.replace("= i\n", "= T.vscale()\n"), "utf-8")
+    status, (item,) = checked(tmp_path, "k.py")
+    assert (status, item["severity"], item["code"]) == (0, "info", "not-analysed")
+
+
+def test_a_file_that_prints_or_dies_costs_one_diagnostic_and_others_are_not_run(tmp_path):
+    (tmp_path / "a.py").write_text(KERNEL + "print('[')\n__import__('os')._exit(3)\n", "utf-8")
+    (tmp_path / "b.py").write_text(BROKEN, "utf-8")
+    (tmp_path / "c.py").write_text("open('witness', 'w')")
+    found = [(item["path"], item["code"], item["line"]) for item in checked(tmp_path, ".")[1]]
+    assert found == [("a.py", "not-finished", 9), ("b.py", "rank-mismatch", 7)]
+    assert not (tmp_path / "witness").exists()
+
+
+def test_a_file_can_import_its_neighbours(tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "fills.py").write_text(KERNEL, "utf-8")
+    (tmp_path / "k.py").write_text("from lib.fills import fill\n")
+    assert "A[i] = i" in command("emit", tmp_path / "k.py", "--to", "c").stdout
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_run_compares_with_the_example(path):
+    done = command("run", path, "--device", "sim")
+    assert done.returncode == 0 and "matches the" in done.stdout and "Simulated in" in done.stdout
+
+
+def test_run_reports_a_wrong_result_and_a_finding(tmp_path):
+    example = (
+        "import numpy as np\ndef example(rng):\n    return [np.zeros(3, 'int32')], {0: [0, 1, 5]}\n"
+    )
+    (tmp_path / "k.py").write_text(KERNEL + example, "utf-8")
+    done = command("run", "k.py", cwd=tmp_path)
+    assert done.returncode == 1 and "differs in 1 of 3" in done.stdout
+    (tmp_path / "k.py").write_text(KERNEL.replace("A[i]", "A[i + 1]"), "utf-8")
+    done = command("run", "k.py::fill", "--size", "n=7", "--device", "sim", cwd=tmp_path)
+    assert done.returncode == 1 and "`A[7]`, and `A` has 7 elements" in done.stdout
+
+
+def test_an_emitted_stage_is_a_file_that_compiles_to_the_same_code(tmp_path):
+    stage = command("emit", "examples/softmax.py", "--to", "split_host_device").stdout
+    (tmp_path / "stage.py").write_text(stage)
+    direct = command("emit", "examples/softmax.py", "--to", "cuda").stdout
+    assert "softmax_kernel" in direct
+    assert command("emit", tmp_path / "stage.py", "--to", "cuda").stdout == direct
+    assert (
+        ".target sm_80"
+        in command("emit", "examples/ptx_add.py", "--to", "ptx", "--arch", "sm_80").stdout
+    )
+
+
+def test_explore_in_the_terminal():
+    done = command("explore", "examples/tiled_matmul.py", "--device", "sim")
+    assert done.returncode == 0
+    for piece in ("total += a_tile[y * 16 + 15]", "PTX beside source", "bar.sync", "matches the"):
+        assert piece in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ("check missing.py", "no file or folder"),
+        ("run missing.py", "cannot read"),
+        ("run examples/softmax.py::softmx", "did you mean `softmax`?"),
+        ("emit examples/softmax.py --to flaten", "did you mean `flatten`?"),
+        ("emit examples/softmax.py --to ptx --arch hopper", "not an architecture"),
+        ("run examples/softmax.py --size rows", "NAME=NUMBER"),
+        ("explore examples/ptx_add.py -o README.md/page.html", "cannot write"),
+    ],
+)
+def test_misuse_has_status_2_and_says_why(args, words):
+    done = command(*args.split())
+    assert done.returncode == 2 and words in done.stderr and not done.stdout

@@ -1,0 +1,38 @@
+"""Random programs compute what plain Python does, at every stage and on every device."""
+
+import pytest
+
+import tirx
+from random_programs import Program
+from support import assert_same_values, check_every_stage, run_clean
+from tirx.script import from_source
+
+
+def stages_agree(made):
+    want = made.expected()
+    return check_every_stage(
+        from_source(made.tirx), made.inputs, lambda got: assert_same_values(got, want)
+    )
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("seed", range(20))
+def test_every_stage_prints_parses_back_and_computes_the_same(seed, on_device):
+    made = Program(2 * seed + on_device, on_device)
+    stages = stages_agree(made)
+    again = tirx.trace(stages[seed % len(stages)].module).stages[-1].module
+    assert_same_values(run_clean(again, made.inputs()), made.expected())
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("seed", range(100, 125))
+def test_native_code_computes_the_same(seed):
+    made = Program(seed, on_device=False)
+    assert_same_values(run_clean(from_source(made.tirx), made.inputs(), "cpu"), made.expected())
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("seed", range(200, 215))
+def test_generated_cuda_assembles_and_computes_the_same_on_the_host(seed, emulated_gpu):
+    made = Program(seed, on_device=True)
+    assert_same_values(run_clean(from_source(made.tirx), made.inputs(), "cuda"), made.expected())
