@@ -6,15 +6,22 @@ from tirx.ir import Tensor
 Access = ir.TensorLoad | ir.TensorStore | ir.AddressOf  # each has `tensor` and `indices`
 
 
+def pointer_base(pointer: ir.Expr) -> ir.Var:
+    """The tensor or the pointer variable that a pointer is made from."""
+    while isinstance(pointer, ir.Call):
+        pointer = pointer.args[0]
+    if isinstance(pointer, ir.AddressOf | ir.TensorData):
+        return pointer.tensor
+    assert isinstance(pointer, ir.Var)  # there are no other pointer expressions
+    return pointer
+
+
 def storage_roots(function: ir.Function) -> dict[ir.Var, Tensor]:
     """For each tensor and pointer, the parameter or allocation whose storage it names."""
     roots: dict[ir.Var, Tensor] = {p: p for p in function.params if isinstance(p, Tensor)}
 
     def root(pointer: ir.Expr) -> Tensor:
-        if isinstance(pointer, ir.AddressOf | ir.TensorData):
-            return roots[pointer.tensor]
-        assert isinstance(pointer, ir.Var)  # there are no other pointer expressions
-        return roots[pointer]
+        return roots[pointer_base(pointer)]
 
     for stmt in ir.statements(function):
         match stmt:
@@ -36,8 +43,8 @@ def written_tensors(function: ir.Function, module: ir.IRModule | None = None) ->
             case ir.TensorStore():
                 written.append(node.tensor)
             case ir.Call() if node.op.effects & ir.Effect.WRITE:
-                pointers = [arg for arg in node.args if isinstance(arg.ty, ir.PointerType)]
-                written += [getattr(pointer, "tensor", pointer) for pointer in pointers]
+                args = (arg for at, arg in enumerate(node.args) if at not in node.op.read_only)
+                written += [pointer_base(a) for a in args if isinstance(a.ty, ir.PointerType)]
             case ir.Launch() if module:
                 kernel = module[node.kernel]
                 inside = written_tensors(kernel)

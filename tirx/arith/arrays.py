@@ -25,7 +25,7 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 
         extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return extension
-    return np.dtype(dtype.name)
+    return np.dtype("V16" if dtype.bits == 128 else dtype.name)
 
 
 def is_float(values: Values) -> bool:
@@ -66,7 +66,7 @@ def unsigned(values: Values) -> Values:
     return np.asarray(values).view(f"u{values.dtype.itemsize}")
 
 
-def _leading_zeros(values: Values) -> Values:
+def leading_zeros(values: Values) -> Values:
     bits, width = unsigned(values), 8 * values.dtype.itemsize
     for step in range(width.bit_length() - 1):
         bits = bits | (bits >> (1 << step))
@@ -138,7 +138,7 @@ FUNCTIONS: dict[ir.Op, Callable[..., Values]] = {
     ops.LDEXP: in_double(np.ldexp),
     ops.ABS: np.abs,
     ops.POPCOUNT: lambda x: np.bitwise_count(unsigned(x)).astype(x.dtype),
-    ops.CLZ: _leading_zeros,
+    ops.CLZ: leading_zeros,
 }
 
 

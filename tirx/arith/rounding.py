@@ -1,7 +1,7 @@
 """Correctly rounded floating arithmetic, in PTX's four modes: "rn", "rz", "rm" and "rp".
 
 Narrow types are computed in float64, rounded to odd so that rounding again is harmless. float64
-itself goes through exact fractions, one element at a time.
+itself goes through exact fractions, one element at a time, except for an ordinary `fma`.
 """
 
 import math
@@ -61,18 +61,49 @@ def _exactly(
     return _directed(nearest, excess, mode)
 
 
+def _sum_and_error(a: Values, b: Values) -> tuple[Values, Values]:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _nearest_fma(a: Values, b: Values, c: Values) -> Values:
+    """Boldo and Melquiond's method for float64. It needs the steps to stay in the normal range."""
+
+    def halves(x: Values) -> tuple[Values, Values]:
+        high = (scaled := x * (2.0**27 + 1)) - (scaled - x)
+        return high, x - high
+
+    (ah, al), (bh, bl), product = halves(a), halves(b), a * b
+    product_error = ((ah * bh - product) + ah * bl + al * bh) + al * bl
+    total, error = _sum_and_error(c, product)
+    rest = _to_odd(*_sum_and_error(error, product_error))
+    return np.where(rest == 0, total, total + rest)
+
+
+def from_integer(values: Values, dtype: np.dtype[Any], mode: str = "rn") -> Values:
+    if values.itemsize < 8:
+        return narrow(values.astype(np.float64), dtype, mode)
+    halves = (values >> 32 << 32).astype(np.float64), (values & 0xFFFFFFFF).astype(np.float64)
+    near, lost = _sum_and_error(*halves)
+    if dtype == np.float64:
+        return _directed(near, -lost, mode)
+    return narrow(_to_odd(near, lost), dtype, mode)
+
+
 def fma(a: Values, b: Values, c: Values, mode: str = "rn") -> Values:
     if mode == "rm":  # by symmetry, which also makes an exact zero negative as it should be
         return -fma(-a, b, -c, "rp")
     if a.dtype == np.float64:
+        if mode == "rn" and all(
+            ((x == 0) | (abs(np.frexp(x)[1]) < 400) & np.isfinite(x)).all() for x in (a, b, c)
+        ):
+            return _nearest_fma(a, b, c)
         # A product that overflows must not turn an infinite `c` into NaN.
         near = np.where(np.isfinite(a) & np.isfinite(b) & np.isinf(c), c, a * b + c)
         return _exactly(near, lambda x, y, z: x * y + z, (a, b, c), mode)
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
-    total = product + addend
-    part = total - product
-    lost = (product - (total - part)) + (addend - part)
-    return narrow(_to_odd(total, lost), a.dtype, mode)
+    return narrow(_to_odd(*_sum_and_error(product, addend)), a.dtype, mode)
 
 
 def add(a: Values, b: Values, mode: str = "rn") -> Values:

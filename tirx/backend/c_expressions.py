@@ -184,7 +184,10 @@ class CExpressions:
         return self.as_type(target, value)
 
     def call(self, expr: ir.Call, args: list[Doc]) -> Doc:
-        op, ty = expr.op, expr.args[0].dtype if expr.args else expr.ty
+        op, ty = expr.op, (expr.args[0] if expr.args else expr).dtype
+        if op is ops.PTR_BYTE_OFFSET:
+            moved = infix(prefixed("(char*)", args[0]), "+", args[1])
+            return prefixed(f"({self.ctype(expr.dtype)}*)", moved)
         if op in ops.FLOAT_FUNCTIONS and ty.bits >= 32 and op.name != "sigmoid":
             if op.name in ops.FLOAT_TESTS:
                 return infix(call(op.name, args), "!=", Doc(["0"]))
@@ -200,11 +203,11 @@ class CExpressions:
             count = call(self.bit_counter(op, max(ty.bits, 32)), [bits])
             if op is ops.CLZ and ty.bits < 32:
                 count = infix(count, "-", Doc([str(32 - ty.bits)]))
-            return self.cast(INT32, expr.ty, count)
+            return self.cast(INT32, expr.dtype, count)
         if op is ops.REINTERPRET:
-            if ty.is_float == expr.ty.is_float and (ty.is_int or ty is expr.ty):
-                return self.cast(ty, expr.ty, args[0])
-            return self.reinterpret(ty, expr.ty, args[0])
+            if ty.is_float == expr.dtype.is_float and (ty.is_int or ty is expr.dtype):
+                return self.cast(ty, expr.dtype, args[0])
+            return self.reinterpret(ty, expr.dtype, args[0])
         raise needs_pass(expr, "lower_intrinsics")
 
     def math_function(self, name: str, dtype: DType) -> str:

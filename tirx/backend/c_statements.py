@@ -40,6 +40,7 @@ class CStatements(CExpressions):
     def __init__(self) -> None:
         super().__init__()
         self.out = Printed([], [], [])
+        self.helper_origins: dict[str, Location | None] = {}  # of those written for one call
         self.indent = 0
 
     def line(self, origin: Location | None, *parts: Doc | str) -> None:
@@ -54,9 +55,13 @@ class CStatements(CExpressions):
 
     def finish(self, *preamble: str) -> Printed:
         """The whole file: `preamble`, the helpers that turned out to be needed, and the code."""
-        sections = [text for text in (*preamble, *self.helpers.values()) if text]
-        lines = "".join(f"{text}\n\n" for text in sections).split("\n")[:-1]
-        return Printed(lines + self.out.lines, [None] * len(lines) + self.out.origins, [])
+        head = Printed([], [], [])
+        for name, text in [*(("", text) for text in preamble), *self.helpers.items()]:
+            for line in text.split("\n") if text else ():
+                head.add_line(0, Doc([line]), self.helper_origins.get(name))
+            if text:
+                head.add_line(0, Doc([]), None)
+        return Printed(head.lines + self.out.lines, head.origins + self.out.origins, [])
 
     def begin_function(
         self, function: ir.Function, head: str, params: list[ir.Var], *extra: str

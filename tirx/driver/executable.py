@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from tirx.backend.cpu.compiler import find_compiler
 from tirx.backend.cpu.runtime import NativeFunction
 from tirx.backend.cuda import codegen as cuda_codegen
 from tirx.backend.cuda import nvrtc
+from tirx.backend.cuda.ops import has_raw_cuda
 from tirx.backend.cuda.runtime import LoadedModule, find_cupy, require_cupy
 from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
@@ -19,10 +20,10 @@ from tirx.driver.arguments import Arguments, bind
 from tirx.driver.gpu import run_on_gpu
 from tirx.driver.lowering import Program, Trace, as_module, has_kernels, target_for, trace
 from tirx.printer import Printed
-from tirx.sim import DEFAULT_STEPS, simulate
+from tirx.sim import DEFAULT_STEPS, Launcher, LineProfile, Profiler, PtxLauncher, simulate
 from tirx.transform import Pass
 
-DEVICES = {"sim": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
+DEVICES = {"sim": "the simulator", "ptx": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,13 @@ class Result:
     device: str
     findings: list[Diagnostic]
     seconds: float
+    profile: list[LineProfile] = field(default_factory=list)
 
     def __str__(self) -> str:
         count = len(self.findings)
         spent = f"{self.seconds * 1e3:,.{3 if self.seconds < 0.001 else 1}f} ms"
-        action = "Simulated" if self.device == "sim" else f"Ran on {DEVICES[self.device]}"
+        simulated = {"sim": "Simulated", "ptx": "Simulated as PTX"}
+        action = simulated.get(self.device, f"Ran on {DEVICES[self.device]}")
         return f"{action} in {spent}, with {count or 'no'} finding{'s' * (count != 1)}."
 
 
@@ -98,12 +101,24 @@ class Executable:
         return result
 
     @entry_point
-    def run(self, *args: Any, device: str = "auto", max_steps: int = DEFAULT_STEPS) -> Result:
+    def run(
+        self,
+        *args: Any,
+        device: str = "auto",
+        max_steps: int = DEFAULT_STEPS,
+        sanitize: bool = True,
+        profile: bool = False,
+    ) -> Result:
         """As `tirx.run`."""
-        device = _device(self._module, device)
-        arguments = bind(self._simulated if device == "sim" else self._module, args)
+        device = _device(self._module, device, profile)
+        module = self._simulated if device == "sim" else self._module
+        arguments = bind(module, args)
         if device == "sim":
-            return _simulate(self._simulated, arguments, max_steps)
+            return _simulate(module, arguments, None, max_steps, sanitize, profile)
+        if device == "ptx":
+            ptx = self._binary(may_alias=bool(arguments.twins)).ptx
+            launcher = PtxLauncher(ptx, nvrtc.ptx_origins(ptx, self._code))
+            return _simulate(module, arguments, launcher, max_steps, sanitize, profile)
         if device == "cuda":
             key = require_cupy().cuda.Device().id, bool(arguments.twins)
             if key not in self._loaded:
@@ -117,29 +132,47 @@ class Executable:
             return Result(device, native(values), time.perf_counter() - start)
 
 
-def _simulate(module: ir.IRModule, arguments: Arguments, max_steps: int) -> Result:
+def _simulate(
+    module: ir.IRModule,
+    arguments: Arguments,
+    launcher: Launcher | None,
+    max_steps: int,
+    sanitize: bool,
+    profile: bool,
+) -> Result:
+    profiler = Profiler() if profile else None
     with arguments.on_host() as values:
         start = time.perf_counter()
-        return Result(
-            "sim", simulate(module, values, max_steps=max_steps), time.perf_counter() - start
+        findings = simulate(
+            module,
+            values,
+            launcher=launcher,
+            max_steps=max_steps,
+            sanitize=sanitize,
+            profiler=profiler,
         )
+        seconds = time.perf_counter() - start
+    return Result(
+        "ptx" if launcher else "sim", findings, seconds, profiler.lines() if profiler else []
+    )
 
 
-def _device(module: ir.IRModule, device: str) -> str:
+def _device(module: ir.IRModule, device: str, profile: bool) -> str:
     launches = has_kernels(module)
     if device == "auto":
-        available = find_cupy() if launches else find_compiler()
-        return "sim" if not available else "cuda" if launches else "cpu"
+        available = not profile and (find_cupy() if launches else find_compiler())
+        device = "sim" if not available else "cuda" if launches else "cpu"
     if device not in DEVICES:
         raise error(
             "bad-call", f"`{device}` is not a device", help=f"use auto, {', '.join(DEVICES)}"
         )
-    if device == ("cpu" if launches else "cuda"):
+    if device in (("cpu",) if launches else ("cuda", "ptx")):
         what = "launches kernels" if launches else "has no `T.device_entry`"
-        raise error(
-            "wrong-side", f"the program {what}, so it cannot run on {DEVICES[device]}", module.loc
-        )
-    return device
+        where = "as PTX" if device == "ptx" else f"on {DEVICES[device]}"
+        raise error("wrong-side", f"the program {what}, so it cannot run {where}", module.loc)
+    if profile and device in ("cpu", "cuda"):
+        raise error("bad-call", "a profile comes from the simulator", help='use "sim" or "ptx"')
+    return "ptx" if device == "sim" and has_raw_cuda(module) else device
 
 
 @entry_point
@@ -157,15 +190,26 @@ def _compiled(program: Program, target: ir.Target) -> Executable:
 
 @entry_point
 def run(
-    program: Program, *args: Any, device: str = "auto", max_steps: int = DEFAULT_STEPS
+    program: Program,
+    *args: Any,
+    device: str = "auto",
+    max_steps: int = DEFAULT_STEPS,
+    sanitize: bool = True,
+    profile: bool = False,
 ) -> Result:
     """Run `program` on arrays, which it writes in place. Findings are returned, not raised.
 
-    `device` is "sim", "cpu", "cuda", or "auto" for the real one if this machine has it.
-    `max_steps` bounds a simulation.
+    `device` is "sim", "ptx", "cpu", "cuda", or "auto" for the real one if this machine has it. The
+    rest is for the simulator: a bound on its work, whether it looks for races, uninitialized reads
+    and index overflows, and whether it fills in `Result.profile`.
     """
     module = as_module(program)
-    device = _device(module, device)
+    device = _device(module, device, profile)
     if device == "sim":
-        return _simulate(module, bind(module, args), max_steps)
-    return _compiled(program, target_for(module, device)).run(*args, device=device)
+        return _simulate(module, bind(module, args), None, max_steps, sanitize, profile)
+    bound = module.entry.target
+    kind = "cpu" if device == "cpu" else "cuda"
+    target = target_for(module, bound if bound and bound.kind == kind and device == "ptx" else kind)
+    return _compiled(program, target).run(
+        *args, device=device, max_steps=max_steps, sanitize=sanitize, profile=profile
+    )

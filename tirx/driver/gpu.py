@@ -18,6 +18,8 @@ from tirx.transform.widen_indices import offset_type
 
 
 class _GpuLauncher(Launcher):
+    interprets_kernels = False
+
     def __init__(self, loaded: LoadedModule) -> None:
         self.loaded = loaded
         self.seconds = 0.0
@@ -40,7 +42,6 @@ class _GpuLauncher(Launcher):
         for param, value in zip(kernel.function.params, args, strict=True):
             if isinstance(param, Tensor):
                 allocation, offset = run.memory.split(int(value))
-                assert allocation
                 value = np.uint64(address(allocation.data) + offset)
             # As an unsigned scalar of the same bits, so CuPy need not know the type.
             passed.append(np.frombuffer(value.tobytes(), f"u{value.itemsize}")[0])
@@ -83,7 +84,7 @@ def run_on_gpu(
     launcher = _GpuLauncher(loaded)
     try:
         with arguments.staged(is_usable, bring, put_back) as values:
-            findings = simulate(module, values, launcher=launcher)
+            findings = simulate(module, values, launcher=launcher, sanitize=False)
     except MemoryError as problem:
         raise error("gpu-error", f"the GPU ran out of memory: {problem}", module.loc) from None
     return findings, launcher.seconds

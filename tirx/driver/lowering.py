@@ -70,13 +70,19 @@ def has_kernels(module: ir.IRModule) -> bool:
     return any(isinstance(stmt, ir.DeviceEntry | ir.Launch) for stmt in ir.statements(module))
 
 
-def target_for(module: ir.IRModule, spec: object = None) -> ir.Target:
+def target_for(module: ir.IRModule, spec: object = None, usual_arch: str = "") -> ir.Target:
     """The target given, or else the one that the module has or needs, with its architecture."""
     if spec is None:
         bound = (function.target for function in module.functions)
         spec = next(filter(None, bound), "cuda" if has_kernels(module) else "cpu")
     target = ir.Target.of(spec)
-    return replace(target, arch=target.arch or default_arch()) if target.kind == "cuda" else target
+    if target.kind != "cuda" or target.arch:
+        return target
+    # Some instructions exist only when code is tied to one chip, as `sm_90a` is to the H100.
+    arch = usual_arch or default_arch()
+    operators = {node.op for node in ir.walk(module) if isinstance(node, ir.Call)}
+    is_tied = any(op.exists_on(f"{arch}a") and not op.exists_on(arch) for op in operators)
+    return replace(target, arch=arch + "a" * is_tied)
 
 
 def lower(

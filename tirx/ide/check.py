@@ -9,7 +9,7 @@ from tirx import ir
 from tirx.backend.cuda.runtime import DEFAULT_ARCH
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.driver.load import execute, new_module, programs
-from tirx.driver.lowering import as_module, has_kernels, lower
+from tirx.driver.lowering import as_module, lower, target_for
 from tirx.script.imports import forget_neighbours
 from tirx.script.parser.syntax import assigned_names
 
@@ -41,9 +41,8 @@ def _defines(stmt: ast.stmt) -> set[str]:
 
 
 def _lowering_problems(module: ir.IRModule) -> tuple[Diagnostic, ...]:
-    target = ir.Target("cuda", DEFAULT_ARCH) if has_kernels(module) else ir.Target("cpu")
     try:
-        list(lower(module, target))
+        list(lower(module, target_for(module, usual_arch=DEFAULT_ARCH)))
     except TirxError as problem:
         return problem.diagnostics
     return ()

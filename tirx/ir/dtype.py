@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 INTEGER_NAMES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 # Significant bits and the largest exponent.
 _FLOATS = {"float16": (11, 15), "bfloat16": (8, 127), "float32": (24, 127), "float64": (53, 1023)}
-SCALAR_NAMES = ("bool", *INTEGER_NAMES, *_FLOATS)
+_OPAQUE = ("int128", "uint128")  # they are stored and given to PTX, but have no arithmetic
+SCALAR_NAMES = ("bool", *INTEGER_NAMES, *_FLOATS, *_OPAQUE)
 TYPE_NAME = re.compile(rf"({'|'.join(SCALAR_NAMES)})(?:x([1-9][0-9]?))?")
 
 

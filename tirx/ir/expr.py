@@ -120,7 +120,7 @@ class Expr(Node):
 def number_type(operand: Expr, loc: Location | None) -> DType:
     """The type of `operand`, which must be a number."""
     ty = operand.ty
-    if isinstance(ty, DType) and ty is not VOID:
+    if isinstance(ty, DType) and ty is not VOID and ty.bits <= 64:
         return ty
     if isinstance(operand, Tensor):
         hint = f"index it, as in `{operand}[i]`"
@@ -391,7 +391,8 @@ class Cast(Expr):
 
     def __post_init__(self) -> None:
         source = number_type(self.value, self.loc)
-        expect(source.lanes == self.ty.lanes, f"{source} cannot be converted to {self.ty}", self)
+        possible = source.lanes == self.ty.lanes and self.ty.bits <= 64
+        expect(possible, f"{source} cannot be converted to {self.ty}", self)
         self._derive(self.ty, (self.value,))
 
 
@@ -448,7 +449,7 @@ class Broadcast(Expr):
 class Call(Expr):
     op: Op
     args: tuple[Expr, ...]
-    ty: DType
+    ty: DType | PointerType  # a pointer is into the same storage as the first argument
 
     def __post_init__(self) -> None:
         self._derive(self.ty, self.args, self.op.effects)

@@ -29,6 +29,8 @@ def const(value: float, dtype: DType) -> Expr:
     """The constant `value` of type `dtype`; an error if it does not fit."""
     if dtype.lanes > 1:
         return Broadcast(const(value, dtype.element), dtype.lanes)
+    if dtype.bits > 64:
+        raise error("type-mismatch", f"{dtype} has no constants", help="pack one with `T.ptx.mov`")
     finite = isinstance(value, int) or math.isfinite(value)
     if dtype.is_bool:
         return IntImm(dtype, int(bool(value)))
@@ -80,9 +82,9 @@ def convert(value: object, dtype: object) -> Expr:
         return const(float(value), ty)
     if not isinstance(value, Expr):
         return const(python_number(value), ty)
-    source = number_type(value, None)
-    if source is ty:
+    if value.ty is ty:
         return value
+    source = number_type(value, None)
     if source.lanes == 1 and ty.lanes > 1:
         return Broadcast(convert(value, ty.element), ty.lanes)
     if isinstance(value, IntImm) and ty.is_int:

@@ -37,7 +37,12 @@ class Op:
     elementwise: bool = False  # applies to vectors lane by lane
     spells_type: bool = False  # its result type is written as `ty=`
     outputs: tuple[int, ...] = ()  # arguments that are the address of an element to write
+    read_only: tuple[int, ...] = ()  # pointer arguments that it does not write through
+    keywords: tuple[str, ...] = ()  # the names that its last arguments are given by
     bounds: Bounds | None = None  # the half-open range of an integer result
+
+    def exists_on(self, arch: str) -> bool:
+        return True
 
     def check_target(self, call: Call, target: Target) -> None:
         """Raise a `TirxError` if `target` cannot run `call`."""
@@ -64,6 +69,7 @@ ABS = Op("abs", elementwise=True)
 POPCOUNT = Op("popcount", elementwise=True, bounds=lambda call, _: (0, 65))
 CLZ = Op("clz", elementwise=True, bounds=lambda call, _: (0, 65))
 REINTERPRET = Op("reinterpret", elementwise=True, spells_type=True)
+PTR_BYTE_OFFSET = Op("ptr_byte_offset")  # (pointer, bytes)
 
 # (index, extent, tensor name): the index, or a fault if it is outside [0, extent).
 CHECKED_INDEX = Op("checked_index", Effect.TRAP, bounds=lambda call, _: (0, call.args[1]))

@@ -133,7 +133,10 @@ class ExprPrinter:
             place = expr.args[at]
             assert isinstance(place, ir.AddressOf)
             parts[at] = self.element(place.tensor, [self.expr(i) for i in place.indices], place)
-        return call(repr(expr.op), [*parts, *[f"ty=T.{expr.ty}"] * expr.op.spells_type], expr)
+        for at, name in enumerate(expr.op.keywords, len(parts) - len(expr.op.keywords)):
+            parts[at] = Doc([f"{name}=", parts[at]])
+        spelt = [f"ty=T.{expr.ty}"] * (expr.op.spells_type and expr.ty is not ir.VOID)
+        return call(repr(expr.op), [*parts, *spelt], expr)
 
     def _binary(self, expr: ir.Binary, a: Doc, b: Doc) -> Doc:
         a, b = self.beside(expr.a, a, expr.b), self.beside(expr.b, b, expr.a)

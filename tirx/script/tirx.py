@@ -86,9 +86,11 @@ from tirx.script.ir_builder.storage import (
     decl_tensor,
     dynamic,
     local_scalar,
+    ptr_byte_offset,
     shared_scalar,
 )
 from tirx.script.parser.entry import function, ir_module
+from tirx.script.parser.inline import inline, macro
 from tirx.script.registry import register_script_namespace
 
 let = _protocol.Let()

@@ -20,10 +20,10 @@ _IN_T = """
     func_ret_type_ get_active_lane_mask gpu_active_thread_selector gpu_dp4a gpu_fill_fragment
     gpu_load_matrix_sync gpu_mma_sync gpu_store_matrix_sync gpu_thread_allreduce gpu_thread_filter
     gpu_thread_invariant gpu_warp_activemask handle handle_add_byte_offset if_then_else_
-    ignore_loop_partition index_map inline ir ir_builder isnullptr jit kernel_replace_point
-    launch_thread llvm_lookup_intrinsic_id macro make_node masked_load masked_store meta_class metal
+    ignore_loop_partition index_map ir ir_builder isnullptr jit kernel_replace_point
+    launch_thread llvm_lookup_intrinsic_id make_node masked_load masked_store meta_class metal
     module_attrs module_get_attr module_global_infos module_member_ module_set_attr nki nvshmem op
-    opencl parallel_launch parser_protocol prefetch ptr ptr_byte_offset ptx_legacy pyfunc ramp
+    opencl parallel_launch parser_protocol prefetch ptr ptx_legacy pyfunc ramp
     region resolve_global_info_ resolve_global_info_args s_tir set_mutable_cell_ setattr_ smem
     stack_alloca stack_make_dltensor stack_make_shape static_assert static_handle
     supports_mutable_declarations target tensor_data_ptr tensor_indices tensor_store
@@ -38,12 +38,12 @@ _IN_CUDA = """
     PTXNamespace ProgrammaticEvent STIRNamespace TCGen05InstrDescriptorAttrs
     TCGen05InstrDescriptorBlockScaledAttrs TensorMapEncodeTiledAttr ThreadScope bfloat1622float2
     bfloat162float bmma_sync clock64 cluster_cta_id cluster_dim cluster_id cluster_sync cta_max
-    cta_min cta_pair_id cta_reduce cta_sum cvta_generic_to_shared decl_tmem elect_sync fadd2_rn
+    cta_min cta_pair_id cta_reduce cta_sum decl_tmem elect_sync fadd2_rn
     fdividef ffs_u32 float22bfloat162_rn float22bfloat162_rn_from_float2 float22half2 float2_x
-    float2_y float8tohalf8 float_as_uint fmul2_rn fp8x4_e4m3_from_float4 func_call get_tmem_addr
+    float2_y float8tohalf8 float_as_uint fmul2_rn fp8x4_e4m3_from_float4 get_tmem_addr
     grid_sync half2float half8tofloat8 hmax2 hmin2 iket iket_mark iket_official_event iket_range_end
     iket_range_pop iket_range_push iket_range_start iket_sentinel_token layout make_float2
-    mbarrier_wait mbarrier_wait_acquire_cluster mma_fill mma_store mov_sreg nano_sleep printf
+    mbarrier_wait_acquire_cluster mma_fill mma_store mov_sreg nano_sleep printf
     reduce_add_sync_u32 reduce_min_sync_u32 runtime_instr_desc sm100_2sm_leader_smem_addr
     smem_addr_from_uint64 tcgen05 tcgen05_encode_instr_descriptor
     tcgen05_encode_instr_descriptor_block_scaled tcgen05_encode_matrix_descriptor

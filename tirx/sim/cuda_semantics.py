@@ -5,30 +5,36 @@ from collections.abc import Callable
 import numpy as np
 
 from tirx import ir
-from tirx.arith.arrays import Values, numpy_type, unsigned
+from tirx.arith.arrays import Values, numpy_type
 from tirx.backend.cuda import ops
 from tirx.backend.cuda.ops import WARP_SIZE
-from tirx.sim.expressions import ExprLoader, Value, semantics
-from tirx.sim.machine import HANDED_OVER, Group, coordinates
-from tirx.sim.memory import Access
-from tirx.sim.rendezvous import WHOLE_BLOCK, Meeting
+from tirx.sim import collectives
+from tirx.sim.expressions import ExprLoader, semantics
+from tirx.sim.machine import Group, coordinates
+from tirx.sim.memory import Access, from_shared, to_shared
+from tirx.sim.program import Value, constant, reading
+from tirx.sim.rendezvous import FULL_WARP, Meeting, MeetingPlace
 
-_FULL_WARP = (1 << WARP_SIZE) - 1
+_NOTHING = constant(None)
+_FIRST_BARRIER = constant(np.uint32(0))
+
+
+def position(group: Group, op: ir.Op, axis: int) -> Values:
+    """One of the four vectors that place a thread in its launch."""
+    machine, of_block = group.machine, op in (ops.THREAD_IDX, ops.BLOCK_DIM)
+    extents = machine.geometry.block if of_block else machine.geometry.grid
+    if op in (ops.BLOCK_DIM, ops.GRID_DIM):
+        return np.int32(extents[axis])
+    if extents[axis] == 1:
+        return np.int32(0)
+    linear = group.ranks if of_block else group.blocks + machine.blocks.start
+    return coordinates(linear, extents)[axis].astype(np.int32)
 
 
 @semantics(ops.THREAD_IDX, ops.BLOCK_IDX, ops.BLOCK_DIM, ops.GRID_DIM)
 def _geometry(loader: ExprLoader, call: ir.Call) -> Value:
-    axis, of_block = ops.axis_of(call), call.op in (ops.THREAD_IDX, ops.BLOCK_DIM)
-
-    def read(group: Group) -> Values:
-        machine = group.machine
-        extents = machine.geometry.block if of_block else machine.geometry.grid
-        if call.op in (ops.BLOCK_DIM, ops.GRID_DIM):
-            return np.int32(extents[axis])
-        linear = group.ranks if of_block else group.blocks + machine.blocks.start
-        return coordinates(linear, extents)[axis].astype(np.int32)
-
-    return read
+    axis = ops.axis_of(call)
+    return lambda group: position(group, call.op, axis)
 
 
 @semantics(ops.LINEAR_THREAD_ID, ops.LANE_ID, ops.WARP_ID)
@@ -44,37 +50,37 @@ def _rank(loader: ExprLoader, call: ir.Call) -> Value:
 
 @semantics(ops.THREAD_FENCE)
 def _fence(loader: ExprLoader, call: ir.Call) -> Value:
-    return lambda group: None  # every write is visible at once here
+    return lambda group: group.machine.ordering.publish(group)
 
 
 def _collective(
     loader: ExprLoader,
     call: ir.Call,
-    mask: Value | int,
-    offer: Value | None = None,
-    result: Callable[[Group, Meeting], Values] | None = None,
+    mask: Value | None,
+    offer: Value,
+    result: Callable[[Group, Meeting], Values],
 ) -> Value:
-    """Threads wait for all in `mask`, each bringing `offer`, and leave with `result`."""
+    """Threads wait for the lanes in `mask`, or for the block, and leave with `result`."""
     register = loader.register()
 
     def finish(group: Group, meeting: Meeting) -> None:
-        if result:
-            group.write(register, result(group, meeting))
+        group.write(register, result(group, meeting))
 
-    def arrive(group: Group) -> int:
-        members = mask if isinstance(mask, int) else mask(group)
-        group.machine.rendezvous.wait(
-            group, members, unsigned(offer(group)) if offer else 0, finish
-        )
-        return HANDED_OVER
-
-    loader.emit(arrive, call.loc)
-    return (lambda group: group.read(register)) if result else (lambda group: None)
+    place = MeetingPlace(call.loc, finish, is_barrier=not mask, together="" if mask else "block")
+    loader.meet(place, mask or _FIRST_BARRIER, offer)
+    return reading(register)
 
 
-@semantics(ops.CTA_SYNC, ops.WARP_SYNC)
-def _barrier(loader: ExprLoader, call: ir.Call) -> Value:
-    return _collective(loader, call, WHOLE_BLOCK if call.op is ops.CTA_SYNC else _FULL_WARP)
+@semantics(ops.CTA_SYNC)
+def _block_barrier(loader: ExprLoader, call: ir.Call) -> Value:
+    loader.meet(MeetingPlace(call.loc, is_barrier=True, together="block"), _FIRST_BARRIER)
+    return _NOTHING
+
+
+@semantics(ops.WARP_SYNC)
+def _warp_barrier(loader: ExprLoader, call: ir.Call) -> Value:
+    loader.meet(MeetingPlace(call.loc), constant(FULL_WARP))
+    return _NOTHING
 
 
 @semantics(ops.SYNCTHREADS_AND, ops.SYNCTHREADS_OR)
@@ -82,32 +88,20 @@ def _block_vote(loader: ExprLoader, call: ir.Call) -> Value:
     needs_all = call.op is ops.SYNCTHREADS_AND
 
     def result(group: Group, meeting: Meeting) -> Values:
-        deciding = meeting.present & (meeting.offers != needs_all)
-        decided = deciding.reshape(len(group.machine.blocks), -1).any(axis=1)
-        return (decided != needs_all)[group.blocks].astype(np.int32)
+        decided = collectives.block_count(group, meeting, of=not needs_all) > 0
+        return (decided != needs_all).astype(np.int32)
 
-    return _collective(loader, call, WHOLE_BLOCK, loader.value(call.args[0]), result)
+    return _collective(loader, call, None, loader.value(call.args[0]), result)
 
 
 @semantics(ops.BALLOT_SYNC, ops.ANY_SYNC)
 def _warp_vote(loader: ExprLoader, call: ir.Call) -> Value:
     def result(group: Group, meeting: Meeting) -> Values:
-        ballot = group.machine.rendezvous.lane_bits(meeting.present & (meeting.offers != 0))[
-            group.ids
-        ]
+        ballot = collectives.ballot(group, meeting)
         return ballot if call.op is ops.BALLOT_SYNC else (ballot != 0).astype(np.int32)
 
     mask, predicate = (loader.value(arg) for arg in call.args)
     return _collective(loader, call, mask, predicate, result)
-
-
-def _source_lane(mode: str, lane: Values, offset: Values, width: Values) -> Values:
-    """The lane that each reads, as `shfl.sync` picks it: its own, if the pick is out of range."""
-    offset, first = offset & (WARP_SIZE - 1), lane & -width
-    if mode == "idx":
-        return first | (offset & (width - 1))
-    picked = {"up": lane - offset, "down": lane + offset, "bfly": lane ^ offset}[mode]
-    return np.where(picked >= first if mode == "up" else picked < first + width, picked, lane)
 
 
 @semantics(*ops.SHUFFLES.values())
@@ -115,67 +109,53 @@ def _shuffle(loader: ExprLoader, call: ir.Call) -> Value:
     mode = next(mode for mode, op in ops.SHUFFLES.items() if op is call.op)
     # The operands are read on arrival: memory may change while the thread waits.
     mask, value, offset, width = (
-        loader.assign(loader.register(), loader.value(arg), call.loc) for arg in call.args[:4]
+        loader.assign(
+            loader.register(), (loader.passed if at == 1 else loader.value)(arg), call.loc
+        )
+        for at, arg in enumerate(call.args[:4])
     )
-    dtype = numpy_type(call.ty)
+    dtype = numpy_type(call.dtype)
 
     def result(group: Group, meeting: Meeting) -> Values:
-        lane = group.ranks % WARP_SIZE
-        distance = _source_lane(mode, lane, offset(group), width(group)) - lane
-        source = np.where(
-            group.ranks + distance < group.machine.geometry.threads, group.ids + distance, group.ids
-        )
-        source = np.where(
-            meeting.present[source], source, group.ids
-        )  # hardware gives no defined value
-        return meeting.offers[source].astype(f"u{dtype.itemsize}").view(dtype)
+        bounds = (WARP_SIZE - width(group)) << 8 | (0 if mode == "up" else WARP_SIZE - 1)
+        bits, _ = collectives.shuffle(group, meeting, mode, offset(group), bounds, call.loc)
+        return bits.astype(f"u{dtype.itemsize}").view(dtype)
 
     return _collective(loader, call, mask, value, result)
 
 
-_UPDATES: dict[ir.Op, Callable[..., Values]] = {
-    ops.ATOMIC_ADD: np.add,
-    ops.ATOMIC_CAS: lambda old, expected, new: np.where(old == expected, new, old),
-}
+def compare_and_swap(old: Values, expected: Values, new: Values) -> Values:
+    return np.where(old == expected, new, old)
 
 
-@semantics(*_UPDATES)
+@semantics(ops.ATOMIC_ADD, ops.ATOMIC_CAS)
 def _atomic(loader: ExprLoader, call: ir.Call) -> Value:
-    pointer, update = call.args[0], _UPDATES[call.op]
+    pointer, update = call.args[0], np.add if call.op is ops.ATOMIC_ADD else compare_and_swap
     if isinstance(pointer, ir.AddressOf):
         element = loader.element(pointer, "updates")
     else:
         address = loader.value(pointer)
         element = lambda group: (address(group), None)  # noqa: E731
     operands = [loader.value(arg) for arg in call.args[1:]]
-    access = Access("updates", numpy_type(call.ty), call.loc)
+    access = Access("updates", numpy_type(call.dtype), call.loc, is_atomic=True)
 
     def run(group: Group) -> Values:
-        addresses, active = element(group)
-        values = [group.spread(operand(group)) for operand in operands]
-        old = np.zeros(len(group.ids), access.dtype)
-        memory = group.machine.run.memory
-        for elements, indices, mask in memory.locate(
-            group, group.spread(addresses), access, active
-        ):
-            who = slice(None) if mask is None else mask
-            old[who] = _in_turn(elements, indices, update, [each[who] for each in values])
+        (addresses, active), values = element(group), [operand(group) for operand in operands]
+        old = group.machine.run.memory.update(group, addresses, update, values, access, active)
+        group.machine.ordering.acquire(group)
         return old
 
     return run
 
 
-def _in_turn(
-    elements: Values, indices: Values, update: Callable[..., Values], values: list[Values]
-) -> Values:
-    """Apply `update` as if one thread at a time, and give what each saw.
+@semantics(ops.TO_SHARED)
+def _to_shared(loader: ExprLoader, call: ir.Call) -> Value:
+    pointer = loader.value(call.args[0])
+    return lambda group: to_shared(pointer(group))
 
-    The first thread at every element goes in one step, then the second, and so on.
-    """
-    order = np.argsort(indices, kind="stable")
-    turns = np.arange(len(order)) - np.searchsorted(indices[order], indices[order])
-    queue, old = order[np.argsort(turns, kind="stable")], np.empty(len(order), elements.dtype)
-    for threads in np.split(queue, np.cumsum(np.bincount(turns))[:-1]):
-        old[threads] = seen = elements[indices[threads]]
-        elements[indices[threads]] = update(seen, *(each[threads] for each in values))
-    return old
+
+@semantics(ops.MBARRIER_WAIT)
+def _mbarrier_wait(loader: ExprLoader, call: ir.Call) -> Value:
+    place, parity = (loader.assign(loader.register(), loader.value(a), call.loc) for a in call.args)
+    collectives.wait_for_phase(loader, lambda group: from_shared(place(group)), parity, call.loc)
+    return _NOTHING

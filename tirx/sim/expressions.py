@@ -13,14 +13,12 @@ from tirx.arith.arrays import OPERATORS, Values, cast, function_for, numpy_type
 from tirx.diagnostics import Location, error
 from tirx.ir import Effect, Expr, ops
 from tirx.ir.layout import keeps_axes
-from tirx.sim.machine import HANDED_OVER, Group, Instruction
-from tirx.sim.memory import Access
+from tirx.sim import overflow
+from tirx.sim.machine import Group
+from tirx.sim.memory import ACCESS_COST, Access
+from tirx.sim.program import Label, Program, Store, Value, constant, reading
 
-Value = Callable[[Group], Values]
-Store = Callable[[Group, Values], None]
 Semantics = Callable[["ExprLoader", ir.Call], Value]
-
-_ACCESS_COST = 15  # steps, for working out and checking an address
 
 _semantics: dict[ir.Op | type, Semantics] = {}
 
@@ -35,61 +33,30 @@ def semantics(*operators: ir.Op | type) -> Callable[[Semantics], Semantics]:
     return register
 
 
-@dataclass
-class Label:
-    pc: int = 0
+@dataclass(frozen=True)
+class Variables:
+    """What loading needs to know of a whole module's variables."""
+
+    in_registers: set[ir.Var]  # mutable scalars whose address nobody takes
+    start_unwritten: set[ir.Var]  # those of them to watch for a read that comes too soon
+    carriers: set[ir.Var]  # those whose values reach an index
+    checks_overflow: bool
 
 
-class ExprLoader:
+class ExprLoader(Program):
     """An expression is evaluated in one go. Only where threads meet does it need instructions."""
 
-    def __init__(self, registers: dict[Hashable, int], in_registers: set[ir.Var]) -> None:
-        self.code: list[Instruction] = []
-        self.cost = 0  # of the expressions loaded for the next instruction
-        self.registers = registers
-        self.in_registers = in_registers  # mutable scalars whose address nobody takes
-
-    def register(self, key: Hashable = None) -> int:
-        """The register of a variable, of `(tensor, axis)` for an extent, or a new one."""
-        return self.registers.setdefault(object() if key is None else key, len(self.registers))
-
-    def emit(self, run: Callable[[Group], int | None], loc: Location | None) -> None:
-        self.code.append(Instruction(run, loc, 1 + self.cost))
-        self.cost = 0
-
-    def place(self, label: Label) -> Label:
-        label.pc = len(self.code)
-        return label
-
-    def assign(self, register: int, value: Value, loc: Location | None) -> Value:
-        self.emit(lambda group: group.write(register, value(group)), loc)
-        return lambda group: group.read(register)
-
-    def jump(self, label: Label, loc: Location | None) -> None:
-        self.emit(lambda group: label.pc, loc)
-
-    def jump_unless(self, condition: Value, label: Label, loc: Location | None) -> None:
-        def branch(group: Group) -> int | None:
-            holds = condition(group)
-            if holds.all():
-                return None
-            if not holds.any():
-                return label.pc
-            group.machine.schedule(group.pc + 1, group.ids[holds])
-            group.machine.schedule(label.pc, group.ids[~holds])
-            return HANDED_OVER
-
-        self.emit(branch, loc)
+    def __init__(self, registers: dict[Hashable, int], variables: Variables) -> None:
+        super().__init__(registers)
+        self.variables = variables
 
     def value(self, expr: Expr) -> Value:
         self.cost += 1
         match expr:
             case ir.IntImm() | ir.FloatImm():
-                constant = numpy_type(expr.ty).type(expr.value)
-                return lambda group: constant
+                return constant(numpy_type(expr.ty).type(expr.value))
             case ir.Var() | ir.TensorData():  # a tensor's register holds its address
-                register = self.register(expr if isinstance(expr, ir.Var) else expr.tensor)
-                return lambda group: group.read(register)
+                return reading(self.register(expr if isinstance(expr, ir.Var) else expr.tensor))
             case ir.And() if expr.ty.lanes == 1:
                 return self.choice(expr, expr.a, expr.b, ir.const(False, ir.BOOL))
             case ir.Or() if expr.ty.lanes == 1:
@@ -98,15 +65,8 @@ class ExprLoader:
                 return self.choice(expr, expr.condition, expr.true_value, expr.false_value)
             case ir.Select():
                 return self.apply(np.where, expr)
-            case ir.Binary() if expr.may_trap:
-                return self.division(expr)
-            case ir.Binary() | ir.Unary():
-                return self.apply(OPERATORS[type(expr)], expr)
-            case ir.Cast(ty=ty):
-                return self.apply(lambda values: cast(values, ty), expr)
-            case ir.Ramp(lanes=lanes):
-                steps = np.arange(lanes, dtype=numpy_type(expr.ty))[:, None]
-                return self.apply(lambda base, stride: base + steps * stride, expr)
+            case ir.Binary() | ir.Unary() | ir.Cast() | ir.Ramp():
+                return self.operator(expr, [self.value(part) for part in ir.children(expr)])
             case ir.Broadcast(lanes=lanes):
                 return self.apply(
                     lambda values: np.broadcast_to(values, (lanes, values.size)), expr
@@ -124,13 +84,34 @@ class ExprLoader:
         raise error("not-supported", f"the simulator cannot run `{expr.op}`", expr.loc)
 
     def apply(self, function: Callable[..., Values], expr: Expr) -> Value:
-        match [self.value(part) for part in ir.children(expr)]:
-            case [a]:
-                return lambda group: function(a(group))
-            case [a, b]:
-                return lambda group: function(a(group), b(group))
-            case parts:
-                return lambda group: function(*[part(group) for part in parts])
+        return _applied(function, [self.value(part) for part in ir.children(expr)])
+
+    def operator(self, expr: Expr, parts: list[Value]) -> Value:
+        if isinstance(expr, ir.Binary) and expr.may_trap:
+            return _division(expr, *parts)
+        return _applied(_function(expr), parts)
+
+    def index(self, expr: Expr) -> Value:
+        """`value`, for an expression on its way into an index: an overflow in it is noted."""
+        variable = expr.tensor if isinstance(expr, ir.TensorLoad) else expr
+        if variable in self.variables.carriers:
+            return overflow.recalled(self.register(variable), self.value(expr))
+        if not (self.variables.checks_overflow and overflow.passes_on(expr)):
+            return self.value(expr)
+        self.cost += 2
+        parts = [self.index(part) for part in ir.children(expr)]
+        return overflow.watched(expr, _function(expr), parts) or self.operator(expr, parts)
+
+    def given_to(self, var: ir.Var, expr: Expr) -> Value:
+        if var not in self.variables.carriers:
+            return self.value(expr)
+        return overflow.remembered(self.register(var), self.index(expr))
+
+    def passed(self, expr: Expr) -> Value:
+        """`value`, for what a lane offers to a shuffle: if none reads it, it need not be set."""
+        if isinstance(expr, ir.TensorLoad) and expr.tensor.scope == "local":
+            return self.load(expr, may_be_unwritten=True)
+        return self.value(expr)
 
     def choice(self, expr: Expr, condition: Expr, if_true: Expr, if_false: Expr) -> Value:
         test, effects = self.value(condition), if_true.effects | if_false.effects
@@ -161,27 +142,14 @@ class ExprLoader:
 
         return choose
 
-    def division(self, expr: ir.Binary) -> Value:
-        a, b, function = self.value(expr.a), self.value(expr.b), OPERATORS[type(expr)]
-
-        def divide(group: Group) -> Values:
-            dividend, divisor = a(group), b(group)
-            if not divisor.all():
-                who, (value,) = group.first(divisor == 0, dividend)
-                group.machine.run.report(
-                    "division-by-zero", expr.loc, f"{who} divides {value} by zero"
-                )
-            return function(dividend, divisor)
-
-        return divide
-
     def element(
         self, access: ir.TensorLoad | ir.AddressOf | ir.TensorStore, verb: str | None
     ) -> Callable[[Group], tuple[Values, Values]]:
         """The addresses, and a mask of those in bounds or None for all. No `verb`, no check."""
-        self.cost += _ACCESS_COST
+        self.cost += ACCESS_COST
         tensor, size = access.tensor, access.tensor.dtype.bytes
-        base, indices = self.value(tensor), [self.value(index) for index in access.indices]
+        base = self.value(tensor)
+        indices = [overflow.reported(self.index(index), access.loc) for index in access.indices]
         extents = [self.register((tensor, axis)) for axis in range(len(indices))]
         layout = tensor.ty.layout
         laid_out = (
@@ -196,7 +164,7 @@ class ExprLoader:
             offset, outside = np.int64(0), np.False_
             for index, extent in zip(at, shape, strict=True):
                 offset = offset * extent + index
-                outside = outside | (index < 0) | (index >= extent)
+                outside = outside | (index.view(np.uint64) >= extent.view(np.uint64))
             addresses = base(group) + (laid_out(group, at, offset) if laid_out else offset) * size
             if verb is None or not outside.any():
                 return addresses, None
@@ -222,13 +190,15 @@ class ExprLoader:
 
         return offset
 
-    def load(self, load: ir.TensorLoad) -> Value:
-        if load.tensor in self.in_registers:
+    def load(self, load: ir.TensorLoad, may_be_unwritten: bool = False) -> Value:
+        if load.tensor in self.variables.start_unwritten and not may_be_unwritten:
+            return _if_written(
+                load, self.register((load.tensor, "written")), self.value(load.tensor)
+            )
+        if load.tensor in self.variables.in_registers:
             return self.value(load.tensor)
-        element, access = (
-            self.element(load, "reads"),
-            Access("reads", numpy_type(load.ty), load.loc),
-        )
+        element = self.element(load, "reads")
+        access = Access("reads", numpy_type(load.ty), load.loc, may_be_unwritten=may_be_unwritten)
 
         def read(group: Group) -> Values:
             addresses, active = element(group)
@@ -237,9 +207,17 @@ class ExprLoader:
         return read
 
     def store(self, place: ir.TensorStore | ir.AddressOf) -> Store:
-        if place.tensor in self.in_registers:
+        if place.tensor in self.variables.in_registers:
             register = self.register(place.tensor)
-            return lambda group, values: group.write(register, values)
+            if place.tensor not in self.variables.start_unwritten:
+                return lambda group, values: group.write(register, values)
+            written = self.register((place.tensor, "written"))
+
+            def assign(group: Group, values: Values) -> None:
+                group.write(register, values)
+                group.write(written, np.True_)
+
+            return assign
         element = self.element(place, "writes")
         access = Access("writes", numpy_type(place.tensor.dtype), place.loc)
 
@@ -248,6 +226,54 @@ class ExprLoader:
             group.machine.run.memory.store(group, addresses, values, access, active)
 
         return write
+
+
+def _function(expr: Expr) -> Callable[..., Values]:
+    match expr:
+        case ir.Cast(ty=ty):
+            return lambda values: cast(values, ty)
+        case ir.Ramp(lanes=lanes):
+            steps = np.arange(lanes, dtype=numpy_type(expr.ty))[:, None]
+            return lambda base, stride: base + steps * stride
+    return OPERATORS[type(expr)]
+
+
+def _applied(function: Callable[..., Values], parts: list[Value]) -> Value:
+    match parts:
+        case [a]:
+            return lambda group: function(a(group))
+        case [a, b]:
+            return lambda group: function(a(group), b(group))
+    return lambda group: function(*[part(group) for part in parts])
+
+
+def _division(expr: ir.Binary, a: Value, b: Value) -> Value:
+    function = OPERATORS[type(expr)]
+
+    def divide(group: Group) -> Values:
+        dividend, divisor = a(group), b(group)
+        check_divisor(group, dividend, divisor, expr.loc)
+        return function(dividend, divisor)
+
+    return divide
+
+
+def check_divisor(group: Group, dividend: Values, divisor: Values, loc: Location | None) -> None:
+    if not divisor.all():
+        who, (value,) = group.first(divisor == 0, dividend)
+        group.machine.run.report("division-by-zero", loc, f"{who} divides {value} by zero")
+
+
+def _if_written(load: ir.TensorLoad, flag: int, value: Value) -> Value:
+    def read(group: Group) -> Values:
+        if not (written := group.read(flag)).all():
+            name, (who, _) = load.tensor.name or "a scalar", group.first(~written)
+            message = f"{who} reads `{name}` before anything has been written to it"
+            related = [(load.tensor.loc, "declared here, with no value")]
+            group.machine.run.report("uninitialized-read", load.loc, message, related=related)
+        return value(group)
+
+    return read
 
 
 def _report_outside(
@@ -270,3 +296,8 @@ def _report_outside(
 @semantics(ops.CHECKED_INDEX)
 def _checked_index(loader: ExprLoader, call: ir.Call) -> Value:
     return loader.value(call.args[0])  # the access that it indexes is checked anyway
+
+
+@semantics(ops.PTR_BYTE_OFFSET)
+def _byte_offset(loader: ExprLoader, call: ir.Call) -> Value:
+    return loader.apply(lambda pointer, offset: pointer + offset.astype(np.int64), call)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from math import prod
 from typing import Any
@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 
 from tirx import ir
+from tirx.analysis import written_tensors
 from tirx.analysis.guards import MAX_BLOCK, MAX_GRID
+from tirx.arith import evaluate
 from tirx.arith.arrays import Values, numpy_type
 from tirx.backend.cuda.ops import AXES, MAX_THREADS
 from tirx.diagnostics import Diagnostic, Location
 from tirx.ir.traversal import deep_recursion
-from tirx.sim.loader import Kernel, Loader, bytes_of, scalars_in_registers
+from tirx.sim.loader import Kernel, Loader, bytes_of, variables_of
 from tirx.sim.machine import Geometry, Halt, Machine, Run
 from tirx.sim.memory import Allocation, Memory, fresh_bytes
+from tirx.sim.profile import Profiler
+from tirx.sim.program import constant
 
 DEFAULT_STEPS = 50_000_000
 
@@ -25,10 +29,13 @@ _MOST_BYTES = {"shared": 48 * 1024, "local": 512 * 1024}  # for a block, and for
 _LARGEST_ALLOCATION = 4 << 30
 # Blocks run in batches: large enough to hide NumPy's overhead, small enough to bound memory.
 _BATCH_THREADS, _BATCH_BYTES = 1 << 15, 1 << 27
+_SHADOWED = 14  # bytes of ours for each byte of shared memory, at most, in the usual case
 
 
 class Launcher:
-    """Carries out what host code asks of the device. The GPU's launcher overrides two methods."""
+    """Carries out what host code asks of the device. A subclass runs compiled kernels instead."""
+
+    interprets_kernels = True
 
     def allocate(self, run: Run, stmt: ir.AllocTensor, size: int) -> Values:
         if not 0 <= size <= _LARGEST_ALLOCATION:
@@ -59,20 +66,29 @@ class Launcher:
         registers: dict[int, Values],
         args: list[Values],
     ) -> None:
-        tensors = [stmt.tensor for stmt in kernel.allocations]
-        per_block = sum(
-            bytes_of(t) * (geometry.threads if t.scope == "local" else 1) for t in tensors
-        )
-        batch = max(min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // max(per_block, 1)), 1)
-        blocks = range(prod(geometry.grid))
-        for first in blocks[::batch]:
-            if run.steps > run.max_steps:
-                run.out_of_steps(
-                    kernel.code[-1].loc, f"{len(blocks) - first:,} blocks have yet to run"
-                )
-            Machine(
-                run, kernel.code, dict(registers), geometry, blocks[first : first + batch]
-            ).execute()
+        run_blocks(run, kernel, geometry, registers)
+
+
+def run_blocks(
+    run: Run, kernel: Kernel, geometry: Geometry, registers: dict[int, Values], per_thread: int = 0
+) -> None:
+    """`per_thread` is the bytes of local memory that the kernel's allocations do not show."""
+    tensors = [stmt.tensor for stmt in kernel.allocations]
+    per_thread += 8 * kernel.registers + sum(2 * bytes_of(t) for t in tensors if t.scope == "local")
+    shared = sum(bytes_of(t) for t in tensors if t.scope != "local")
+    per_block = per_thread * geometry.threads + _SHADOWED * shared
+    batch = max(min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // max(per_block, 1)), 1)
+    blocks, machine = range(prod(geometry.grid)), None
+    for first in blocks[::batch]:
+        if run.steps > run.max_steps:
+            loc = next((each.loc for each in kernel.code if each.loc), None)
+            run.out_of_steps(loc, f"{len(blocks) - first:,} blocks have yet to run")
+        some, earlier = blocks[first : first + batch], machine
+        machine = Machine(run, kernel.code, dict(registers), geometry, some, earlier)
+        machine.execute()
+        if earlier:
+            earlier.registers.clear()  # a machine is in cycles, so it is not freed at once
+    run.memory.end_launch()
 
 
 def _check_limits(run: Run, kernel: Kernel, geometry: Geometry, loc: Location | None) -> None:
@@ -108,21 +124,32 @@ def simulate(
     *,
     launcher: Launcher | None = None,
     max_steps: int = DEFAULT_STEPS,
+    sanitize: bool = True,
+    profiler: Profiler | None = None,
 ) -> list[Diagnostic]:
     """Run the module's entry on flat storage for its tensors and numbers for the rest."""
-    function, numbering = module.entry, dict[Hashable, int]()
-    run = Run(Memory(), launcher or Launcher(), max_steps)
-    loader = Loader(module, numbering, scalars_in_registers(module))
-    registers = {}
+    function, launcher = module.entry, launcher or Launcher()
+    run = Run(Memory(), launcher, max_steps, sanitize, profiler)
+    loader = Loader(module, {}, variables_of(module, sanitize), launcher.interprets_kernels)
+    written, registers = written_tensors(function, module), {}
+    sizes = {var: value for var, value in values.items() if isinstance(value, int)}
     with deep_recursion(), np.errstate(all="ignore"):
         for var, value in values.items():
             if isinstance(var, ir.Tensor):
-                address = run.memory.place(
-                    var, Allocation(var.name, value.view(np.uint8), value.nbytes)
-                )
-                loader.define(var, lambda group, address=address: address)  # type: ignore[misc]
+                made = Allocation(var.name, value.view(np.uint8), value.nbytes, "", value.itemsize)
+                made.is_constant = var not in written
+                if var.ty.layout is None:
+                    made.shape = tuple(evaluate(extent, sizes) or 0 for extent in var.shape)
+                loader.define(var, constant(run.memory.place(var, made)))
             else:
                 registers[loader.register(var)] = numpy_type(var.dtype).type(value)
         with suppress(Halt):
             Machine(run, loader.body(function.body), registers).execute()
-    return list(run.findings.values())
+    return _causes(list(run.findings.values()))
+
+
+def _causes(findings: list[Diagnostic]) -> list[Diagnostic]:
+    """A read that finds nothing written because it lost a race is only the race."""
+    races = [each for each in findings if each.code == "data-race"]
+    racing = {each.loc for each in races} | {label.loc for each in races for label in each.related}
+    return [f for f in findings if f.code != "uninitialized-read" or f.loc not in racing]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from tirx import ir
 from tirx.arith.arrays import Values, numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
-from tirx.sim.expressions import ExprLoader, Label, Value
-from tirx.sim.machine import HANDED_OVER, Group, Instruction
-from tirx.sim.memory import Allocation, fresh_bytes, unwritten
-
-_ALIGNMENT = 16
+from tirx.sim import overflow
+from tirx.sim.expressions import ExprLoader, Variables
+from tirx.sim.machine import Group, Instruction, Machine
+from tirx.sim.memory import Allocation, fresh_bytes, pitch_for, unwritten
+from tirx.sim.program import Label, Value, constant, end_threads, reading
 
 
 @dataclass(frozen=True)
@@ -25,34 +26,63 @@ class Kernel:
     code: list[Instruction]
     allocations: list[ir.AllocTensor]
     function: ir.Function | None
+    registers: int  # how many it adds to the host's
 
 
 def bytes_of(tensor: Tensor) -> int:
     return int(storage_size(tensor.ty, INT64)) * tensor.dtype.bytes
 
 
-def scalars_in_registers(module: ir.IRModule) -> set[ir.Var]:
+def known_shape(tensor: Tensor) -> tuple[int, ...] | None:
+    """The shape by which to name an element of its storage, if that is plain."""
+    is_plain = tensor.ty.layout is None and all(isinstance(n, ir.IntImm) for n in tensor.shape)
+    return tuple(map(int, tensor.shape)) if is_plain else None
+
+
+def for_each(machine: Machine, is_shared: bool, name: str, size: int) -> Allocation:
+    """Unwritten memory for each of the machine's blocks, or for each of its threads."""
+    data = fresh_bytes(pitch_for(size) * (len(machine.blocks) if is_shared else machine.size))
+    return Allocation(name, data, size, "block" if is_shared else "thread", is_fresh=True)
+
+
+def variables_of(module: ir.IRModule, sanitize: bool) -> Variables:
     nodes = list(ir.walk(module))
     outputs = {n.args[at] for n in nodes if isinstance(n, ir.Call) for at in n.op.outputs}
     pointed_at = {n.tensor for n in nodes if isinstance(n, ir.AddressOf) and n not in outputs}
     allocated = (n.tensor for n in nodes if isinstance(n, ir.AllocTensor))
-    return {t for t in allocated if not t.shape and t.scope == "local" and t not in pointed_at}
+    scalars: set[ir.Var] = {
+        t for t in allocated if not t.shape and t.scope == "local" and t not in pointed_at
+    }
+    if not sanitize:
+        return Variables(scalars, set(), set(), False)
+    initialized = {
+        store.tensor
+        for block in nodes
+        for alloc, store in pairwise(block.seq if isinstance(block, SeqStmt) else ())
+        if isinstance(alloc, ir.AllocTensor) and isinstance(store, ir.TensorStore)
+        if store.tensor is alloc.tensor and store.tensor not in set(ir.free_vars(store.value))
+    }
+    carriers = {v for v in overflow.carriers(module) if v in scalars or not isinstance(v, Tensor)}
+    return Variables(scalars, scalars - initialized, carriers, True)
 
 
 class Loader(ExprLoader):
     """Loads one body. A kernel numbers its registers as the host does, and starts from them."""
 
     def __init__(
-        self, module: ir.IRModule, registers: dict[Hashable, int], scalars: set[ir.Var]
+        self,
+        module: ir.IRModule,
+        registers: dict[Hashable, int],
+        variables: Variables,
+        loads_kernels: bool = True,
     ) -> None:
-        super().__init__(registers, scalars)
-        self.module = module
+        super().__init__(registers, variables)
+        self.module, self.loads_kernels = module, loads_kernels
         self.loops: list[tuple[Label, Label]] = []  # where `continue` and `break` go
-        self.allocations: list[ir.AllocTensor] = []
 
     def body(self, body: SeqStmt) -> list[Instruction]:
         self.block(body)
-        self.emit(_end, body.loc)
+        self.emit(end_threads, None)
         return self.code
 
     def block(self, block: SeqStmt) -> None:
@@ -63,13 +93,13 @@ class Loader(ExprLoader):
         loc = stmt.loc
         match stmt:
             case ir.Bind():
-                self.assign(self.register(stmt.var), self.value(stmt.value), loc)
+                self.assign(self.register(stmt.var), self.given_to(stmt.var, stmt.value), loc)
             case ir.AllocTensor():
                 self.define(stmt.tensor, self.allocation(stmt))
             case ir.DeclTensor():
                 self.define(stmt.tensor, self.value(stmt.data))
             case ir.TensorStore():
-                value, store = self.value(stmt.value), self.store(stmt)
+                value, store = self.given_to(stmt.tensor, stmt.value), self.store(stmt)
                 self.emit(lambda group: store(group, value(group)), loc)
             case ir.Evaluate():
                 self.emit(_discarding(self.value(stmt.value)), loc)
@@ -90,7 +120,7 @@ class Loader(ExprLoader):
             case ir.Break() | ir.Continue():
                 self.jump(self.loops[-1][isinstance(stmt, ir.Break)], loc)
             case ir.Return():
-                self.emit(_end, loc)
+                self.emit(end_threads, loc)
             case ir.AssertStmt():
                 self.assertion(stmt)
             case ir.DeviceEntry():
@@ -110,27 +140,27 @@ class Loader(ExprLoader):
 
     def allocation(self, stmt: ir.AllocTensor) -> Value:
         tensor = stmt.tensor
-        if tensor in self.in_registers:
-            nothing = unwritten(numpy_type(tensor.dtype))
-            return lambda group: nothing
-        self.allocations.append(stmt)
-        elements = self.value(storage_size(tensor.ty, INT64))
+        if tensor in self.variables.start_unwritten:
+            self.assign(self.register((tensor, "written")), constant(np.False_), stmt.loc)
+        if tensor in self.variables.in_registers:
+            return constant(unwritten(numpy_type(tensor.dtype)))
+        elements, shape = self.value(storage_size(tensor.ty, INT64)), known_shape(tensor)
+        itemsize = tensor.dtype.bytes
 
         def allocate(group: Group) -> Values:
             machine, run = group.machine, group.machine.run
-            size = int(elements(group)) * tensor.dtype.bytes
+            size = int(elements(group)) * itemsize
             if machine.is_host:
                 data = run.launcher.allocate(run, stmt, size)
-                return run.memory.place(tensor, Allocation(tensor.name, data, size))
+                made = Allocation(tensor.name, data, size, "", itemsize, shape, is_fresh=True)
+                return run.memory.place(tensor, made)
             if tensor not in machine.allocated:  # once for all its threads, however they get here
-                owner, count = (
-                    ("block", len(machine.blocks))
-                    if tensor.scope == "shared"
-                    else ("thread", machine.size)
-                )
-                pitch = size + -size % _ALIGNMENT
-                made = Allocation(tensor.name, fresh_bytes(count * pitch), size, owner, pitch)
+                made = for_each(machine, tensor.scope != "local", tensor.name, size)
+                made.itemsize, made.shape = itemsize, shape
                 machine.allocated[tensor] = run.memory.place(tensor, made)
+            elif tensor.scope == "local":
+                if shadow := run.memory.split(int(machine.allocated[tensor]))[0].shadow:
+                    shadow.forget_contents(group)
             return machine.allocated[tensor]
 
         return allocate
@@ -189,8 +219,10 @@ class Loader(ExprLoader):
         function: ir.Function | None,
         args: tuple[ir.Expr, ...],
     ) -> None:
-        inner = Loader(self.module, self.registers, self.in_registers)
-        kernel = Kernel(inner.body(body), inner.allocations, function)
+        inner, before = Loader(self.module, self.registers, self.variables), len(self.registers)
+        code = inner.body(body) if self.loads_kernels else []
+        allocations = [each for each in ir.statements(body) if isinstance(each, ir.AllocTensor)]
+        kernel = Kernel(code, allocations, function, len(self.registers) - before)
         extents = [self.value(extent) for extent in stmt.launch.grid + stmt.launch.block]
         passed: dict[int, Value] = {}
         params = [self.register(param) for param in (function.params if function else ())]
@@ -199,7 +231,7 @@ class Loader(ExprLoader):
         ):
             passed[register] = self.value(arg)
             for axis in range(len(arg.shape) if isinstance(arg, Tensor) else 0):
-                passed[self.register((param, axis))] = _reading(self.register((arg, axis)))
+                passed[self.register((param, axis))] = reading(self.register((arg, axis)))
 
         def launch(group: Group) -> None:
             sizes = [int(extent(group)) for extent in extents]
@@ -212,20 +244,11 @@ class Loader(ExprLoader):
         self.emit(launch, stmt.loc)
 
 
-def _reading(register: int) -> Value:
-    return lambda group: group.read(register)
-
-
 def _discarding(value: Value) -> Value:
     def run(group: Group) -> None:
         value(group)
 
     return run
-
-
-def _end(group: Group) -> int:
-    group.machine.rendezvous.end(group)
-    return HANDED_OVER
 
 
 def _iterations(begin: Values, end: Values, step: Values) -> Values:

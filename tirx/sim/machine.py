@@ -6,7 +6,7 @@ register holds one value for each thread, or a single value while all threads ag
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -15,20 +15,27 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tirx.arith.arrays import Values
-from tirx.diagnostics import Diagnostic, Location
+from tirx.diagnostics import Diagnostic, Label, Location
+from tirx.sim.copies import Copies
+from tirx.sim.deadlock import SpinWatch, report_deadlock
+from tirx.sim.mbarriers import MBarriers
+from tirx.sim.ordering import Ordering
 from tirx.sim.rendezvous import Rendezvous
 
 if TYPE_CHECKING:
     from tirx.sim.launcher import Launcher
     from tirx.sim.memory import Memory
+    from tirx.sim.overflow import Overflow
+    from tirx.sim.profile import Profiler
 
 Extents = tuple[int, int, int]
+Related = Iterable[tuple[Location | None, str]]
 
 _PATIENCE = 64  # backward jumps before other groups get a turn, so that a spin loop is released
 _THREADS_PER_STEP = 512  # an instruction on this many threads takes about twice as long as on one
 
 
-@dataclass
+@dataclass(eq=False)
 class Instruction:
     """`run` gives the group's next counter, None for the following one, or `HANDED_OVER`."""
 
@@ -51,15 +58,25 @@ class Run:
     memory: Memory
     launcher: Launcher
     max_steps: int
+    sanitize: bool = True
+    profiler: Profiler | None = None
     steps: float = 0
+    changes: int = 0  # counts whatever could release a thread that is waiting in a loop
     findings: dict[tuple[str, Location | None], Diagnostic] = field(default_factory=dict)
 
-    def report(self, code: str, loc: Location | None, message: str, help: str = "") -> None:
+    def report(
+        self, code: str, loc: Location | None, message: str, help: str = "", related: Related = ()
+    ) -> None:
         """Keep the first finding of each kind at each place."""
-        self.findings.setdefault((code, loc), Diagnostic(code, message, loc, help=help))
+        labels = tuple(Label(place, text) for place, text in related if place)
+        self.findings.setdefault(
+            (code, loc), Diagnostic(code, message, loc, help=help, related=labels)
+        )
 
-    def halt(self, code: str, loc: Location | None, message: str, help: str = "") -> NoReturn:
-        self.report(code, loc, message, help)
+    def halt(
+        self, code: str, loc: Location | None, message: str, help: str = "", related: Related = ()
+    ) -> NoReturn:
+        self.report(code, loc, message, help, related)
         raise Halt
 
     def out_of_steps(self, loc: Location | None, situation: str) -> NoReturn:
@@ -91,7 +108,7 @@ def _position(linear: int, extents: Extents) -> str:
 
 
 class Group:
-    """Threads that are at the same instruction. `ids` count through the machine's blocks."""
+    """Threads that are at the same instruction. `ids` rise, and count through the machine."""
 
     def __init__(self, machine: Machine, ids: Values, pc: int) -> None:
         self.machine, self.ids, self.pc = machine, ids, pc
@@ -99,6 +116,16 @@ class Group:
 
     def where(self, mask: Values) -> Group:
         return Group(self.machine, self.ids[mask], self.pc)
+
+    def repeated(self, counts: Values) -> Group:
+        """Each thread several times over, for an access of many pieces. It has no registers."""
+        return Group(self.machine, np.repeat(self.ids, counts), self.pc)
+
+    def split(self, keys: Values) -> Iterator[tuple[int, Values]]:
+        """Each value in `keys`, with the positions in the group of the threads that have it."""
+        order = np.argsort(keys := self.spread(keys), kind="stable")
+        for part in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            yield int(keys[part[0]]), part
 
     @cached_property
     def blocks(self) -> Values:
@@ -112,7 +139,8 @@ class Group:
 
     def spread(self, values: Values) -> Values:
         """`values` with an element for each thread."""
-        return np.broadcast_to(values, (*values.shape[:-1], len(self.ids)))
+        shape = (*values.shape[:-1], len(self.ids))
+        return values if values.shape == shape else np.broadcast_to(values, shape)
 
     def read(self, register: int) -> Values:
         values = self.machine.registers[register]
@@ -126,8 +154,9 @@ class Group:
             return
         old = registers.get(register)
         if old is None or not old.ndim:
-            shape = (*values.shape[:-1], self.machine.size)
-            registers[register] = np.full(shape, 0 if old is None else old, values.dtype)
+            registers[register] = np.zeros((*values.shape[:-1], self.machine.size), values.dtype)
+            if old is not None:
+                registers[register][...] = old
         registers[register][..., self.ids] = values
 
     def first(self, failing: Values, *values: Values) -> tuple[str, list[Any]]:
@@ -147,23 +176,35 @@ class Machine:
         registers: dict[int, Values],
         geometry: Geometry | None = None,
         blocks: range = range(1),
+        earlier: Machine | None = None,
     ) -> None:
+        """`earlier` ran the blocks of the launch that come before these."""
         self.run, self.code, self.registers, self.blocks = run, code, registers, blocks
         self.is_host = geometry is None
         self.geometry = geometry or Geometry((1, 1, 1), (1, 1, 1))
         self.size = len(blocks) * self.geometry.threads
+        self.first_thread = blocks.start * self.geometry.threads  # its number in the launch
         self.ready: dict[int, Values] = {0: np.arange(self.size)}
+        self.ordering = Ordering(self, earlier.ordering if earlier else None)
         self.rendezvous = Rendezvous(self)
+        self.mbarriers, self.copies = MBarriers(self), Copies(self)
         self.allocated: dict[object, Values] = {}  # the address of each allocation made so far
+        self.overflows: list[Overflow] = []  # in the expression that is being evaluated
+        self.overflowed: dict[int, Overflow] = {}  # by the register that holds the result
+        self._spin_watch = SpinWatch(self)
         self._back_jumps = 0
         self._floor = -1  # groups at or before this counter wait until no other can run
 
     def describe(self, thread: int) -> str:
+        """A thread of an earlier machine has a negative number."""
         if self.is_host:
             return "the host"
-        block, rank = divmod(thread, self.geometry.threads)
-        place = _position(self.blocks[block], self.geometry.grid)
+        block, rank = divmod(self.first_thread + thread, self.geometry.threads)
+        place = _position(block, self.geometry.grid)
         return f"thread {_position(rank, self.geometry.block)} of block {place}"
+
+    def group(self, ids: Values, pc: int) -> Group:
+        return Group(self, ids, pc)
 
     def schedule(self, pc: int, ids: Values) -> None:
         if pc in self.ready:
@@ -171,31 +212,36 @@ class Machine:
         self.ready[pc] = ids
 
     def execute(self) -> None:
-        while self.ready or self.release():
+        while self.ready or self._release():
             # The earliest group goes first, so that the sides of a branch meet again after it.
             later = [pc for pc in self.ready if pc > self._floor]
             if not later:
                 self._floor = -1
             pc = min(later or self.ready)
             self._advance(Group(self, self.ready.pop(pc), pc))
-        self.rendezvous.check_nobody_waits()
+        if self.rendezvous.waiting.any():
+            report_deadlock(self, {})
+        self.copies.land_all()
 
-    def release(self) -> bool:
+    def lose_patience(self) -> None:
+        """The running threads are waiting for others, so their next backward jump yields."""
+        self._back_jumps = -1
+
+    def _release(self) -> bool:
         for pc, ids in self.rendezvous.release():
             self.schedule(pc, ids)
         return bool(self.ready)
 
-    def group(self, ids: Values, pc: int) -> Group:
-        return Group(self, ids, pc)
-
     def _advance(self, group: Group) -> None:
         """Run a group until it meets another, splits, waits or ends."""
-        code, weight = self.code, 1 + len(group.ids) / _THREADS_PER_STEP
+        run, code, weight = self.run, self.code, 1 + len(group.ids) / _THREADS_PER_STEP
         meets_at = min((pc for pc in self.ready if pc > group.pc), default=len(code))
         while True:
             here = group.pc
+            if run.profiler:
+                run.profiler.executed(group, code[here])
             target = code[here].run(group)
-            self.run.steps += weight * code[here].cost
+            run.steps += weight * code[here].cost
             if target == HANDED_OVER:
                 return
             group.pc = here + 1 if target is None else target
@@ -210,7 +256,10 @@ class Machine:
             who = self.describe(int(group.ids[0]))
             self.run.out_of_steps(self.code[here].loc, f"{who} is still in this loop")
         self._back_jumps += 1
-        if self._back_jumps % _PATIENCE or group.is_everyone:
+        is_stuck = self._spin_watch.is_stuck(group, here)
+        if not is_stuck and (self._back_jumps % _PATIENCE or group.is_everyone):
             return False
-        self._floor = here
-        return self.release()
+        self._floor, others = here, self._release()
+        if is_stuck:
+            self._spin_watch.check_someone_moves()
+        return others

@@ -1,14 +1,18 @@
 """CUDA C++ for a module's kernels."""
 
 import math
+import re
 
 from tirx import ir
+from tirx.analysis.accesses import pointer_base
 from tirx.backend.c_expressions import call, prefixed
 from tirx.backend.c_names import identifier, string_literal
 from tirx.backend.c_statements import CStatements, Stepping
 from tirx.backend.cuda import ops
-from tirx.backend.cuda.ptx.forms import PtxOp
+from tirx.backend.cuda.ptx.form import PtxOp, op_for
+from tirx.backend.cuda.ptx.script import constants
 from tirx.backend.cuda.ptx.render import CUDA_TYPES, render_variant
+from tirx.backend.cuda.ptx.targets import satisfies
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT64, DType
 from tirx.ir.ops import POPCOUNT
@@ -16,6 +20,7 @@ from tirx.ir.traversal import deep_recursion
 from tirx.printer.document import Doc, Printed
 
 _HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+_MENTIONS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", "fp8": "cuda_fp8.h"}
 _REGISTERS = {
     ops.THREAD_IDX: "threadIdx",
     ops.BLOCK_IDX: "blockIdx",
@@ -42,6 +47,26 @@ _BIT_CASTS = {
     "float32": ("float", "uint", "uint32"),
     "float64": ("double", "longlong", "int64"),
 }
+# NVRTC has no standard headers, and users' functions are written with these names.
+_FIXED_WIDTH_TYPES = """\
+#ifdef __CUDACC_RTC__
+typedef signed char int8_t; typedef unsigned char uint8_t;
+typedef short int16_t; typedef unsigned short uint16_t;
+typedef int int32_t; typedef unsigned uint32_t;
+typedef long long int64_t; typedef unsigned long long uint64_t;
+typedef unsigned long long uintptr_t;
+#else
+#include <cstdint>
+#endif"""
+_MBARRIER_WAIT = """\
+__device__ __forceinline__ void tirx_mbarrier_wait(unsigned mbarrier, int parity) {
+  unsigned done;
+  do {
+    asm volatile("{ .reg .pred p; mbarrier.%s.parity.shared.b64 p, [%%1], %%2;"
+                 "  selp.b32 %%0, 1, 0, p; }"
+                 : "=r"(done) : "r"(mbarrier), "r"(parity) : "memory");
+  } while (!done);
+}"""
 _COPY_TYPES = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 
 
@@ -80,12 +105,16 @@ class _Emitter(CStatements):
                 if isinstance(stmt, ir.DeviceEntry):
                     self.statement(stmt)
             return
+        self.arch = (function.target and function.target.arch) or "sm_90"
         if self.out.lines:
             self.line(None)
         threads = math.prod(function.attrs.get("tirx.block", (0,)))
         bounds = f" __launch_bounds__({threads})" if 0 < threads <= ops.MAX_THREADS else ""
         self.line(function.loc, f'extern "C" __global__ void{bounds}')
         with self.names.block():
+            for node in ir.walk(function):  # a variable must not hide a function of the user's
+                if isinstance(node, ir.Call) and node.op is ops.FUNC_CALL:
+                    self.names.fresh(str(getattr(node.args[0], "value", "")))
             self.begin_function(function, kernel_symbol(function.name), list(function.params))
             self.alignments = self.needed_alignments(function)
             self.body(function.body)
@@ -104,6 +133,12 @@ class _Emitter(CStatements):
                     continue
             for root in (self.roots[tensor] for tensor in tensors):
                 needed[root] = max(needed.get(root, 0), size)
+        for call_ in (node for node in ir.walk(function) if isinstance(node, ir.Call)):
+            if call_.op not in _ATOMICS:  # any other may use a pointer for an access of any width
+                args = (arg for at, arg in enumerate(call_.args) if at not in call_.op.outputs)
+                for pointer in (arg for arg in args if isinstance(arg.ty, ir.PointerType)):
+                    root = self.roots[pointer_base(pointer)]
+                    needed[root] = max(needed.get(root, 0), max(_COPY_TYPES))
         return needed
 
     def allocate(self, stmt: ir.AllocTensor) -> None:
@@ -138,11 +173,17 @@ class _Emitter(CStatements):
         match stmt:
             case ir.Bind(var=var, value=ir.Call(op=op) as read) if op in _REGISTERS:
                 self.line(stmt.loc, f"const int {self.names.define(var)} = {_register(read)};")
+            case ir.Evaluate(value=ir.Call(op=PtxOp(is_guarded=True) as op) as call_) if (
+                _reaches_memory(call_)
+            ):
+                plain = call_.replace(op=op_for(op.form, False), args=call_.args[:-1])
+                then_case = ir.SeqStmt((stmt.replace(value=plain),))
+                self.branch(ir.If(call_.args[-1], then_case, ir.SeqStmt(), loc=stmt.loc))
             case _:
                 super().statement(stmt)
 
     def call(self, expr: ir.Call, args: list[Doc]) -> Doc:
-        op, ty = expr.op, expr.ty
+        op, ty = expr.op, expr.dtype
         if op in _REGISTERS:
             return self.as_type(INT32, Doc([_register(expr)]))
         if op in _FUNCTIONS:
@@ -155,16 +196,54 @@ class _Emitter(CStatements):
         if op in _ATOMICS:
             return self.atomic(_ATOMICS[op], ty, args)
         if isinstance(op, PtxOp):
-            types = [arg.dtype for arg in expr.args]
-            _, name, self.helpers[op.name + str(types)] = render_variant(
-                op.form.entry, op.form.tokens, types
-            )
-            for at, arg in enumerate(expr.args):
-                self.ctype(arg.dtype)  # for its header
-                if at in op.outputs:
-                    args[at] = Doc(args[at].parts[1:])  # the element, not its address
-            return call(name, args)
+            return self.instruction(op, expr, args)
+        if op is ops.FUNC_CALL:
+            return self.users_function(expr, args)
+        if op is ops.TO_SHARED:
+            return self.shared_address(expr.args[0], args[0])
+        if op is ops.MBARRIER_WAIT:
+            waits = "try_wait" if satisfies(self.arch, ["90"]) else "test_wait"
+            self.helpers["tirx_mbarrier_wait"] = _MBARRIER_WAIT % waits
+            return call("tirx_mbarrier_wait", [self.shared_address(expr.args[0], args[0]), args[1]])
         return super().call(expr, args)
+
+    def shared_address(self, place: ir.Expr, doc: Doc) -> Doc:
+        if not isinstance(place.ty, ir.PointerType):
+            return doc
+        return self.as_type(ir.UINT32, call("__cvta_generic_to_shared", [doc]))
+
+    def define(self, source: str, user: ir.Call) -> None:
+        self.helpers[source] = source
+        self.helper_origins.setdefault(source, user.loc)
+
+    def instruction(self, op: PtxOp, expr: ir.Call, args: list[Doc]) -> Doc:
+        form, fixed, passed = op.form, [], []
+        known = constants(form, list(expr.args))
+        form.check_constants(known, expr.loc)
+        types: list[DType | None] = []
+        for (name, operand), arg, doc in zip(form.arguments, expr.args, args, strict=False):
+            is_pointer = operand.is_address and isinstance(arg.ty, ir.PointerType)
+            types.append(INT32 if operand.slot.kind == "imm" else None if is_pointer else arg.dtype)
+            self.ctype(arg.dtype)  # for its header
+            if operand.slot.kind != "imm":
+                passed.append(Doc(doc.parts[1:]) if operand.is_result else doc)  # without the `&`
+            elif name in known:
+                fixed.append(str(known[name]))
+            else:
+                message = f"`{name}` of `{form.opcode}` must be known when the kernel is compiled"
+                raise error("ptx-operand", message, expr.loc, help="`T.unroll` a loop that sets it")
+        _, helper, source = render_variant(form.entry, form.tokens, types, guarded=op.is_guarded)
+        self.define(source, expr)
+        template = f"<{', '.join(fixed)}>" * bool(fixed)
+        return call(helper + template, passed + args[len(types) :])
+
+    def users_function(self, expr: ir.Call, args: list[Doc]) -> Doc:
+        name, *_, source = (getattr(arg, "value", "") for arg in expr.args)
+        if re.search(r"int(\d+|ptr)_t", source):
+            self.helpers["fixed-width types"] = _FIXED_WIDTH_TYPES
+        self.headers.update(header for word, header in _MENTIONS.items() if word in source)
+        self.define(source.strip("\n"), expr)
+        return call(name, args[1:-1])
 
     def atomic(self, name: str, ty: DType, args: list[Doc]) -> Doc:
         if ty is not ir.INT64:
@@ -196,6 +275,15 @@ class _Emitter(CStatements):
         self.ctype(target)  # for its header
         name, integer, ty = _BIT_CASTS[target]
         return call(f"__{integer}_as_{name}", [self.cast(source, ir.as_dtype(ty), value)])
+
+
+def _reaches_memory(guarded: ir.Call) -> bool:
+    """Whether working out its operands is unsafe in a thread where the predicate is false."""
+    places = [guarded.args[at] for at in guarded.op.outputs]
+    places += [n for arg in guarded.args[:-1] for n in ir.walk(arg) if isinstance(n, ir.TensorLoad)]
+    tensors = (each.tensor for each in places if isinstance(each, ir.TensorLoad | ir.AddressOf))
+    acts = any(arg.effects & (ir.Effect.VISIBLE | ir.Effect.TRAP) for arg in guarded.args[:-1])
+    return acts or any(tensor.scope != "local" for tensor in tensors)
 
 
 def _register(read: ir.Call) -> str:

@@ -13,6 +13,7 @@ from tirx.ir import Target
 from tirx.printer import Printed
 
 _FILE = "kernel.cu"
+_LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+) (\d+) (\d+))?")
 _INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-nvdisasm"
 
 
@@ -51,11 +52,21 @@ def _missing(what: str) -> TirxError:
 def compile_cuda(source: Printed, target: Target, *, may_alias: bool = False) -> Binary:
     """Compile all the way to a CUBIN: stopping at PTX would accept any inline assembly."""
     flags = ("--use_fast_math",) * target.fast_math + ("-D__restrict__=",) * may_alias
+    flags += ("--device-int128",) * ("__int128" in source.text)
     binary = _compile(source.text + "\n", (f"-arch={target.arch}", *flags))
     if binary.cubin:
         return binary
     if "gpu-architecture" in binary.log:
         raise error("bad-target", f"this NVRTC cannot compile for `{target.arch}`")
+    if refused := re.findall(r"ptxas .*line (\d+); (?:error|fatal)\s*: (.*)", binary.log):
+        # The assembler cites lines of PTX, which a compilation that stops before it gives us.
+        virtual = target.arch.replace("sm_", "-arch=compute_")
+        origins = ptx_origins(_compile(source.text + "\n", (virtual, *flags)).ptx, source)
+        found = (
+            error("ptx-assembler", f"ptxas refused this: {reason.strip()}", origins.get(int(line)))
+            for line, reason in refused
+        )
+        raise TirxError(*dict.fromkeys(each.diagnostics[0] for each in found))
     raise _compile_error(source, binary.log)
 
 
@@ -94,35 +105,45 @@ def _compile_error(source: Printed, log: str) -> TirxError:
     """Put NVRTC's complaint on the Python line that the CUDA line came from."""
     problems = [line for line in log.splitlines() if "error" in line] or [log.strip()]
     if found := re.match(rf"{_FILE}\((\d+)\)", problems[0]):
-        line = int(found[1]) - 1
+        line = min(int(found[1]), len(source.lines)) - 1
     else:
         marker = "__shared__" if "shared data" in problems[0] else "__global__"
         line = next((at for at, text in enumerate(source.lines) if marker in text), 0)
     code = "launch-limit" if "shared data" in problems[0] else "compiler-error"
     origin = source.origins[min(line, len(source.origins) - 1)]
-    return error(code, f"NVRTC refused the generated code: {problems[0].strip()}", origin)
+    shown = f"the CUDA line is `{source.lines[line].strip()}`" if found else ""
+    reason = problems[0].partition("error")[2].lstrip(" :") or problems[0]
+    return error(code, f"NVRTC refused this: {reason}", origin, help=shown)
 
 
-def ptx_listing(binary: Binary, source: Printed) -> Printed:
-    """The PTX without its debugging directives, with the Python origin of each line."""
-    files = re.findall(r'\.file\s+(\d+) "([^"]*)"', binary.ptx)
+def ptx_origins(ptx: str, source: Printed) -> dict[int, Location | None]:
+    """The Python origin of each line of PTX, by its number."""
+    files = re.findall(r'\.file\s+(\d+) "([^"]*)"', ptx)
     ours = next((number for number, path in files if path.endswith(_FILE)), "1")
     callers: dict[tuple[str, ...], Location | None] = {}
-    listing, origin = Printed([], [], []), None
-    for text in binary.ptx.split("\t.file")[0].rstrip().split("\n"):
-        if found := re.match(
-            r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+) (\d+) (\d+))?", text
-        ):
+    origins, origin = {}, None
+    for number, text in enumerate(ptx.split("\n"), 1):
+        if found := _LOC.match(text):
             here, caller = found.groups()[:3], found.groups()[3:]
             if caller[0]:  # a helper's lines belong to whatever called it
                 origin = callers[here] = callers.get(caller)
             elif here[0] == ours and 0 < int(here[1]) <= len(source.origins):
                 origin = callers[here] = source.origins[int(here[1]) - 1]
-        elif not text.strip().endswith(("// begin inline asm", "// end inline asm")):
-            origin = None if text.startswith("}") else origin
-            if text.strip() or (listing.lines and listing.lines[-1]):
-                listing.lines.append(re.sub(r"(?<=\S) *\t *", " ", text.rstrip()).expandtabs(2))
-                listing.origins.append(origin if text.strip() else None)
+        elif text.startswith((".visible", ".entry", ".func")):
+            origin = None
+        origins[number] = origin
+    return origins
+
+
+def ptx_listing(binary: Binary, source: Printed) -> Printed:
+    """The PTX without its debugging directives, with the Python origin of each line."""
+    origins, listing = ptx_origins(binary.ptx, source), Printed([], [], [])
+    for number, text in enumerate(binary.ptx.split("\t.file")[0].rstrip().split("\n"), 1):
+        if _LOC.match(text) or text.rstrip().endswith(("// begin inline asm", "// end inline asm")):
+            continue
+        if text.strip() or (listing.lines and listing.lines[-1]):
+            listing.lines.append(re.sub(r"(?<=\S) *\t *", " ", text.rstrip()).expandtabs(2))
+            listing.origins.append(origins[number] if text.strip(" \t}") else None)
     return listing
 
 

@@ -64,6 +64,15 @@ _ATOMIC = Effect.DEVICE | Effect.READ | Effect.WRITE
 ATOMIC_ADD = Op("cuda.atomic_add", _ATOMIC)
 ATOMIC_CAS = Op("cuda.atomic_cas", _ATOMIC)
 
+# (name, *arguments, source): a function that the user wrote in CUDA C++.
+FUNC_CALL = Op("cuda.func_call", _ATOMIC | Effect.SYNC, spells_type=True)
+MBARRIER_WAIT = Op("cuda.mbarrier_wait", _COLLECTIVE | Effect.READ)  # (address, parity)
+TO_SHARED = Op("cuda.cvta_generic_to_shared", Effect.DEVICE)
+
+
+def has_raw_cuda(module: ir.IRModule) -> bool:
+    return any(isinstance(node, Call) and node.op is FUNC_CALL for node in ir.walk(module))
+
 
 def along(op: Op, axis: str) -> Call:
     return Call(op, (ir.StringImm(axis),), INT32)

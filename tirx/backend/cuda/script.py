@@ -1,12 +1,13 @@
 """`T.cuda`, and the GPU operators directly under `T`."""
 
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from tirx import ir
 from tirx.backend.cuda import ops
-from tirx.backend.cuda.ptx.script import Path
+from tirx.backend.cuda.ptx.script import Namespace
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT32, VOID, Call, Expr
 from tirx.ir.expr import number_type
@@ -24,9 +25,12 @@ __all__ = [
     "block_dim",
     "block_idx",
     "cta_sync",
+    "cvta_generic_to_shared",
+    "func_call",
     "grid_dim",
     "lane_id",
     "linear_thread_id",
+    "mbarrier_wait",
     "syncthreads_and",
     "syncthreads_or",
     "thread_fence",
@@ -158,6 +162,39 @@ def atomic_cas(pointer: Any, expected: Any, value: Any) -> Expr:
     return _atomic(ops.ATOMIC_CAS, "int32 uint32 int64 uint64 uint16", pointer, expected, value)
 
 
+def _shared_pointer(op: ir.Op, pointer: Any) -> Expr:
+    given = pointer.data if isinstance(pointer, ir.Tensor) else ir.as_expr(pointer)
+    if not (isinstance(given.ty, ir.PointerType) and given.ty.scope.startswith("shared")):
+        message = f"`{op}` takes a pointer to shared memory"
+        raise error("type-mismatch", message, help="write `S.ptr_to([i])`")
+    return given
+
+
+def cvta_generic_to_shared(pointer: Any) -> Expr:
+    """The 32-bit address that PTX uses for a place in shared memory."""
+    return Call(ops.TO_SHARED, (_shared_pointer(ops.TO_SHARED, pointer),), UINT32)
+
+
+def mbarrier_wait(mbarrier: Any, parity: Any) -> ir.Stmt:
+    """Wait until an mbarrier has completed its phase of this parity."""
+    is_address = isinstance(mbarrier, Expr) and mbarrier.ty is UINT32
+    place = mbarrier if is_address else _shared_pointer(ops.MBARRIER_WAIT, mbarrier)
+    return perform(Call(ops.MBARRIER_WAIT, (place, ir.convert(parity, INT32)), VOID))
+
+
+def func_call(name: str, *args: Any, ty: Any = None) -> Expr | ir.Stmt:
+    """Call a device function. The last argument is its CUDA C++, and `ty` is what it returns."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][\w:]*(<[\w\s:,<>*-]*>)?", name):
+        raise error("bad-call", "`T.cuda.func_call` takes the name of a C++ function first")
+    if not args or not isinstance(args[-1], str):
+        raise error("bad-call", "`T.cuda.func_call` takes the function's source last")
+    values = (arg.data if isinstance(arg, ir.Tensor) else ir.as_expr(arg) for arg in args[:-1])
+    operands = (ir.StringImm(name), *values, ir.StringImm(args[-1]))
+    if ty in (None, "void"):
+        return perform(Call(ops.FUNC_CALL, operands, VOID))
+    return Call(ops.FUNC_CALL, operands, ir.as_dtype(ty))
+
+
 def _storage_sync(storage_scope: str) -> ir.Stmt:
     if storage_scope not in ("shared", "shared.dyn", "warp"):
         raise error("bad-call", '`T.gpu_storage_sync` takes "shared" or "warp"')
@@ -176,6 +213,6 @@ class _Namespace:
 
 def register() -> None:
     names = {op.name: _shuffle(op) for op in ops.SHUFFLES.values()}
-    others = {"cuda": _Namespace(), "ptx": Path(), "atomic_add": atomic_add}
+    others = {"cuda": _Namespace(), "ptx": Namespace(), "atomic_add": atomic_add}
     for name, value in {**names, **others, "gpu_storage_sync": _storage_sync}.items():
         registry.register_script_namespace(name, value)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
@@ -23,6 +25,7 @@ class IRBuilder:
     def __init__(self) -> None:
         self.frames: list[Frame] = []
         self.bindings: list[ir.Bind] = []
+        self.expansions = 0  # of inline functions, one inside another
         self.result: ir.Function | None = None
 
     def __enter__(self) -> Self:
@@ -46,6 +49,10 @@ def current_builder() -> IRBuilder:
     return builder
 
 
+def is_building() -> bool:
+    return bool((builder := _active.get()) and builder.frames)
+
+
 def current_frame() -> Frame:
     if not (frames := current_builder().frames):
         raise error("bad-call", "a statement needs a function", help="open `T.function_()` first")
@@ -67,6 +74,19 @@ def perform(call: ir.Call) -> ir.Evaluate:
     return emit(stmt) if _active.get() else stmt
 
 
+@contextmanager
+def no_statements(reason: str) -> Iterator[None]:
+    """Refuse what an inline function emits here, unless that is harmless wherever it runs."""
+    builder = _active.get()
+    body = builder.frames[-1].body if builder and builder.frames else []
+    before = len(body)
+    yield
+    for stmt in body[before:]:
+        if not isinstance(stmt, ir.Bind) or stmt.value.effects & ir.Effect.PINNED:
+            message = f"this statement is part of an operand, but {reason}"
+            raise error("unsupported-syntax", message, stmt.loc, help="call it under an `if`")
+
+
 class Frame:
     """One body under construction. A subclass says, in `finish`, what to make of it."""
 
@@ -76,6 +96,7 @@ class Frame:
         self.loc = building_location()
         self.body: list[ir.Stmt] = []
         self.closes_with_parent = False
+        self.is_expanding = False  # whether an inline function is writing straight into this body
 
     def __enter__(self) -> Any:
         frames = current_builder().frames

@@ -92,6 +92,9 @@ class WhileFrame(Frame):
         # Names in the condition are read on every iteration, so they are read inside the scope.
         super().__enter__()
         self.condition = as_condition(self.given() if callable(self.given) else self.given)
+        if self.body:  # an inline function in the condition: its statements run before each test
+            emit(ir.If(ir.Not(self.condition), ir.SeqStmt((ir.Break(),)), ir.SeqStmt()))
+            self.condition = as_condition(True)
 
     def finish(self, body: ir.SeqStmt) -> None:
         emit(ir.While(self.condition, body, loc=self.loc))

@@ -15,7 +15,7 @@ from tirx.diagnostics import caller_location, error
 from tirx.ir import INT32, Effect, Expr, operators
 from tirx.ir.node import set_field
 from tirx.script.ir_builder import control, frames, storage
-from tirx.script.ir_builder.builder import Frame, current_frame, emit
+from tirx.script.ir_builder.builder import Frame, current_frame, emit, no_statements
 from tirx.script.ir_builder.scopes import Binding
 
 slice_ = slice
@@ -49,6 +49,23 @@ def arg_(name: str, annotation: Any) -> Any:
         raise error("type-mismatch", f"the parameter `{name}` needs a TIRx type", help=hint)
     frames.function_frame().params.append(var)
     return _name(name, var)
+
+
+def inline_arg_(name: str, value: Any) -> Any:
+    """A parameter of an inline function. It stands for the caller's expression."""
+    return _name(name, value)
+
+
+class InlineReturn(BaseException):
+    """Leaves an inline function's builder program, with its value."""
+
+
+def inline_return_(value: Any = None) -> None:
+    if not current_frame().is_expanding:
+        hint = "declare a mutable scalar, assign it in each branch, and return it at the end"
+        message = "an inline function cannot return from inside a run-time branch or loop"
+        raise error("unsupported-syntax", message, help=hint)
+    raise InlineReturn(value)
 
 
 def _name(name: str, value: Any) -> Any:
@@ -256,10 +273,16 @@ def _force(operand: Any) -> Any:
     return operand() if getattr(operand, "__name__", "") == "<lambda>" else operand
 
 
+def _conditionally(operand: Any) -> Any:
+    """An operand that the kernel evaluates only sometimes."""
+    with no_statements("it would run even when this operand is skipped"):
+        return _force(operand)
+
+
 def _short_circuit(kind: type[ir.And | ir.Or], result: Any, rest: tuple[Any, ...]) -> Any:
     for operand in rest:
         if isinstance(result, Expr):
-            result = kind(_boolean(result), _boolean(_force(operand)))
+            result = kind(_boolean(result), _boolean(_conditionally(operand)))
         elif bool(result) == (kind is ir.And):
             result = _force(operand)
     return result
@@ -288,5 +311,5 @@ def not_(value: Any) -> Any:
 def if_then_else_(condition: Any, true_value: Any, false_value: Any) -> Any:
     """`a if condition else b`, with the two sides as lambdas."""
     if isinstance(condition, Expr):
-        return operators.select(condition, _force(true_value), _force(false_value))
+        return operators.select(condition, _conditionally(true_value), _conditionally(false_value))
     return _force(true_value if condition else false_value)

@@ -72,6 +72,10 @@ class Scope:
             self.parent.ended.update(self.leaving())
 
 
+class InlineScope(Scope):
+    """The names of an inline function. Around them are those of `home`, where it was defined."""
+
+
 class ChoiceScope(Scope):
     """Around the two sides of an `if`: one side does not see what the other bound."""
 

@@ -6,6 +6,7 @@ from typing import Any
 from tirx import ir
 from tirx.arith import evaluate
 from tirx.diagnostics import caller_location, error, nearest
+from tirx.ir import ops
 from tirx.ir.expr import SCOPES, number_type
 from tirx.ir.layout import product
 from tirx.ir.operators import as_indices
@@ -111,6 +112,14 @@ def assign(dst: ir.Expr, value: Any) -> ir.TensorStore:
     if not isinstance(dst, ir.TensorLoad):
         raise error("bad-assignment", f"`{dst}` is not a tensor element or a mutable scalar")
     return emit(ir.TensorStore(dst.tensor, dst.indices, ir.convert(value, dst.ty)))
+
+
+def ptr_byte_offset(pointer: Any, offset: Any) -> ir.Expr:
+    """`pointer`, moved on by `offset` bytes."""
+    base, distance = ir.as_expr(pointer), ir.as_expr(offset)
+    if not isinstance(base.ty, ir.PointerType) or not number_type(distance, None).is_int:
+        raise error("type-mismatch", "a byte offset is an integer, and is added to a pointer")
+    return ir.Call(ops.PTR_BYTE_OFFSET, (base, distance), base.ty)
 
 
 def address_of(element: ir.Expr) -> ir.Expr:

@@ -66,8 +66,12 @@ def thunk(value: ast.expr, source: Positioned) -> ast.Lambda:
     return at(source, ast.Lambda(_no_parameters(), value))
 
 
-def function(source: Positioned, name: str, body: list[ast.stmt]) -> ast.FunctionDef:
-    made = ast.parse("def f(): pass").body[0]  # its fields differ between Python versions
+def function(
+    source: Positioned, name: str, body: list[ast.stmt], params: Iterable[str] = ()
+) -> ast.FunctionDef:
+    made = ast.parse(f"def f({', '.join(params)}): pass").body[
+        0
+    ]  # its fields differ between Python versions
     assert isinstance(made, ast.FunctionDef)
     made.name, made.body = name, body
     return at(source, made)

@@ -22,14 +22,22 @@ def transpile(definition: Definition) -> ast.FunctionDef:
     return _Transpiler(definition).function()
 
 
+def transpile_inline(definition: Definition, returns: str) -> ast.FunctionDef:
+    """A function named `ENTRY` that expands the definition where it is called.
+
+    It takes one value for each parameter, and `returns` is the hook for a `return`.
+    """
+    return _Transpiler(definition, returns).inline()
+
+
 @dataclass(eq=False)
 class _Block:
     loop_assigns: set[str] = field(default_factory=set)  # empty unless this is a loop's body
 
 
 class _Transpiler:
-    def __init__(self, definition: Definition) -> None:
-        self.definition = definition
+    def __init__(self, definition: Definition, returns: str = "return_") -> None:
+        self.definition, self.returns = definition, returns
         self.exprs = ExprTranspiler(definition.path, self.may_have_ended)
         self.expr: Callable[[ast.expr], ast.expr] = self.exprs.visit
         self.own_names = syntax.assigned_names(definition.node.body)
@@ -66,6 +74,17 @@ class _Transpiler:
         body += self.parameters(node.args)
         body += self.statements(node.body)
         return syntax.function(head, ENTRY, [with_(hook(head, "function_"), body)])
+
+    def inline(self) -> ast.FunctionDef:
+        node, args = self.definition.node, self.definition.node.args
+        params = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
+        names = [param.arg for param in params if param]
+        body = [
+            self.set_name(p, p.arg, hook(p, "inline_arg_", p.arg, load(p, p.arg)))
+            for p in params
+            if p
+        ]
+        return syntax.function(node, ENTRY, body + self.statements(node.body), names)
 
     def parameters(self, args: ast.arguments) -> Iterator[ast.stmt]:
         for extra in (args.vararg, args.kwarg, *args.defaults, *args.kw_defaults):
@@ -147,7 +166,7 @@ class _Transpiler:
             case ast.Break() | ast.Continue():
                 return [statement(hook(node, f"{type(node).__name__.lower()}_"))]
             case ast.Return():
-                return [statement(hook(node, "return_", node.value and self.expr(node.value)))]
+                return [statement(hook(node, self.returns, node.value and self.expr(node.value)))]
             case ast.Assert():
                 message = [self.expr(node.msg)] if node.msg else []
                 return [statement(hook(node, "assert_", self.expr(node.test), *message))]
@@ -156,6 +175,8 @@ class _Transpiler:
                     node,
                     self.set_name(node, name, hook(node, "bind_", load(node, name), name=name)),
                 ]
+            case ast.Nonlocal():  # an inline function can store to the scalars around it anyway
+                return [at(node, ast.Pass())]
             case ast.Pass() | ast.Import() | ast.ImportFrom():
                 return [node]
         raise self.exprs.unsupported(node, "this kind of statement")

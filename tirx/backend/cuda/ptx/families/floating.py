@@ -1,88 +1,72 @@
-"""Single and double precision arithmetic."""
+from tirx.backend.cuda.ptx.families import Family
 
-from collections.abc import Callable
+family = entry = Family("Floating arithmetic")
 
-from tirx.backend.cuda.ptx.entry import InstructionEntry, Modifiers, ModifierSlot
-from tirx.backend.cuda.ptx.families import first_broken, maybe, one_of, result_of
+_MODES = "rn|rz|rm|rp"
+_DOUBLE = "f64 bars ftz sat approx full NaN xorsign abs"
+_PAIRS, _ON_PAIRS = f"{_DOUBLE}; f32x2 bars sat", {"f32x2": "100"}
+_TYPES = "type=f32|f64"
+_NARROW = "type=f32 atype=f16|bf16"
 
-_MODES = "rn rz rm rp"
-_FTZ, _SAT = maybe("ftz"), maybe("sat")
-_APPROX = one_of("rnd", "approx")
-
-
-def _check(m: Modifiers) -> str | None:
-    single_only = [m[name] for name in ("ftz", "sat", "nan", "xorsign", "abs") if m.get(name)]
-    single_only += [m["rnd"]] if m.get("rnd") in ("approx", "full") else []
-    return first_broken(
-        (m["type"] == "f64" and single_only, f"`.f64` cannot have `.{''.join(single_only[:1])}`"),
-        (m["type"] == "f32x2" and m.get("sat"), "`.f32x2` cannot have `.sat`"),
-        (
-            "xorsign" in m and bool(m["xorsign"]) != bool(m["abs"]),
-            "`.xorsign` and `.abs` go together",
-        ),
+for _name, _doc in (("add", "Add."), ("sub", "Subtract `b` from `a`."), ("mul", "Multiply.")):
+    entry(
+        _name,
+        f"{_name} rnd?={_MODES} ftz? sat? {_TYPES}|f32x2",
+        ">d, a, b",
+        _doc,
+        _PAIRS,
+        _ON_PAIRS,
     )
-
-
-def _check_reciprocal(m: Modifiers) -> str | None:
-    is_estimate = m["type"] == "f64" and m["rnd"] == "approx"
-    return first_broken((is_estimate and not m["ftz"], "`.approx.f64` needs `.ftz`"))
-
-
-def _entry(
-    mnemonic: str,
-    doc: str,
-    sources: str,
-    slots: tuple[ModifierSlot, ...],
-    types: str = "f32 f64",
-    check: Callable[[Modifiers], str | None] = _check,
-) -> InstructionEntry:
-    three_way = mnemonic in ("min", "max") and sources == "a b c"
-    return InstructionEntry(
-        name=mnemonic + "3" * three_way,
-        mnemonic=mnemonic,
-        doc=doc,
-        operands=result_of(sources),
-        slots=(*slots, one_of("type", types)),
-        check=check,
-        since=lambda m: (
-            100
-            if three_way or m["type"] == "f32x2"
-            else 86
-            if m.get("xorsign")
-            else 80
-            if m.get("nan")
-            else 0
-        ),
-        cert_arch="sm_100" if three_way or "f32x2" in types else "sm_90",
+entry(
+    "fma",
+    f"fma rnd={_MODES} ftz? sat? {_TYPES}|f32x2",
+    ">d, a, b, c",
+    "`a * b + c`, rounded once.",
+    _PAIRS,
+    _ON_PAIRS,
+)
+entry("mad", f"mad rnd={_MODES} ftz? sat? {_TYPES}", ">d, a, b, c", "The same as `fma`.", _DOUBLE)
+entry("div", f"div rnd={_MODES}|approx|full ftz? {_TYPES}", ">d, a, b", "`a / b`.", _DOUBLE)
+entry("rcp", f"rcp rnd={_MODES}|approx ftz? {_TYPES}", ">d, a", "`1 / a`.", "f64+approx needs ftz")
+entry("sqrt", f"sqrt rnd={_MODES}|approx ftz? {_TYPES}", ">d, a", "The square root.", _DOUBLE)
+entry("rsqrt", f"rsqrt rnd=approx ftz? {_TYPES}", ">d, a", "Approximately `1 / sqrt(a)`.")
+entry("abs", f"abs ftz? {_TYPES}", ">d, a", "The absolute value.", _DOUBLE)
+entry("neg", f"neg ftz? {_TYPES}", ">d, a", "Change the sign.", _DOUBLE)
+entry("copysign", f"copysign {_TYPES}", ">d, a, b", "The size of `b` with the sign of `a`.")
+for _name, _which in (("min", "small"), ("max", "larg")):
+    entry(
+        _name,
+        f"{_name} ftz? nan?=NaN xorsign? abs? {_TYPES}",
+        ">d, a, b",
+        f"The {_which}er operand. A NaN is ignored, unless `.NaN` is given.",
+        f"{_DOUBLE}; xorsign needs abs; abs needs xorsign",
+        {"NaN": "80", "xorsign": "86"},
     )
+    entry(
+        f"{_name}3",
+        f"{_name} ftz? nan?=NaN abs? type=f32",
+        ">d, a, b, c",
+        f"The {_which}est of three operands.",
+        targets="100",
+    )
+entry("sin", "sin rnd=approx ftz? type=f32", ">d, a", "Approximately the sine of `a` radians.")
+entry("cos", "cos rnd=approx ftz? type=f32", ">d, a", "Approximately the cosine of `a` radians.")
+entry("lg2", "lg2 rnd=approx ftz? type=f32", ">d, a", "Approximately the logarithm to base 2.")
+entry("ex2", "ex2 rnd=approx ftz? type=f32", ">d, a", "Approximately 2 to the power `a`.")
+entry("tanh", "tanh rnd=approx type=f32", ">d, a", "Approximately the hyperbolic tangent.")
 
-
-_ROUNDED = (maybe("rnd", _MODES), _FTZ, _SAT)
-_FUSED = (one_of("rnd", _MODES), _FTZ, _SAT)
-_EXACT_OR_NOT = (one_of("rnd", f"{_MODES} approx"), _FTZ)
-_NAN = maybe("nan", "NaN")
-_OF_TWO, _OF_THREE = (_FTZ, _NAN, maybe("xorsign"), maybe("abs")), (_FTZ, _NAN, maybe("abs"))
-
-ENTRIES = [
-    _entry("add", "Add.", "a b", _ROUNDED, "f32 f64 f32x2"),
-    _entry("sub", "Subtract `b` from `a`.", "a b", _ROUNDED, "f32 f64 f32x2"),
-    _entry("mul", "Multiply.", "a b", _ROUNDED, "f32 f64 f32x2"),
-    _entry("fma", "`a * b + c`, rounded once.", "a b c", _FUSED, "f32 f64 f32x2"),
-    _entry("mad", "`a * b + c`, rounded once, as `fma`.", "a b c", _FUSED),
-    _entry("div", "Divide `a` by `b`.", "a b", (one_of("rnd", f"{_MODES} approx full"), _FTZ)),
-    _entry("rcp", "`1 / a`.", "a", _EXACT_OR_NOT, check=_check_reciprocal),
-    _entry("sqrt", "The square root.", "a", _EXACT_OR_NOT),
-    _entry("rsqrt", "Approximately `1 / sqrt(a)`.", "a", (_APPROX, _FTZ), check=lambda m: None),
-    _entry("abs", "The absolute value.", "a", (_FTZ,)),
-    _entry("neg", "Change the sign.", "a", (_FTZ,)),
-    _entry("copysign", "The size of `b` with the sign of `a`.", "a b", ()),
-    _entry("min", "The smaller operand. A NaN is ignored, unless `.NaN` is given.", "a b", _OF_TWO),
-    _entry("max", "The larger operand. A NaN is ignored, unless `.NaN` is given.", "a b", _OF_TWO),
-    _entry("min", "The smallest of three operands.", "a b c", _OF_THREE, "f32"),
-    _entry("max", "The largest of three operands.", "a b c", _OF_THREE, "f32"),
-    _entry("sin", "Approximately the sine of `a` radians.", "a", (_APPROX, _FTZ), "f32"),
-    _entry("cos", "Approximately the cosine of `a` radians.", "a", (_APPROX, _FTZ), "f32"),
-    _entry("lg2", "Approximately the logarithm to base 2.", "a", (_APPROX, _FTZ), "f32"),
-    _entry("ex2", "Approximately 2 to the power `a`.", "a", (_APPROX, _FTZ), "f32"),
-    _entry("tanh", "Approximately the hyperbolic tangent.", "a", (_APPROX,), "f32"),
-]
+for _name, _doc in (("add", "Add a float to"), ("sub", "Subtract a float from")):
+    entry(
+        f"{_name}_mixed",
+        f"{_name} rnd?={_MODES} sat? {_NARROW}",
+        ">d, a:atype, b",
+        f"{_doc} a 16-bit float.",
+        targets="100",
+    )
+entry(
+    "fma_mixed",
+    f"fma rnd={_MODES} sat? {_NARROW}",
+    ">d, a:atype, b:atype, c",
+    "Add a float to the product of two 16-bit floats, rounding once.",
+    targets="100",
+)

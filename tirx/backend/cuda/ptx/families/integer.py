@@ -1,96 +1,78 @@
-"""Integer arithmetic."""
+from tirx.backend.cuda.ptx.families import Family
+from tirx.backend.cuda.ptx.rules import Modifiers
 
-from tirx.backend.cuda.ptx.entry import InstructionEntry, Modifiers, OperandSlot
-from tirx.backend.cuda.ptx.families import first_broken, maybe, one_of, result_of
+family = entry = Family("Integer arithmetic")
 
-_SIGNED = "s16 s32 s64"
-_SCALAR = f"u16 u32 u64 {_SIGNED}"
-_PACKED = f"{_SCALAR} u16x2 s16x2"
-
-
-def _product_type(m: Modifiers) -> str:
-    return f"{m['type'][0]}{int(m['type'][1:]) * 2}" if m["mode"] == "wide" else m["type"]
+_SIGNED = "type=s16|s32|s64"
+_SCALAR = "type=u16|u32|u64|s16|s32|s64"
+_PACKED = f"{_SCALAR}|u16x2|s16x2"
+_WORDS = "type=u32|s32|u64|s64"
+_WIDE = "wide bars type=*64"
 
 
-_PRODUCT = (OperandSlot("d", "w", _product_type), OperandSlot("a"), OperandSlot("b"))
+def _product(m: Modifiers) -> dict[str, str]:
+    wide = f"{m['type'][0]}{int(m['type'][1:]) * 2}"
+    return {"product": wide if m["mode"] == "wide" else m["type"]}
 
 
-def _check(m: Modifiers) -> str | None:
-    return first_broken(
-        (m.get("mode") == "wide" and m["type"].endswith("64"), "`.wide` takes 16 or 32 bits"),
-        (m.get("sat") and m["type"] != "s32", "`.sat` takes `.s32`"),
-        (m.get("sat") and m.get("mode", "hi") != "hi", "`.sat` goes with `.hi`"),
-        (m.get("relu") and m["type"] not in ("s32", "s16x2"), "`.relu` takes `.s32` or `.s16x2`"),
+entry("add_int", f"add sat? {_PACKED}", ">d, a, b", "Add.", "sat needs s32", {"*x2": "90"})
+entry("sub_int", f"sub sat? {_SCALAR}", ">d, a, b", "Subtract `b` from `a`.", "sat needs s32")
+entry(
+    "mul_int",
+    f"mul mode=lo|hi|wide {_SCALAR}",
+    ">d:product, a, b",
+    "The lower half, the upper half or the whole of a product.",
+    _WIDE,
+    derive=_product,
+)
+entry(
+    "mad_int",
+    f"mad mode=lo|hi|wide sat? {_SCALAR}",
+    ">d:product, a, b, c:product",
+    "Add `c` to the lower half, the upper half or the whole of a product.",
+    f"{_WIDE}; sat needs hi; sat needs s32",
+    derive=_product,
+)
+entry(
+    "mul24", "mul24 mode=lo|hi type=u32|s32", ">d, a, b", "32 bits of a product of 24-bit numbers."
+)
+entry(
+    "mad24",
+    "mad24 mode=lo|hi sat? type=u32|s32",
+    ">d, a, b, c",
+    "Add `c` to 32 bits of a product of 24-bit numbers.",
+    "sat needs hi; sat needs s32",
+)
+entry("sad", f"sad {_SCALAR}", ">d, a, b, c", "Add `c` to the distance between `a` and `b`.")
+entry("div_int", f"div {_SCALAR}", ">d, a, b", "Divide, rounding towards zero.")
+entry("rem", f"rem {_SCALAR}", ">d, a, b", "The remainder of a division.")
+entry("abs_int", f"abs {_SIGNED}", ">d, a", "The absolute value.")
+entry("neg_int", f"neg {_SIGNED}", ">d, a", "Change the sign.")
+for _name, _which in (("min", "smaller"), ("max", "larger")):
+    entry(
+        f"{_name}_int",
+        f"{_name} relu? {_PACKED}",
+        ">d, a, b",
+        f"The {_which} operand; `.relu` then clamps at zero.",
+        "relu needs s32 s16x2",
+        {"relu *x2": "90"},
     )
+entry(
+    "dp4a",
+    "dp4a atype=u32|s32 btype=u32|s32",
+    ">d:b32, a:atype, b:btype, c:b32",
+    "Add to `c` the dot product of the bytes of `a` and `b`.",
+)
+entry(
+    "dp2a",
+    "dp2a mode=lo|hi atype=u32|s32 btype=u32|s32",
+    ">d:b32, a:atype, b:btype, c:b32",
+    "Add to `c` the dot product of the halves of `a` and two bytes of `b`.",
+)
 
-
-def _since(m: Modifiers) -> int:
-    return 90 if m.get("relu") or m["type"].endswith("x2") else 0
-
-
-_MODE, _HALF = one_of("mode", "hi lo wide"), one_of("mode", "hi lo")
-_SAT, _RELU = maybe("sat"), maybe("relu")
-_ROWS = [
-    ("add", "Add.", result_of("a b"), (_SAT,), _PACKED),
-    ("sub", "Subtract `b` from `a`.", result_of("a b"), (_SAT,), _SCALAR),
-    (
-        "mul",
-        "The upper half, the lower half or the whole of a product.",
-        _PRODUCT,
-        (_MODE,),
-        _SCALAR,
-    ),
-    (
-        "mad",
-        "Add `c` to the upper half, the lower half or the whole of a product.",
-        (*_PRODUCT, OperandSlot("c", "r", _product_type)),
-        (_MODE, _SAT),
-        _SCALAR,
-    ),
-    (
-        "mul24",
-        "32 bits from either end of a 24-bit product.",
-        result_of("a b"),
-        (_HALF,),
-        "u32 s32",
-    ),
-    (
-        "mad24",
-        "Add `c` to 32 bits of a 24-bit product.",
-        result_of("a b c"),
-        (_HALF, _SAT),
-        "u32 s32",
-    ),
-    ("sad", "Add `c` to the distance between `a` and `b`.", result_of("a b c"), (), _SCALAR),
-    ("div", "Divide, rounding towards zero.", result_of("a b"), (), _SCALAR),
-    ("rem", "The remainder of a division.", result_of("a b"), (), _SCALAR),
-    ("abs", "The absolute value.", result_of("a"), (), _SIGNED),
-    ("neg", "Change the sign.", result_of("a"), (), _SIGNED),
-    (
-        "min",
-        "The smaller operand; `.relu` then clamps at zero.",
-        result_of("a b"),
-        (_RELU,),
-        _PACKED,
-    ),
-    (
-        "max",
-        "The larger operand; `.relu` then clamps at zero.",
-        result_of("a b"),
-        (_RELU,),
-        _PACKED,
-    ),
-]
-
-ENTRIES = [
-    InstructionEntry(
-        name=f"{mnemonic}_int",
-        mnemonic=mnemonic,
-        doc=doc,
-        operands=operands,
-        slots=(*slots, one_of("type", types)),
-        check=_check,
-        since=_since,
-    )
-    for mnemonic, doc, operands, slots, types in _ROWS
-]
+entry("add_cc", f"add.cc {_WORDS}", ">d, a, b", "Add, and set the carry.")
+entry("addc", f"addc cc? {_WORDS}", ">d, a, b", "Add with the carry; `.cc` sets it again.")
+entry("sub_cc", f"sub.cc {_WORDS}", ">d, a, b", "Subtract, and set the borrow.")
+entry("subc", f"subc cc? {_WORDS}", ">d, a, b", "Subtract with the borrow; `.cc` sets it again.")
+entry("mad_cc", f"mad mode=lo|hi cc {_WORDS}", ">d, a, b, c", "As `mad`, and set the carry.")
+entry("madc", f"madc mode=lo|hi cc? {_WORDS}", ">d, a, b, c", "As `mad`, adding the carry too.")

@@ -1,0 +1,137 @@
+"""Finds signed arithmetic that overflows on its way into an index.
+
+An overflow is remembered with the variable that holds its result, and is reported only if an
+access uses that. Unsigned and masked arithmetic is taken to wrap on purpose.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tirx import ir
+from tirx.analysis import Access
+from tirx.arith.arrays import Values
+from tirx.diagnostics import Location
+
+if TYPE_CHECKING:
+    from tirx.sim.machine import Group
+    from tirx.sim.program import Value
+
+_GROWS = ir.Add | ir.Sub | ir.Mul | ir.LShift
+
+
+@dataclass(frozen=True)
+class Overflow:
+    ids: Values
+    loc: Location | None
+    message: str
+
+
+def passes_on(expr: ir.Expr) -> bool:
+    """Whether a wrong operand makes this a wrong index."""
+    if not isinstance(expr, ir.Binary | ir.Cast | ir.Ramp) or expr.dtype.is_unsigned:
+        return False
+    match expr:
+        case ir.FloorMod(b=ir.IntImm(value=modulus)):
+            return modulus.bit_count() != 1
+        case ir.Bitwise():
+            return isinstance(expr, ir.LShift | ir.RShift)
+    return expr.dtype.is_int and ir.children(expr)[0].dtype.is_int
+
+
+def carriers(module: ir.IRModule) -> set[ir.Var]:
+    """The variables and mutable scalars whose values reach an index."""
+    given: dict[ir.Var, list[ir.Expr]] = defaultdict(list)
+    stack: list[ir.Expr] = []
+    for node in ir.walk(module):
+        if isinstance(node, ir.Bind):
+            given[node.var].append(node.value)
+        elif isinstance(node, ir.TensorStore) and not node.indices:
+            given[node.tensor].append(node.value)
+        elif isinstance(node, Access):
+            stack += node.indices
+    seen: set[ir.Node] = set()
+    while stack:
+        expr = stack.pop()
+        expr = expr.tensor if isinstance(expr, ir.TensorLoad) else expr
+        if expr not in seen:
+            seen.add(expr)
+            stack += (
+                given[expr] if isinstance(expr, ir.Var) else ir.children(expr) * passes_on(expr)
+            )
+    return {var for var in given if var in seen and given[var]}
+
+
+def watched(expr: ir.Expr, function: Callable[..., Values], parts: list[Value]) -> Value | None:
+    """`function` of `parts`, noting where the result does not fit; None if it always does."""
+    ty = expr.dtype
+    narrows = isinstance(expr, ir.Cast) and expr.value.dtype.bits > ty.bits
+    if ty.bits != 32 or not (narrows or isinstance(expr, _GROWS)):
+        return None
+
+    def compute(group: Group) -> Values:
+        operands = [part(group) for part in parts]
+        exact = operands[0] if narrows else function(operands[0].astype(np.int64), operands[1])
+        result = exact.astype(np.int32)
+        if (wrong := result != exact).any():
+            who, (value, *values) = group.first(wrong, exact, *operands)
+            sum_ = (
+                f"{values[0]} {expr.SYMBOL} {values[1]} = " if isinstance(expr, ir.Binary) else ""
+            )
+            message = f"{who} computes {sum_}{value} for an index, which does not fit {ty.element}"
+            ids = group.ids[np.atleast_2d(group.spread(wrong)).any(axis=0)]
+            group.machine.overflows.append(Overflow(ids, expr.loc, message))
+        return result
+
+    return compute
+
+
+def recalled(register: int, value: Value) -> Value:
+    """A carrier's value, which brings its overflow with it."""
+
+    def read(group: Group) -> Values:
+        if (held := group.machine.overflowed.get(register)) is not None:
+            if (ids := np.intersect1d(held.ids, group.ids)).size:
+                group.machine.overflows.append(replace(held, ids=ids))
+        return value(group)
+
+    return read
+
+
+def remembered(register: int, value: Value) -> Value:
+    """A value that is about to be given to a carrier."""
+
+    def compute(group: Group) -> Values:
+        machine = group.machine
+        before, result = len(machine.overflows), value(group)
+        if machine.overflows or register in machine.overflowed:
+            found, machine.overflows[before:] = machine.overflows[before:], []
+            if held := machine.overflowed.pop(register, None):
+                found.append(replace(held, ids=np.setdiff1d(held.ids, group.ids)))
+            if (ids := np.concatenate([group.ids[:0], *(each.ids for each in found)])).size:
+                machine.overflowed[register] = replace(found[0], ids=np.unique(ids))
+        return result
+
+    return compute
+
+
+def reported(value: Value, use: Location | None) -> Value:
+    """A value that is about to be used as an index."""
+
+    def compute(group: Group) -> Values:
+        machine = group.machine
+        before, result = len(machine.overflows), value(group)
+        if len(machine.overflows) > before:
+            first, machine.overflows[before:] = machine.overflows[before], []
+            is_apart = use and first.loc and use.line != first.loc.line
+            hint = "convert an operand first, as in `T.int64(i) * n`"
+            related = [(use, "it is used here")] * bool(is_apart)
+            machine.run.report("index-overflow", first.loc, first.message, hint, related)
+        return result
+
+    return compute

@@ -1,0 +1,18 @@
+"""What PTX instructions do, and the two ways that they reach the machine: inline, or compiled.
+
+Results are exact to the bit where the ISA defines them. An approximate instruction gives the
+correctly rounded result, which is within its stated error.
+"""
+
+from tirx.sim.ptx import (  # noqa: F401  (they register themselves)
+    accesses,
+    conversions,
+    floating,
+    inline,
+    integer,
+    matrices,
+    synchronization,
+)
+from tirx.sim.ptx.launcher import PtxLauncher
+
+__all__ = ["PtxLauncher"]

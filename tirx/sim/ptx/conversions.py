@@ -1,0 +1,171 @@
+"""Moves and conversions."""
+
+import numpy as np
+
+from tirx.arith import rounding
+from tirx.arith.arrays import Values, is_float, unsigned
+from tirx.backend.cuda.ptx.rules import Modifiers
+from tirx.sim.machine import Group
+from tirx.sim.memory import from_shared, to_shared
+from tirx.sim.program import Program
+from tirx.sim.ptx.floating import canonical, clamped, flushed, mode
+from tirx.sim.ptx.site import (
+    NumpyType,
+    Site,
+    compute,
+    held_as,
+    instruction,
+    lanewise,
+    packed,
+    unpacked,
+)
+
+_TO_INTEGER = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+_SMALL = {
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "e2m1": "float4_e2m1fn",
+    "e2m3": "float6_e2m3fn",
+    "e3m2": "float6_e3m2fn",
+}
+
+
+def small_float(name: str) -> NumpyType:
+    import ml_dtypes
+
+    dtype: NumpyType = np.dtype(getattr(ml_dtypes, _SMALL[name]))
+    return dtype
+
+
+def _finite(values: Values, dtype: NumpyType) -> Values:
+    import ml_dtypes
+
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return np.clip(values, -largest, largest)
+
+
+@lanewise("mov")
+def _move(m: Modifiers, a: Values) -> Values:
+    return a
+
+
+@lanewise("mov_pack2", "mov_pack4")
+def _pack(m: Modifiers, parts: Values) -> Values:
+    return packed(parts.T)
+
+
+@instruction("mov_unpack2", "mov_unpack4")
+def _unpack(program: Program, site: Site) -> None:
+    part = held_as(site.operands["d"].type)
+    compute(program, site, lambda m, a: unpacked(a, part).T)
+
+
+@lanewise("cvta")
+def _to_generic(m: Modifiers, a: Values) -> Values:
+    return from_shared(a) if m["space"].startswith("shared") else a
+
+
+@lanewise("cvta_to")
+def _from_generic(m: Modifiers, a: Values) -> Values:
+    return to_shared(a) if m["space"].startswith("shared") else a
+
+
+@instruction("isspacep")
+def _is_in_space(program: Program, site: Site) -> None:
+    address, space = site.source("a"), site.modifiers["space"].partition("::")[0]
+    owner = {"global": "", "shared": "block", "local": "thread"}.get(space)
+
+    def run(group: Group) -> None:
+        places, which = np.unique(group.spread(address(group)) >> 32, return_inverse=True)
+        owners = (group.machine.run.memory.split(int(each) << 32)[0].owner for each in places)
+        site.write(group, "p", np.array([each == owner for each in owners])[which])
+
+    program.emit(run, site.loc, cost=6)
+
+
+def _to_integer(wide: Values, target: NumpyType, nan_is_zero: bool) -> Values:
+    limits = np.iinfo(target)
+    too_high = wide >= float(limits.max + 1)
+    inside = np.where(too_high | np.isnan(wide), 0, np.maximum(wide, float(limits.min)))
+    result = np.where(too_high, target.type(limits.max), inside.astype(target))
+    top_bit = (np.ones(1, target) << limits.bits - 1)[0]
+    return result if nan_is_zero else np.where(np.isnan(wide), top_bit, result)
+
+
+@lanewise("cvt")
+def _convert(m: Modifiers, a: Values) -> Values:
+    target, to_float = held_as(m["dtype"]), "f" in m["dtype"]
+    if not is_float(a) and not to_float:
+        if m["sat"]:
+            limits, own = np.iinfo(target), np.iinfo(a.dtype)
+            a = np.clip(a, max(limits.min, own.min), min(limits.max, own.max))
+        return a.astype(target)
+    if is_float(a):
+        wide = (flushed(a) if m["ftz"] and m["atype"] == "f32" else a).astype(np.float64)
+        wide = _TO_INTEGER[m["rnd"]](wide) if m["rnd"] in _TO_INTEGER else wide
+        if not to_float:
+            return _to_integer(wide, target, nan_is_zero=max(a.itemsize, target.itemsize) < 8)
+        result = rounding.narrow(wide, target, mode(m))
+    else:
+        result = rounding.from_integer(a, target, mode(m))
+    return canonical(clamped(m, flushed(result) if m["ftz"] and m["dtype"] == "f32" else result))
+
+
+@lanewise("cvt_half")
+def _to_half(m: Modifiers, a: Values) -> Values:
+    target, wide = held_as(m["dtype"].removesuffix("x2")), a.astype(np.float64)
+    result = rounding.narrow(_finite(wide, target) if m["satfinite"] else wide, target, mode(m))
+    return canonical(clamped(m, result))
+
+
+def _pair(upper: Values, lower: Values) -> Values:
+    return np.stack(np.broadcast_arrays(lower, upper), axis=-1)
+
+
+@instruction("cvt_pair")
+def _to_pair(program: Program, site: Site) -> None:
+    if site.modifiers["rnd"] == "rs":
+        raise site.unsupported()
+    compute(program, site, lambda m, a, b: packed(_to_half(m, _pair(a, b))))
+
+
+@lanewise("cvt_tf32")
+def _to_tf32(m: Modifiers, a: Values) -> Values:
+    bits = unsigned(clamped(m, a))
+    nudge = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[m["rnd"]]
+    result = bits + nudge & 0xFFFFE000
+    if m["satfinite"]:
+        result = np.where(result & 0x7FFFFFFF == 0x7F800000, result - 0x2000, result)
+    return np.where(np.isnan(a), np.uint32(0x7FFFE000), result)
+
+
+@lanewise("cvt_small", "cvt_small_from_pair")
+def _to_small(m: Modifiers, a: Values, b: Values = None) -> Values:
+    values = unpacked(a, held_as(m["atype"][:-2])) if b is None else _pair(a, b)
+    name, values = m["dtype"][:-2], clamped(m, values.astype(np.float32))
+    codes = _finite(values, small_float(name)).astype(small_float(name)).view(np.uint8)
+    # A format with no NaN gives its largest number, which has the same pattern: all but the sign.
+    codes = np.where(np.isnan(values), np.uint8((1 << int(name[1]) + int(name[3])) - 1), codes)
+    return codes[:, 0] | codes[:, 1] << 4 if name == "e2m1" else packed(codes)
+
+
+@instruction("cvt_small_to_pair")
+def _from_small(program: Program, site: Site) -> None:
+    def meaning(m: Modifiers, a: Values) -> Values:
+        name = m["atype"][:-2]
+        codes = _pair(a >> 4, a & 15) if name == "e2m1" else unpacked(a, np.dtype(np.uint8))
+        codes = codes & (2 << int(name[1]) + int(name[3])) - 1
+        return packed(_to_half(m, codes.view(small_float(name)).astype(np.float32)))
+
+    if site.modifiers["scaled"]:
+        raise site.unsupported()
+    compute(program, site, meaning)
+
+
+@lanewise("cvt_pack", "cvt_pack_into")
+def _clamp_and_pack(m: Modifiers, a: Values, b: Values, c: Values = None) -> Values:
+    bits = int(m["dtype"][1:])
+    lowest = -(1 << bits - 1) if m["dtype"][0] == "s" else 0
+    upper, lower = (np.clip(x, lowest, lowest + 2**bits - 1) & 2**bits - 1 for x in (a, b))
+    both = unsigned(upper << bits | lower)
+    return both if c is None else c << 2 * bits | both

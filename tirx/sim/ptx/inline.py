@@ -1,0 +1,42 @@
+"""Loads a `T.ptx` call."""
+
+from tirx import ir
+from tirx.arith.arrays import numpy_type
+from tirx.backend.cuda.ptx.form import PtxOp
+from tirx.sim.expressions import ExprLoader, semantics
+from tirx.sim.memory import to_shared
+from tirx.sim.program import Label, Store, Value, constant
+from tirx.sim.ptx.site import Site, load, moved
+
+
+@semantics(PtxOp)
+def _call(loader: ExprLoader, call: ir.Call) -> Value:
+    assert isinstance(call.op, PtxOp)
+    site, skipped = Site(call.op.form, call.loc), Label()
+    if call.op.is_guarded:
+        loader.jump_unless(loader.value(call.args[-1]), skipped, call.loc)
+    for (_, operand), arg in zip(site.form.arguments, call.args, strict=False):
+        name = operand.slot.name
+        if operand.is_result:
+            assert isinstance(arg, ir.AddressOf)
+            site.results.setdefault(name, []).append(_store(loader, arg))
+            continue
+        is_moved = site.form.entry.mnemonic == "shfl.sync" and name == "a"
+        value = loader.passed(arg) if is_moved else loader.value(arg)
+        if isinstance(arg.ty, ir.PointerType) and operand.space == "shared":
+            value = _shortened(value)
+        if arg.effects & ir.Effect.VISIBLE:  # a semantics may ask for an operand twice
+            value = loader.assign(loader.register(), value, call.loc)
+        site.sources.setdefault(name, []).append(value)
+    load(loader, site)
+    loader.place(skipped)
+    return constant(None)
+
+
+def _shortened(pointer: Value) -> Value:
+    return lambda group: to_shared(pointer(group))
+
+
+def _store(loader: ExprLoader, place: ir.AddressOf) -> Store:
+    store, dtype = loader.store(place), numpy_type(place.dtype)
+    return lambda group, values: store(group, moved(values, dtype))

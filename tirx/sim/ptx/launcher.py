@@ -1,0 +1,119 @@
+"""Runs a program's launches on the PTX that NVRTC made of its kernels."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tirx import ir
+from tirx.arith.arrays import Values
+from tirx.backend.c_names import identifier
+from tirx.backend.cuda.codegen import kernel_symbol
+from tirx.diagnostics import Location
+from tirx.sim.launcher import Launcher, run_blocks
+from tirx.sim.loader import Kernel, for_each
+from tirx.sim.machine import Geometry, Group, Run
+from tirx.sim.memory import Allocation
+from tirx.sim.ptx import syntax
+from tirx.sim.ptx.library import literal
+from tirx.sim.ptx.loader import PtxLoader
+from tirx.sim.ptx.site import held_as
+from tirx.sim.ptx.syntax import Variable
+
+
+@dataclass
+class _Loaded:
+    kernel: Kernel
+    params: list[Variable]
+    registers: dict[int, Values] = field(default_factory=dict)
+    own: dict[Variable, None] = field(default_factory=dict)  # each block's or each thread's memory
+
+
+class PtxLauncher(Launcher):
+    """For one run: the module's own variables keep their values between its launches."""
+
+    interprets_kernels = False
+
+    def __init__(self, ptx: str, origins: Mapping[int, Location | None]) -> None:
+        self._module, self._origins = syntax.parse(ptx), origins
+        self._loaded: dict[str, _Loaded] = {}
+        self._placed: set[Variable] = set()
+
+    def execute(
+        self,
+        run: Run,
+        kernel: Kernel,
+        geometry: Geometry,
+        registers: dict[int, Values],
+        args: list[Values],
+    ) -> None:
+        assert kernel.function  # code has been generated, so the split has happened
+        if (name := kernel_symbol(kernel.function.name)) not in self._loaded:
+            self._loaded[name] = self._load(run, kernel, name)
+        loaded = self._loaded[name]
+        for param, value in zip(loaded.params, args, strict=True):
+            data = np.frombuffer(value.tobytes(), np.uint8)
+            run.memory.place(param, Allocation(param.name, data, len(data), is_constant=True))
+        private = sum(each.size + 16 for each in loaded.own if each.space != "shared")
+        run_blocks(run, loaded.kernel, geometry, loaded.registers, private)
+
+    def _load(self, run: Run, kernel: Kernel, name: str) -> _Loaded:
+        function = self._module.functions[name]
+        loaded = _Loaded(kernel, function.params)
+        shared = {
+            identifier(s.tensor.name): s.tensor
+            for s in kernel.allocations
+            if s.tensor.scope != "local"
+        }
+
+        def address_of(variable: Variable) -> Values:
+            if variable.space in ("global", "const"):
+                self._place(run, variable)
+            elif variable not in function.params:
+                loaded.own[variable] = None
+            return run.memory.address(variable, variable.space == "shared")
+
+        def allocate(group: Group) -> None:
+            for variable in loaded.own:
+                run.memory.place(variable, _allocation(group, variable, shared))
+
+        loader = PtxLoader(self._module, self._origins, address_of)
+        loader.emit(allocate, None)
+        loader.loc = kernel.function.loc if kernel.function else None
+        loader.function(function, function.params)
+        loaded.kernel = replace(kernel, code=loader.code, registers=len(loader.registers))
+        loaded.registers = loader.initial
+        return loaded
+
+    def _place(self, run: Run, variable: Variable) -> None:
+        if variable in self._placed:
+            return
+        self._placed.add(variable)
+        elements = np.zeros(variable.count or 0, held_as(variable.type))
+        for at, text in enumerate(variable.values):
+            elements[at] = literal(syntax.number(text) or 0, elements.dtype)
+        name, data = _source_name(variable.name), elements.view(np.uint8)
+        run.memory.place(
+            variable, Allocation(name, data, variable.size, itemsize=elements.itemsize)
+        )
+
+
+def _allocation(group: Group, variable: Variable, shared: Mapping[str, ir.Tensor]) -> Allocation:
+    if variable.space != "shared":
+        made = for_each(group.machine, False, "a thread's local memory", variable.size)
+        made.is_fresh = False  # the compiler copies what it has never set, as it may
+        return made
+    made = for_each(group.machine, True, name := _source_name(variable.name), variable.size)
+    if (tensor := shared.get(name)) is not None:
+        made.name, made.itemsize = tensor.name, tensor.dtype.bytes
+    return made
+
+
+def _source_name(symbol: str) -> str:
+    """The last name in a mangled one: `tile` in `_ZZ6kernelE4tile`."""
+    name, at = symbol, 0
+    while symbol.startswith("_Z") and (found := re.compile(r"\d+").search(symbol, at)):
+        at = found.end() + int(found[0])
+        name = symbol[found.end() : at] or name
+    return name

@@ -1,0 +1,105 @@
+"""What compiled PTX takes for granted: literals, special registers and the runtime's functions."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tirx.arith.arrays import Values
+from tirx.backend.cuda import ops
+from tirx.diagnostics import Location
+from tirx.sim import printf
+from tirx.sim.collectives import lanes_of
+from tirx.sim.cuda_semantics import position
+from tirx.sim.machine import Group
+from tirx.sim.memory import Access, Memory
+from tirx.sim.program import Value, constant
+from tirx.sim.ptx.site import NumpyType, moved
+
+_VECTORS = {
+    "%tid": ops.THREAD_IDX,
+    "%ntid": ops.BLOCK_DIM,
+    "%ctaid": ops.BLOCK_IDX,
+    "%nctaid": ops.GRID_DIM,
+}
+_POINTER = np.dtype(np.int64)
+
+
+def literal(value: float, dtype: NumpyType) -> Values:
+    if isinstance(value, float):
+        return moved(np.dtype(f"f{max(dtype.itemsize, 2)}").type(value), dtype)
+    return moved(np.uint64(value % 2**64), dtype)
+
+
+def _lanes_below(group: Group, more: int) -> Values:
+    return (1 << lanes_of(group) + more) - 1
+
+
+def _clock(group: Group) -> Values:
+    return np.int64(group.machine.run.steps)
+
+
+_SPECIAL: dict[str, Value] = {
+    "WARP_SZ": constant(np.int64(ops.WARP_SIZE)),
+    "%laneid": lanes_of,
+    "%warpid": lambda group: group.ranks // ops.WARP_SIZE,
+    "%nwarpid": constant(np.int64(64)),
+    "%smid": constant(np.int64(0)),
+    "%nsmid": constant(np.int64(1)),
+    "%lanemask_eq": lambda group: 1 << lanes_of(group),
+    "%lanemask_lt": lambda group: _lanes_below(group, 0),
+    "%lanemask_le": lambda group: _lanes_below(group, 1),
+    "%lanemask_ge": lambda group: ~_lanes_below(group, 0),
+    "%lanemask_gt": lambda group: ~_lanes_below(group, 1),
+    "%clock": _clock,
+    "%clock64": _clock,
+    "%globaltimer": _clock,
+    "%globaltimer_lo": _clock,
+}
+
+
+def special_register(name: str) -> Value | None:
+    vector, _, axis = name.partition(".")
+    if vector in _VECTORS and axis in ops.AXES:
+        return lambda group: position(group, _VECTORS[vector], ops.AXES.index(axis))
+    return _SPECIAL.get(name)
+
+
+def _text_at(memory: Memory, address: int) -> str:
+    allocation, offset = memory.split(address)
+    return bytes(allocation.data[offset:]).partition(b"\0")[0].decode(errors="replace")
+
+
+def _pointer(group: Group, parameter: Values) -> int:
+    """What a parameter holds in the group's first thread."""
+    access = Access("reads", _POINTER, None)
+    return int(group.spread(group.machine.run.memory.load(group, parameter, access))[0])
+
+
+def _vprintf(parameters: list[Values], loc: Location | None) -> Callable[[Group], None]:
+    def run(group: Group) -> None:
+        memory = group.machine.run.memory
+        template = _text_at(memory, _pointer(group, parameters[1]))
+        address, columns = _pointer(group, parameters[2]), []
+        for dtype, is_text in printf.argument_types(template):
+            address += -address % dtype.itemsize
+            values = group.spread(
+                memory.load(group, np.int64(address), Access("prints", dtype, loc))
+            )
+            columns.append([_text_at(memory, int(each)) for each in values] if is_text else values)
+            address += dtype.itemsize
+        printf.write(template, columns, len(group.ids))
+
+    return run
+
+
+def _assertfail(parameters: list[Values], loc: Location | None) -> Callable[[Group], None]:
+    def run(group: Group) -> None:
+        claim = _text_at(group.machine.run.memory, _pointer(group, parameters[0]))
+        message = f"`{claim}` is false (in {group.first(np.True_)[0]})"
+        group.machine.run.halt("assertion-failed", loc, message)
+
+    return run
+
+
+# Each takes the addresses of the call's result and parameters.
+FUNCTIONS = {"vprintf": _vprintf, "__assertfail": _assertfail}

@@ -1,0 +1,150 @@
+"""One instruction in a program, as its semantics see it, whichever loader it came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tirx import ir
+from tirx.arith.arrays import Values, numpy_type
+from tirx.backend.cuda.ptx import Form
+from tirx.backend.cuda.ptx.form import Operand
+from tirx.backend.cuda.ptx.registers import FLOATS, type_bits
+from tirx.backend.cuda.ptx.rules import Modifiers
+from tirx.diagnostics import Location, TirxError, error
+from tirx.sim.machine import Group
+from tirx.sim.memory import from_shared
+from tirx.sim.program import Program, Store, Value
+
+NumpyType = np.dtype[Any]
+
+
+@cache
+def held_as(ptx_type: str) -> NumpyType:
+    """The NumPy type of a value. One that NumPy cannot compute with is held as its bits."""
+    if ptx_type in FLOATS:
+        return numpy_type(ir.as_dtype(FLOATS[ptx_type]))
+    if ptx_type == "pred":
+        return np.dtype(bool)
+    size, is_signed = type_bits(ptx_type) // 8, ptx_type[0] == "s" and ptx_type[1:].isdigit()
+    return np.dtype("V16" if size == 16 else f"{'i' if is_signed else 'u'}{size}")
+
+
+def moved(values: Values, dtype: NumpyType) -> Values:
+    """The same bits in another type of register: cut short, or extended as their sign says."""
+    source = values.dtype
+    if source == dtype:
+        return values
+    if "b" in (source.kind, dtype.kind):
+        return values.astype(dtype)
+    if source.itemsize != dtype.itemsize:
+        integers = values if source.kind in "iu" else values.view(f"u{source.itemsize}")
+        values = integers.astype(f"u{dtype.itemsize}")
+    return values.view(dtype)
+
+
+def unpacked(values: Values, dtype: NumpyType) -> Values:
+    """The elements of each register, lowest first, along a new last axis."""
+    return np.ascontiguousarray(values)[..., None].view(dtype)
+
+
+def packed(elements: Values) -> Values:
+    size = elements.shape[-1] * elements.itemsize
+    return np.ascontiguousarray(elements).view(held_as(f"b{8 * size}"))[..., 0]
+
+
+@dataclass
+class Site:
+    """`sources` and `results` have a function for each argument, under its operand's name."""
+
+    form: Form
+    loc: Location | None
+    sources: dict[str, list[Value]] = field(default_factory=dict)
+    results: dict[str, list[Store]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.modifiers = self.form.modifiers
+        self.operands: dict[str, Operand] = {each.slot.name: each for each in self.form.operands}
+
+    def source(self, name: str) -> Value:
+        """An operand in its PTX type. A vector's lanes are the first axis; an address is generic."""
+        operand, parts = self.operands[name], self.sources[name]
+        if operand.slot.kind == "addr":
+            if operand.space == "shared":
+                return lambda group: from_shared(parts[0](group))
+            return lambda group: parts[0](group).astype(np.int64)
+        dtype = held_as(operand.type)
+        if operand.lanes is None:
+            return lambda group: moved(parts[0](group), dtype)
+        return lambda group: np.array([group.spread(moved(part(group), dtype)) for part in parts])
+
+    def optional(self, name: str) -> Value | None:
+        return self.source(name) if name in self.sources else None
+
+    def write(self, group: Group, name: str, values: Values) -> None:
+        """Give a result, if the form has it. Numbers of another kind are converted."""
+        if name in self.results:
+            operand = self.operands[name]
+            dtype = held_as(operand.type)
+            is_number = values.dtype.kind in "biu" and dtype.kind in "biu"
+            values = values.astype(dtype, copy=False) if is_number else moved(values, dtype)
+            lanes = [values] if operand.lanes is None else values
+            for store, lane in zip(self.results[name], lanes, strict=True):
+                store(group, lane)
+
+    def unsupported(self) -> TirxError:
+        message = f"the simulator cannot run `{self.form.opcode}`"
+        return error("not-supported", message, self.loc, help="it compiles, and runs on a GPU")
+
+
+Semantics = Callable[[Program, Site], None]
+Meaning = Callable[..., Values]  # of the modifiers and an array for each source
+
+SEMANTICS: dict[str, Semantics] = {}
+
+
+def instruction(*entries: str) -> Callable[[Semantics], Semantics]:
+    """Register how to load some entries of the table, and their variants."""
+
+    def register(load: Semantics) -> Semantics:
+        SEMANTICS.update(dict.fromkeys(entries, load))
+        return load
+
+    return register
+
+
+def load(program: Program, site: Site) -> None:
+    entry = site.form.entry
+    semantics = SEMANTICS.get(entry.variant_of or entry.name)
+    if semantics is None or "multicast::cluster" in site.form.tokens:
+        raise site.unsupported()
+    semantics(program, site)
+
+
+def lanewise(*entries: str) -> Callable[[Meaning], Meaning]:
+    """Register a function of each thread's own operands. It gives a result, or a tuple of them."""
+
+    def register(meaning: Meaning) -> Meaning:
+        instruction(*entries)(lambda program, site: compute(program, site, meaning))
+        return meaning
+
+    return register
+
+
+def compute(program: Program, site: Site, meaning: Meaning) -> None:
+    sources = [site.source(name) for name in site.operands if name in site.sources]
+    names = [name for name, each in site.operands.items() if each.is_result or name == "_"]
+    modifiers: Modifiers = site.modifiers
+
+    def run(group: Group) -> None:
+        values = [source(group) for source in sources]
+        is_uniform = not any(each.ndim for each in values)
+        results = meaning(modifiers, *(each if each.ndim else each.reshape(1) for each in values))
+        for name, result in zip(
+            names, results if type(results) is tuple else [results], strict=False
+        ):
+            site.write(group, name, result[..., 0][()] if is_uniform else result)
+
+    program.emit(run, site.loc, cost=6)
