@@ -3,7 +3,7 @@ BIN := .venv/bin
 ENV := .venv/.ready
 PACKAGES := vscode-extension/node_modules/.ready
 
-.PHONY: demo test lab env lint vsix test-browser
+.PHONY: demo test lab env lint vsix test-browser test-ptx bench
 
 demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py
@@ -29,6 +29,13 @@ vsix: $(PACKAGES)
 
 test-browser: $(ENV) vsix
 	$(BIN)/pytest -q -m browser tests/browser
+
+test-ptx: $(ENV)
+	$(BIN)/pytest -q -n auto tests/test_ptx_table.py -k assemble --all-forms
+
+bench: $(ENV)
+	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra bench
+	$(BIN)/python benchmarks/simulator.py
 
 $(ENV): pyproject.toml uv.lock
 	$(PYTHON) -m venv .venv

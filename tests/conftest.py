@@ -12,6 +12,10 @@ from tirx.backend.cuda import nvrtc
 from tirx.backend.cuda.runtime import find_cupy
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-forms", action="store_true", help="assemble every PTX form")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not find_cupy():
         pytest.skip("there is no GPU")

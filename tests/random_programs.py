@@ -23,7 +23,8 @@ def convert(dtype, value):
         return np.asarray(value).astype(dtype)[()]
     if isinstance(value, np.floating):
         info = np.iinfo(dtype if np.dtype(dtype).itemsize >= 4 else "int32")
-        value = 0 if np.isnan(value) else int(max(min(float(value), info.max), info.min))
+        of_nan = 1 << info.bits - 1 if 64 in (info.bits, 8 * value.itemsize) else 0
+        value = of_nan if np.isnan(value) else int(max(min(float(value), info.max), info.min))
     return wrap(dtype, value)
 
 

@@ -60,13 +60,13 @@ def assert_same_values(got, want):
             np.testing.assert_array_equal(*signs, err_msg=f"the signs of argument {position}")
 
 
-def run_clean(program, args, device="sim"):
-    result = tirx.run(program, *args, device=device)
-    assert not result.findings, str(result.findings[0])
+def run_clean(program, args, device="sim", allowed=""):
+    findings = [f for f in tirx.run(program, *args, device=device).findings if f.code != allowed]
+    assert not findings, str(findings[0])
     return args
 
 
-def check_every_stage(program, make_args, check):
+def check_every_stage(program, make_args, check, allowed=""):
     """Each stage is well formed and located, prints and parses back, and passes `check`."""
     stages = tirx.trace(program).stages
     for stage in {stage.module: stage for stage in reversed(stages)}.values():
@@ -75,7 +75,7 @@ def check_every_stage(program, make_args, check):
             lost = [node for node in ir.walk(stage.module) if node.loc is None]
             assert not lost, f"no location on {lost[0]}"
             ir.assert_structural_equal(from_source(stage.text), stage.module)
-            check(run_clean(stage.module, make_args()))
+            check(run_clean(stage.module, make_args(), allowed=allowed))
         except Exception as problem:
             problem.add_note(f"after {stage.name}:\n{stage.text}")
             raise

@@ -131,7 +131,7 @@ S = T.alloc_shared((k,), "int32")
 T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1))
 if k > 0:
     T.ptx.fma.f32(A[0], A[1], A[2], A[3])
-#   ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ ptx-form: the nearest is `fma.rn.f32`
+#   ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ ptx-form: legal form is `fma.rn.f32`
 
 T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1))
 if k > 0:

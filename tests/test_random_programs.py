@@ -7,11 +7,13 @@ from random_programs import Program
 from support import assert_same_values, check_every_stage, run_clean
 from tirx.script import from_source
 
+WRAPS = "index-overflow"  # these programs go to the limits of int32 on purpose
+
 
 def stages_agree(made):
     want = made.expected()
     return check_every_stage(
-        from_source(made.tirx), made.inputs, lambda got: assert_same_values(got, want)
+        from_source(made.tirx), made.inputs, lambda got: assert_same_values(got, want), WRAPS
     )
 
 
@@ -21,7 +23,7 @@ def test_every_stage_prints_parses_back_and_computes_the_same(seed, on_device):
     made = Program(2 * seed + on_device, on_device)
     stages = stages_agree(made)
     again = tirx.trace(stages[seed % len(stages)].module).stages[-1].module
-    assert_same_values(run_clean(again, made.inputs()), made.expected())
+    assert_same_values(run_clean(again, made.inputs(), allowed=WRAPS), made.expected())
 
 
 @pytest.mark.native
@@ -29,6 +31,12 @@ def test_every_stage_prints_parses_back_and_computes_the_same(seed, on_device):
 def test_native_code_computes_the_same(seed):
     made = Program(seed, on_device=False)
     assert_same_values(run_clean(from_source(made.tirx), made.inputs(), "cpu"), made.expected())
+
+
+@pytest.mark.parametrize("seed", range(300, 330))
+def test_the_compiled_ptx_computes_the_same(seed):
+    made = Program(seed, on_device=True)
+    assert_same_values(run_clean(from_source(made.tirx), made.inputs(), "ptx"), made.expected())
 
 
 @pytest.mark.native

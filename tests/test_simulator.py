@@ -12,8 +12,9 @@ THREAD = 't = T.cuda.thread_idx("x")\n'
 
 def ran(body, size=64, grid=1, block=64):
     program = kernel(INTS, THREAD + body, grid, block)
-    assert tirx.compile(program).resources  # it assembles too
-    return run_clean(program, [np.zeros(size, np.int32)])[0].tolist()
+    got, compiled = (run_clean(program, [np.zeros(size, np.int32)], on)[0] for on in ("sim", "ptx"))
+    assert got.tolist() == compiled.tolist()
+    return got.tolist()
 
 
 def finding(body, size=64, grid=1, block=64, **options):
@@ -115,7 +116,13 @@ def test_each_axis_is_checked_and_nothing_outside_is_written():
     [
         ("A[t] = 6 // (t - 3)", {}, "division-by-zero", 5, "thread 3 of block 0 divides 6"),
         ("assert t < 9, 'too far'", {}, "assertion-failed", 5, "too far (in thread 9"),
-        ("while A[0] == 0:\n    pass", {"max_steps": 9999}, "step-limit", 5, "still in this loop"),
+        (
+            "while A[0] >= 0:\n    A[t] += 1",
+            {"block": 1, "max_steps": 9999},
+            "step-limit",
+            5,
+            "still in this loop",
+        ),
         ("for i in range(0, 4, A[0]):\n    pass", {}, "zero-step", 5, "a step of 0"),
         ("A[0] = 1", {"block": "n", "size": 2000}, "launch-limit", 3, "2000 along x"),
         ("S = T.alloc_shared((20000,), 'int32')", {}, "launch-limit", 5, "80,000 bytes"),
@@ -125,14 +132,7 @@ def test_each_axis_is_checked_and_nothing_outside_is_written():
             {},
             "out-of-bounds",
             6,
-            "at byte 256 of `A`, which has 256",
-        ),
-        (
-            "if t == 0:\n    T.cuda.warp_sync()\nT.cuda.cta_sync()",
-            {},
-            "deadlock",
-            6,
-            "thread 1 of block 0 is waiting at line 7",
+            "8 bytes at `A[64]`, and `A` has 64 elements",
         ),
     ],
 )

@@ -58,7 +58,10 @@ def cast(values: Values, dtype: DType) -> Values:
     exact, kind = np.nan_to_num(values.astype(np.float64)), numpy_type(wide).type
     too_high = exact >= float(wide.highest + 1)
     inside = np.where(too_high, 0, np.maximum(exact, float(wide.lowest))).astype(kind)
-    return np.where(too_high, kind(wide.highest), inside).astype(target)
+    result = np.where(too_high, kind(wide.highest), inside)
+    if max(values.itemsize, wide.bytes) == 8:  # on a GPU, a NaN then gives the top bit
+        result = np.where(np.isnan(values), kind(wide.wrap(1 << wide.bits - 1)), result)
+    return result.astype(target)
 
 
 def unsigned(values: Values) -> Values:
@@ -145,10 +148,10 @@ FUNCTIONS: dict[ir.Op, Callable[..., Values]] = {
 def function_for(call: ir.Call) -> Callable[..., Values] | None:
     """What a call with no effects computes from its arguments."""
     if call.op is ops.REINTERPRET:
-        return lambda values: np.asarray(values).view(numpy_type(call.ty))
+        return lambda values: np.asarray(values).view(numpy_type(call.dtype))
     function = FUNCTIONS.get(call.op)
     if function and call.op in ops.FLOAT_FUNCTIONS and call.args[0].dtype.bits == 16:
         return lambda *args: cast(
-            function(*[a.astype(np.float32) if is_float(a) else a for a in args]), call.ty
+            function(*[a.astype(np.float32) if is_float(a) else a for a in args]), call.dtype
         )
     return function

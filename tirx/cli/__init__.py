@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         "program", metavar="FILE[::NAME]", help="NAME picks one of several programs"
     )
     target.add_argument("--arch", help="the GPU architecture; default: this GPU's, else sm_90")
-    inputs.add_argument("--device", default="auto", choices=["auto", "sim", "cpu", "cuda"])
+    inputs.add_argument("--device", default="auto", choices=["auto", "sim", "ptx", "cpu", "cuda"])
     inputs.add_argument(
         "--size",
         type=_size,
@@ -57,7 +57,11 @@ def _parser() -> argparse.ArgumentParser:
     emit = command("emit", "Print one stage, or the generated code.", program, target)
     emit.add_argument("--to", required=True, metavar="STAGE|cuda|c|ptx|sass")
 
-    command("run", "Run on the file's example(rng), or on random inputs.", program, inputs)
+    run = command("run", "Run on the file's example(rng), or on random inputs.", program, inputs)
+    run.add_argument("--profile", action="store_true", help="simulate, and count for each line")
+
+    ptx = command("ptx", "Show an instruction's operands, modifiers, targets and helper.")
+    ptx.add_argument("form", nargs="?", default="", metavar="FORM", help="or the start of one")
 
     lsp = command("lsp", "Serve the Language Server Protocol on standard input and output.")
     lsp.add_argument("--trust", action="store_true", help="allow running the files that are opened")
@@ -82,6 +86,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             from tirx.cli.check import check
 
             return check(options.paths, options.format)
+        if options.command == "ptx":
+            from tirx.cli.ptx import describe
+
+            return describe(options.form)
         from tirx.cli import programs
 
         status: int = getattr(programs, options.command)(options)

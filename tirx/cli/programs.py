@@ -72,7 +72,9 @@ def emit(options: Namespace) -> int:
 def run(options: Namespace) -> int:
     chosen = _choose(options.program)
     sample = chosen.sample(dict(options.size))
-    result = executable.run(chosen.module, *sample.args, device=options.device)
+    result = executable.run(
+        chosen.module, *sample.args, device=options.device, profile=options.profile
+    )
     report = report_run(chosen.module, sample, result)
     terminal.print_run(terminal.console(), report)
     return int(not report.passed)

@@ -14,8 +14,10 @@ from rich.theme import Theme
 
 from tirx.diagnostics import Diagnostic
 from tirx.diagnostics.render import printable
+from tirx.diagnostics.source import source_line
 
 if TYPE_CHECKING:
+    from tirx.sim import LineProfile
     from tirx.view.highlight import Line
     from tirx.view.model import Exploration, Listing, RunReport, Step
 
@@ -49,7 +51,7 @@ def print_diagnostics(out: Console, diagnostics: Iterable[Diagnostic]) -> None:
         out.print(Text.assemble(*diagnostic.segments()), soft_wrap=True)
 
 
-def _code(line: Line) -> Text:
+def code(line: Line) -> Text:
     return Text.assemble(*((printable(text), kind) for kind, text in line))
 
 
@@ -95,14 +97,14 @@ def _print_step(out: Console, before: Step, step: Step) -> None:
         out.print(Text.assemble((f"{row.sign} ", text.style), text), soft_wrap=True)
 
 
-def _print_beside_source(out: Console, found: Exploration, code: Listing) -> None:
+def _print_beside_source(out: Console, found: Exploration, listing: Listing) -> None:
     usage = [
         f"{each.registers} registers, {each.shared_bytes} B shared" for each in found.resources
     ]
-    _heading(out, f"{code.title} beside source", "; ".join(usage))
+    _heading(out, f"{listing.title} beside source", "; ".join(usage))
     made: dict[int | None, list[Text]] = defaultdict(list)
-    for line, origin in zip(code.lines, code.origins, strict=True):
-        text = _code(line)
+    for line, origin in zip(listing.lines, listing.origins, strict=True):
+        text = code(line)
         made[origin].append(text[len(text) - len(text.plain.lstrip()) :])
     table = Table(
         box=box.HORIZONTALS, show_header=False, show_edge=False, show_lines=True, border_style="dim"
@@ -116,9 +118,30 @@ def _print_beside_source(out: Console, found: Exploration, code: Listing) -> Non
         if lines := made.get(number):
             more = [Text(f"... {len(lines) - most + 1} more", "dim")] * (len(lines) > most)
             table.add_row(
-                str(number), _code(line), Text("\n").join(lines[: most - len(more)] + more)
+                str(number), code(line), Text("\n").join(lines[: most - len(more)] + more)
             )
     out.print(table)
+
+
+def _print_profile(out: Console, profile: list[LineProfile]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
+    for title in ("line", "threads", "warp\nsplits", "sectors/\nrequest", "bank\nconflicts"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column(no_wrap=True, max_width=max(out.width - 52, 10))
+    for each in profile:
+        sectors = f"{each.sectors_per_request:.1f}" * bool(each.global_requests)
+        table.add_row(
+            Text(str(each.line), "dim"),
+            f"{each.executions:,}",
+            f"{each.divergent_branches:,}" * bool(each.divergent_branches),
+            Text(sectors, "warning" if each.sectors_per_request > 16 else ""),
+            Text(f"{each.bank_conflicts:,}", "warning" * bool(each.bank_conflicts))
+            if each.shared_requests
+            else "",
+            printable(source_line(each.path, each.line).strip()),
+        )
+    out.print(table)
+    out.print()
 
 
 def print_run(out: Console, report: RunReport) -> None:
@@ -134,6 +157,8 @@ def print_run(out: Console, report: RunReport) -> None:
             tensor.name, f"{tensor.dtype}{list(tensor.shape)}", *figures, Text(note, style)
         )
     print_diagnostics(out, report.result.findings)
+    if report.result.profile:
+        _print_profile(out, report.result.profile)
     out.print(table)
     out.print(f"\nInputs: {report.inputs}.", style="dim")
     out.print(str(report.result), style="good" if report.passed else "error")

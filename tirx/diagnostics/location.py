@@ -129,7 +129,8 @@ def caller_location() -> Location | None:
         return loc
     frame: FrameType | None = sys._getframe(1)
     while frame and not is_user_frame(frame):
-        frame = frame.f_back
+        # Above the command there is only the script that started it.
+        frame = None if frame.f_globals.get("__name__") == "tirx.cli" else frame.f_back
     if frame is None or not source_line(frame.f_code.co_filename, frame.f_lineno):
         return None
     return instruction_location(frame.f_code, frame.f_lasti)

@@ -140,7 +140,7 @@ def _simulate(
     sanitize: bool,
     profile: bool,
 ) -> Result:
-    profiler = Profiler() if profile else None
+    profiler = Profiler(has_kernels(module)) if profile else None
     with arguments.on_host() as values:
         start = time.perf_counter()
         findings = simulate(

@@ -136,7 +136,7 @@ def simulate(
     with deep_recursion(), np.errstate(all="ignore"):
         for var, value in values.items():
             if isinstance(var, ir.Tensor):
-                made = Allocation(var.name, value.view(np.uint8), value.nbytes, "", value.itemsize)
+                made = Allocation(var.name, value.view(np.uint8), value.nbytes, "", var.dtype.bytes)
                 made.is_constant = var not in written
                 if var.ty.layout is None:
                     made.shape = tuple(evaluate(extent, sizes) or 0 for extent in var.shape)

@@ -185,7 +185,7 @@ class Machine:
         self.size = len(blocks) * self.geometry.threads
         self.first_thread = blocks.start * self.geometry.threads  # its number in the launch
         self.ready: dict[int, Values] = {0: np.arange(self.size)}
-        self.ordering = Ordering(self, earlier.ordering if earlier else None)
+        self.ordering: Ordering = Ordering(self, earlier.ordering if earlier else None)
         self.rendezvous = Rendezvous(self)
         self.mbarriers, self.copies = MBarriers(self), Copies(self)
         self.allocated: dict[object, Values] = {}  # the address of each allocation made so far

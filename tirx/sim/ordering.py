@@ -44,7 +44,7 @@ class Ordering:
         return blocks * -(-self.threads // WARP_SIZE) + ranks // WARP_SIZE
 
     def knows(self, ids: Values, others: Values, times: Values) -> Values:
-        """Whether each of `ids` comes after what the thread `others` of the launch did at `times`."""
+        """Whether each of `ids` comes after what `others`, of the whole launch, did at `times`."""
         near = others - self.machine.first_thread
         same_block = near // self.threads == ids // self.threads
         near = np.where(same_block, near, ids)

@@ -39,11 +39,14 @@ class LineProfile:
 
 
 class Profiler:
-    def __init__(self) -> None:
+    def __init__(self, kernels_only: bool) -> None:
+        self._kernels_only = kernels_only
         self._runs: dict[Instruction, Counter[str]] = defaultdict(Counter)
         self._counts: dict[Location | None, Counter[str]] = defaultdict(Counter)
 
     def executed(self, group: Group, instruction: Instruction) -> None:
+        if group.machine.is_host and self._kernels_only:
+            return
         warps = group.machine.ordering.warp_of[group.ids]
         self._runs[instruction].update(executions=len(warps), warp_executions=_distinct(warps))
 
@@ -88,7 +91,7 @@ class Profiler:
         for loc, counts in self._counts.items():
             if loc:
                 totals[loc.path, loc.line] += counts
-        return [LineProfile(*place, **totals[place]) for place in sorted(totals)]
+        return [LineProfile(path, line, **totals[path, line]) for path, line in sorted(totals)]
 
 
 def _distinct(rising: Values) -> int:

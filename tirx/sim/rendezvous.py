@@ -109,7 +109,7 @@ class Rendezvous:
             if mask < BARRIER:
                 complete = self.lane_bits(~(arrived | ended)) & mask == 0
                 if (present := arrived & complete).any():
-                    members = present | (ended & (self.lane_bits(present) != 0))
+                    members = self._with_ended(present, ended, mask)
                     ordering.warps_meet(members)
                     before = ordering.now
                     released += self._finish(present)
@@ -124,6 +124,13 @@ class Rendezvous:
             else:
                 released += self._queue(arrived, ended, mask - BARRIER)
         return released
+
+    def _with_ended(self, present: Values, ended: Values, mask: int) -> Values:
+        """Ending counts as arriving, for the lanes that a mask names."""
+        if not ended.any():
+            return present
+        is_named = mask >> np.arange(len(ended)) % self.threads % WARP_SIZE & 1 == 1
+        return present | (ended & is_named & (self.lane_bits(present) != 0))
 
     def _finish(self, present: Values) -> Iterator[tuple[int, Values]]:
         counters = distinct(self.waits_at[present])

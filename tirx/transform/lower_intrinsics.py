@@ -28,7 +28,7 @@ def _rule(call: Expr, facts: Facts) -> Expr:
         return call
     if call.op in ops.FLOAT_FUNCTIONS and _is_half(call.args[0].dtype):
         args = tuple(_single(arg) if arg.dtype.is_float else arg for arg in call.args)
-        wide = call.replace(args=args, ty=args[0].dtype if call.ty.is_float else call.ty)
+        wide = call.replace(args=args, ty=args[0].dtype if call.dtype.is_float else call.ty)
         return ir.convert(_rule(wide, facts), call.ty)
     return _lowerings[call.op](call, facts.launch) if call.op in _lowerings else call
 

@@ -129,7 +129,7 @@ class _Lanes:
                     raise _Declined("a condition guards a load or a division")
             case ir.Call(op=op) if op.elementwise:
                 return expr.replace(
-                    args=tuple(map(self.spread, parts)), ty=expr.ty.with_lanes(self.lanes)
+                    args=tuple(map(self.spread, parts)), ty=expr.dtype.with_lanes(self.lanes)
                 )
             case ir.Call() | ir.AddressOf():
                 raise _Declined(f"`{expr}` has no vector form")

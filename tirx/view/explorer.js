@@ -20,7 +20,7 @@
  */
 
 /** @type {Record<string, string>} */
-const DEVICES = { sim: "simulator", cpu: "CPU", cuda: "GPU" };
+const DEVICES = { sim: "simulator", ptx: "simulator, as PTX", cpu: "CPU", cuda: "GPU" };
 const CONTEXT = 4; // unchanged lines kept on each side of a change
 
 /**

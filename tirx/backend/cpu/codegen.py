@@ -194,7 +194,9 @@ class _Emitter(CStatements):
             self.expr(ir.IntImm(target, end)).parts[0] for end in (target.lowest, target.highest)
         )
         inside = f"x >= {target.highest + 1}.0 ? {high} : ({self.ctype(target)})x"
-        body = f"x != x ? 0 : x <= {target.lowest}.0 ? {low} : {inside}"
+        top_bit = f"({self.ctype(target)})1 << {target.bits - 1}" if target.is_unsigned else low
+        of_nan = top_bit if 64 in (source.bits, target.bits) else 0  # as on a GPU
+        body = f"x != x ? {of_nan} : x <= {target.lowest}.0 ? {low} : {inside}"
         return call(self.helper(f"to_{short_name(target)}", target, {"x": source}, body), [value])
 
     def bit_counter(self, op: ir.Op, bits: int) -> str:

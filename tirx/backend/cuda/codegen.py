@@ -10,8 +10,8 @@ from tirx.backend.c_names import identifier, string_literal
 from tirx.backend.c_statements import CStatements, Stepping
 from tirx.backend.cuda import ops
 from tirx.backend.cuda.ptx.form import PtxOp, op_for
-from tirx.backend.cuda.ptx.script import constants
 from tirx.backend.cuda.ptx.render import CUDA_TYPES, render_variant
+from tirx.backend.cuda.ptx.script import constants
 from tirx.backend.cuda.ptx.targets import satisfies
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT64, DType

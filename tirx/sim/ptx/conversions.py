@@ -40,7 +40,7 @@ def small_float(name: str) -> NumpyType:
 def _finite(values: Values, dtype: NumpyType) -> Values:
     import ml_dtypes
 
-    largest = float(ml_dtypes.finfo(dtype).max)
+    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
     return np.clip(values, -largest, largest)
 
 

@@ -69,7 +69,7 @@ class Site:
         self.operands: dict[str, Operand] = {each.slot.name: each for each in self.form.operands}
 
     def source(self, name: str) -> Value:
-        """An operand in its PTX type. A vector's lanes are the first axis; an address is generic."""
+        """An operand in its PTX type. Lanes are the first axis, and an address is generic."""
         operand, parts = self.operands[name], self.sources[name]
         if operand.slot.kind == "addr":
             if operand.space == "shared":

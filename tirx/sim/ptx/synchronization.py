@@ -163,15 +163,13 @@ def _initialize(program: Program, site: Site) -> None:
     program.emit(run, site.loc, ACCESS_COST)
 
 
+_ARRIVALS = ["_no_complete", *(a + b for a in ("", "_count", "_expect_tx") for b in ("", "_state"))]
+
+
 @instruction(
     "mbarrier_expect_tx",
     "mbarrier_complete_tx",
-    *(
-        f"mbarrier_{verb}{kind}"
-        for verb in ("arrive", "arrive_drop")
-        for kind in ("", "_state", "_count", "_count_state", "_expect_tx", "_expect_tx_state")
-        + ("_no_complete",)
-    ),
+    *(f"mbarrier_{verb}{kind}" for verb in ("arrive", "arrive_drop") for kind in _ARRIVALS),
 )
 def _arrive(program: Program, site: Site) -> None:
     address, words = site.source("addr"), site.form.opcode.split(".")

@@ -36,6 +36,10 @@ def _kind(word: str) -> str | None:
     return found.lastgroup if found else None
 
 
+def is_type(word: str) -> bool:
+    return _kind(word) == "type"
+
+
 def _entries(head: str) -> list[InstructionEntry]:
     return [entry for entry in TABLE.values() if entry.mnemonic.partition(".")[0] == head]
 
@@ -142,9 +146,11 @@ def _explain(text: str, words: list[str]) -> TirxError:
         return error("ptx-form", f"PTX has no instruction `{words[0]}`", help=hint)
     words = words[:_LONGEST]
 
-    def distance(other: str) -> tuple[int, bool, float]:
+    def distance(other: str) -> tuple[int, int, float]:
+        """Another type is a smaller change than another operation."""
         differing = set(other.split(".")) ^ set(words)
-        return len(differing), words[-1] in differing, -SequenceMatcher(None, text, other).ratio()
+        likeness = SequenceMatcher(None, text, other).ratio()
+        return len(differing), -sum(map(is_type, differing)), -likeness
 
     closest = min(_near_forms(words), key=distance)
     hint = f"the nearest legal form is `{closest}`"

@@ -60,10 +60,10 @@ class Namespace(Path):
     @staticmethod
     def addr(base: Any, offset: Any = 0) -> ir.Expr:
         """A pointer or an integer address, moved on by `offset` bytes."""
-        base = base.data if isinstance(base, ir.Tensor) else ir.as_expr(base)
-        if isinstance(base.ty, ir.PointerType):
-            return ptr_byte_offset(base, offset)
-        return base + ir.convert(ir.as_expr(offset), base.dtype)
+        start = base.data if isinstance(base, ir.Tensor) else ir.as_expr(base)
+        if isinstance(start.ty, ir.PointerType):
+            return ptr_byte_offset(start, offset)
+        return start + ir.convert(ir.as_expr(offset), start.dtype)
 
 
 def _choose(candidates: list[Form], values: list[Any]) -> tuple[Form, list[ir.Expr]]:
@@ -82,15 +82,12 @@ def _choose(candidates: list[Form], values: list[Any]) -> tuple[Form, list[ir.Ex
             return form, operands
     if failures:
         raise max(failures, key=lambda failure: failure[0])[1]
-    shapes = " or ".join(f"{len(form.arguments)} ({_signature(form)})" for form in candidates)
+    from tirx.backend.cuda.ptx.reference import signature
+
+    shapes = " or ".join(dict.fromkeys(f"{len(f.arguments)} ({signature(f)})" for f in candidates))
     message = f"`{candidates[0].opcode}` is given {len(values)} operands, but takes {shapes}"
     hint = "it is a statement: destinations come first, and vectors are spread out"
     raise error("ptx-operand", message, help=hint)
-
-
-def _signature(form: Form) -> str:
-    groups = (operand.names for operand in form.operands if operand.names)
-    return ", ".join(f"{n[0]} ... {n[-1]}" if len(n) > 2 else ", ".join(n) for n in groups)
 
 
 def constants(form: Form, operands: list[ir.Expr]) -> dict[str, int]:
@@ -100,7 +97,7 @@ def constants(form: Form, operands: list[ir.Expr]) -> dict[str, int]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _operand(what: str, operand: Operand, value: Any) -> ir.Expr:
+def _operand(what: str, operand: Operand, value: object) -> ir.Expr:
     accepted = accepted_dtypes(operand)
     if operand.is_result and not isinstance(value, ir.TensorLoad):
         hint = f'declare one with `x = T.local_scalar("{accepted[0]}")`'

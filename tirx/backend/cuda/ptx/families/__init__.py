@@ -134,5 +134,10 @@ class Family:
             suffix = "".join(word for word, _ in chosen)
             present = tuple(slot for _, slot in chosen if slot)
             self.entries.append(
-                replace(entry, name=name + suffix, operands=present, variant_of=name * bool(suffix))
+                replace(
+                    entry,
+                    name=name + suffix,
+                    operands=present,
+                    variant_of=name if suffix else entry.variant_of,
+                )
             )

@@ -18,18 +18,19 @@ for _name, _orders, _result, _doc in (
     ("atom_sink", _ORDERS, "'_', ", "Update memory in one step."),
     ("red", "relaxed|release", "", "Update memory in one step."),
 ):
+    _halves = "f16|f16x2" if _name == "atom_sink" else _HALVES  # `.bf16` crashes ptxas 13.0 here
     entry(
         _name,
-        f"{_name.removesuffix('_sink')} sem?={_orders} {_WHERE} op=add|min|max|inc|dec|and|or|xor noftz? {HINT} "
-        f"vec?=v2|v4|v8 type={_INTEGERS}|f32|f64|{_HALVES}",
+        f"{_name.removesuffix('_sink')} sem?={_orders} {_WHERE} "
+        f"op=add|min|max|inc|dec|and|or|xor noftz? {HINT} "
+        f"vec?=v2|v4|v8 type={_INTEGERS}|f32|f64|{_halves}",
         f"{_result}+[addr], {{value*vec}}, {POLICY}",
         _doc,
         f"""{_INTEGER_RULES}; {_HINTS};
         f32 f64 needs add; f16* bf16* needs noftz; noftz needs f16* bf16*;
         noftz+min noftz+max needs vec=*;
         vec=* needs f32 f16* bf16*; v8 bars f32 *x2; vec=* bars shared*
-        """
-        + "; op=* bars bf16*" * (_name == "atom_sink"),  # these crash ptxas 13.0
+        """,
         _TARGETS,
         variant_of="atom" * (_name == "atom_sink"),
     )

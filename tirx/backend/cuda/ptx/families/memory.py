@@ -28,8 +28,8 @@ _TARGETS = {
 entry(
     "ld",
     f"ld mmio? sem?=weak|volatile|relaxed|acquire scope?={SCOPES} "
-    f"space?={_SPACES}|const|param|param::entry|param::func cop?=ca|cg|cs|lu|cv nc? {_EVICT} {HINT} "
-    f"prefetch?=L2::64B|L2::128B|L2::256B vec?=v2|v4|v8 {_TYPES}",
+    f"space?={_SPACES}|const|param|param::entry|param::func cop?=ca|cg|cs|lu|cv nc? "
+    f"{_EVICT} {HINT} prefetch?=L2::64B|L2::128B|L2::256B vec?=v2|v4|v8 {_TYPES}",
     f">{{d*vec}}, [addr], {POLICY}",
     "Load. `.nc` promises that nothing writes the memory while the kernel runs.",
     f"{_RULES}; nc needs global; nc bars sem=* lu cv; v8 needs type=*32",

@@ -1,0 +1,77 @@
+"""The table in words. Run this module to print `docs/ptx-reference.md`."""
+
+from collections.abc import Iterator
+
+from tirx.backend.cuda.ptx import targets
+from tirx.backend.cuda.ptx.entry import InstructionEntry, ModifierSlot
+from tirx.backend.cuda.ptx.form import Form, Operand
+from tirx.backend.cuda.ptx.registers import accepted_dtypes
+from tirx.backend.cuda.ptx.table import FAMILIES
+
+_MEMORY = {"r": "read", "w": "written", "rw": "read and written", "": "not accessed"}
+
+
+def _slot(slot: ModifierSlot) -> str:
+    words = slot.choices if len(slot.choices) < 17 else (*slot.choices[:2], "...", slot.choices[-1])
+    text = "|".join(words)
+    return f"[.{text}]" if slot.optional else f".({text})" if len(words) > 1 else f".{text}"
+
+
+def syntax(entry: InstructionEntry) -> str:
+    """Every modifier of an entry; square brackets are optional."""
+    return entry.mnemonic + "".join(map(_slot, entry.slots))
+
+
+def signature(form: Form) -> str:
+    groups = (operand.names for operand in form.operands if operand.names)
+    return ", ".join(f"{n[0]} ... {n[-1]}" if len(n) > 2 else ", ".join(n) for n in groups)
+
+
+def operand_text(operand: Operand) -> str:
+    """What a call gives for an operand."""
+    accepted = accepted_dtypes(operand)
+    types = " or ".join(dtype for dtype in accepted if dtype.bits == accepted[0].bits)
+    if operand.slot.kind == "imm":
+        return "an integer that is known when the kernel is compiled"
+    if operand.slot.kind == "addr":
+        given = types if operand.space == "tmem" else f"a pointer, or an address as {accepted[0]}"
+        return f"{given}; {operand.space} memory, {_MEMORY[operand.slot.rw]}"
+    wider = ", or wider" * (accepted[-1].bits > accepted[0].bits)
+    role = f"{_MEMORY[operand.slot.rw]}: " if operand.is_result else ""
+    return f"{role}{'a pointer or ' * operand.is_address}{types}{wider}"
+
+
+def availability(entry: InstructionEntry) -> str:
+    """Where an entry's forms exist, to the extent that its row has room."""
+    always = [entry.targets[""]] if "" in entry.targets else []
+    return targets.describe(always) + "; some forms need more" * (len(entry.targets) > len(always))
+
+
+def _operands(entry: InstructionEntry) -> str:
+    def marked(name: str, kind: str) -> str:
+        return {"addr": f"[{name}]", "imm": f"#{name}"}.get(kind, name)
+
+    return ", ".join(marked(e.name, e.kind) for e in entry.operands if e.kind != "text")
+
+
+def _page() -> Iterator[str]:
+    yield "# PTX reference\n"
+    yield "Generated from the table by `python -m tirx.backend.cuda.ptx.reference`."
+    yield "[Inline PTX](ptx.md) explains how to call these, and `tirx ptx FORM` shows one in full."
+    yield "In the syntax, square brackets are optional. Among the operands, `[a]` is an address and"
+    yield "`#n` a constant; a modifier can make an operand a vector, or leave it out."
+    for family in FAMILIES:
+        yield f"\n## {family.title}\n\n| Syntax | Operands | Does | Targets |\n|---|---|---|---|"
+        for entry in (each for each in family.entries if not each.variant_of):
+            variants = [e for e in family.entries if entry.name in (e.name, e.variant_of)]
+            operands = "<br>".join(f"`{text}`" for e in variants if (text := _operands(e)))
+            cells = f"`{syntax(entry)}`", operands, entry.doc, availability(entry)
+            yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def page() -> str:
+    return "\n".join(_page()) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")
