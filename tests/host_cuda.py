@@ -94,7 +94,7 @@ class HostModule:
         def set_register(register, values):
             (ctypes.c_uint * 3).in_dll(self.library, register)[:] = values
 
-        def launch(grid, block, args):
+        def launch(grid, block, args, shared_mem):
             buffers = [ctypes.create_string_buffer(arg.tobytes()) for arg in args]
             pointers = (ctypes.c_void_p * len(args))(*map(ctypes.addressof, buffers))
             set_register("gridDim", grid)

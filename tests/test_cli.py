@@ -25,7 +25,7 @@ def checked(folder, *paths):
 
 def test_the_examples_are_clean():
     done = command("check", "examples")
-    assert (done.returncode, done.stdout) == (0, "No errors in 3 files with TVMScript.\n")
+    assert (done.returncode, done.stdout) == (0, "No errors in 5 files with TVMScript.\n")
 
 
 def test_an_error_as_a_code_frame_and_as_json(tmp_path):

@@ -62,8 +62,8 @@ A[0] = 1 // 0
 A[0] = T.cuda.thread_idx("x")
 #      ^^^^^^^^^^^^^^^^^^^^^^ wrong-side: only inside a kernel
 
-A[0] = T.cuda.clock64()
-#      ^^^^^^^^^^^^^^ not-supported: `T.cuda.clock64`
+A[0] = T.cuda.grid_sync()
+#      ^^^^^^^^^^^^^^^^ not-supported: `T.cuda.grid_sync`
 
 x = 0
 if k > 0:
@@ -114,7 +114,7 @@ A[0] = (1 +)
 #          ^ syntax-error: invalid syntax
 
 T.device_entry(launch=T.cuda.LaunchConfig(grid=1, threads=2))
-#                     ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ bad-call: 'threads'
+#                     ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^ bad-call: `threads`
 
 T.device_entry(launch=T.cuda.LaunchConfig(grid=M[0, 0], block=1))
 #                                              ^^^^^^^ wrong-side: this runs on the host

@@ -3,8 +3,8 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from tirx import ir, script, transform
-from tirx.backend.cuda import script as _cuda_script
+from tirx import ir, layout, script, target, thread_scope, transform
+from tirx.backend import namespaces as _namespaces
 from tirx.diagnostics import Diagnostic, TirxError
 from tirx.ir import IRModule
 
@@ -15,14 +15,20 @@ __all__ = [
     "compile",
     "explore",
     "ir",
+    "layout",
     "load",
     "run",
     "script",
+    "target",
+    "thread_scope",
     "trace",
     "transform",
 ]
 
-_cuda_script.register()
+_namespaces.register()
+
+# The reference keeps some of these names one level down, as in `tvm_tirx.tirx.compile`.
+tirx = _import_module(__name__)
 
 # These need NumPy or Pygments, so they are imported on first use.
 if TYPE_CHECKING:
@@ -37,9 +43,13 @@ else:
         "load": "driver.load",
         "trace": "driver.lowering",
         "explore": "view",
+        "cpu": "runtime",
+        "cuda": "runtime",
     }
 
     def __getattr__(name):
+        if name == "runtime":
+            return _import_module("tirx.runtime")
         if name not in _LAZY:
             raise AttributeError(f"module 'tirx' has no attribute '{name}'")
         return getattr(_import_module(f"tirx.{_LAZY[name]}"), name)

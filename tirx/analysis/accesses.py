@@ -2,23 +2,32 @@
 
 from tirx import ir
 from tirx.ir import Tensor
+from tirx.ir.layout import mul, storage_size
+from tirx.ir.operators import binary
 
 Access = ir.TensorLoad | ir.TensorStore | ir.AddressOf  # each has `tensor` and `indices`
 
 
+# The storage behind a pointer that was made from an integer. Anything may write it.
+UNKNOWN = Tensor("unknown", ir.TensorType((), ir.VOID))
+
+
 def pointer_base(pointer: ir.Expr) -> ir.Var:
     """The tensor or the pointer variable that a pointer is made from."""
-    while isinstance(pointer, ir.Call):
+    while isinstance(pointer, ir.Call) and isinstance(pointer.ty, ir.PointerType):
         pointer = pointer.args[0]
     if isinstance(pointer, ir.AddressOf | ir.TensorData):
         return pointer.tensor
-    assert isinstance(pointer, ir.Var)  # there are no other pointer expressions
-    return pointer
+    return (
+        pointer if isinstance(pointer, ir.Var) and not isinstance(pointer.ty, ir.DType) else UNKNOWN
+    )
 
 
 def storage_roots(function: ir.Function) -> dict[ir.Var, Tensor]:
     """For each tensor and pointer, the parameter or allocation whose storage it names."""
     roots: dict[ir.Var, Tensor] = {p: p for p in function.params if isinstance(p, Tensor)}
+    pointers = [param for param in function.params if isinstance(param.ty, ir.PointerType)]
+    roots |= dict.fromkeys([UNKNOWN, *pointers], UNKNOWN)
 
     def root(pointer: ir.Expr) -> Tensor:
         return roots[pointer_base(pointer)]
@@ -37,14 +46,14 @@ def storage_roots(function: ir.Function) -> dict[ir.Var, Tensor]:
 def written_tensors(function: ir.Function, module: ir.IRModule | None = None) -> set[Tensor]:
     """The parameters and allocations that may be written. A pointer given to an operator may be."""
     roots = storage_roots(function)
-    written: list[ir.Expr] = []
+    written: list[ir.Expr] = [UNKNOWN]
     for node in ir.walk(function.body):
         match node:
             case ir.TensorStore():
                 written.append(node.tensor)
-            case ir.Call() if node.op.effects & ir.Effect.WRITE:
+            case ir.Call(ty=ir.DType()):
                 args = (arg for at, arg in enumerate(node.args) if at not in node.op.read_only)
-                written += [pointer_base(a) for a in args if isinstance(a.ty, ir.PointerType)]
+                written += [pointer_base(a) for a in args if not isinstance(a.ty, ir.DType)]
             case ir.Launch() if module:
                 kernel = module[node.kernel]
                 inside = written_tensors(kernel)
@@ -52,3 +61,16 @@ def written_tensors(function: ir.Function, module: ir.IRModule | None = None) ->
             case ir.Launch():
                 written += node.args
     return {roots[var] for var in written if isinstance(var, ir.Var) and var in roots}
+
+
+def full_launch(region: ir.DeviceEntry) -> ir.LaunchConfig:
+    """The launch, asking for as much dynamic shared memory as the kernel allocates."""
+    launch = region.launch
+    for stmt in ir.statements(region.body):
+        if isinstance(stmt, ir.AllocTensor) and stmt.tensor.scope == "shared.dyn":
+            size = mul(storage_size(stmt.tensor.ty, ir.INT32), ir.as_expr(stmt.tensor.dtype.bytes))
+            asked = launch.dynamic_bytes
+            return launch.replace(
+                dynamic_bytes=size if asked is None else binary(ir.Max, size, asked)
+            )
+    return launch

@@ -1,4 +1,6 @@
-"""Questions about one loop."""
+"""Questions about loops, and about jumps out of them."""
+
+from typing import Any
 
 from tirx import ir
 from tirx.arith import Facts, simplify
@@ -21,13 +23,25 @@ def trip_count(loop: ir.For, facts: Facts) -> int | None:
     return max(-(-length // step.constant), 0)
 
 
-def has_own_jump(loop: ir.For) -> bool:
+def has_own_jump(loop: ir.For | ir.While, kind: Any = ir.Break | ir.Continue) -> bool:
     """Whether the body has a `break` or `continue` that belongs to this loop."""
     stack: list[ir.Node] = [loop.body]
     while stack:
         stmt = stack.pop()
-        if isinstance(stmt, ir.Break | ir.Continue):
+        if isinstance(stmt, kind):
             return True
         if isinstance(stmt, ir.SeqStmt | ir.If):
             stack += ir.children(stmt)
     return False
+
+
+def always_returns(block: ir.SeqStmt) -> bool:
+    def returns(stmt: ir.Stmt) -> bool:
+        match stmt:
+            case ir.If():
+                return always_returns(stmt.then_case) and always_returns(stmt.else_case)
+            case ir.While(condition=IntImm(value=1)):
+                return not has_own_jump(stmt, ir.Break)
+        return isinstance(stmt, ir.Return)
+
+    return any(map(returns, block.seq))

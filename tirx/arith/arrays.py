@@ -20,10 +20,10 @@ Values = Any  # a NumPy array, or a NumPy scalar that stands for all of its elem
 @cache
 def numpy_type(dtype: DType) -> np.dtype[Any]:
     """The type of one lane."""
-    if dtype.name == "bfloat16":
+    if dtype.name == "bfloat16" or dtype.is_float8:
         import ml_dtypes
 
-        extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        extension: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype.name))
         return extension
     return np.dtype("V16" if dtype.bits == 128 else dtype.name)
 
@@ -50,6 +50,9 @@ def cast(values: Values, dtype: DType) -> Values:
     target = numpy_type(dtype)
     if dtype.is_bool:
         return values != 0
+    if dtype.is_float8:
+        most = dtype.largest_float
+        return rounding.narrow(np.clip(values.astype(np.float64), -most, most), target)
     if dtype.name == "bfloat16":
         return rounding.narrow(values.astype(np.float64), target)
     if not (dtype.is_int and is_float(values)):
@@ -155,3 +158,27 @@ def function_for(call: ir.Call) -> Callable[..., Values] | None:
             function(*[a.astype(np.float32) if is_float(a) else a for a in args]), call.dtype
         )
     return function
+
+
+def evaluate_all(
+    expr: ir.Expr, leaf: Callable[[ir.Expr], Values], memo: dict[ir.Node, Values] | None = None
+) -> Values:
+    """`expr` at many points at once, or None if it cannot be told.
+
+    `leaf` gives the values of a variable, a load or a call that we have no definition of, or None.
+    """
+
+    def combine(node: ir.Expr, parts: list[Values]) -> Values:
+        if isinstance(node, ir.IntImm | ir.FloatImm):
+            return numpy_type(node.ty).type(node.value)
+        function = function_for(node) if isinstance(node, ir.Call) else OPERATORS.get(type(node))
+        if not (function or isinstance(node, ir.Cast | ir.Select)):
+            return leaf(node)
+        if node.dtype.lanes > 1 or any(part is None for part in parts):
+            return None
+        if function:
+            return function(*parts)
+        return cast(parts[0], node.ty) if isinstance(node, ir.Cast) else np.where(*parts)
+
+    with np.errstate(all="ignore"):
+        return ir.fold(expr, combine, memo)

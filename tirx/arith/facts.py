@@ -35,6 +35,12 @@ def is_integer(expr: Expr) -> bool:
     return isinstance(ty, DType) and ty.lanes == 1 and (ty.is_int or ty.is_bool)
 
 
+def _low_bit(value: Poly) -> int:
+    """A power of two that divides `value`."""
+    divisor = math.gcd(value.stride, value.constant_term) or 1 << 64
+    return divisor & -divisor
+
+
 class Facts:
     def __init__(self) -> None:
         self.launch: ir.LaunchConfig | None = None
@@ -275,10 +281,16 @@ class Facts:
                 return self._shifted(expr, a, b)
             case ir.BitwiseAnd(), [a, b]:
                 tops = [high for low, high in map(self.bounds, parts) if low >= 0]
-                return self._atom(("&", a, b), 0, min(tops)) if tops else None
+                return (
+                    self._multiple(("&", a, b), max(map(_low_bit, parts)), 0, 0, min(tops))
+                    if tops
+                    else None
+                )
             case ir.BitwiseOr() | ir.BitwiseXor(), [a, b] if all(map(self.non_negative, parts)):
                 top = max(self.bounds(a)[1], self.bounds(b)[1])
-                return self._atom((type(expr), a, b), 0, (1 << top.bit_length()) - 1)
+                return self._multiple(
+                    (type(expr), a, b), min(map(_low_bit, parts)), 0, 0, (1 << top.bit_length()) - 1
+                )
             case ir.Min(), [a, b]:
                 return self._minimum(a, b)
             case ir.Max(), [a, b]:

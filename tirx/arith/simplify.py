@@ -103,12 +103,39 @@ class _Simplifier:
                 parts = ramp.base * by, ramp.stride * by
             case ir.Cast(ty=ty, value=ir.Ramp() as ramp) if ty.is_int and self.never_wraps(ramp):
                 parts = ir.convert(ramp.base, ty.element), ir.convert(ramp.stride, ty.element)
+            case ir.Binary(a=ir.Broadcast(value=a), b=ir.Broadcast(value=b)) if (
+                a.dtype.is_int and not isinstance(vector, ir.Compare)
+            ):
+                parts = type(vector)(a, b), IntImm(a.dtype, 0)
+            case ir.Binary(a=ir.Ramp() as ramp, b=ir.Broadcast(value=by)) if (
+                step := self.step_after(vector, ramp, by)
+            ) is not None:
+                parts = type(vector)(ramp.base, by), IntImm(by.dtype, step)
             case _:
                 return vector
         base, stride = (ir.rewrite(part, self.rule) for part in parts)
         if isinstance(stride, IntImm) and stride.value == 0:
             return ir.Broadcast(base, vector.dtype.lanes)
         return ir.Ramp(base, stride, vector.dtype.lanes)
+
+    def step_after(self, operator: ir.Binary, ramp: ir.Ramp, by: Expr) -> int | None:
+        """The stride left by an operator that keeps or drops the low bits that count the lanes."""
+        lanes = ramp.lanes
+        is_run = isinstance(ramp.stride, IntImm) and ramp.stride.value == 1
+        if not is_run or lanes.bit_count() > 1 or self.facts.divisor(ramp.base) % lanes:
+            return None
+        if isinstance(operator, ir.RShift) and isinstance(by, IntImm):
+            return 0 if lanes.bit_length() <= by.value + 1 <= by.ty.bits else None
+        if self.facts.divisor(by) % lanes:
+            return None
+        if (
+            isinstance(operator, ir.FloorDiv | ir.FloorMod)
+            and isinstance(by, IntImm)
+            and by.value > 0
+        ):
+            return int(isinstance(operator, ir.FloorMod))
+        steps: dict[type, int] = {ir.BitwiseAnd: 0, ir.BitwiseOr: 1, ir.BitwiseXor: 1}
+        return steps.get(type(operator))
 
     def never_wraps(self, ramp: ir.Ramp) -> bool:
         last = self.facts.value(ramp.base) + self.facts.value(ramp.stride) * (ramp.lanes - 1)

@@ -69,6 +69,8 @@ def infix(a: Doc, symbol: str, b: Doc) -> Doc:
 
 
 def short_name(dtype: DType) -> str:
+    if dtype.is_float8:
+        return dtype.removeprefix("float8_")
     return f"{'bf' if dtype == 'bfloat16' else dtype[0]}{dtype.bits}"
 
 
@@ -91,12 +93,14 @@ class CExpressions:
             raise error("not-supported", f"{dtype} is not supported on this target")
         return self.TYPES[dtype]
 
-    def helper(self, name: str, result: DType, params: dict[str, DType], body: str) -> str:
+    def helper(
+        self, name: str, result: DType, params: dict[str, DType], body: str, first: str = ""
+    ) -> str:
         """Define a one-expression function, named for its first parameter's type."""
         name = f"tirx_{name}_{short_name(next(iter(params.values())))}"
         declared = ", ".join(f"{self.ctype(ty)} {param}" for param, ty in params.items())
         head = f"{self.INLINE} {self.ctype(result)} {name}({declared})"
-        self.helpers[name] = f"{head} {{\n  return {body};\n}}"
+        self.helpers[name] = f"{head} {{\n  {first}{' ' * bool(first)}return {body};\n}}"
         return name
 
     def expr(self, expr: Expr) -> Doc:
@@ -114,7 +118,9 @@ class CExpressions:
 
     def _combine(self, expr: Expr, parts: list[Doc]) -> Doc:
         if expr.dtype.lanes > 1:
-            raise needs_pass(expr, "lower_vectors")
+            raise needs_pass(
+                expr, "split_elements" if isinstance(expr, ir.Tensor) else "lower_vectors"
+            )
         match expr:
             case ir.Var():
                 return Doc([self.names.of[expr]])
@@ -122,7 +128,7 @@ class CExpressions:
                 return _integer(expr)
             case ir.FloatImm():
                 return self.floating(expr.value, expr.ty)
-            case ir.StringImm():
+            case ir.StringImm() | ir.FunctionName():
                 return Doc([])  # whichever operator takes it reads it from the node
             case ir.Binary():
                 return self.narrowed(expr.ty, self.binary(expr, *parts))
@@ -185,6 +191,11 @@ class CExpressions:
 
     def call(self, expr: ir.Call, args: list[Doc]) -> Doc:
         op, ty = expr.op, (expr.args[0] if expr.args else expr).dtype
+        if op.effects & ir.Effect.EXPANDS:
+            raise needs_pass(expr, op.expanded_by)
+        if op is ops.POINTER_CAST:
+            star = "*" * isinstance(expr.ty, ir.PointerType)
+            return prefixed(f"({self.ctype(expr.dtype)}{star})", args[0])
         if op is ops.PTR_BYTE_OFFSET:
             moved = infix(prefixed("(char*)", args[0]), "+", args[1])
             return prefixed(f"({self.ctype(expr.dtype)}*)", moved)

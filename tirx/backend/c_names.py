@@ -16,8 +16,9 @@ _WORDS = """
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
     volatile wchar_t while xor xor_eq
     threadIdx blockIdx blockDim gridDim warpSize half nv_bfloat16 uint2 uint4 atomicAdd atomicCAS
-    min max abs llabs printf calloc free memmove fault defined main assert errno stdin stdout
-    stderr linux unix NULL EOF BUFSIZ NAN INFINITY NZERO MAXFLOAT math_errhandling L_tmpnam
+    min max abs llabs printf calloc free memmove memcpy ilogb fault defined main assert errno
+    stdin stdout stderr
+    linux unix NULL EOF BUFSIZ NAN INFINITY NZERO MAXFLOAT math_errhandling L_tmpnam
     L_ctermid L_cuserid P_tmpdir WNOHANG WUNTRACED WSTOPPED WEXITED WCONTINUED WNOWAIT NFDBITS
 """
 _MATH = (

@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     explore.add_argument("-o", "--output", metavar="PAGE.html", help="write a page instead")
 
     emit = command("emit", "Print one stage, or the generated code.", program, target)
-    emit.add_argument("--to", required=True, metavar="STAGE|cuda|c|ptx|sass")
+    emit.add_argument("--to", required=True, metavar="builder|STAGE|cuda|c|ptx|sass")
 
     run = command("run", "Run on the file's example(rng), or on random inputs.", program, inputs)
     run.add_argument("--profile", action="store_true", help="simulate, and count for each line")

@@ -12,6 +12,7 @@ from tirx.diagnostics import TirxError, error, nearest
 from tirx.driver import executable, samples
 from tirx.driver.load import load, programs
 from tirx.driver.lowering import as_module, target_for, trace
+from tirx.script import builder_program
 from tirx.view.explorer import Explorer, add_run
 from tirx.view.model import examine, report_run
 
@@ -54,6 +55,9 @@ def _choose(spec: str) -> _Chosen:
 
 def emit(options: Namespace) -> int:
     chosen = _choose(options.program)
+    if options.to == "builder":
+        print("\n\n\n".join(builder_program(each) for each in chosen.module.functions))
+        return 0
     target = ir.Target("cpu") if options.to == "c" else chosen.target(options.arch)
     lowered = trace(chosen.module, target)
     stages = [stage.name for stage in lowered.stages]

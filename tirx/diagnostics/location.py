@@ -16,6 +16,7 @@ from types import CodeType, FrameType
 from tirx.diagnostics.source import display_path, source_line
 
 _NOT_THE_USER = frozenset({"tirx", "contextlib", "dataclasses", "functools", "runpy"})
+variant_hooks: dict[int, object] = {}  # their code, by id: it is the language's, not a program's
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,8 @@ def instruction_location(code: CodeType, offset: int) -> Location:
 
 
 def is_user_frame(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USER
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package not in _NOT_THE_USER and id(frame.f_code) not in variant_hooks
 
 
 def link(steps: Sequence[Location]) -> Location | None:
@@ -114,7 +116,17 @@ class Tracker:
         return from_offsets(code.co_filename, *self._positions[id(code)][1][frame.f_lasti // 2])
 
 
-tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
+@dataclass(frozen=True)
+class FixedPlace:
+    """Stands in for a `Tracker` while a pass builds what one call stands for."""
+
+    loc: Location
+
+    def here(self) -> Location:
+        return self.loc
+
+
+tracker: ContextVar[Tracker | FixedPlace | None] = ContextVar("tracker", default=None)
 
 
 def building_location() -> Location | None:

@@ -15,7 +15,7 @@ from tirx.arith import evaluate
 from tirx.backend.cuda.runtime import require_cupy
 from tirx.diagnostics import TirxError, error
 from tirx.ir import INT64, Tensor, Var
-from tirx.ir.layout import keeps_axes, row_major_strides, storage_size
+from tirx.ir.layout import keeps_axes, layout_of, row_major_strides, storage_size
 
 _DLPACK_CPU = (1, 3)  # plain and pinned host memory
 
@@ -63,8 +63,16 @@ def bad_argument(var: Var, problem: str, help: str = "") -> TirxError:
     )
 
 
+def require_runnable(function: ir.Function) -> None:
+    odd = (p for p in function.params if isinstance(p.ty, ir.PointerType) or p.dtype.lanes > 1)
+    if function.returns is not ir.VOID or next(odd, None) is not None:
+        message = f"`{function.name}` returns a value or takes a pointer, so only TIRx can call it"
+        raise error("bad-call", message, function.loc, help="call it from another `@T.function`")
+
+
 def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
     function = module.entry
+    require_runnable(function)
     if len(args) != len(function.params):
         names = [param.name for param in function.params]
         missing = f"; `{names[len(args)]}` is missing" if len(args) < len(names) else ""
@@ -72,6 +80,9 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
         message = f"`{function.name}` takes {count} ({', '.join(names)}), not {len(args)}{missing}"
         raise error("bad-argument", message, related=[(function.loc, "defined here")])
     given = dict(zip(function.params, args, strict=True))
+    for var in [var for var in given if var.ty is ir.VOID]:
+        if given.pop(var) is not None:
+            raise bad_argument(var, "was specialized to None, so it has to be None")
     arrays: dict[Any, Any] = {
         var: _array(var, arg) for var, arg in given.items() if isinstance(var, Tensor)
     }
@@ -132,9 +143,14 @@ def _written(extents: Sequence[object]) -> str:
 def required_strides(tensor: Tensor) -> tuple[ir.Expr, ...] | None:
     """The strides that the array must have, if they are not simply row-major."""
     layout = tensor.ty.layout
-    return (
-        layout.strides if isinstance(layout, ir.StridedLayout) and keeps_axes(tensor.ty) else None
-    )
+    is_strided = isinstance(layout, ir.StridedLayout) and not layout.swizzle
+    return layout_of(tensor.ty).strides if is_strided and keeps_axes(tensor.ty) else None
+
+
+def strided(array: Any, shape: Sequence[int], steps: Sequence[int]) -> Any:
+    """NumPy's `as_strided`, which cannot name every narrow float, so it is given raw bytes."""
+    raw = np.asarray(array).view(f"V{array.itemsize}")
+    return np.lib.stride_tricks.as_strided(raw, shape, steps).view(array.dtype)
 
 
 class _Sizes:
@@ -184,8 +200,9 @@ class _Sizes:
         needed = evaluate(storage_size(tensor.ty, INT64), self.numbers) if array.size else 0
         if needed is None or needed > span or any(n > 1 and got < 0 for n, got, _ in axes):
             raise bad_argument(tensor, "has a layout that reaches outside its array")
-        module = require_cupy() if is_on_gpu(array) else np
-        return module.lib.stride_tricks.as_strided(array, (span,), (array.itemsize,))
+        if is_on_gpu(array):
+            return require_cupy().lib.stride_tricks.as_strided(array, (span,), (array.itemsize,))
+        return strided(array, (span,), (array.itemsize,))
 
 
 def _twins(

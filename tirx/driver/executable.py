@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Literal
 
 from tirx import ir
 from tirx.backend.cpu import codegen as c_codegen
@@ -16,12 +17,13 @@ from tirx.backend.cuda.ops import has_raw_cuda
 from tirx.backend.cuda.runtime import LoadedModule, find_cupy, require_cupy
 from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
-from tirx.driver.arguments import Arguments, bind
+from tirx.driver.arguments import Arguments, bind, require_runnable
 from tirx.driver.gpu import run_on_gpu
 from tirx.driver.lowering import Program, Trace, as_module, has_kernels, target_for, trace
 from tirx.printer import Printed
 from tirx.sim import DEFAULT_STEPS, Launcher, LineProfile, Profiler, PtxLauncher, simulate
 from tirx.transform import Pass
+from tirx.transform.pipeline import in_core_language
 
 DEVICES = {"sim": "the simulator", "ptx": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
 
@@ -50,11 +52,12 @@ class Executable:
         self.trace, self.target = lowered, lowered.target
         self._module = lowered.stages[-1].module
         # The simulator's findings are clearest on the source, but a custom pass must take effect.
-        self._simulated = self._module if is_custom else lowered.stages[0].module
+        self._simulated = self._module if is_custom else in_core_language(lowered.stages[0].module)
         self._loaded: dict[tuple[int, bool], LoadedModule] = {}
         if self.target.kind == "cuda":
             self._code = cuda_codegen.generate(self._module)
         else:
+            require_runnable(self._module.entry)
             self._c = c_codegen.generate(self._module.entry)
             self._code = self._c.printed
 
@@ -91,6 +94,12 @@ class Executable:
     def source(self, kind: str | None = None) -> str:
         """The generated "cuda", "ptx" or "sass", or the generated "c"."""
         return self.listing(kind or self.kinds[0]).text + "\n"
+
+    @property
+    def mod(self) -> Any:
+        """For `exe.mod.imports[0].inspect_source()`, which is `source()` on the reference."""
+        device = SimpleNamespace(inspect_source=self.source)
+        return SimpleNamespace(inspect_source=self.source, imports=[device])
 
     @entry_point
     def __call__(self, *args: Any) -> Result:
@@ -177,9 +186,14 @@ def _device(module: ir.IRModule, device: str, profile: bool) -> str:
 
 @entry_point
 def compile(
-    program: Program, target: object = None, *, pipeline: Iterable[Pass] | None = None
+    program: Program,
+    target: object = None,
+    *,
+    pipeline: Iterable[Pass] | Literal["tirx"] | None = None,
 ) -> Executable:
     """Lower `program` and generate its code. `target` defaults to "cuda" if it has kernels."""
+    if pipeline == "tirx":  # the reference's name for the default
+        pipeline = None
     return Executable(trace(program, target, pipeline=pipeline), is_custom=pipeline is not None)
 
 
@@ -203,7 +217,7 @@ def run(
     rest is for the simulator: a bound on its work, whether it looks for races, uninitialized reads
     and index overflows, and whether it fills in `Result.profile`.
     """
-    module = as_module(program)
+    module = in_core_language(as_module(program))
     device = _device(module, device, profile)
     if device == "sim":
         return _simulate(module, bind(module, args), None, max_steps, sanitize, profile)

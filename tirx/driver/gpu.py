@@ -47,7 +47,7 @@ class _GpuLauncher(Launcher):
             passed.append(np.frombuffer(value.tobytes(), f"u{value.itemsize}")[0])
         try:
             self.seconds += self.loaded.launch(
-                kernel.function.name, geometry.grid, geometry.block, passed
+                kernel.function.name, geometry.grid, geometry.block, passed, geometry.dynamic_bytes
             )
         except RuntimeError as problem:
             hint = 'run it with `device="sim"` to find the line; CUDA may need a new process'

@@ -11,7 +11,7 @@ from tirx.arith import evaluate
 from tirx.arith.arrays import is_float, numpy_type
 from tirx.diagnostics import TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
-from tirx.driver.arguments import required_strides
+from tirx.driver.arguments import required_strides, strided
 from tirx.ir.layout import storage_size
 
 SEED = 0
@@ -65,7 +65,9 @@ def from_example(example: Callable[..., Any], names: Mapping[str, Any]) -> Sampl
 def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
     """Random arrays. `sizes` sets dynamic sizes and scalar parameters by name."""
     rng = np.random.default_rng(SEED)
-    scalars = [p for p in function.params if not isinstance(p, ir.Tensor)] + function.dynamic_vars
+    scalars = [
+        p for p in function.params if not isinstance(p, ir.Tensor) and p.ty is not ir.VOID
+    ] + function.dynamic_vars
     if unknown := sizes.keys() - {var.name for var in scalars}:
         name = min(unknown)
         hint = nearest(name, [var.name for var in scalars])
@@ -80,7 +82,7 @@ def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
     chosen = ", ".join(f"{var} = {values[var]}" for var in scalars)
     values |= {tensor: _random_array(tensor, values, rng) for tensor in tensors}
     return Sample(
-        [values[p] for p in function.params], "random" + f", with {chosen}" * bool(chosen)
+        [values.get(p) for p in function.params], "random" + f", with {chosen}" * bool(chosen)
     )
 
 
@@ -102,4 +104,4 @@ def _random_array(tensor: ir.Tensor, values: Mapping[ir.Var, int], rng: np.rando
     if strides is None:
         return flat.astype(dtype)[: np.prod(shape, dtype=int)].reshape(shape)
     steps = [known(stride) * dtype.itemsize for stride in strides]
-    return np.lib.stride_tricks.as_strided(flat.astype(dtype), shape, steps)
+    return strided(flat.astype(dtype), shape, steps)

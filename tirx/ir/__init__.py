@@ -39,6 +39,7 @@ from tirx.ir.expr import (
     FloatImm,
     FloorDiv,
     FloorMod,
+    FunctionName,
     IntImm,
     Layout,
     LShift,
@@ -93,6 +94,8 @@ from tirx.ir.target import Target
 from tirx.ir.traversal import fold, free_vars, rewrite, statements, substitute, walk
 from tirx.ir.verifier import verify
 
+PrimType, PtrType = as_dtype, PointerType  # as the reference names them
+
 __all__ = [
     "BOOL",
     "EQ",
@@ -140,6 +143,7 @@ __all__ = [
     "For",
     "ForKind",
     "Function",
+    "FunctionName",
     "IRModule",
     "If",
     "IntImm",
@@ -158,6 +162,8 @@ __all__ = [
     "Op",
     "Or",
     "PointerType",
+    "PrimType",
+    "PtrType",
     "RShift",
     "Ramp",
     "RegionStmt",

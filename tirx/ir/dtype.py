@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
+import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,15 @@ if TYPE_CHECKING:
     from tirx.ir.expr import Expr
 
 INTEGER_NAMES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-# Significant bits and the largest exponent.
-_FLOATS = {"float16": (11, 15), "bfloat16": (8, 127), "float32": (24, 127), "float64": (53, 1023)}
+# Significant bits, the exponent of the smallest normal number, and the largest number.
+_FLOATS = {
+    "float16": (11, -14, 65504.0),
+    "bfloat16": (8, -126, float.fromhex("0x1.fep127")),
+    "float32": (24, -126, float.fromhex("0x1.fffffep127")),
+    "float64": (53, -1022, sys.float_info.max),
+    "float8_e4m3fn": (4, -6, 448.0),
+    "float8_e5m2": (3, -14, 57344.0),
+}
 _OPAQUE = ("int128", "uint128")  # they are stored and given to PTX, but have no arithmetic
 SCALAR_NAMES = ("bool", *INTEGER_NAMES, *_FLOATS, *_OPAQUE)
 TYPE_NAME = re.compile(rf"({'|'.join(SCALAR_NAMES)})(?:x([1-9][0-9]?))?")
@@ -55,8 +63,12 @@ class DType(str):
 
     @property
     def largest_float(self) -> float:
-        digits, exponent = _FLOATS[self.name]
-        return math.ldexp(2 - 2.0 ** (1 - digits), exponent)
+        return _FLOATS[self.name][2]
+
+    @property
+    def is_float8(self) -> bool:
+        """These are stored and converted; arithmetic on them is done in float32."""
+        return self.is_float and self.bits == 8
 
     def with_lanes(self, lanes: int) -> DType:
         return _dtype(self.name, lanes)
@@ -69,14 +81,16 @@ class DType(str):
         return (value - self.lowest) % (self.highest - self.lowest + 1) + self.lowest
 
     def round(self, value: float) -> float:
-        """The nearest number of this floating type, ties to even."""
+        """The nearest number of this floating type, ties to even. A float8 saturates."""
+        digits, exponent, largest = _FLOATS[self.name]
+        if self.is_float8 and abs(value) > largest:
+            return math.copysign(largest, value)
         if self.bits == 64 or value == 0 or not math.isfinite(value):
             return float(value)
-        digits, exponent = _FLOATS[self.name]
-        if abs(value) < 2.0 ** (exponent + 1):
-            last_place = max(math.frexp(value)[1], 2 - exponent) - digits
+        if abs(value) < 2 * largest:
+            last_place = max(math.frexp(value)[1], exponent + 1) - digits
             size = math.ldexp(round(math.ldexp(abs(value), -last_place)), last_place)
-            if size <= self.largest_float:
+            if size <= largest:
                 return math.copysign(size, value)
         return math.copysign(math.inf, value)
 
@@ -92,7 +106,7 @@ class DType(str):
 def _dtype(name: str, lanes: int) -> DType:
     made = DType(name if lanes == 1 else f"{name}x{lanes}")
     made.name, made.lanes = name, lanes
-    made.bits = {"bool": 8, "void": 0}.get(name) or int(re.sub(r"\D", "", name) or 0)
+    made.bits = 8 if name == "bool" else int(re.sub(r"_.*|\D", "", name) or 0)
     made.is_int, made.is_float = name in INTEGER_NAMES, name in _FLOATS
     made.is_unsigned, made.is_bool = name.startswith("uint"), name == "bool"
     made.lowest = -(1 << made.bits - 1) if name.startswith("int") else 0

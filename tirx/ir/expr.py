@@ -11,7 +11,7 @@ from tirx.ir.dtype import BOOL, VOID, DType
 from tirx.ir.node import Node, node, set_field
 from tirx.ir.ops import Effect, Op
 
-SCOPES = ("global", "shared", "local")
+SCOPES = ("global", "shared", "shared.dyn", "local")
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +180,14 @@ class StringImm(Expr):
 
 
 @node
+class FunctionName(Expr):
+    """Another function of the module, as the first argument of a call."""
+
+    name: str
+    ty: DType = field(init=False, default=VOID)
+
+
+@node
 class Binary(Expr):
     """An operator on two operands of one type. Integer results wrap."""
 
@@ -208,8 +216,8 @@ class Binary(Expr):
 
 
 _ACCEPTS: dict[str, Callable[[DType], bool]] = {
-    "anything": lambda ty: True,
-    "numbers": lambda ty: not ty.is_bool,
+    "anything": lambda ty: not ty.is_float8,
+    "numbers": lambda ty: not (ty.is_bool or ty.is_float8),
     "integers": lambda ty: ty.is_int,
     "integers or booleans": lambda ty: not ty.is_float,
     "booleans": lambda ty: ty.is_bool,
@@ -454,11 +462,21 @@ class Call(Expr):
     def __post_init__(self) -> None:
         self._derive(self.ty, self.args, self.op.effects)
 
+    @property
+    def attrs(self) -> Any:
+        """What was fixed when the call was made, such as a tile operation's `scope`."""
+        return self.op
+
 
 class Layout(Node):
     """Where each element of a tensor is stored."""
 
     __slots__ = ()
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether different threads hold different elements."""
+        return False
 
 
 @node
@@ -471,12 +489,21 @@ class TensorType(Node):
     align: int = 0
     layout: Layout | None = None
 
+    def __or__(self, other: None) -> TensorType:
+        """`T.Tensor(...) | None`, for an optional parameter."""
+        return self if other is None else NotImplemented
+
+    __ror__ = __or__
+
 
 @node
 class Tensor(Var):
     """A variable that names memory. One of rank 0 is what a mutable scalar is stored in."""
 
     ty: TensorType
+
+    # A view is declared by a statement, so the builder supplies these.
+    VIEWS: ClassVar[dict[str, Callable[..., Tensor]]] = {}
 
     @property
     def shape(self) -> tuple[Expr, ...]:
@@ -491,10 +518,33 @@ class Tensor(Var):
         """A pointer to the start of the storage."""
         return TensorData(self) if self.shape else AddressOf(self, ())
 
+    @property
+    def layout(self) -> Layout | None:
+        return self.ty.layout
+
+    def view(self, *shape: Any, layout: Any = None) -> Tensor:
+        """The same storage in another shape, or as another dtype."""
+        return self.VIEWS["view"](self, *shape, layout=layout)
+
+    def permute(self, *axes: Any) -> Tensor:
+        return self.VIEWS["permute"](self, *axes)
+
+    def rearrange(self, pattern: str, /, **sizes: int) -> Tensor:
+        """Split, reorder and merge axes, as in `A.rearrange("(w t) v -> t (w v)", w=4)`."""
+        return self.VIEWS["rearrange"](self, pattern, **sizes)
+
+    @property
+    def sub(self) -> _Parts:
+        """`A.sub[i, 2:6]` is a view of a part. An index drops its axis."""
+        return _Parts(self)
+
     def ptr_to(self, indices: Any) -> Expr:
         return AddressOf(self, _operators.as_indices(indices))
 
     def __getitem__(self, key: Any) -> TensorLoad:
+        parts = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(part, slice) for part in parts):
+            return Region(self, parts)  # type: ignore[return-value]  # only scripts slice
         return TensorLoad(self, _operators.as_indices(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -506,6 +556,22 @@ class Tensor(Var):
 
     def __iter__(self) -> Iterator[Expr]:
         raise error("unsupported-syntax", f"`{self}` cannot be iterated; loop over its indices")
+
+
+@dataclass(frozen=True, eq=False)
+class _Parts:
+    tensor: Tensor
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return Tensor.VIEWS["sub"](self.tensor, key if isinstance(key, tuple) else (key,))
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """`A[i, 0:4]`: an operand for a tile operation. It keeps every axis, and is not a value."""
+
+    tensor: Tensor
+    key: tuple[Any, ...]
 
 
 def access_type(tensor: Tensor, indices: tuple[Expr, ...], loc: Location | None) -> DType:
@@ -524,7 +590,13 @@ def access_type(tensor: Tensor, indices: tuple[Expr, ...], loc: Location | None)
         if lanes > 1:
             raise error("type-mismatch", "only the last index may be a vector", loc)
         lanes = ty.lanes
-    return tensor.dtype.with_lanes(lanes)
+    if (layout := tensor.ty.layout) is not None and layout.is_spread:
+        hint = f'this thread\'s own are in `{tensor}.view(count, layout="default")`'
+        message = f"the elements of `{tensor}` are spread over threads, so it cannot be indexed"
+        raise error("type-mismatch", message, loc, help=hint)
+    if lanes > 1 and tensor.dtype.lanes > 1:
+        raise error("type-mismatch", "a tensor of vectors cannot take a vector as an index", loc)
+    return tensor.dtype.with_lanes(lanes * tensor.dtype.lanes)
 
 
 @node
@@ -547,8 +619,9 @@ class AddressOf(Expr):
 
     def __post_init__(self) -> None:
         element = access_type(self.tensor, self.indices, self.loc)
-        expect(element.lanes == 1, "a pointer points at one element, not at a vector", self)
-        self._derive(PointerType(element, self.tensor.scope), self.indices)
+        is_one = element is self.tensor.dtype
+        expect(is_one, "a pointer points at one element, not at a vector of them", self)
+        self._derive(PointerType(element.element, self.tensor.scope), self.indices)
 
 
 @node
@@ -559,7 +632,7 @@ class TensorData(Expr):
     ty: PointerType = field(init=False)
 
     def __post_init__(self) -> None:
-        self._derive(PointerType(self.tensor.dtype, self.tensor.scope), ())
+        self._derive(PointerType(self.tensor.dtype.element, self.tensor.scope), ())
 
 
 from tirx.ir import operators as _operators  # noqa: E402  (it needs the classes above)

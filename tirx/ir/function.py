@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
-from typing import Any
+from itertools import count
+from typing import Any, ClassVar
 
 from tirx.diagnostics import error, nearest
-from tirx.ir.dtype import INT32
-from tirx.ir.expr import Expr, IntImm, Var
+from tirx.ir.dtype import INT32, VOID, DType
+from tirx.ir.equality import structural_equal
+from tirx.ir.expr import Expr, FunctionName, IntImm, Var
 from tirx.ir.node import Binds, Node, node, set_field
 from tirx.ir.stmt import LaunchConfig, SeqStmt
 from tirx.ir.target import Target
-from tirx.ir.traversal import walk
+from tirx.ir.traversal import rewrite, walk
 
 
 @node
@@ -20,13 +22,27 @@ class Function(Node):
     """A host function or, after the host/device split, a kernel.
 
     The compiler reads these attributes: `target`; `tirx.noalias`, a promise that the tensors do
-    not overlap; `tirx.kernel`; and `tirx.block`, a kernel's block shape when it is constant.
+    not overlap; `tirx.private`; `tirx.kernel`; and a kernel's `tirx.block`, `tirx.cluster` and
+    other limits, when they are constant.
     """
 
     name: str
     params: Binds[tuple[Var, ...]]
     body: SeqStmt
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    returns: DType = VOID
+    helpers: tuple[Any, ...] = ()  # the functions that it calls, until it is put in a module
+
+    # A call is built by the builder, which supplies this.
+    CALL: ClassVar[Callable[..., Any]]
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """Inside another function, a call. To run it on arrays, use `tirx.run`."""
+        return type(self).CALL(self, *args, **keywords)
+
+    @property
+    def is_private(self) -> bool:
+        return bool(self.attrs.get("tirx.private"))
 
     @property
     def dynamic_vars(self) -> list[Var]:
@@ -73,7 +89,10 @@ class IRModule(Node):
         given: Iterable[Function] | Mapping[str, Function] = self.functions
         if isinstance(given, Mapping):
             given = [function.replace(name=name) for name, function in given.items()]
-        set_field(self, "functions", tuple(given))
+        functions = list(given)
+        if any(function.helpers for function in functions):
+            functions = _with_helpers(functions)
+        set_field(self, "functions", tuple(functions))
         if self.loc is None and self.functions:
             set_field(self, "loc", self.functions[0].loc)
 
@@ -87,9 +106,38 @@ class IRModule(Node):
     @property
     def entry(self) -> Function:
         """The function that a call runs: the only host function, or else `main`."""
-        hosts = [function for function in self.functions if not function.is_kernel]
+        hosts = [each for each in self.functions if not (each.is_kernel or each.is_private)]
+        if len(hosts) > 1:
+            called = {node.name for node in walk(self) if isinstance(node, FunctionName)}
+            hosts = [each for each in hosts if each.name not in called]
         chosen = hosts if len(hosts) == 1 else [host for host in hosts if host.name == "main"]
         if not chosen:
             hint = 'name one of them `main`, or pick one with `module["name"]`'
             raise error("bad-call", "the module has no single function to run", self.loc, help=hint)
         return chosen[0]
+
+
+def _with_helpers(functions: list[Function]) -> list[Function]:
+    """Helpers become private members, under new names where they must."""
+    members = {function.name: function for function in functions}
+    for function in functions:
+        names: dict[str, str] = {}
+        for helper in function.helpers:  # callees come first
+            helper = renaming_callees(helper, names).with_attr("tirx.private", True)
+            name = next(
+                name
+                for name in (helper.name + f"_{n}" * bool(n) for n in count())
+                if name not in members or structural_equal(members[name], helper.replace(name=name))
+            )
+            names[helper.name], members[name] = name, helper.replace(name=name)
+        members[function.name] = renaming_callees(function, names).replace(helpers=())
+    return list(members.values())
+
+
+def renaming_callees(function: Function, names: Mapping[str, str]) -> Function:
+    def rule(node: Node) -> Node:
+        if isinstance(node, FunctionName) and node.name in names:
+            return node.replace(name=names[node.name])
+        return node
+
+    return rewrite(function, rule) if any(old != new for old, new in names.items()) else function

@@ -3,61 +3,124 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from tirx.diagnostics import error
 from tirx.ir.dtype import DType
 from tirx.ir.equality import structural_equal
 from tirx.ir.expr import Expr, IntImm, Layout, TensorType
 from tirx.ir.node import node
 from tirx.ir.operators import as_indices, const, convert
 
+MEMORY = "m"  # the axis of a stride that names no other
+
+
+class Iter(NamedTuple):
+    """One digit of a flat index: it counts to `extent`, and each count is `stride` along `axis`."""
+
+    extent: Expr
+    stride: Expr
+    axis: str = MEMORY
+
+
+@dataclass(frozen=True)
+class Swizzle:
+    """Above the low `kept` bits of an offset, `bits` are XOR-ed with those `distance` higher."""
+
+    kept: int
+    bits: int
+    distance: int
+    inner: bool = True  # otherwise the higher ones are changed
+
+    def apply(self, offset: Any) -> Any:
+        """On an expression, a number or an array."""
+        mask = (1 << self.bits) - 1 << self.kept
+        return offset ^ (
+            offset >> self.distance & mask if self.inner else (offset & mask) << self.distance
+        )
+
+    @property
+    def period(self) -> int:
+        """It moves an offset only within an aligned block of this size."""
+        return 1 << self.kept + self.bits + (0 if self.inner else self.distance)
+
 
 @node
 class StridedLayout(Layout):
-    """Flatten the index row-major, split it again by `extents`, and step by `strides`."""
+    """Flatten the index row-major, split it again by `extents`, and step by `strides` along `axes`.
+
+    An axis other than memory picks the thread that holds an element. Along those, `shifts` are
+    added, and `replicas` are (extent, stride, axis) of further copies.
+    """
 
     extents: tuple[Expr, ...]
     strides: tuple[Expr, ...]
     offset: Expr
+    axes: tuple[str, ...]
+    shifts: tuple[Expr, ...] = ()
+    shift_axes: tuple[str, ...] = ()
+    replicas: tuple[tuple[int, int, str], ...] = ()
+    swizzle: Swizzle | None = None
+
+    @property
+    def iters(self) -> list[Iter]:
+        return [Iter(*each) for each in zip(self.extents, self.strides, self.axes, strict=True)]
+
+    @property
+    def is_spread(self) -> bool:
+        return any(axis != MEMORY for axis in self.axes)
+
+    def with_iters(self, iters: Sequence[Iter]) -> StridedLayout:
+        extents, strides, axes = (tuple(each[at] for each in iters) for at in range(3))
+        return self.replace(extents=extents, strides=strides, axes=axes)
+
+    def shifted(self, amount: Expr, axis: str) -> StridedLayout:
+        if axis == MEMORY:
+            return self.replace(offset=add(self.offset, amount))
+        shifts = dict(zip(self.shift_axes, self.shifts, strict=True))
+        shifts[axis] = add(shifts[axis], amount) if axis in shifts else amount
+        return self.replace(shifts=tuple(shifts.values()), shift_axes=tuple(shifts))
+
+    def in_memory(self) -> StridedLayout:
+        """Where each element is in the thread that holds it."""
+        zero = as_indices(0)[0]
+        iters = [each if each.axis == MEMORY else Iter(each.extent, zero) for each in self.iters]
+        return self.with_iters(iters).replace(shifts=(), shift_axes=(), replicas=())
+
+    def apply(self, *indices: Any, shape: Any = None) -> dict[str, Expr]:
+        """An element's position along each axis. One index on its own is a flat one."""
+        at = as_indices(indices[0] if len(indices) == 1 else indices)
+        extents = as_indices(shape) if shape else self.extents if len(at) > 1 else ()
+        found = {MEMORY: self.offset, **dict(zip(self.shift_axes, self.shifts, strict=True))}
+        for digit, each in zip(
+            digits(_row_major_offset(extents, at), self.extents), self.iters, strict=True
+        ):
+            found[each.axis] = add(mul(digit, each.stride), found.get(each.axis, as_indices(0)[0]))
+        return found | ({MEMORY: self.swizzle.apply(found[MEMORY])} if self.swizzle else {})
 
 
-@dataclass(frozen=True)
-class LayoutSpec:
-    """What `S[extents : strides] + offset` evaluates to."""
-
-    extents: tuple[Expr, ...]
-    strides: tuple[Expr, ...]
-    offset: Any = 0
-
-    def __add__(self, offset: Any) -> LayoutSpec:
-        return replace(self, offset=self.offset + offset)
+def layout_of(ty: TensorType) -> StridedLayout:
+    """The layout, spelt out if it is the default."""
+    if isinstance(ty.layout, StridedLayout):
+        return ty.layout
+    axes = (MEMORY,) * len(ty.shape)
+    return StridedLayout(ty.shape, row_major_strides(ty.shape), as_indices(0)[0], axes)
 
 
-class _SpecSyntax:
-    def __getitem__(self, key: Any) -> LayoutSpec:
-        if not isinstance(key, slice):
-            extents = as_indices(key)
-            return LayoutSpec(extents, row_major_strides(extents))
-        extents, strides = as_indices(key.start), as_indices(key.stop)
-        if len(extents) != len(strides):
-            message = f"the layout has {len(extents)} extents but {len(strides)} strides"
-            raise error("rank-mismatch", message)
-        return LayoutSpec(extents, strides)
+def digits(flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
+    """A row-major index, split again."""
+    found = []
+    for at, (step, extent) in enumerate(zip(row_major_strides(extents), extents, strict=True)):
+        if isinstance(flat, IntImm) and isinstance(step, IntImm) and isinstance(extent, IntImm):
+            digit = flat.value // max(step.value, 1)
+            found.append(const(digit % max(extent.value, 1) if at else digit, flat.ty))
+        else:
+            above = flat if isinstance(step, IntImm) and step.value == 1 else flat // step
+            found.append(above % extent if at else above)
+    return found
 
 
-S = _SpecSyntax()
-
-
-def TileLayout(spec: LayoutSpec) -> StridedLayout:
-    """The layout written `T.S[extents : strides] + offset`, in elements."""
-    if not isinstance(spec, LayoutSpec):
-        raise error("bad-call", "`TileLayout` takes `T.S[extents : strides]`")
-    return StridedLayout(spec.extents, spec.strides, *as_indices(spec.offset))
-
-
-def _add(a: Expr, b: Expr) -> Expr:
+def add(a: Expr, b: Expr) -> Expr:
     match a, b:
         case IntImm(), IntImm():
             return _exact(a.value + b.value, a, b)
@@ -66,12 +129,16 @@ def _add(a: Expr, b: Expr) -> Expr:
     return a + b
 
 
-def _mul(a: Expr, b: Expr) -> Expr:
+def mul(a: Expr, b: Expr) -> Expr:
     match a, b:
         case IntImm(), IntImm():
             return _exact(a.value * b.value, a, b)
         case (IntImm(value=1), other) | (other, IntImm(value=1)):
             return other
+        case (IntImm(value=0) as zero, other) | (other, IntImm(value=0) as zero) if (
+            not other.effects
+        ):
+            return const(0, (zero * other).dtype)
     return a * b
 
 
@@ -84,7 +151,7 @@ def _exact(value: int, a: IntImm, b: IntImm) -> Expr:
 def product(factors: Sequence[Expr]) -> Expr:
     result = as_indices(1)[0]
     for factor in factors:
-        result = _mul(result, factor)
+        result = mul(result, factor)
     return result
 
 
@@ -96,11 +163,17 @@ def storage_size(ty: TensorType, dtype: DType) -> Expr:
     """How many elements the storage spans, computed in `dtype`."""
     if not isinstance(ty.layout, StridedLayout):
         return product([convert(extent, dtype) for extent in ty.shape])
-    size = _add(convert(ty.layout.offset, dtype), const(1, dtype))
-    for extent, stride in zip(ty.layout.extents, ty.layout.strides, strict=True):
+    layout = ty.layout
+    size = add(convert(layout.offset, dtype), const(1, dtype))
+    for extent, stride, _ in (each for each in layout.iters if each.axis == MEMORY):
         last = const(extent.value - 1, dtype) if isinstance(extent, IntImm) else extent - 1
-        size = _add(size, _mul(convert(last, dtype), convert(stride, dtype)))
-    return size
+        size = add(size, mul(convert(last, dtype), convert(stride, dtype)))
+    if not layout.swizzle:
+        return size
+    period = layout.swizzle.period
+    if isinstance(size, IntImm):
+        return const(size.value + -size.value % period, size.ty)
+    return (size + (period - 1)) // period * period
 
 
 def storage_offset(ty: TensorType, indices: Sequence[Expr]) -> Expr:
@@ -109,13 +182,13 @@ def storage_offset(ty: TensorType, indices: Sequence[Expr]) -> Expr:
     if not isinstance(layout, StridedLayout):
         return _row_major_offset(ty.shape, indices)
     if not keeps_axes(ty):
-        flat = _row_major_offset(ty.shape, indices)
-        steps = row_major_strides(layout.extents)
-        indices = [flat // step % n for step, n in zip(steps, layout.extents, strict=True)]
+        indices = digits(_row_major_offset(ty.shape, indices), layout.extents)
     offset = as_indices(0)[0]
     for index, stride in zip(indices, layout.strides, strict=True):
-        offset = _add(offset, _mul(index, stride))
-    return _add(offset, layout.offset)
+        offset = add(offset, mul(index, stride))
+    offset = add(offset, layout.offset)
+    swizzled: Expr = layout.swizzle.apply(offset) if layout.swizzle else offset
+    return swizzled
 
 
 def keeps_axes(ty: TensorType) -> bool:
@@ -126,5 +199,5 @@ def keeps_axes(ty: TensorType) -> bool:
 def _row_major_offset(shape: Sequence[Expr], indices: Sequence[Expr]) -> Expr:
     offset = indices[0] if indices else as_indices(0)[0]
     for extent, index in zip(shape[1:], indices[1:], strict=True):
-        offset = _add(_mul(offset, extent), index)
+        offset = add(mul(offset, extent), index)
     return offset

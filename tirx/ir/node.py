@@ -40,6 +40,9 @@ class Node:
         made = type(self)(**{"loc": self.loc, **fields, **changes})
         return inherit_location(made, made.loc)
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     def script(
         self,
         *,

@@ -20,13 +20,15 @@ from tirx.ir.expr import (
     FloatImm,
     IntImm,
     Neg,
+    Region,
     Select,
     number_type,
 )
 
 
-def const(value: float, dtype: DType) -> Expr:
+def const(value: float, dtype: object) -> Expr:
     """The constant `value` of type `dtype`; an error if it does not fit."""
+    dtype = as_dtype(dtype)
     if dtype.lanes > 1:
         return Broadcast(const(value, dtype.element), dtype.lanes)
     if dtype.bits > 64:
@@ -51,7 +53,12 @@ def python_number(value: object) -> bool | int | float:
     if isinstance(value, Real):
         return float(value)
     what = "None" if value is None else f"a `{type(value).__name__}`"
-    raise error("type-mismatch", f"a number is needed here, not {what}")
+    hint = "a slice is not a value; load a vector with `A[T.Ramp(i, 1, 4)]`"
+    raise error(
+        "type-mismatch",
+        f"a number is needed here, not {what}",
+        help=hint * isinstance(value, Region),
+    )
 
 
 def as_expr(value: object) -> Expr:
@@ -71,7 +78,7 @@ def _literal_type(number: float) -> DType:
 def as_indices(key: Any) -> tuple[Expr, ...]:
     parts = key if isinstance(key, tuple | list) else (key,)
     if any(isinstance(part, slice) for part in parts):
-        raise error("not-supported", "slices of tensors are not supported")
+        raise error("type-mismatch", "an index is needed here, not a slice")
     return tuple(as_expr(part) for part in parts)
 
 
@@ -113,13 +120,17 @@ def unify(*values: object, keep_narrow: bool = False, at_least: DType = BOOL) ->
     ty, literals = at_least, []
     for value in values:
         if isinstance(value, Expr):
-            ty = common_type(ty, number_type(value, None))
+            ty = common_type(ty, _computed_as(number_type(value, None)))
         else:
             literals.append(python_number(value))
     for number in literals:
         if not (keep_narrow and ty.is_int and isinstance(number, int) and ty.holds(number)):
             ty = common_type(ty, _literal_type(number))
     return [_promote(value, ty) for value in values]
+
+
+def _computed_as(ty: DType) -> DType:
+    return FLOAT32.with_lanes(ty.lanes) if ty.is_float8 else ty
 
 
 def _promote(value: object, ty: DType) -> Expr:
@@ -129,7 +140,7 @@ def _promote(value: object, ty: DType) -> Expr:
 
 
 def binary(kind: type[Binary], a: object, b: object) -> Expr:
-    if not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty):
+    if not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty) or a.dtype.is_float8:
         a, b = unify(a, b, keep_narrow=issubclass(kind, Bitwise))
     if a.dtype.is_bool and kind.TAKES in ("numbers", "integers"):
         a, b = unify(a, b, at_least=INT32)
@@ -148,11 +159,11 @@ def divide(a: object, b: object) -> Expr:
 
 
 def negate(value: Expr) -> Expr:
-    return Neg(convert(value, INT32) if value.ty is BOOL else value)
+    return Neg(convert(value, INT32) if value.ty is BOOL else unify(value)[0])
 
 
 def absolute(value: object) -> Expr:
-    x = as_expr(value)
+    (x,) = unify(value)
     ty = number_type(x, None)
     return x if ty.is_unsigned or ty.is_bool else Call(ops.ABS, (x,), ty)
 

@@ -23,6 +23,7 @@ class Effect:
     SYNC: Final = 4  # meets other threads
     TRAP: Final = 8  # can fail, so it must not run where the program would not run it
     DEVICE: Final = 16  # means something only inside a kernel
+    EXPANDS: Final = 32  # stands for statements, which one of the first passes writes out
 
     VISIBLE: Final = WRITE | SYNC  # must happen exactly as often as written
     PINNED: Final = READ | WRITE | SYNC | TRAP  # cannot be moved
@@ -39,7 +40,10 @@ class Op:
     outputs: tuple[int, ...] = ()  # arguments that are the address of an element to write
     read_only: tuple[int, ...] = ()  # pointer arguments that it does not write through
     keywords: tuple[str, ...] = ()  # the names that its last arguments are given by
+    fixed: tuple[str, str] = ("", "")  # text that it is written with, before and after those
+    namespace: str = "T."
     bounds: Bounds | None = None  # the half-open range of an integer result
+    expanded_by: str = ""  # the pass that writes it out, if it `EXPANDS`
 
     def exists_on(self, arch: str) -> bool:
         return True
@@ -48,7 +52,7 @@ class Op:
         """Raise a `TirxError` if `target` cannot run `call`."""
 
     def __repr__(self) -> str:
-        return f"T.{self.name}"
+        return self.namespace + self.name
 
 
 def _elementwise(names: str) -> dict[str, Op]:
@@ -70,6 +74,10 @@ POPCOUNT = Op("popcount", elementwise=True, bounds=lambda call, _: (0, 65))
 CLZ = Op("clz", elementwise=True, bounds=lambda call, _: (0, 65))
 REINTERPRET = Op("reinterpret", elementwise=True, spells_type=True)
 PTR_BYTE_OFFSET = Op("ptr_byte_offset")  # (pointer, bytes)
+POINTER_CAST = Op("reinterpret", spells_type=True)  # to or from a pointer
+INVOKE = Op(
+    "call", Effect.PINNED | Effect.EXPANDS, expanded_by="inline_calls"
+)  # (function name, *arguments)
 
 # (index, extent, tensor name): the index, or a fault if it is outside [0, extent).
 CHECKED_INDEX = Op("checked_index", Effect.TRAP, bounds=lambda call, _: (0, call.args[1]))

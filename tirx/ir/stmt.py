@@ -143,10 +143,11 @@ class Continue(Jump):
     __slots__ = ()
 
 
+@node
 class Return(Jump):
     """End the function or, inside a kernel, the thread."""
 
-    __slots__ = ()
+    value: Expr | None = None
 
 
 @node
@@ -164,6 +165,9 @@ class LaunchConfig(Node):
 
     grid: tuple[Expr, ...]
     block: tuple[Expr, ...]
+    cluster: tuple[int, ...] = ()  # blocks in each cluster
+    dynamic_bytes: Expr | None = None  # of shared memory, if more than the kernel allocates
+    limits: tuple[tuple[str, int], ...] = ()  # for the compiler, as `KernelAttributes` names them
 
 
 class RegionStmt(Stmt):

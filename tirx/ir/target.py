@@ -10,6 +10,8 @@ from tirx.diagnostics import error
 
 _KINDS = {"cuda": "cuda", "cpu": "cpu", "c": "cpu", "llvm": "cpu"}
 
+TAGS: dict[str, dict[str, object]] = {}  # users' names for targets
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -26,12 +28,17 @@ class Target:
             return spec
         if isinstance(spec, Mapping):
             options = dict(spec)
+            options = {**TAGS.get(options.pop("tag", ""), {}), **options}
+        elif spec in list(TAGS):
+            options = dict(TAGS[str(spec)])
         else:
             kind, *flags = str(spec).split() or [""]
             pairs = (flag.lstrip("-").partition("=") for flag in flags)
             options = {"kind": kind, **{key: value or True for key, _, value in pairs}}
         kind, arch = str(options.pop("kind", "")), str(options.pop("arch", ""))
         fast_math = bool(options.pop("fast_math", False))
+        for name in ("host", "backend_config"):  # the reference's, which change no result here
+            options.pop(name, None)
         if kind not in _KINDS:
             raise error("bad-target", f"`{kind}` is not a target", help='use "cuda" or "cpu"')
         if options:

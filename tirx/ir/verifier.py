@@ -57,6 +57,7 @@ class _Place:
     on_device: bool
     loop: For | While | None = None
     in_parallel: bool = False
+    is_either: bool = False  # in a private function, which runs on its caller's side
 
 
 class _Verifier:
@@ -68,9 +69,11 @@ class _Verifier:
     def function(self, function: Function) -> None:
         self.launches = any(isinstance(s, DeviceEntry | Launch) for s in statements(function))
         self.visible.update(function.dynamic_vars)
+        self.arena: Tensor | None = None  # the kernel's dynamic shared memory
+        self.known_to_host: set[Var] = {*function.params, *function.dynamic_vars}
         for param in function.params:
             self.define(param)
-        self.block(function.body, _Place(function.is_kernel))
+        self.block(function.body, _Place(function.is_kernel, is_either=function.is_private))
 
     def define(self, var: Var) -> None:
         if var in self.defined:
@@ -98,9 +101,11 @@ class _Verifier:
             is_local = isinstance(var, Tensor) and var.scope == "local"
             if (is_local or isinstance(var.ty, PointerType)) and not place.on_device:
                 self.host_only.add(var)
+            if not place.on_device:
+                self.known_to_host.add(var)
             self.define(var)
         if isinstance(stmt, DeviceEntry):
-            place = _Place(on_device=True)
+            place, self.arena = _Place(on_device=True), None
         elif isinstance(stmt, For | While):
             parallel = place.in_parallel or _is_parallel(stmt)
             place = replace(place, loop=stmt, in_parallel=parallel)
@@ -124,9 +129,10 @@ class _Verifier:
                 self.not_the_hosts(node.tensor, stmt)
             elif isinstance(node, TensorLoad) and not place.on_device:
                 self.not_the_devices(node)
-            elif isinstance(node, Call) and node.op.effects & Effect.DEVICE and not place.on_device:
-                message = f"`{node.op}` works only inside a kernel"
-                raise error("wrong-side", message, node.loc, help=_START_A_KERNEL)
+            elif isinstance(node, Call) and node.op.effects & Effect.DEVICE:
+                if not (place.on_device or place.is_either):
+                    message = f"`{node.op}` works only inside a kernel"
+                    raise error("wrong-side", message, node.loc, help=_START_A_KERNEL)
 
     def not_the_hosts(self, tensor: Tensor, stmt: Stmt) -> None:
         if tensor in self.host_only:
@@ -159,8 +165,23 @@ class _Verifier:
                 self.not_the_hosts(tensor, stmt)
             case TensorStore():
                 self.not_the_devices(stmt)
-            case AllocTensor(tensor=tensor):
+            case AllocTensor(tensor=tensor) if place.on_device and tensor.scope == "shared.dyn":
+                self.dynamic_shared(tensor, stmt.loc)
+            case AllocTensor(tensor=tensor) if not place.is_either:
                 _check_allocation(tensor, stmt.loc, place.on_device)
+
+    def dynamic_shared(self, tensor: Tensor, loc: Location | None) -> None:
+        if self.arena is not None:
+            message = "a kernel has only one allocation of dynamic shared memory"
+            hint = "carve it up with `T.decl_tensor`, or with an `SMEMPool`"
+            related = [(self.arena.loc, "the first is here")]
+            raise error("bad-call", message, loc, help=hint, related=related)
+        self.arena = tensor
+        parts = list(walk(tensor.ty))
+        inside = any(isinstance(part, Var) and part not in self.known_to_host for part in parts)
+        if inside or any(isinstance(part, Expr) and part.effects & ~Effect.TRAP for part in parts):
+            message = f"the size of `{tensor}` must be known before the kernel is launched"
+            raise error("type-mismatch", message, loc, help="compute it before `T.device_entry`")
 
 
 def _is_parallel(loop: Stmt | None) -> bool:
@@ -177,7 +198,7 @@ def _not_visible(var: Var, loc: Location | None, was_defined: bool) -> Exception
 
 
 def _check_allocation(tensor: Tensor, loc: Location | None, on_device: bool) -> None:
-    if tensor.scope == "shared" and not on_device:
+    if tensor.scope.startswith("shared") and not on_device:
         raise error("wrong-side", "only a kernel has shared memory", loc, help=_START_A_KERNEL)
     if tensor.scope == "global" and on_device:
         hint = "allocate it before `T.device_entry`, or use `T.alloc_local` or `T.alloc_shared`"

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 
 from tirx import ir
 from tirx.ir import BOOL, INT32, Expr
+from tirx.ir.layout import MEMORY
+from tirx.ir.ops import INVOKE
 from tirx.printer.document import ATOM, Doc, joined
-from tirx.printer.names import Names
+from tirx.printer.names import Names, identifier
 
 _CONDITIONAL, _NOT, _COMPARISON, _UNARY = 1, 4, 5, 12
 _PRECEDENCE = {"or": 2, "and": 3, "|": 6, "^": 7, "&": 8, "<<": 9, ">>": 9, "+": 10, "-": 10}
@@ -37,12 +39,13 @@ def symbol(expr: ir.Binary) -> str:
 class ExprPrinter:
     def __init__(self) -> None:
         self.names = Names()
+        self.siblings = ""  # what goes before the name of another function
 
     def expr(self, expr: Expr) -> Doc:
         return ir.fold(expr, self._combine)
 
     def tuple_of(self, items: tuple[Expr, ...]) -> Doc:
-        return Doc(["(", joined(map(self.expr, items)), ",)" if len(items) == 1 else ")"])
+        return _tuple([self.expr(item) for item in items])
 
     def element(self, tensor: ir.Tensor, indices: list[Doc], node: ir.Node | None) -> Doc:
         name = Doc([self.names[tensor]], tensor)
@@ -70,20 +73,31 @@ class ExprPrinter:
     def type(self, ty: ir.DType | ir.PointerType | ir.TensorType) -> Doc:
         if isinstance(ty, ir.TensorType):
             return call("T.Tensor", self.tensor_arguments(ty), ty)
-        return Doc([f"T.{ty}" if isinstance(ty, ir.DType) else f"T.Ptr(T.{ty.element})"])
+        if isinstance(ty, ir.DType):
+            return Doc([f"T.{ty}"])
+        return call("T.Ptr", [f"T.{ty.element}", *[literal(ty.scope)] * (ty.scope != "global")])
 
     def layout(self, layout: ir.Layout) -> Doc:
         assert isinstance(layout, ir.StridedLayout)
-        spec: list[Doc | str] = [
-            "T.S[",
-            self.tuple_of(layout.extents),
-            " : ",
-            self.tuple_of(layout.strides),
-            "]",
-        ]
+
+        def along(amount: Expr, axis: str) -> Doc:
+            if axis == MEMORY:
+                return self.expr(amount)
+            return Doc(
+                [self.expr(amount).at_least(ATOM), f" @ T.Axis.{axis}"], None, _PRECEDENCE["*"]
+            )
+
+        strides = _tuple([along(each.stride, each.axis) for each in layout.iters])
+        terms = [Doc(["T.S[", self.tuple_of(layout.extents), " : ", strides, "]"])]
+        terms += [Doc([f"T.R[{n} : {step} @ T.Axis.{axis}]"]) for n, step, axis in layout.replicas]
+        terms += [along(*each) for each in zip(layout.shifts, layout.shift_axes, strict=True)]
         if not ir.structural_equal(layout.offset, ir.as_expr(0)):
-            spec += [" + ", self.expr(layout.offset).at_least(_PRECEDENCE["*"])]
-        return call("T.TileLayout", [Doc(spec)], layout)
+            terms.append(self.expr(layout.offset).at_least(_PRECEDENCE["*"]))
+        tile = call("T.TileLayout", [joined(terms, " + ")], layout)
+        if not (swizzle := layout.swizzle):
+            return tile
+        numbers = map(str, (swizzle.kept, swizzle.bits, swizzle.distance))
+        return call("T.ComposeLayout", [*numbers, tile, *["False"] * (not swizzle.inner)])
 
     def launch(self, launch: ir.LaunchConfig) -> Doc:
         def extents(values: tuple[Expr, ...]) -> Doc:
@@ -92,7 +106,12 @@ class ExprPrinter:
             return self.tuple_of(values) if len(values) > 1 else self.expr(values[0])
 
         args = [Doc(["grid=", extents(launch.grid)]), Doc(["block=", extents(launch.block)])]
-        return Doc(["launch=", call("T.cuda.LaunchConfig", args, launch)])
+        args += [Doc([f"cluster={launch.cluster}"])] * bool(launch.cluster)
+        if launch.dynamic_bytes is not None:
+            args.append(Doc(["dynamic_smem_bytes=", self.expr(launch.dynamic_bytes)]))
+        limits = ", ".join(f"{name}={value}" for name, value in launch.limits)
+        attributes = f", kernel_attrs=T.cuda.KernelAttributes({limits})" * bool(limits)
+        return Doc(["launch=", call("T.cuda.LaunchConfig", args, launch), attributes])
 
     def _combine(self, expr: Expr, parts: list[Doc]) -> Doc:
         match expr:
@@ -105,6 +124,8 @@ class ExprPrinter:
                 return Doc([f"T.{ty}({text})"], expr)
             case ir.StringImm():
                 return Doc([literal(expr.value)], expr)
+            case ir.FunctionName():
+                return Doc([self.siblings + identifier(expr.name)], expr)
             case ir.Binary():
                 return self._binary(expr, *parts)
             case ir.Not():
@@ -135,8 +156,12 @@ class ExprPrinter:
             parts[at] = self.element(place.tensor, [self.expr(i) for i in place.indices], place)
         for at, name in enumerate(expr.op.keywords, len(parts) - len(expr.op.keywords)):
             parts[at] = Doc([f"{name}=", parts[at]])
-        spelt = [f"ty=T.{expr.ty}"] * (expr.op.spells_type and expr.ty is not ir.VOID)
-        return call(repr(expr.op), [*parts, *spelt], expr)
+        if expr.op is INVOKE:
+            return Doc([parts[0], call("", parts[1:])], expr)
+        if expr.op.spells_type and expr.ty is not ir.VOID:
+            parts.append(Doc(["ty=", self.type(expr.ty)]))
+        before, after = ([text] * bool(text) for text in expr.op.fixed)
+        return call(repr(expr.op), [*before, *parts, *after], expr)
 
     def _binary(self, expr: ir.Binary, a: Doc, b: Doc) -> Doc:
         a, b = self.beside(expr.a, a, expr.b), self.beside(expr.b, b, expr.a)
@@ -149,6 +174,10 @@ class ExprPrinter:
         right = _UNARY if isinstance(expr, ir.Bitwise) else level + 1
         left = level if a.precedence == level != _COMPARISON else right
         return Doc([a.at_least(left), f" {operator} ", b.at_least(right)], expr, level)
+
+
+def _tuple(items: list[Doc]) -> Doc:
+    return Doc(["(", joined(items), ",)" if len(items) == 1 else ")"])
 
 
 def _number(constant: ir.IntImm) -> Doc:

@@ -2,7 +2,7 @@
 
 import keyword
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tirx import ir
@@ -32,7 +32,8 @@ class _Block:
 
 
 class Names:
-    def __init__(self) -> None:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = _RESERVED.union(taken)
         self._names: dict[Var, str] = {}
         self._blocks = [_Block(())]
         self._suffixes: dict[str, int] = {}
@@ -62,7 +63,7 @@ class Names:
     def _is_free(self, name: str) -> bool:
         """A name may be bound again in its own block once its value is no longer needed."""
         *outer, block = self._blocks
-        if name in _RESERVED or any(name in other.holders for other in outer):
+        if name in self._taken or any(name in other.holders for other in outer):
             return False
         holder = block.holders.get(name)
         # Assigning to a mutable scalar's name would store to it.

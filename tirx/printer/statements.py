@@ -1,5 +1,7 @@
 """Prints statements, functions and modules."""
 
+from collections.abc import Iterator
+
 from tirx import ir
 from tirx.ir import Node, SeqStmt, Stmt
 from tirx.ir.equality import is_update
@@ -24,7 +26,17 @@ def _is_scalar(stmt: Stmt) -> bool:
     if not isinstance(stmt, ir.AllocTensor):
         return False
     ty = stmt.tensor.ty
-    return not ty.shape and ty.scope != "global" and not ty.align and ty.layout is None
+    return not ty.shape and ty.scope in ("local", "shared") and not ty.align and ty.layout is None
+
+
+def _outside_names(function: ir.Function) -> Iterator[str]:
+    """Those of helpers and of extensions, which a variable must not hide."""
+    yield from (helper.name for helper in function.helpers)
+    for stmt in ir.statements(function):
+        for part in ir.children(stmt):
+            if isinstance(part, ir.Expr) and part.effects & ir.Effect.EXPANDS:
+                calls = (node for node in ir.walk(part) if isinstance(node, ir.Call))
+                yield from (repr(each.op).partition(".")[0] for each in calls)
 
 
 class _Printer(ExprPrinter):
@@ -45,6 +57,10 @@ class _Printer(ExprPrinter):
             case ir.IRModule():
                 self.module(node)
             case ir.Function():
+                for helper in node.helpers:
+                    self.function(helper)
+                    self.line(None)
+                    self.line(None)
                 self.function(node)
             case Stmt():
                 with self.names.block(block := SeqStmt((node,)).seq):
@@ -61,6 +77,7 @@ class _Printer(ExprPrinter):
     def module(self, module: ir.IRModule) -> None:
         self.line(None, "@T.ir_module")
         self.line(None, "class Module:")
+        self.siblings = "Module."
         self.indent += 4
         for position, function in enumerate(module.functions):
             if position:
@@ -71,12 +88,12 @@ class _Printer(ExprPrinter):
         self.indent -= 4
 
     def function(self, function: ir.Function) -> None:
-        self.names = Names()
+        self.names = Names(_outside_names(function))
         with self.names.block(function.body.seq):
             self.signature(function)
             self.indent += 4
-            if function.attrs:
-                self.line(None, f"T.func_attr({literal(function.attrs)})")
+            if attrs := {k: v for k, v in function.attrs.items() if k != "tirx.private"}:
+                self.line(None, f"T.func_attr({literal(attrs)})")
             self.statements(function.body.seq)
             self.indent -= 4
 
@@ -89,17 +106,18 @@ class _Printer(ExprPrinter):
             declared = (self.declared(v) if v.ty is not ir.INT32 else self.expr(v) for v in sizes)
             head += ["[", joined(declared), "]"]
         params = [self.declared(param) for param in function.params]
-        whole = Doc([*head, "(", joined(params), "):"])
+        end = "):" if function.returns is ir.VOID else f") -> T.{function.returns}:"
+        whole = Doc([*head, "(", joined(params), end])
         trial = Printed([], [], [])
         trial.add_line(self.indent, whole, None)
-        self.line(None, "@T.function")
+        self.line(None, "@T.function" + "(private=True)" * function.is_private)
         if len(trial.text) <= _WIDTH:
             self.line(function, whole)
             return
         self.line(function, *head, "(")
         for var, param in zip(function.params, params, strict=True):
             self.out.add_line(self.indent + 4, Doc([param, ","]), var.loc)
-        self.line(None, "):")
+        self.line(None, end)
 
     def declared(self, var: ir.Var) -> Doc:
         return Doc([self.expr(var), ": ", self.type(var.ty)])
@@ -153,7 +171,7 @@ class _Printer(ExprPrinter):
                 value = self.expr(stmt.value)
                 self.line(stmt, self.defined(stmt.var), " = ", value)
             case ir.AllocTensor(tensor=tensor):
-                if tensor.scope == "global":
+                if tensor.scope not in ("local", "shared"):
                     value = Doc(["T.alloc_tensor(ty_args=[", self.type(tensor.ty), "])"])
                 else:
                     arguments = self.tensor_arguments(tensor.ty, tensor.scope)
@@ -175,6 +193,8 @@ class _Printer(ExprPrinter):
             case ir.While():
                 self.line(stmt, "while ", self.expr(stmt.condition), ":")
                 self.body(stmt.body)
+            case ir.Return(value=ir.Expr() as result):
+                self.line(stmt, "return ", self.expr(result))
             case ir.Jump():
                 self.line(
                     stmt, "return 0" if isinstance(stmt, ir.Return) else type(stmt).__name__.lower()

@@ -1,12 +1,15 @@
 """Names that backends and extensions add to `T`, and what happens to the names it lacks."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 from tirx.diagnostics import Diagnostic, TirxError, caller_location, nearest
 from tirx.script.unsupported import is_unsupported
 
 registered: dict[str, Any] = {}
+extensions: dict[str, SimpleNamespace] = defaultdict(SimpleNamespace)  # by the name of each
 
 
 class MissingName(TirxError, AttributeError):
@@ -29,3 +32,13 @@ def missing(namespace: str, name: str, known: Iterable[str]) -> AttributeError:
         code, message = "undefined-name", f"`{written}` does not exist"
         hint = nearest(name, [each for each in known if not each.startswith("_")], f"{namespace}.")
     return MissingName(Diagnostic(code, message, caller_location(), help=hint))
+
+
+class Namespace:
+    """Some names under `T`, with a helpful error for any other."""
+
+    def __init__(self, title: str, /, **names: Any) -> None:
+        vars(self).update(names, _title=title)
+
+    def __getattr__(self, name: str) -> Any:
+        raise missing(vars(self).get("_title", ""), name, vars(self))

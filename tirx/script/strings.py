@@ -16,6 +16,7 @@ from tirx.diagnostics.source import normalize, remember
 from tirx.script import tirx as language
 from tirx.script.imports import module_builtins
 from tirx.script.parser.source import compile_statements, parse_file
+from tirx.script.registry import extensions
 
 
 @entry_point
@@ -27,7 +28,7 @@ def from_source(
     path = f"<script {zlib.crc32(text.encode(errors='replace')):08x}>"
     remember(path, text)
     given = {"__name__": "__script__", "__builtins__": module_builtins(None), "T": language}
-    given |= extra_vars or {}
+    given |= {**extensions, **(extra_vars or {})}
     names = dict(given)
     try:
         body = parse_file(path, text).tree.body

@@ -6,9 +6,9 @@ from typing import Any as _Any
 
 from tirx import ir as _ir
 from tirx.ir.dtype import TYPE_NAME as _TYPE_NAME
-from tirx.ir.layout import S, TileLayout
 from tirx.ir.operators import absolute as abs
 from tirx.ir.operators import select
+from tirx.ir.thread_scope import ThreadScope
 from tirx.script import registry as _registry
 from tirx.script.ir_builder import IRBuilder
 from tirx.script.ir_builder import arithmetic as _math
@@ -36,6 +36,7 @@ from tirx.script.ir_builder.arithmetic import (
     truncdiv,
 )
 from tirx.script.ir_builder.control import (
+    assume,
     constexpr,
     device_entry,
     evaluate,
@@ -43,12 +44,15 @@ from tirx.script.ir_builder.control import (
     gpu_thread_return,
     grid,
     launch,
+    meta_class,
     meta_var,
     parallel,
     serial,
+    static_assert,
     unroll,
     vectorized,
 )
+from tirx.script.ir_builder.layouts import Axis, ComposeLayout, R, S, TileLayout
 from tirx.script.ir_builder.parser_protocol import (
     and_,
     arg_,
@@ -61,10 +65,12 @@ from tirx.script.ir_builder.parser_protocol import (
     eq_,
     for_,
     func_name_,
+    func_ret_type_,
     function_,
     ge_,
     gt_,
     if_,
+    if_then_else_,
     le_,
     lt_,
     ne_,
@@ -72,28 +78,53 @@ from tirx.script.ir_builder.parser_protocol import (
     or_,
     range_,
     return_,
+    setattr_,
     setitem_,
     then_,
+    unpack_,
     while_,
 )
 from tirx.script.ir_builder.storage import (
+    NoneType,
+    Optional,
+    Ptr,
     Tensor,
     address_of,
     alloc_local,
+    alloc_scalar,
     alloc_shared,
     alloc_tensor,
     assign,
+    decl_scalar,
     decl_tensor,
     dynamic,
     local_scalar,
     ptr_byte_offset,
     shared_scalar,
+    tensor_store,
+)
+from tirx.script.ir_builder.vectors import (
+    Shuffle,
+    gpu_dp4a,
+    repack,
+    vector_combine,
+    vector_high,
+    vector_lane,
+    vector_low,
 )
 from tirx.script.parser.entry import function, ir_module
 from tirx.script.parser.inline import inline, macro
+from tirx.script.parser.jit import jit
 from tirx.script.registry import register_script_namespace
 
 let = _protocol.Let()
+parser_protocol = _protocol
+void = _ir.VOID
+ptr, PrimType, dtype = Ptr, _ir.as_dtype, _ir.as_dtype
+ramp, broadcast, emit, func_ret = Ramp, Broadcast, emit_, func_ret_type_
+assume_aligned = assume_always = assume
+handle_add_byte_offset, tensor_data_ptr = ptr_byte_offset, address_of
+IntImm = FloatImm = _math.immediate
 
 bool = boolean = _ir.BOOL
 int8 = i8 = _ir.as_dtype("int8")
@@ -121,6 +152,12 @@ shift_right = _math.operator("shift_right", _ir.RShift)
 bitwise_and = _math.operator("bitwise_and", _ir.BitwiseAnd)
 bitwise_or = _math.operator("bitwise_or", _ir.BitwiseOr)
 bitwise_xor = _math.operator("bitwise_xor", _ir.BitwiseXor)
+Add, Sub, Mul = (_math.operator(kind.__name__, kind) for kind in (_ir.Add, _ir.Sub, _ir.Mul))
+Div, Mod, FloorDiv, FloorMod = _math.operator("Div", _ir.Div), truncmod, floordiv, floormod
+Min, Max, LShift, RShift = min, max, shift_left, shift_right
+BitwiseAnd, BitwiseOr, BitwiseXor, BitwiseNot = bitwise_and, bitwise_or, bitwise_xor, bitwise_not
+EQ, NE, LT, LE, GT, GE = eq_, ne_, lt_, le_, gt_, ge_
+And, Or, Not = logical_and, logical_or, logical_not
 
 exp = _math.unary("exp")
 exp2 = _math.unary("exp2")

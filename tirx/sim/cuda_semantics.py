@@ -8,7 +8,7 @@ from tirx import ir
 from tirx.arith.arrays import Values, numpy_type
 from tirx.backend.cuda import ops
 from tirx.backend.cuda.ops import WARP_SIZE
-from tirx.sim import collectives
+from tirx.sim import collectives, printf
 from tirx.sim.expressions import ExprLoader, semantics
 from tirx.sim.machine import Group, coordinates
 from tirx.sim.memory import Access, from_shared, to_shared
@@ -159,3 +159,19 @@ def _mbarrier_wait(loader: ExprLoader, call: ir.Call) -> Value:
     place, parity = (loader.assign(loader.register(), loader.value(a), call.loc) for a in call.args)
     collectives.wait_for_phase(loader, lambda group: from_shared(place(group)), parity, call.loc)
     return _NOTHING
+
+
+@semantics(ops.PRINTF)
+def _printf(loader: ExprLoader, call: ir.Call) -> Value:
+    template, *args = (
+        constant(np.array(arg.value, object))
+        if isinstance(arg, ir.StringImm)
+        else loader.value(arg)
+        for arg in call.args
+    )
+
+    def run(group: Group) -> None:
+        columns = [group.spread(arg(group)) for arg in args]
+        printf.write(template(group).item(), columns, len(group.ids))
+
+    return run

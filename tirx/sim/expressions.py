@@ -186,7 +186,7 @@ class ExprLoader(Program):
             for axis, (extent, stride) in reversed(list(enumerate(axes))):
                 flat, index = (flat, indices[axis]) if same_axes else np.divmod(flat, extent(group))
                 total = total + index * stride(group)
-            return total
+            return layout.swizzle.apply(total) if layout.swizzle else total
 
         return offset
 
@@ -301,3 +301,9 @@ def _checked_index(loader: ExprLoader, call: ir.Call) -> Value:
 @semantics(ops.PTR_BYTE_OFFSET)
 def _byte_offset(loader: ExprLoader, call: ir.Call) -> Value:
     return loader.apply(lambda pointer, offset: pointer + offset.astype(np.int64), call)
+
+
+@semantics(ops.POINTER_CAST)
+def _pointer_cast(loader: ExprLoader, call: ir.Call) -> Value:
+    held_as = np.uint64 if call.ty is ir.UINT64 else np.int64
+    return loader.apply(lambda bits: bits.astype(held_as), call)

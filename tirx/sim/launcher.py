@@ -11,13 +11,13 @@ import numpy as np
 
 from tirx import ir
 from tirx.analysis import written_tensors
-from tirx.analysis.guards import MAX_BLOCK, MAX_GRID
 from tirx.arith import evaluate
 from tirx.arith.arrays import Values, numpy_type
-from tirx.backend.cuda.ops import AXES, MAX_THREADS
+from tirx.backend.cuda import limits
+from tirx.backend.cuda.limits import bytes_of
 from tirx.diagnostics import Diagnostic, Location
 from tirx.ir.traversal import deep_recursion
-from tirx.sim.loader import Kernel, Loader, bytes_of, variables_of
+from tirx.sim.loader import Kernel, Loader, variables_of
 from tirx.sim.machine import Geometry, Halt, Machine, Run
 from tirx.sim.memory import Allocation, Memory, fresh_bytes
 from tirx.sim.profile import Profiler
@@ -25,7 +25,6 @@ from tirx.sim.program import constant
 
 DEFAULT_STEPS = 50_000_000
 
-_MOST_BYTES = {"shared": 48 * 1024, "local": 512 * 1024}  # for a block, and for a thread
 _LARGEST_ALLOCATION = 4 << 30
 # Blocks run in batches: large enough to hide NumPy's overhead, small enough to bound memory.
 _BATCH_THREADS, _BATCH_BYTES = 1 << 15, 1 << 27
@@ -53,7 +52,7 @@ class Launcher:
         loc: Location | None,
     ) -> None:
         x, y, z, *block = extents
-        geometry = Geometry((x, y, z), (block[0], block[1], block[2]))
+        geometry = Geometry((x, y, z), (block[0], block[1], block[2]), *block[3:])
         if 0 not in geometry.grid:  # as for an empty tensor, where there is nothing to do
             _check_limits(run, kernel, geometry, loc)
             self.execute(run, kernel, geometry, registers, args)
@@ -75,7 +74,7 @@ def run_blocks(
     """`per_thread` is the bytes of local memory that the kernel's allocations do not show."""
     tensors = [stmt.tensor for stmt in kernel.allocations]
     per_thread += 8 * kernel.registers + sum(2 * bytes_of(t) for t in tensors if t.scope == "local")
-    shared = sum(bytes_of(t) for t in tensors if t.scope != "local")
+    shared = geometry.dynamic_bytes + sum(bytes_of(t) for t in tensors if t.scope != "local")
     per_block = per_thread * geometry.threads + _SHADOWED * shared
     batch = max(min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // max(per_block, 1)), 1)
     blocks, machine = range(prod(geometry.grid)), None
@@ -92,30 +91,9 @@ def run_blocks(
 
 
 def _check_limits(run: Run, kernel: Kernel, geometry: Geometry, loc: Location | None) -> None:
-    for what, extents, limits in (
-        ("grid", geometry.grid, MAX_GRID),
-        ("block", geometry.block, MAX_BLOCK),
-    ):
-        for axis, extent, limit in zip(AXES, extents, limits, strict=True):
-            if not 1 <= extent <= limit:
-                run.halt(
-                    "launch-limit",
-                    loc,
-                    f"the {what} is {extent} along {axis}; it can be 1 to {limit}",
-                )
-    if geometry.threads > MAX_THREADS:
-        run.halt(
-            "launch-limit",
-            loc,
-            f"a block has {geometry.threads} threads; it can have {MAX_THREADS}",
-        )
-    used = dict.fromkeys(_MOST_BYTES, 0)
-    for stmt in kernel.allocations:
-        scope = stmt.tensor.scope
-        used[scope] += bytes_of(stmt.tensor)
-        if used[scope] > _MOST_BYTES[scope]:
-            message = f"this brings {scope} memory to {used[scope]:,} bytes"
-            run.halt("launch-limit", stmt.loc, f"{message}; the limit is {_MOST_BYTES[scope]:,}")
+    extents = [*geometry.grid, *geometry.block, geometry.dynamic_bytes]
+    for problem in limits.broken(extents, kernel.cluster, kernel.allocations, loc):
+        run.halt("launch-limit", *problem)
 
 
 def simulate(

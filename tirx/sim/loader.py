@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from tirx import ir
+from tirx.analysis.accesses import full_launch
 from tirx.arith.arrays import Values, numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
@@ -27,10 +28,7 @@ class Kernel:
     allocations: list[ir.AllocTensor]
     function: ir.Function | None
     registers: int  # how many it adds to the host's
-
-
-def bytes_of(tensor: Tensor) -> int:
-    return int(storage_size(tensor.ty, INT64)) * tensor.dtype.bytes
+    cluster: tuple[int, ...]
 
 
 def known_shape(tensor: Tensor) -> tuple[int, ...] | None:
@@ -150,6 +148,8 @@ class Loader(ExprLoader):
         def allocate(group: Group) -> Values:
             machine, run = group.machine, group.machine.run
             size = int(elements(group)) * itemsize
+            if tensor.scope == "shared.dyn":
+                size = machine.geometry.dynamic_bytes
             if machine.is_host:
                 data = run.launcher.allocate(run, stmt, size)
                 made = Allocation(tensor.name, data, size, "", itemsize, shape, is_fresh=True)
@@ -222,8 +222,9 @@ class Loader(ExprLoader):
         inner, before = Loader(self.module, self.registers, self.variables), len(self.registers)
         code = inner.body(body) if self.loads_kernels else []
         allocations = [each for each in ir.statements(body) if isinstance(each, ir.AllocTensor)]
-        kernel = Kernel(code, allocations, function, len(self.registers) - before)
-        extents = [self.value(extent) for extent in stmt.launch.grid + stmt.launch.block]
+        config = full_launch(stmt) if isinstance(stmt, ir.DeviceEntry) else stmt.launch
+        kernel = Kernel(code, allocations, function, len(self.registers) - before, config.cluster)
+        extents = [self.value(extent) for extent in ir.children(config)]
         passed: dict[int, Value] = {}
         params = [self.register(param) for param in (function.params if function else ())]
         for register, param, arg in zip(

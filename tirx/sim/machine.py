@@ -88,6 +88,7 @@ class Run:
 class Geometry:
     grid: Extents
     block: Extents
+    dynamic_bytes: int = 0  # of shared memory
 
     @cached_property
     def threads(self) -> int:

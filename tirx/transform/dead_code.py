@@ -24,7 +24,7 @@ class _Sweep:
         for node in ir.walk(function.body):
             if isinstance(node, ir.AllocTensor):
                 self.unread.add(node.tensor)
-            elif isinstance(node, ir.Launch):
+            elif isinstance(node, ir.Launch | ir.Call):
                 self.unread.difference_update(node.args)
             elif isinstance(node, ir.TensorLoad | ir.AddressOf | ir.TensorData):
                 self.unread.discard(node.tensor)

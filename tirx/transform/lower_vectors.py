@@ -28,7 +28,7 @@ class _Lowering:
         self.arrays: dict[ir.Var, ir.Tensor] = {}  # what each vector variable became
         self.unaligned: set[ir.Tensor] = set()
         for stmt in ir.statements(function):
-            if isinstance(stmt, ir.DeclTensor):
+            if isinstance(stmt, ir.DeclTensor) and stmt.tensor.ty.align < WIDEST_ACCESS:
                 if not isinstance(stmt.data, ir.TensorData) or stmt.data.tensor in self.unaligned:
                     self.unaligned.add(stmt.tensor)
 

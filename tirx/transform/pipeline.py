@@ -1,26 +1,40 @@
 """The order of the passes."""
 
-from tirx.ir import Target
+from tirx.ir import IRModule, Target
 from tirx.transform.base import Pass
 from tirx.transform.check_bounds import check_bounds
 from tirx.transform.common_subexpressions import common_subexpressions
 from tirx.transform.dead_code import dead_code
+from tirx.transform.dispatch_tiles import dispatch_tiles
+from tirx.transform.expand_operators import expand_operators
 from tirx.transform.flatten import flatten, lower_layouts
+from tirx.transform.inline_calls import inline_calls
 from tirx.transform.lower_division import lower_division
 from tirx.transform.lower_intrinsics import lower_intrinsics
 from tirx.transform.lower_vectors import lower_vectors
 from tirx.transform.narrow_indices import narrow_indices
 from tirx.transform.simplify import simplify
+from tirx.transform.split_elements import split_elements
 from tirx.transform.split_host_device import split_host_device
 from tirx.transform.unroll import unroll
 from tirx.transform.vectorize import vectorize
 from tirx.transform.widen_indices import widen_indices
+
+_TO_CORE = (inline_calls, dispatch_tiles, expand_operators, split_elements)
+
+
+def in_core_language(module: IRModule) -> IRModule:
+    """After the first few passes, so that the simulator and the checker have less to know."""
+    for each in _TO_CORE:
+        module = each(module)
+    return module
 
 
 def default_pipeline(target: object = "cuda") -> list[Pass]:
     """The passes that run after the target is bound, as a new list that the caller may edit."""
     on_cpu = Target.of(target).kind == "cpu"
     return [
+        *_TO_CORE,
         *([check_bounds] if on_cpu else []),
         widen_indices,
         lower_layouts,

@@ -2,6 +2,7 @@ from itertools import count
 
 from tirx import ir
 from tirx.analysis import storage_roots
+from tirx.analysis.accesses import full_launch
 from tirx.ir import Tensor, Var
 from tirx.ir.node import defined_vars, inherit_location
 from tirx.transform.base import module_pass
@@ -41,10 +42,13 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
         attrs["tirx.kernel"] = True
         if all(isinstance(extent, ir.IntImm) for extent in region.launch.block):
             attrs["tirx.block"] = tuple(map(int, region.launch.block))
+        if region.launch.cluster:
+            attrs["tirx.cluster"] = region.launch.cluster
+        attrs |= {f"tirx.{name}": value for name, value in region.launch.limits}
         if len(set(storage)) == len(storage):
             attrs["tirx.noalias"] = True
         kernels.append(inherit_location(kernel.replace(attrs=attrs), region.loc))
-        return ir.Launch(name, region.launch, args)
+        return ir.Launch(name, full_launch(region), args)
 
     return [ir.rewrite(host, rule), *kernels]
 

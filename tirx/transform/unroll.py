@@ -55,7 +55,7 @@ def _without_shared(body: ir.SeqStmt) -> tuple[list[ir.Stmt], ir.SeqStmt]:
     shared: list[ir.Stmt] = []
 
     def rule(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.AllocTensor) and node.tensor.scope == "shared":
+        if isinstance(node, ir.AllocTensor) and node.tensor.scope.startswith("shared"):
             shared.append(node)
             return ir.SeqStmt()
         return node

@@ -9,9 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tirx import ir
-from tirx.backend.c_expressions import C_TYPES, call, infix, short_name
-from tirx.backend.c_statements import CStatements
+from tirx.analysis.accesses import UNKNOWN
+from tirx.arith import evaluate
+from tirx.backend.c_expressions import call, infix, prefixed, short_name
+from tirx.backend.cpu.soft_floats import SoftFloats
+from tirx.diagnostics import error
 from tirx.ir import INT64, DType, ops
+from tirx.ir.layout import storage_size
 from tirx.ir.traversal import deep_recursion
 from tirx.printer.document import Doc, Printed
 
@@ -33,6 +37,14 @@ _MACROS = {
   const long long tirx_extent = (extent); \\
   if (tirx_index < 0 || tirx_index >= tirx_extent) TIRX_FAIL(at, tirx_index, tirx_extent); \\
   tirx_index; })""",
+    "TIRX_WITHIN": """\
+#define TIRX_WITHIN(pointer, bytes, storage, count, at) ({ \\
+  const __auto_type tirx_pointer = (pointer); \\
+  const long long tirx_byte = (const char*)tirx_pointer - (const char*)(storage); \\
+  const long long tirx_size = sizeof *(storage), tirx_count = (count); \\
+  if (tirx_byte < 0 || tirx_byte + (bytes) > tirx_count * tirx_size) \\
+    TIRX_FAIL(at, (tirx_byte < 0 ? tirx_byte : tirx_byte + (bytes) - 1) / tirx_size, tirx_count); \\
+  tirx_pointer; })""",
     "TIRX_DIVISOR": """\
 #define TIRX_DIVISOR(divisor, at) ({ \\
   const __auto_type tirx_divisor = (divisor); \\
@@ -52,16 +64,29 @@ class CProgram:
 
 def generate(function: ir.Function) -> CProgram:
     emitter = _Emitter()
-    params = [*function.params, *function.dynamic_vars]
+    params = [var for var in (*function.params, *function.dynamic_vars) if var.ty is not ir.VOID]
     with deep_recursion():
         emitter.function(function, params)
     may_not_end = any(isinstance(stmt, ir.While) for stmt in ir.statements(function))
     return CProgram(emitter.finish(_INCLUDES, _FAULT), params, emitter.sites, may_not_end)
 
 
-class _Emitter(CStatements):
-    TYPES = C_TYPES | {"float16": "_Float16"}
+def _overhanging_views(function: ir.Function) -> set[ir.Tensor]:
+    """The views that are not plainly inside the storage under them."""
+    found: set[ir.Tensor] = set()
+    for stmt in ir.statements(function):
+        match stmt:
+            case ir.DeclTensor(tensor=view, data=ir.TensorData(tensor=base)) if base not in found:
+                ours, theirs = (storage_size(t.ty, INT64) * t.dtype.bytes for t in (view, base))
+                room = evaluate(theirs - ours, {})
+                if not ir.structural_equal(ours, theirs) and (room is None or room < 0):
+                    found.add(view)
+            case ir.DeclTensor(tensor=view):
+                found.add(view)
+    return found
 
+
+class _Emitter(SoftFloats):
     def __init__(self) -> None:
         super().__init__()
         self.sites: list[ir.Node] = []
@@ -70,6 +95,7 @@ class _Emitter(CStatements):
     def function(self, function: ir.Function, params: list[ir.Var]) -> None:
         name = self.names.fresh(f"run_{function.name}")
         self.begin_function(function, f"static void {name}", params, "struct tirx_fault* fault")
+        self.unchecked = _overhanging_views(function)
         with self.failing_to_here(function):
             self.body(function.body)
         self.line(None, "}")
@@ -116,6 +142,28 @@ class _Emitter(CStatements):
         self.in_parallel = False
         if len(self.sites) > sites:
             self.line(loop.loc, "if (fault->site) goto failed;")
+
+    def element(self, access: ir.TensorLoad | ir.AddressOf, indices: list[Doc]) -> Doc:
+        plain = super().element(access, indices)
+        if isinstance(access, ir.AddressOf) or access.tensor not in self.unchecked:
+            return plain
+        return prefixed("*", self.within(access, prefixed("&", plain)))
+
+    def vector_start(self, access: ir.Expr) -> Doc:
+        start = super().vector_start(access)
+        assert isinstance(access, ir.TensorLoad)
+        return self.within(access, start) if access.tensor in self.unchecked else start
+
+    def within(self, access: ir.TensorLoad, pointer: Doc) -> Doc:
+        """An index is checked against its view, and a view may reach beyond its storage."""
+        if (root := self.roots[access.tensor]) is UNKNOWN:
+            message = "on the CPU, a pointer that is made from an integer is not supported"
+            raise error("not-supported", message, access.loc)
+        storage = self.expr(root.data), self.expr(storage_size(root.ty, INT64))
+        return call(
+            "TIRX_WITHIN",
+            [pointer, str(access.ty.bytes), *storage, self.check("TIRX_WITHIN", access)],
+        )
 
     def while_condition(self, loop: ir.While) -> Doc:
         stop = f"(fault->interrupted ? (TIRX_FAIL({self.check('TIRX_FAIL', loop)}, 0, 0), 0) : 1)"

@@ -63,6 +63,9 @@ def _finding(site: ir.Node, fault: _Fault) -> Diagnostic:
         case ir.Call(args=(_, _, ir.StringImm(value=name))):
             message = f"index {fault.value} is outside an axis of `{name}` of size {fault.limit}"
             return Diagnostic("out-of-bounds", message, site.loc)
+        case ir.TensorLoad(tensor=view):
+            message = f"`{view}` reaches element {fault.value} of storage that has {fault.limit}"
+            return Diagnostic("out-of-bounds", message, site.loc)
         case ir.AssertStmt():
             return Diagnostic(
                 "assertion-failed", site.message or "the assertion is false", site.loc

@@ -2,10 +2,11 @@
 
 import math
 import re
+from collections.abc import Iterator
 
 from tirx import ir
 from tirx.analysis.accesses import pointer_base
-from tirx.backend.c_expressions import call, prefixed
+from tirx.backend.c_expressions import call, prefixed, short_name
 from tirx.backend.c_names import identifier, string_literal
 from tirx.backend.c_statements import CStatements, Stepping
 from tirx.backend.cuda import ops
@@ -20,6 +21,7 @@ from tirx.ir.traversal import deep_recursion
 from tirx.printer.document import Doc, Printed
 
 _HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+_HEADERS |= dict.fromkeys(("float8_e4m3fn", "float8_e5m2"), "cuda_fp8.h")
 _MENTIONS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", "fp8": "cuda_fp8.h"}
 _REGISTERS = {
     ops.THREAD_IDX: "threadIdx",
@@ -108,17 +110,33 @@ class _Emitter(CStatements):
         self.arch = (function.target and function.target.arch) or "sm_90"
         if self.out.lines:
             self.line(None)
-        threads = math.prod(function.attrs.get("tirx.block", (0,)))
-        bounds = f" __launch_bounds__({threads})" if 0 < threads <= ops.MAX_THREADS else ""
-        self.line(function.loc, f'extern "C" __global__ void{bounds}')
+        self.symbol = kernel_symbol(function.name)
+        self.line(
+            function.loc, " ".join(['extern "C" __global__ void', *self.attributes(function)])
+        )
         with self.names.block():
             for node in ir.walk(function):  # a variable must not hide a function of the user's
                 if isinstance(node, ir.Call) and node.op is ops.FUNC_CALL:
                     self.names.fresh(str(getattr(node.args[0], "value", "")))
-            self.begin_function(function, kernel_symbol(function.name), list(function.params))
+            self.begin_function(function, self.symbol, list(function.params))
             self.alignments = self.needed_alignments(function)
             self.body(function.body)
         self.line(function.loc, "}")
+
+    def attributes(self, kernel: ir.Function) -> Iterator[str]:
+        attrs = kernel.attrs
+        if cluster := attrs.get("tirx.cluster"):
+            if not satisfies(self.arch, ["90"]):
+                raise error(
+                    "launch-limit", f"{self.arch} has no clusters", kernel.loc, help="sm_90 has"
+                )
+            yield f"__cluster_dims__{tuple(cluster)}"
+        if registers := attrs.get("tirx.max_registers_per_thread"):
+            yield f"__maxnreg__({registers})"  # which cannot go with launch bounds
+        elif 0 < (threads := math.prod(attrs.get("tirx.block", (0,)))) <= ops.MAX_THREADS:
+            most = attrs.get("tirx.max_blocks_per_cluster")
+            bounds = threads, attrs.get("tirx.min_blocks_per_sm", most and 1), most
+            yield f"__launch_bounds__({', '.join(str(bound) for bound in bounds if bound)})"
 
     def needed_alignments(self, function: ir.Function) -> dict[ir.Tensor, int]:
         """Storage must suit its widest access, be that a vector or a view's element."""
@@ -143,6 +161,15 @@ class _Emitter(CStatements):
 
     def allocate(self, stmt: ir.AllocTensor) -> None:
         tensor, align = stmt.tensor, self.alignments[stmt.tensor]
+        if tensor.scope == "shared.dyn":
+            # All `extern` arrays of one name must agree, so each kernel's has its own.
+            arena, ty = f"tirx_shared_{self.symbol}", self.ctype(tensor.dtype)
+            self.line(
+                stmt.loc, f"extern __shared__ __align__({max(align, 16)}) unsigned char {arena}[];"
+            )
+            self.scalars.discard(tensor)
+            self.line(stmt.loc, f"{ty}* const {self.names.define(tensor)} = ({ty}*){arena};")
+            return
         words = ["__shared__"] * (tensor.scope == "shared")
         words += [f"__align__({align})"] * (align > tensor.dtype.bytes)
         size = "".join(f"[{max(int(extent), 1)}]" for extent in tensor.shape)
@@ -199,6 +226,15 @@ class _Emitter(CStatements):
             return self.instruction(op, expr, args)
         if op is ops.FUNC_CALL:
             return self.users_function(expr, args)
+        if op is ops.SPECIAL_REGISTER:
+            name, letter = getattr(expr.args[1], "value", ""), "r" if ty.bits == 32 else "l"
+            read = f'asm volatile("mov.u{ty.bits} %0, %%{name};" : "={letter}"(x));'
+            return call(self.helper(name.replace(".", "_"), ty, {"x": ty}, "x", read), ["0"])
+        if op is ops.PRINTF:
+            texts = (
+                string_literal(a.value) if isinstance(a, ir.StringImm) else "" for a in expr.args
+            )
+            return call("printf", [text or doc for text, doc in zip(texts, args, strict=True)])
         if op is ops.TO_SHARED:
             return self.shared_address(expr.args[0], args[0])
         if op is ops.MBARRIER_WAIT:
@@ -267,6 +303,12 @@ class _Emitter(CStatements):
         return ("__popc" if op is POPCOUNT else "__clz") + ("ll" if bits == 64 else "")
 
     def reinterpret(self, source: DType, target: DType, value: Doc) -> Doc:
+        if source.bits == 8:
+            own = f"{self.ctype(target)} y; memcpy(&y, &x, 1);"
+            return call(
+                self.helper(f"bits_as_{short_name(target)}", target, {"x": source}, "y", own),
+                [value],
+            )
         if source.is_float:
             name, integer, ty = _BIT_CASTS[source]
             value, source = call(f"__{name}_as_{integer}", [value]), ir.as_dtype(ty)

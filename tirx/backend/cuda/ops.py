@@ -68,6 +68,8 @@ ATOMIC_CAS = Op("cuda.atomic_cas", _ATOMIC)
 FUNC_CALL = Op("cuda.func_call", _ATOMIC | Effect.SYNC, spells_type=True)
 MBARRIER_WAIT = Op("cuda.mbarrier_wait", _COLLECTIVE | Effect.READ)  # (address, parity)
 TO_SHARED = Op("cuda.cvta_generic_to_shared", Effect.DEVICE)
+SPECIAL_REGISTER = Op("cuda.mov_sreg", Effect.DEVICE | Effect.WRITE)  # (bits, name); clocks move
+PRINTF = Op("cuda.printf", Effect.DEVICE | Effect.WRITE)  # (format, *arguments)
 
 
 def has_raw_cuda(module: ir.IRModule) -> bool:

@@ -48,7 +48,12 @@ class LoadedModule:
         self._module.load(cubin)
 
     def launch(
-        self, kernel: str, grid: Sequence[int], block: Sequence[int], args: Sequence[Any]
+        self,
+        kernel: str,
+        grid: Sequence[int],
+        block: Sequence[int],
+        args: Sequence[Any],
+        shared: int,
     ) -> float:
         """Run a kernel to its end and give the seconds that it took, measured by events.
 
@@ -56,9 +61,14 @@ class LoadedModule:
         """
         cuda = self._cupy.cuda
         function = self._module.get_function(kernel_symbol(kernel))
+        if shared:  # with the static memory it may be over 48 KiB, which has to be asked for
+            driver = cuda.driver
+            driver.funcSetAttribute(
+                function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared
+            )
         start, stop = cuda.Event(), cuda.Event()
         start.record()
-        function(tuple(grid), tuple(block), tuple(args))
+        function(tuple(grid), tuple(block), tuple(args), shared_mem=shared)
         stop.record()
         stop.synchronize()
         return float(cuda.get_elapsed_time(start, stop)) / 1000

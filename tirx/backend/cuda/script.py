@@ -1,22 +1,22 @@
 """`T.cuda`, and the GPU operators directly under `T`."""
 
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from tirx import ir
-from tirx.backend.cuda import ops
-from tirx.backend.cuda.ptx.script import Namespace
+from tirx.backend.cuda import BackendConfig, ops
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT32, VOID, Call, Expr
 from tirx.ir.expr import number_type
+from tirx.ir.formats import conversions, passed_as
 from tirx.ir.operators import as_condition
-from tirx.script import registry
 from tirx.script.ir_builder.builder import perform
-from tirx.script.ir_builder.control import LaunchConfig
+from tirx.script.ir_builder.control import KernelAttributes, LaunchConfig
 
 __all__ = [
+    "BackendConfig",
+    "KernelAttributes",
     "LaunchConfig",
     "any_sync",
     "atomic_add",
@@ -31,6 +31,8 @@ __all__ = [
     "lane_id",
     "linear_thread_id",
     "mbarrier_wait",
+    "mov_sreg",
+    "printf",
     "syncthreads_and",
     "syncthreads_or",
     "thread_fence",
@@ -127,8 +129,8 @@ def _shuffle(op: ir.Op) -> Callable[..., Expr]:
     def shuffle(mask: Any, value: Any, offset: Any, width: Any, warp_size: Any) -> Expr:
         """`value` as another lane has it. Lanes are counted within groups of `width`."""
         moved, rest = ir.as_expr(value), [_integer(x, INT32) for x in (offset, width, warp_size)]
-        if number_type(moved, None).lanes > 1:
-            raise error("type-mismatch", "a shuffle moves one number, not a vector")
+        if number_type(moved, None).lanes > 1 or moved.dtype.is_float8:
+            raise error("type-mismatch", f"a shuffle moves one plain number, not a {moved.dtype}")
         if isinstance(rest[1], ir.IntImm) and rest[1].value not in (1, 2, 4, 8, 16, 32):
             raise error("bad-call", f"a shuffle's width is a power of two up to 32, not {rest[1]}")
         return Call(op, (_integer(mask, UINT32), moved, *rest), moved.dtype)
@@ -162,7 +164,7 @@ def atomic_cas(pointer: Any, expected: Any, value: Any) -> Expr:
     return _atomic(ops.ATOMIC_CAS, "int32 uint32 int64 uint64 uint16", pointer, expected, value)
 
 
-def _shared_pointer(op: ir.Op, pointer: Any) -> Expr:
+def shared_pointer(op: object, pointer: Any) -> Expr:
     given = pointer.data if isinstance(pointer, ir.Tensor) else ir.as_expr(pointer)
     if not (isinstance(given.ty, ir.PointerType) and given.ty.scope.startswith("shared")):
         message = f"`{op}` takes a pointer to shared memory"
@@ -172,13 +174,13 @@ def _shared_pointer(op: ir.Op, pointer: Any) -> Expr:
 
 def cvta_generic_to_shared(pointer: Any) -> Expr:
     """The 32-bit address that PTX uses for a place in shared memory."""
-    return Call(ops.TO_SHARED, (_shared_pointer(ops.TO_SHARED, pointer),), UINT32)
+    return Call(ops.TO_SHARED, (shared_pointer(ops.TO_SHARED, pointer),), UINT32)
 
 
 def mbarrier_wait(mbarrier: Any, parity: Any) -> ir.Stmt:
     """Wait until an mbarrier has completed its phase of this parity."""
     is_address = isinstance(mbarrier, Expr) and mbarrier.ty is UINT32
-    place = mbarrier if is_address else _shared_pointer(ops.MBARRIER_WAIT, mbarrier)
+    place = mbarrier if is_address else shared_pointer(ops.MBARRIER_WAIT, mbarrier)
     return perform(Call(ops.MBARRIER_WAIT, (place, ir.convert(parity, INT32)), VOID))
 
 
@@ -195,24 +197,40 @@ def func_call(name: str, *args: Any, ty: Any = None) -> Expr | ir.Stmt:
     return Call(ops.FUNC_CALL, operands, ir.as_dtype(ty))
 
 
+def mov_sreg(bits: int, reg_name: str) -> Expr:
+    """A special register of PTX, such as "smid", of 32 or 64 bits."""
+    if not re.fullmatch(r"[a-z][a-z0-9_]*(\.[xyz])?", str(reg_name)) or int(bits) not in (32, 64):
+        raise error("bad-call", '`mov_sreg` takes 32 or 64 and a name, such as "smid"')
+    return Call(
+        ops.SPECIAL_REGISTER, (ir.as_expr(bits), ir.StringImm(reg_name)), ir.as_dtype(f"int{bits}")
+    )
+
+
+def printf(fmt: str, *args: Any) -> ir.Stmt:
+    """C's `printf`. Each argument is converted to what the format says that it is."""
+    wanted = conversions(fmt) if isinstance(fmt, str) else None
+    if wanted is None or any(each["kind"] not in tuple("aAcdeEfFgGiopsuxX") for each in wanted):
+        raise error("bad-call", '`printf` takes a format first, such as "%d %f\\n"')
+    if len(wanted) != len(args):
+        raise error("bad-call", f"the format takes {len(wanted)} values, not {len(args)}")
+    operands: list[Expr] = [ir.StringImm(fmt)]
+    for conversion, arg in zip(wanted, args, strict=True):
+        if isinstance(arg, str) != (conversion["kind"] == "s"):
+            raise error("type-mismatch", "`%s` goes with a Python string, and with nothing else")
+        if isinstance(getattr(arg, "ty", None), ir.PointerType):
+            arg = Call(ir.ops.POINTER_CAST, (arg,), ir.UINT64)
+        value = arg if isinstance(arg, str | float) else ir.as_expr(arg)
+        operands.append(
+            ir.StringImm(arg) if isinstance(arg, str) else ir.convert(value, passed_as(conversion))
+        )
+    return perform(Call(ops.PRINTF, tuple(operands), VOID))
+
+
 def _storage_sync(storage_scope: str) -> ir.Stmt:
     if storage_scope not in ("shared", "shared.dyn", "warp"):
         raise error("bad-call", '`T.gpu_storage_sync` takes "shared" or "warp"')
     return warp_sync() if storage_scope == "warp" else cta_sync()
 
 
-class _Namespace:
-    """Only the public names of this module, with a helpful error for any other."""
-
-    def __init__(self) -> None:
-        vars(self).update({name: getattr(sys.modules[__name__], name) for name in __all__})
-
-    def __getattr__(self, name: str) -> Any:
-        raise registry.missing("T.cuda", name, __all__)
-
-
-def register() -> None:
-    names = {op.name: _shuffle(op) for op in ops.SHUFFLES.values()}
-    others = {"cuda": _Namespace(), "ptx": Namespace(), "atomic_add": atomic_add}
-    for name, value in {**names, **others, "gpu_storage_sync": _storage_sync}.items():
-        registry.register_script_namespace(name, value)
+UNDER_T: dict[str, Callable[..., Any]] = {op.name: _shuffle(op) for op in ops.SHUFFLES.values()}
+UNDER_T |= {"atomic_add": atomic_add, "gpu_storage_sync": _storage_sync}

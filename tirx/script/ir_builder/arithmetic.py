@@ -110,6 +110,10 @@ def cast(value: Any, dtype: Any = None, *, ty: Any = None) -> Expr:
     return ir.convert(value, dtype or ty)
 
 
+def immediate(ty: Any, value: Any) -> Expr:
+    return ir.convert(value, ty)
+
+
 def Cast(ty: Any, value: Any) -> Expr:
     """The conversion as a node of its own, even of a constant."""
     if isinstance(value, float):  # which would be rounded to float32 on the way
@@ -119,8 +123,18 @@ def Cast(ty: Any, value: Any) -> Expr:
 
 def reinterpret(value: Any, *, ty: Any) -> Expr:
     """The same bits as another type of the same size."""
-    source, dtype = ir.as_expr(value), ir.as_dtype(ty)
-    given = number_type(source, None)
+    source = ir.as_expr(value)
+    if isinstance(ty, ir.PointerType) or isinstance(source.ty, ir.PointerType):
+        wanted = ty if isinstance(ty, ir.PointerType) else ir.as_dtype(ty)
+        for each in (source.ty, wanted):
+            if not isinstance(each, ir.PointerType) and each not in (ir.UINT64, ir.INT64):
+                raise error("type-mismatch", f"the bits of a pointer are a uint64, not a {each}")
+        return ir.Call(ops.POINTER_CAST, (source,), wanted)
+    given, dtype = number_type(source, None), ir.as_dtype(ty)
+    if given.bytes == dtype.bytes and given.lanes != dtype.lanes:
+        from tirx.script.ir_builder.vectors import repack  # which is built on this module
+
+        return repack(source, dtype)  # type: ignore[no-any-return]
     if (given.bits, given.lanes) != (dtype.bits, dtype.lanes) or given.is_bool or dtype.is_bool:
         raise error("type-mismatch", f"the bits of a {given} are not a {dtype}")
     return ir.Call(ops.REINTERPRET, (source,), dtype)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 from tirx import ir
+from tirx.arith import Facts, simplify
+from tirx.arith.facts import is_integer
 from tirx.diagnostics import error
-from tirx.diagnostics.location import Tracker, building_location, tracker
+from tirx.diagnostics.location import FixedPlace, Location, Tracker, building_location, tracker
 from tirx.ir.node import inherit_location
 from tirx.script.ir_builder.scopes import Scope
 
 S = TypeVar("S", bound=ir.Stmt)
+R = TypeVar("R")
 
 _active: ContextVar[IRBuilder | None] = ContextVar("builder", default=None)
 
@@ -26,6 +29,9 @@ class IRBuilder:
         self.frames: list[Frame] = []
         self.bindings: list[ir.Bind] = []
         self.expansions = 0  # of inline functions, one inside another
+        self.views: list[tuple[ir.Tensor, ir.Tensor]] = []  # each with what it is a view of
+        self.hooks: Any = None  # the language variant, while the parser drives this
+        self.facts, self.facts_know = Facts(), 0  # of so many bindings
         self.result: ir.Function | None = None
 
     def __enter__(self) -> Self:
@@ -35,6 +41,10 @@ class IRBuilder:
     def __exit__(self, *_: object) -> None:
         _active.reset(self._tokens[0])
         tracker.reset(self._tokens[1])
+
+    def line_trace_scope(self) -> AbstractContextManager[None]:
+        """Record each statement's source line, which is done outside this scope too."""
+        return nullcontext()
 
     def get(self) -> ir.Function:
         if self.result is None:
@@ -57,6 +67,23 @@ def current_frame() -> Frame:
     if not (frames := current_builder().frames):
         raise error("bad-call", "a statement needs a function", help="open `T.function_()` first")
     return frames[-1]
+
+
+def known_facts() -> Facts:
+    """What the bindings so far say about integers."""
+    builder = current_builder()
+    for bind in builder.bindings[builder.facts_know :]:
+        builder.facts.bind(bind.var, bind.value)
+    builder.facts_know = len(builder.bindings)
+    return builder.facts
+
+
+def folded(expr: ir.Expr) -> ir.Expr:
+    """A constant in place of `expr`, if the bindings so far make it one."""
+    if isinstance(expr, ir.IntImm) or not is_integer(expr):
+        return expr
+    simpler = simplify(expr, known_facts() if is_building() else None)
+    return simpler if isinstance(simpler, ir.IntImm) else expr
 
 
 def emit(stmt: S) -> S:
@@ -82,7 +109,8 @@ def no_statements(reason: str) -> Iterator[None]:
     before = len(body)
     yield
     for stmt in body[before:]:
-        if not isinstance(stmt, ir.Bind) or stmt.value.effects & ir.Effect.PINNED:
+        is_pure = isinstance(stmt, ir.Bind) and not stmt.value.effects & ir.Effect.PINNED
+        if not (is_pure or isinstance(stmt, ir.DeclTensor)):
             message = f"this statement is part of an operand, but {reason}"
             raise error("unsupported-syntax", message, stmt.loc, help="call it under an `if`")
 
@@ -117,3 +145,23 @@ class Frame:
 
     def finish(self, body: ir.SeqStmt) -> None:
         raise NotImplementedError
+
+
+class _Captured(Frame):
+    def finish(self, body: ir.SeqStmt) -> None:
+        self.result = body
+
+
+def capture(action: Callable[[], R], loc: Location | None = None) -> tuple[ir.SeqStmt, R]:
+    """The statements that `action` builds, apart from any function that is being built.
+
+    They, and its errors, are placed at `loc` if that is given.
+    """
+    tokens = _active.set(IRBuilder()), tracker.set(FixedPlace(loc) if loc else tracker.get())
+    try:
+        with (frame := _Captured()):
+            value = action()
+    finally:
+        _active.reset(tokens[0])
+        tracker.reset(tokens[1])
+    return frame.result, value

@@ -1,18 +1,27 @@
 """Loops, launches and function attributes."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any
 
 from tirx import ir
 from tirx.arith import evaluate as constant_value
-from tirx.diagnostics import error
+from tirx.diagnostics import error, nearest
 from tirx.ir import INT32, INT64, ForKind
 from tirx.ir.expr import number_type
+from tirx.ir.node import set_field
 from tirx.ir.operators import as_indices, unify
-from tirx.script.ir_builder.builder import emit
+from tirx.script.ir_builder.builder import emit, folded
+from tirx.script.ir_builder.calls import FunctionRef
 from tirx.script.ir_builder.frames import ForFrame, Range, RegionFrame, function_frame
+
+_LAUNCH_OPTIONS = """
+    preferred_cluster stream cooperative programmatic_stream_serialization cluster_scheduling_policy
+    priority mem_sync_domain mem_sync_domain_map access_policy_window portable_cluster_size_mode
+    preferred_shared_memory_carveout nvlink_util_centric_scheduling shared_memory_mode
+    programmatic_event launch_completion_event
+"""
 
 
 def _range(start: Any, stop: Any, step: Any) -> Range:
@@ -27,24 +36,32 @@ def _range(start: Any, stop: Any, step: Any) -> Range:
     return begin, end, stride
 
 
-def serial(start: Any, stop: Any = None, step: Any = None) -> ForFrame:
-    """A loop over `range(start, stop, step)`."""
-    return ForFrame([_range(start, stop, step)], ForKind.SERIAL)
+def _loop(kind: ForKind, doc: str) -> Callable[..., ForFrame]:
+    def loop(
+        start: Any,
+        stop: Any = None,
+        step: Any = None,
+        *,
+        dtype: Any = None,
+        unroll: Any = None,
+        annotations: Any = None,  # hints for the reference's passes
+    ) -> ForFrame:
+        begin, end, stride = _range(start, stop, step)
+        if dtype is not None:
+            begin, end, stride = (ir.convert(bound, dtype) for bound in (begin, end, stride))
+        return ForFrame([(begin, end, stride)], ForKind.UNROLLED if unroll is True else kind)
+
+    loop.__name__ = loop.__qualname__ = kind.value
+    loop.__doc__ = doc
+    return loop
 
 
-def parallel(start: Any, stop: Any = None, step: Any = None) -> ForFrame:
-    """A loop whose iterations may run on different CPU threads."""
-    return ForFrame([_range(start, stop, step)], ForKind.PARALLEL)
-
-
-def vectorized(start: Any, stop: Any = None, step: Any = None) -> ForFrame:
-    """A loop to turn into vector operations, where that gives the same result."""
-    return ForFrame([_range(start, stop, step)], ForKind.VECTORIZED)
-
-
-def unroll(start: Any, stop: Any = None, step: Any = None) -> ForFrame:
-    """A loop to write out in full."""
-    return ForFrame([_range(start, stop, step)], ForKind.UNROLLED)
+serial = _loop(ForKind.SERIAL, "A loop over `range(start, stop, step)`.")
+parallel = _loop(ForKind.PARALLEL, "A loop whose iterations may run on different CPU threads.")
+vectorized = _loop(
+    ForKind.VECTORIZED, "A loop to do as vector operations, if the result is the same."
+)
+unroll = _loop(ForKind.UNROLLED, "A loop to write out in full.")
 
 
 def grid(*extents: Any) -> ForFrame:
@@ -62,38 +79,77 @@ def _launch_extents(what: str, given: Any) -> tuple[ir.Expr, ...]:
     return (*extents, *(ir.as_expr(1) for _ in range(3 - len(extents))))
 
 
-def LaunchConfig(*, grid: Any, block: Any) -> ir.LaunchConfig:
-    """`grid` counts blocks and `block` counts threads; each is one to three extents."""
-    return ir.LaunchConfig(_launch_extents("grid", grid), _launch_extents("block", block))
+def LaunchConfig(
+    *,
+    grid: Any = None,
+    block: Any = None,
+    cluster: Any = None,
+    dynamic_smem_bytes: Any = None,
+    **others: Any,
+) -> ir.LaunchConfig:
+    """`grid` and `cluster` count blocks and `block` threads; each is one to three extents."""
+    for name in others:
+        if name in _LAUNCH_OPTIONS.split():
+            raise error("not-supported", f"the launch option `{name}` is not supported")
+        hint = nearest(name, ("grid", "block", "cluster")) or "it takes `grid` and `block`"
+        raise error("bad-call", f"`LaunchConfig` has no option `{name}`", help=hint)
+    if grid is None or block is None:
+        raise error("bad-call", "`LaunchConfig` needs both `grid` and `block`")
+    shape = () if cluster is None else tuple(map(int, _launch_extents("cluster", cluster)))
+    if shape and not (min(shape) >= 1 and math.prod(shape) <= 8):
+        raise error("launch-limit", f"a cluster has 1 to 8 blocks, not {shape}")
+    extra = None if dynamic_smem_bytes is None else _launch_extents("a size", dynamic_smem_bytes)[0]
+    return ir.LaunchConfig(
+        _launch_extents("grid", grid), _launch_extents("block", block), shape, extra
+    )
 
 
-def _checked(launch: object) -> ir.LaunchConfig:
+def KernelAttributes(
+    *,
+    min_blocks_per_sm: int | None = None,
+    max_blocks_per_cluster: int | None = None,
+    max_registers_per_thread: int | None = None,
+    required_block_size: bool = False,  # a constant block is always given to the compiler
+) -> dict[str, int]:
+    """Limits for the CUDA compiler to work within."""
+    given = {
+        "min_blocks_per_sm": min_blocks_per_sm,
+        "max_blocks_per_cluster": max_blocks_per_cluster,
+        "max_registers_per_thread": max_registers_per_thread,
+    }
+    return {name: int(value) for name, value in given.items() if value is not None}
+
+
+def _checked(launch: object, kernel_attrs: Mapping[str, int] | None) -> ir.LaunchConfig:
     if not isinstance(launch, ir.LaunchConfig):
         raise error("bad-call", "`launch` is a `T.cuda.LaunchConfig(grid=..., block=...)`")
-    return launch
+    if not kernel_attrs:
+        return launch
+    return launch.replace(limits=tuple(KernelAttributes(**dict[str, Any](kernel_attrs)).items()))
 
 
-def device_entry(*, launch: ir.LaunchConfig) -> RegionFrame:
+def device_entry(
+    *extents: Any,
+    launch: ir.LaunchConfig | None = None,
+    kernel_attrs: Mapping[str, int] | None = None,
+    backend_config: Any = None,  # the reference's compiler flags; ours come from the target
+) -> RegionFrame:
     """Begin a kernel: a `with` block, or as a statement the rest of the enclosing block."""
-    config = _checked(launch)
-    return RegionFrame(lambda body: ir.DeviceEntry(config, body))
+    if launch is None and len(extents) == 6:  # as the reference prints it
+        launch, extents = LaunchConfig(grid=extents[:3], block=extents[3:]), ()
+    return RegionFrame(_checked(None if extents else launch, kernel_attrs))
 
 
-@dataclass(frozen=True)
-class FunctionRef:
-    """What `Module.name` evaluates to inside that module."""
-
-    name: str
-
-    def __call__(self, *args: Any) -> None:
-        raise error("not-supported", "calls between functions are not supported")
-
-
-def launch(kernel: FunctionRef, *args: Any, launch: ir.LaunchConfig) -> ir.Launch:
+def launch(
+    kernel: FunctionRef,
+    *args: Any,
+    launch: ir.LaunchConfig,
+    kernel_attrs: Mapping[str, int] | None = None,
+) -> ir.Launch:
     """Launch another function of this module. The host/device split writes these."""
     if not isinstance(kernel, FunctionRef):
         raise error("bad-call", "`T.launch` takes a kernel of this module, such as `Module.name`")
-    return emit(ir.Launch(kernel.name, _checked(launch), as_indices(args)))
+    return emit(ir.Launch(kernel.name, _checked(launch, kernel_attrs), as_indices(args)))
 
 
 def func_attr(attrs: Mapping[str, Any]) -> None:
@@ -120,6 +176,8 @@ def evaluate(value: Any) -> ir.Stmt:
 
 def gpu_thread_return() -> ir.Return:
     """End this thread."""
+    if function_frame().attrs.get("tirx.private"):
+        raise error("not-supported", "ending a thread from a private function is not supported")
     return emit(ir.Return())
 
 
@@ -127,7 +185,7 @@ def constexpr(value: Any) -> Any:
     """As the whole condition of an `if`, this chooses a side while the function is built."""
     if not isinstance(value, ir.Expr):
         return value
-    if (known := constant_value(value, {})) is None:
+    if (known := constant_value(folded(value), {})) is None:
         hint = "a build-time number has to come from outside the function"
         raise error("type-mismatch", f"`{value}` is not known at build time", help=hint)
     return known
@@ -136,3 +194,28 @@ def constexpr(value: Any) -> Any:
 def meta_var(value: Any) -> Any:
     """`value`, unchanged."""
     return value
+
+
+def meta_class(cls: type[Any]) -> type[Any]:
+    """A class whose instances hold tensors and scalars. Those take their attributes' names."""
+    initialize = cls.__init__
+
+    @wraps(initialize)
+    def named(self: Any, *args: Any, **keywords: Any) -> None:
+        initialize(self, *args, **keywords)
+        for name, value in getattr(self, "__dict__", {}).items():
+            if isinstance(tensor := getattr(value, "tensor", value), ir.Tensor):
+                set_field(tensor, "name", tensor.name or name)
+
+    cls.__init__ = named
+    return cls
+
+
+def static_assert(condition: Any, message: str = "") -> None:
+    """Refuse to build the function unless `condition` holds."""
+    if not constexpr(condition):
+        raise error("assertion-failed", str(message) or "the static assertion is false")
+
+
+def assume(*claim: Any) -> None:
+    """A promise to the optimiser, which this compiler does not use."""

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tirx import ir
+from tirx.analysis.loops import always_returns
 from tirx.diagnostics import error
+from tirx.ir.node import set_field
 from tirx.ir.operators import as_condition
 from tirx.script.ir_builder.builder import Frame, current_builder, current_frame, emit
 from tirx.script.ir_builder.scopes import Binding, ChoiceScope, LoopScope
@@ -17,11 +19,13 @@ Range = tuple[ir.Expr, ir.Expr, ir.Expr]
 class FunctionFrame(Frame):
     function: ir.Function
 
-    def __init__(self) -> None:
+    def __init__(self, private: bool = False) -> None:
         super().__init__()
         self.name = "main"
         self.params: list[ir.Var] = []
-        self.attrs: dict[str, Any] = {}
+        self.attrs: dict[str, Any] = {"tirx.private": True} if private else {}
+        self.returns: ir.DType = ir.VOID
+        self.helpers: dict[ir.Function, ir.Function] = {}  # each as it was, and as it is named here
 
     def __enter__(self) -> FunctionFrame:
         if current_builder().frames:
@@ -30,7 +34,13 @@ class FunctionFrame(Frame):
         return self
 
     def finish(self, body: ir.SeqStmt) -> None:
-        self.function = ir.Function(self.name, tuple(self.params), body, self.attrs, loc=self.loc)
+        if self.returns is not ir.VOID and not always_returns(body):
+            message = f"`{self.name}` can reach its end without returning {self.returns}"
+            raise error("type-mismatch", message, self.loc)
+        for view, base in current_builder().views:
+            set_field(view, "name", view.name or f"{base.name.removesuffix('_view')}_view")
+        rest = self.attrs, self.returns, tuple(self.helpers.values())
+        self.function = ir.Function(self.name, tuple(self.params), body, *rest, loc=self.loc)
         ir.verify(self.function)
         current_builder().result = self.function
 
@@ -135,9 +145,16 @@ class CaseFrame(Frame):
 class RegionFrame(Frame):
     """Written as a plain statement, a region takes the rest of the enclosing block."""
 
-    def __init__(self, make: Callable[[ir.SeqStmt], ir.RegionStmt]) -> None:
+    def __init__(self, launch: ir.LaunchConfig) -> None:
         super().__init__()
-        self.make = make
+        self.launch = launch
 
     def finish(self, body: ir.SeqStmt) -> None:
-        emit(self.make(body).replace(loc=self.loc))
+        emit(ir.DeviceEntry(self.launch, body, loc=self.loc))
+
+
+def current_launch() -> ir.LaunchConfig:
+    for frame in reversed(current_builder().frames):
+        if isinstance(frame, RegionFrame):
+            return frame.launch
+    raise error("wrong-side", "this depends on the launch, so it goes after `T.device_entry`")

@@ -1,21 +1,32 @@
 """The hooks that the parser emits, one for each syntax form, as TIRx defines them.
 
-The parser knows nothing else about the language: any namespace with these names is a variant.
+The parser knows nothing else about the language: a variant is a namespace with some of these
+names, given to `register`.
 """
 
 import operator
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeGuard
+from types import NoneType, SimpleNamespace
+from typing import Any, TypeGuard, get_args
 
 from tirx import ir
-from tirx.diagnostics import caller_location, error
+from tirx.diagnostics import caller_location, error, nearest
+from tirx.diagnostics.location import variant_hooks
 from tirx.ir import INT32, Effect, Expr, operators
+from tirx.ir.expr import Region
 from tirx.ir.node import set_field
-from tirx.script.ir_builder import control, frames, storage
-from tirx.script.ir_builder.builder import Frame, current_frame, emit, no_statements
+from tirx.script.ir_builder import control, frames, storage, views
+from tirx.script.ir_builder.builder import (
+    Frame,
+    current_builder,
+    current_frame,
+    emit,
+    no_statements,
+)
 from tirx.script.ir_builder.scopes import Binding
 
 slice_ = slice
@@ -23,6 +34,39 @@ range_ = control.serial
 function_ = frames.FunctionFrame
 if_ = frames.IfFrame
 while_ = frames.WhileFrame
+
+
+_RUN_TIME = frames.IfFrame | frames.ForFrame | frames.WhileFrame
+_variants: dict[str, Any] = {}
+
+
+def register(name: str, namespace: object) -> None:
+    """Make a language variant, for `@T.function(variant=name)`. Hooks that it lacks are ours."""
+    ours = {hook: value for hook, value in globals().items() if re.fullmatch(r"[a-z]\w*_", hook)}
+    own = [hook for hook in dir(namespace) if re.fullmatch(r"[a-z]\w*_", hook)]
+    for hook in own:
+        if hook not in ours:
+            raise error("bad-call", f"the parser has no hook `{hook}`", help=nearest(hook, ours))
+        if code := getattr(getattr(namespace, hook), "__code__", None):
+            variant_hooks[id(code)] = code
+    _variants[name] = SimpleNamespace(**ours | {hook: getattr(namespace, hook) for hook in own})
+
+
+def hooks_of(variant: str | None) -> Any:
+    if variant is not None and variant not in _variants:
+        message = f"no language variant is called `{variant}`"
+        raise error("bad-call", message, help=nearest(str(variant), _variants))
+    return sys.modules[__name__] if variant is None else _variants[variant]
+
+
+def func_ret_type_(annotation: Any) -> None:
+    if annotation is not None and annotation is not ir.VOID:
+        frames.function_frame().returns = ir.as_dtype(annotation)
+
+
+def constant_(name: str, value: Any) -> Any:
+    """A build-time parameter."""
+    return _name(name, value)
 
 
 def func_name_(name: str) -> None:
@@ -36,13 +80,20 @@ def size_(name: str, dtype: Any) -> Any:
 
 def arg_(name: str, annotation: Any) -> Any:
     """Declare the next parameter."""
+    is_private = frames.function_frame().attrs.get("tirx.private")
+    annotation = next((each for each in get_args(annotation) if each is not NoneType), annotation)
+    if isinstance(annotation, str) and annotation == ir.VOID:
+        frames.function_frame().params.append(ir.Var(name, ir.VOID))
+        return _name(name, None)
     if isinstance(annotation, ir.TensorType):
-        if annotation.scope != "global":
+        if annotation.scope != "global" and not is_private:
             raise error("type-mismatch", f"a parameter is in global memory, not {annotation.scope}")
         var: ir.Var = ir.Tensor(name, annotation)
     elif isinstance(annotation, ir.Var):
         var = annotation
-    elif isinstance(annotation, str) and ir.as_dtype(annotation).lanes == 1:
+    elif isinstance(annotation, ir.PointerType):
+        var = ir.Var(name, annotation)
+    elif isinstance(annotation, str) and (is_private or ir.as_dtype(annotation).lanes == 1):
         var = ir.Var(name, ir.as_dtype(annotation))
     else:
         hint = "annotate it with `T.Tensor(shape, dtype)`, or with a type such as `T.int32`"
@@ -83,6 +134,11 @@ def _bind_value(name: str, value: object) -> ir.Var:
         hint = f"give it a type, as in `T.{expr.dtype}({value})`"
         raise error("literal-overflow", f"{value} does not fit int32", help=hint)
     return emit(ir.Bind(ir.Var(name, expr.ty), expr)).var
+
+
+def is_mutable(name: str) -> bool:
+    """Whether assigning to `name` here would be a store."""
+    return bool((known := current_frame().scope.find(name)) and known.mutable)
 
 
 def bind_(value: Any, name: str) -> Any:
@@ -176,9 +232,28 @@ def unpack_(value: Any, names: tuple[str | None, ...]) -> tuple[Any, ...]:
 
 def setitem_(value: Any, target: Any, key: Any) -> None:
     if isinstance(target, ir.Tensor):
-        storage.assign(target[key], value)
+        place = target[key]
+        storage.assign(views.as_vector(place) if isinstance(place, Region) else place, value)
     else:
         target[key] = value
+
+
+def setattr_(value: Any, target: Any, name: str) -> None:
+    """`target.name = value`: a store if that holds a mutable scalar."""
+    held = getattr(target, name, None)
+    if _is_new_scalar(value) or isinstance(value, ir.Tensor):
+        tensor: Any = getattr(value, "tensor", value)
+        set_field(tensor, "name", tensor.name or name)
+    elif isinstance(held, ir.TensorLoad) and not held.indices:
+        storage.assign(held, value)
+        return
+    elif held is not None and any(isinstance(f, _RUN_TIME) for f in current_builder().frames):
+        message = f"this sets `{name}` once, while the function is built, not each time it runs"
+        hint = f"make it a mutable scalar first: `self.{name} = T.local_scalar(...)`"
+        raise error("bad-assignment", message, help=hint)
+    elif isinstance(value, Expr):
+        value = snapshot_(value)
+    setattr(target, name, value)
 
 
 def emit_(value: Any) -> None:
@@ -222,12 +297,24 @@ def continue_() -> None:
 
 
 def return_(value: Any = None) -> None:
+    function = frames.function_frame()
     if value is None:
         hint = "write `return 0`; in a kernel that ends the thread"
         raise error("unsupported-syntax", "`return` needs a value", help=hint)
-    if not ir.structural_equal(ir.as_expr(value), ir.as_expr(0)):
-        hint = "store the result to a tensor"
-        raise error("not-supported", "returning a value other than 0 is not supported", help=hint)
+    is_zero = ir.structural_equal(ir.as_expr(value), ir.as_expr(0))
+    if any(isinstance(frame, frames.RegionFrame) for frame in current_builder().frames):
+        if not is_zero:
+            raise error(
+                "type-mismatch", "a kernel returns only 0", help="store the result to a tensor"
+            )
+    elif function.returns is not ir.VOID:
+        emit(ir.Return(ir.convert(value, function.returns)))
+        return
+    elif not is_zero:
+        hint = f"declare it: `-> T.{ir.as_expr(value).dtype}`"
+        raise error(
+            "not-supported", "returning a value of no declared type is not supported", help=hint
+        )
     emit(ir.Return())
 
 

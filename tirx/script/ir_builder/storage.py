@@ -10,6 +10,7 @@ from tirx.ir import ops
 from tirx.ir.expr import SCOPES, number_type
 from tirx.ir.layout import product
 from tirx.ir.operators import as_indices
+from tirx.script.ir_builder.arithmetic import reinterpret
 from tirx.script.ir_builder.builder import current_builder, emit
 
 
@@ -26,10 +27,8 @@ def Tensor(
     for extent in extents:
         if not number_type(extent, None).is_int or (evaluate(extent, {}) or 0) < 0:
             raise error("type-mismatch", f"an extent is an integer from 0, not `{extent}`")
-    if element.lanes > 1:
-        raise error("not-supported", "tensors of vectors are not supported")
-    if scope in ("shared.dyn", "tmem"):
-        raise error("not-supported", f"`{scope}` memory is not supported")
+    if scope == "tmem":
+        raise error("not-supported", "tensors in tensor memory are not supported")
     if scope not in SCOPES:
         raise error(
             "bad-call", f"`{scope}` is not a memory scope", help=nearest(str(scope), SCOPES)
@@ -40,9 +39,29 @@ def Tensor(
         sizes = [evaluate(product(parts), {}) for parts in (extents, layout.extents)]
         if None not in sizes and sizes[0] != sizes[1]:
             raise error("bad-call", f"the tensor has {sizes[0]} elements, its layout {sizes[1]}")
+        if layout.is_spread and scope != "local":
+            raise error(
+                "type-mismatch", f"only a local tensor is spread over threads, not a {scope} one"
+            )
     elif layout not in (None, "default"):
         raise error("type-mismatch", 'a layout is a `T.TileLayout` or "default"')
     return ir.TensorType(extents, element, scope, align, None if layout == "default" else layout)
+
+
+def Ptr(element_type: Any, scope: str = "global") -> ir.PointerType:
+    """The type of a pointer, for a parameter of a private function or for `T.reinterpret`."""
+    ty = Tensor((), element_type, scope)
+    return ir.PointerType(ty.element.element, ty.scope)
+
+
+def Optional(annotation: Any) -> Any:
+    """A parameter that `specialize(name=None)` can do without."""
+    return annotation
+
+
+def NoneType() -> ir.DType:
+    """The type of a parameter that has to be None."""
+    return ir.VOID
 
 
 def _only_type(ty_args: Sequence[ir.TensorType]) -> ir.TensorType:
@@ -91,7 +110,23 @@ def alloc_local(
 
 def decl_tensor(data: ir.Expr, *, ty_args: Sequence[ir.TensorType]) -> ir.Tensor:
     """A view, of the type `ty_args[0]`, of the storage that `data` points at."""
-    return emit(ir.DeclTensor(ir.Tensor("", _only_type(ty_args)), ir.as_expr(data))).tensor
+    ty, pointer = _with_known_sizes(_only_type(ty_args)), ir.as_expr(data)
+    if isinstance(pointer.ty, ir.PointerType) and pointer.ty.scope.startswith(ty.scope):
+        ty = ty.replace(scope=pointer.ty.scope)  # "shared" will do for "shared.dyn"
+    return emit(ir.DeclTensor(ir.Tensor("", ty), pointer)).tensor
+
+
+def alloc_scalar(dtype: Any = "float32", scope: str = "global") -> ir.TensorLoad:
+    return alloc_tensor(ty_args=[Tensor((), dtype, scope)])[()]
+
+
+def decl_scalar(dtype: Any, data: ir.Expr, scope: str) -> ir.TensorLoad:
+    """A mutable scalar that is stored where `data` points."""
+    return decl_tensor(data, ty_args=[Tensor((), dtype, scope)])[()]
+
+
+def tensor_store(dest: ir.Tensor, indices: Any, value: Any) -> ir.TensorStore:
+    return assign(ir.TensorLoad(dest, as_indices(indices)), value)
 
 
 def local_scalar(dtype: Any = "float32", init: Any = None) -> ir.TensorLoad:
@@ -114,12 +149,14 @@ def assign(dst: ir.Expr, value: Any) -> ir.TensorStore:
     return emit(ir.TensorStore(dst.tensor, dst.indices, ir.convert(value, dst.ty)))
 
 
-def ptr_byte_offset(pointer: Any, offset: Any) -> ir.Expr:
-    """`pointer`, moved on by `offset` bytes."""
+def ptr_byte_offset(pointer: Any, offset: Any, *, ty: Any = None) -> ir.Expr:
+    """`pointer`, moved on by `offset` bytes, and seen as `ty` if that is given."""
     base, distance = ir.as_expr(pointer), ir.as_expr(offset)
     if not isinstance(base.ty, ir.PointerType) or not number_type(distance, None).is_int:
         raise error("type-mismatch", "a byte offset is an integer, and is added to a pointer")
-    return ir.Call(ops.PTR_BYTE_OFFSET, (base, distance), base.ty)
+    moved = ir.Call(ops.PTR_BYTE_OFFSET, (base, distance), base.ty)
+    wanted = ty if ty is None or isinstance(ty, ir.PointerType) else Ptr(ty, base.ty.scope)
+    return moved if wanted in (None, base.ty) else reinterpret(moved, ty=wanted)
 
 
 def address_of(element: ir.Expr) -> ir.Expr:

@@ -1,9 +1,12 @@
 """The decorators: `@T.function` and `@T.ir_module`."""
 
 import ast
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from types import FrameType, FunctionType, SimpleNamespace
 from typing import Any, overload
 
@@ -14,13 +17,37 @@ from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose
 from tirx.ir.traversal import deep_recursion
 from tirx.script.ir_builder import IRBuilder, parser_protocol
-from tirx.script.ir_builder.control import FunctionRef
-from tirx.script.parser.source import Definition, compile_statements, find_definition
+from tirx.script.ir_builder.calls import FunctionRef
+from tirx.script.parser.source import (
+    Definition,
+    compile_statements,
+    definition_at,
+    find_definition,
+)
 from tirx.script.parser.syntax import HOOKS
 from tirx.script.parser.transpile import ENTRY, transpile
 
 
-def _environment(function: FunctionType) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Options:
+    private: bool = False
+    variant: str | None = None
+
+    @staticmethod
+    def of(given: Mapping[str, Any]) -> "Options":
+        # A function is always verified here, and nothing depends on its being persistent.
+        for name in given.keys() - {"private", "variant", "check_well_formed", "persistent"}:
+            raise error("bad-call", f"a function has no option `{name}`")
+        return Options(bool(given.get("private")), given.get("variant"))
+
+
+def require_def(function: object) -> FunctionType:
+    if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
+        raise error("bad-call", "this decorates a `def`")
+    return function
+
+
+def environment(function: FunctionType) -> dict[str, Any]:
     """The names that a definition can see.
 
     A closure has only what the body mentions; annotations can also mention other variables of the
@@ -43,60 +70,125 @@ def _environment(function: FunctionType) -> dict[str, Any]:
     return names
 
 
-def build(definition: Definition, names: dict[str, Any], hooks: object) -> ir.Function:
-    """Run a definition's builder program with `names` in scope and `hooks` as its language."""
+def build(
+    definition: Definition,
+    names: dict[str, Any],
+    options: Options,
+    fixed: Mapping[str, Any] | None = None,
+) -> ir.Function:
+    """Run a definition's builder program with `names` in scope, and its `fixed` parameters."""
+    fixed, hooks = fixed or {}, parser_protocol.hooks_of(options.variant)
     try:
-        with deep_recursion():
-            if definition.program is None:
-                definition.program = compile_statements([transpile(definition)], definition.path)
-        exec(definition.program, names := {**names, HOOKS: hooks})
+        if (how := (tuple(fixed), options.private)) not in definition.programs:
+            with deep_recursion():
+                tree = transpile(definition, *how)
+            definition.programs[how] = compile_statements([tree], definition.path)
+        exec(definition.programs[how], names := {**names, HOOKS: hooks})
         with IRBuilder() as builder:
-            names[ENTRY]()
+            builder.hooks = hooks
+            names[ENTRY](*fixed.values())
         return builder.get()
     except Exception as problem:
         where = whole_line(definition.path, definition.node.lineno)
         raise TirxError(*diagnose(problem, where)) from None
 
 
+@dataclass
 class _Member:
     """A function of a module. It is built with the module, when its siblings are known."""
 
-    def __init__(self, definition: Definition, names: dict[str, Any]) -> None:
-        self.definition, self.names = definition, names
+    definition: Definition
+    names: dict[str, Any]
+    options: Options
 
 
-@overload
-def function(python_function: Callable[..., Any], /) -> ir.Function: ...
-@overload
-def function(*, private: bool = False) -> Callable[[Callable[..., Any]], ir.Function]: ...
-@entry_point
-def function(python_function: Any = None, /, *, private: bool = False) -> Any:
-    """Build a TIRx function from the source of a Python one."""
-    if private:
-        raise error("not-supported", "private functions are not supported")
-    if python_function is None:
-        return function
-    if not isinstance(python_function, FunctionType) or python_function.__name__ == "<lambda>":
-        raise error("bad-call", "`T.function` decorates a `def`")
-    definition = find_definition(python_function.__code__, python_function.__globals__)
-    names = _environment(python_function)
-    decorators = definition.owner.decorator_list if definition.owner else []
-    if any(ast.unparse(decorator).endswith("ir_module") for decorator in decorators):
-        return _Member(definition, names)
-    return build(definition, names, parser_protocol)
+class _FunctionDecorator:
+    """Build a TIRx function from the source of a Python one.
+
+    A `private` one is only called by others. `variant` names a registered language variant.
+    """
+
+    @overload
+    def __call__(self, function: Callable[..., Any], /) -> ir.Function: ...
+    @overload
+    def __call__(self, /, **options: Any) -> Callable[[Callable[..., Any]], ir.Function]: ...
+    @entry_point
+    def __call__(self, function: Any = None, /, **options: Any) -> Any:
+        chosen = Options.of(options)
+        if function is None:
+            return partial(self, **options)
+        definition = find_definition(require_def(function).__code__, function.__globals__)
+        names = environment(function)
+        decorators = definition.owner.decorator_list if definition.owner else []
+        if any(ast.unparse(decorator).endswith("ir_module") for decorator in decorators):
+            return _Member(definition, names, chosen)
+        return build(definition, names, chosen)
+
+    @entry_point
+    def builder(self, function: Any = None, /, **options: Any) -> Any:
+        """Build a function by running it: its body is builder code."""
+        private = Options.of(options).private
+        if function is None:
+            return partial(self.builder, **options)
+        code, names = require_def(function).__code__, environment(function)
+        signature, where = (
+            inspect.signature(function),
+            whole_line(code.co_filename, code.co_firstlineno),
+        )
+
+        def resolved(annotation: Any) -> Any:
+            is_postponed = type(annotation) is str
+            return eval(annotation, names) if is_postponed else annotation
+
+        try:
+            with IRBuilder() as builder, parser_protocol.function_(private) as frame:
+                frame.name, frame.loc = function.__name__, where
+                for name, param in signature.parameters.items():
+                    names[name] = parser_protocol.arg_(name, resolved(param.annotation))
+                if signature.return_annotation is not signature.empty:
+                    parser_protocol.func_ret_type_(resolved(signature.return_annotation))
+                if (result := function(**{n: names[n] for n in signature.parameters})) is not None:
+                    parser_protocol.return_(result)
+        except Exception as problem:
+            raise TirxError(*diagnose(problem, where)) from None
+        return builder.get()
+
+
+function = _FunctionDecorator()
 
 
 @entry_point
 def ir_module(cls: type) -> ir.IRModule:
     """Build a module from a class whose members are `@T.function`s."""
     members = {k: v for k, v in vars(cls).items() if isinstance(v, _Member | ir.Function)}
-    itself = {cls.__name__: SimpleNamespace(**{name: FunctionRef(name) for name in members})}
-    functions = [
-        build(member.definition, member.names | itself, parser_protocol)
-        if isinstance(member, _Member)
-        else member.replace(name=name)
-        for name, member in members.items()
-    ]
-    module = ir.IRModule(tuple(functions))
+    built: dict[str, ir.Function | None] = {}
+
+    def member(name: str) -> ir.Function:
+        """A callee is built on demand, as its caller needs its signature."""
+        if name not in built:
+            built[name], given = None, members[name]
+            if isinstance(given, _Member):
+                given = build(given.definition, given.names | itself, given.options)
+            built[name] = given.replace(name=name)
+        if (done := built[name]) is None:
+            raise error("not-supported", "recursive functions are not supported", help="use a loop")
+        return done
+
+    references = {name: FunctionRef(name, partial(member, name)) for name in members}
+    itself = {cls.__name__: SimpleNamespace(**references)}
+    module = ir.IRModule(tuple(map(member, members)))
     ir.verify(module)
     return module
+
+
+@entry_point
+def builder_program(function: ir.Function) -> str:
+    """The Python that a function's definition is transpiled to. Running that is what built it."""
+    loc = getattr(function, "loc", None)
+    if not (found := loc and definition_at(loc.path, loc.line)) or not found[1].programs:
+        raise error("no-source", "this function was not parsed from a definition", loc)
+    definition = found[1]
+    how: Any = next(reversed(definition.programs))
+    with deep_recursion():
+        tree = transpile(definition, *how)
+        return ast.unparse(ast.fix_missing_locations(tree))

@@ -27,11 +27,11 @@ class Inline:
         self._function, self._signature = function, inspect.signature(function)
         self._home = current_frame().scope if is_building() else None
         definition = find_definition(function.__code__, function.__globals__)
-        if definition.program is None:
+        if returns not in definition.programs:
             with deep_recursion():
                 tree = transpile_inline(definition, returns)
-            definition.program = compile_statements([tree], definition.path)
-        self._program = definition.program
+            definition.programs[returns] = compile_statements([tree], definition.path)
+        self._program = definition.programs[returns]
 
     def __get__(self, instance: object, owner: type) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -64,7 +64,7 @@ class Inline:
     def _names(self) -> dict[str, Any]:
         """What the function can see now. As in Python, that may have changed since its `def`."""
         function = self._function
-        names = {**function.__globals__, HOOKS: parser_protocol}
+        names = {**function.__globals__, HOOKS: current_builder().hooks or parser_protocol}
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):

@@ -4,7 +4,7 @@ import ast
 import linecache
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
@@ -23,7 +23,7 @@ class Definition:
     node: ast.FunctionDef
     owner: ast.ClassDef | None
     sizes: list[tuple[str, str]]  # the names and types in `def f[n, m: T.int64]`
-    program: CodeType | None = None  # the builder program, once it has been transpiled
+    programs: dict[object, CodeType] = field(default_factory=dict)  # transpiled, by how
 
 
 @dataclass
@@ -111,14 +111,18 @@ def find_definition(code: CodeType, module_globals: dict[str, object]) -> Defini
     return definition
 
 
-def definition_lines(path: str, line: int) -> list[int]:
-    """The first and last line of the definition whose `def` is at `line`, or of its class."""
+def definition_at(path: str, line: int) -> tuple[int, Definition] | None:
+    """The definition whose `def` is at `line`, with its first line."""
     try:
         definitions = parse_file(path, "".join(linecache.getlines(path))).definitions
     except SyntaxError:
+        return None
+    return next((each for each in definitions.items() if each[1].node.lineno == line), None)
+
+
+def definition_lines(path: str, line: int) -> list[int]:
+    """The first and last line of the definition whose `def` is at `line`, or of its class."""
+    if (found := definition_at(path, line)) is None:
         return []
-    for first, definition in definitions.items():
-        if definition.node.lineno == line:
-            whole = definition.owner or definition.node
-            return [min(first, whole.lineno), whole.end_lineno or line]
-    return []
+    whole = found[1].owner or found[1].node
+    return [min(found[0], whole.lineno), whole.end_lineno or line]

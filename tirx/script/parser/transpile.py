@@ -1,12 +1,13 @@
 """Rewrites a definition into a builder program: plain Python that calls the protocol's hooks."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
 from tirx.diagnostics.location import whole_line
+from tirx.ir import VOID
 from tirx.script.parser import syntax
 from tirx.script.parser.expressions import ExprTranspiler
 from tirx.script.parser.source import Definition
@@ -17,9 +18,12 @@ ENTRY = "_build"
 _LEVELS_PER_FUNCTION = 7
 
 
-def transpile(definition: Definition) -> ast.FunctionDef:
-    """A function named `ENTRY` that builds the definition under the current builder."""
-    return _Transpiler(definition).function()
+def transpile(definition: Definition, fixed: Collection[str], private: bool) -> ast.FunctionDef:
+    """A function named `ENTRY` that builds the definition under the current builder.
+
+    It takes the value of each `fixed` parameter, which is then no parameter of the result.
+    """
+    return _Transpiler(definition).function(fixed, private)
 
 
 def transpile_inline(definition: Definition, returns: str) -> ast.FunctionDef:
@@ -28,6 +32,10 @@ def transpile_inline(definition: Definition, returns: str) -> ast.FunctionDef:
     It takes one value for each parameter, and `returns` is the hook for a `return`.
     """
     return _Transpiler(definition, returns).inline()
+
+
+def is_constexpr(param: ast.arg) -> bool:
+    return param.annotation is not None and ast.unparse(param.annotation).endswith("constexpr")
 
 
 @dataclass(eq=False)
@@ -60,7 +68,7 @@ class _Transpiler:
         self.last_assigned_in[name] = self.blocks[-1]
         return assign(source, name, value)
 
-    def function(self) -> ast.FunctionDef:
+    def function(self, fixed: Collection[str], private: bool) -> ast.FunctionDef:
         node = self.definition.node
         head = at(node, ast.Pass())
         line = whole_line(self.definition.path, node.lineno)
@@ -71,9 +79,14 @@ class _Transpiler:
         body: list[ast.stmt] = [statement(hook(head, "func_name_", node.name))]
         for name, dtype in self.definition.sizes:
             body.append(self.set_name(head, name, hook(head, "size_", name, dtype)))
-        body += self.parameters(node.args)
+        for name in fixed:
+            body.append(self.set_name(head, name, hook(head, "constant_", name, load(head, name))))
+        body += self.parameters(node.args, fixed)
+        if node.returns:
+            body.append(statement(hook(node.returns, "func_ret_type_", self.expr(node.returns))))
         body += self.statements(node.body)
-        return syntax.function(head, ENTRY, [with_(hook(head, "function_"), body)])
+        frame = hook(head, "function_", **({"private": True} if private else {}))
+        return syntax.function(head, ENTRY, [with_(frame, body)], fixed)
 
     def inline(self) -> ast.FunctionDef:
         node, args = self.definition.node, self.definition.node.args
@@ -86,11 +99,16 @@ class _Transpiler:
         ]
         return syntax.function(node, ENTRY, body + self.statements(node.body), names)
 
-    def parameters(self, args: ast.arguments) -> Iterator[ast.stmt]:
-        for extra in (args.vararg, args.kwarg, *args.defaults, *args.kw_defaults):
-            if extra is not None:
-                raise self.exprs.unsupported(extra, "a default value, `*args` or `**kwargs`")
+    def parameters(self, args: ast.arguments, fixed: Collection[str]) -> Iterator[ast.stmt]:
         params = [*args.posonlyargs, *args.args, *args.kwonlyargs]
+        defaults = [*args.defaults, *args.kw_defaults]
+        optional = zip(params[len(params) - len(defaults) :], defaults, strict=True)
+        for extra in (args.vararg, args.kwarg, *(d for p, d in optional if p.arg not in fixed)):
+            if extra is not None and not (isinstance(extra, ast.Constant) and extra.value is None):
+                raise self.exprs.unsupported(extra, "a default value, `*args` or `**kwargs`")
+        # A parameter that is fixed but is no constant is absent: it keeps its place, as None.
+        absent = [p for p in params if p.arg in fixed and not is_constexpr(p)]
+        params = [param for param in params if param.arg not in fixed or param in absent]
         annotations = [part for p in params if p.annotation for part in ast.walk(p.annotation)]
         mentioned = {part.id for part in annotations if isinstance(part, ast.Name)}
         # A scalar that a shape mentions must exist before that shape, even if it comes later.
@@ -100,6 +118,7 @@ class _Transpiler:
             yield self.set_name(param, param.arg, hook(param, "size_", param.arg, ty))
         for param in params:
             ty = load(param, param.arg) if param in sizes else param.annotation
+            ty = at(param, ast.Constant(str(VOID))) if param in absent else ty
             yield self.set_name(
                 param, param.arg, hook(param, "arg_", param.arg, ty and self.expr(ty))
             )
@@ -216,7 +235,10 @@ class _Transpiler:
                     out += self.store(stmt, part, item)
                 return out
             case ast.Attribute():
-                return [at(stmt, ast.Assign([self.exprs.parts(target)], value))]
+                owner = self.expr(target.value)
+                return [
+                    statement(hook(stmt, "setattr_", value=value, target=owner, name=target.attr))
+                ]
         raise self.exprs.unsupported(target, "this kind of assignment")
 
     def update(self, node: ast.AugAssign) -> list[ast.stmt]:

@@ -2,10 +2,13 @@
 
 from tirx import ir
 from tirx.arith.arrays import numpy_type
+from tirx.backend.cuda.ops import SPECIAL_REGISTER
 from tirx.backend.cuda.ptx.form import PtxOp
+from tirx.diagnostics import error
 from tirx.sim.expressions import ExprLoader, semantics
 from tirx.sim.memory import to_shared
 from tirx.sim.program import Label, Store, Value, constant
+from tirx.sim.ptx.library import special_register
 from tirx.sim.ptx.site import Site, load, moved
 
 
@@ -40,3 +43,11 @@ def _shortened(pointer: Value) -> Value:
 def _store(loader: ExprLoader, place: ir.AddressOf) -> Store:
     store, dtype = loader.store(place), numpy_type(place.dtype)
     return lambda group, values: store(group, moved(values, dtype))
+
+
+@semantics(SPECIAL_REGISTER)
+def _special_register(loader: ExprLoader, call: ir.Call) -> Value:
+    name = f"%{getattr(call.args[1], 'value', '')}"
+    if (read := special_register(name)) is None:
+        raise error("not-supported", f"the simulator has no register `{name}`", call.loc)
+    return lambda group: read(group).astype(numpy_type(call.dtype))

@@ -104,8 +104,12 @@ def _allocation(group: Group, variable: Variable, shared: Mapping[str, ir.Tensor
         made = for_each(group.machine, False, "a thread's local memory", variable.size)
         made.is_fresh = False  # the compiler copies what it has never set, as it may
         return made
-    made = for_each(group.machine, True, name := _source_name(variable.name), variable.size)
-    if (tensor := shared.get(name)) is not None:
+    tensor, size = shared.get(name := _source_name(variable.name)), variable.size
+    if not size:  # `extern`, so the launch gives it
+        tensor = next((each for each in shared.values() if each.scope == "shared.dyn"), None)
+        size = group.machine.geometry.dynamic_bytes
+    made = for_each(group.machine, True, name, size)
+    if tensor is not None:
         made.name, made.itemsize = tensor.name, tensor.dtype.bytes
     return made
 

@@ -14,6 +14,8 @@ from tirx.ir import DType
 CUDA_TYPES = C_TYPES | {
     "float16": "half",
     "bfloat16": "nv_bfloat16",
+    "float8_e4m3fn": "__nv_fp8_e4m3",
+    "float8_e5m2": "__nv_fp8_e5m2",
     "uint128": "unsigned __int128",
     "int128": "__int128",
 }

@@ -104,7 +104,7 @@ def _operand(what: str, operand: Operand, value: object) -> ir.Expr:
         message = f"{what} is written, so it must be a mutable scalar or a tensor element"
         raise error("ptx-operand", message, help=hint)
     if not isinstance(value, ir.Expr):
-        return _literal(what, operand, value)
+        return literal_operand(what, operand, value)
     if operand.is_address and isinstance(value, ir.Tensor):
         value = value.data
     if operand.is_address and isinstance(value.ty, ir.PointerType):
@@ -121,7 +121,7 @@ def _operand(what: str, operand: Operand, value: object) -> ir.Expr:
     return value
 
 
-def _literal(what: str, operand: Operand, value: Any) -> ir.Expr:
+def literal_operand(what: str, operand: Operand, value: Any) -> ir.Expr:
     """A Python number takes the operand's type."""
     accepted = accepted_dtypes(operand)
     if not isinstance(value, Real):

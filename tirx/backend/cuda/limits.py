@@ -1,0 +1,53 @@
+"""What a launch may ask of a GPU."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from math import prod
+
+from tirx import ir
+from tirx.analysis.guards import MAX_BLOCK, MAX_GRID
+from tirx.backend.cuda.ops import AXES, MAX_THREADS
+from tirx.diagnostics import Location
+from tirx.ir.layout import storage_size
+
+STATIC_SHARED = 48 * 1024
+_MOST_BYTES = {"shared": STATIC_SHARED, "local": 512 * 1024}  # for a block, and for a thread
+_ALL_SHARED = 227 * 1024  # on sm_90 and sm_100, which have the most
+
+
+def bytes_of(tensor: ir.Tensor) -> int:
+    """Dynamic shared memory is counted with the launch instead."""
+    is_dynamic = tensor.scope == "shared.dyn"
+    return 0 if is_dynamic else int(storage_size(tensor.ty, ir.INT64)) * tensor.dtype.bytes
+
+
+def broken(
+    extents: Sequence[int | None],
+    cluster: Sequence[int],
+    allocations: Iterable[ir.AllocTensor],
+    loc: Location | None,
+) -> Iterator[tuple[Location | None, str]]:
+    """Each broken limit. `extents` is the grid, the block and the dynamic bytes, where known."""
+    grid, block, dynamic = extents[:3], extents[3:6], sum(filter(None, extents[6:]))
+    fits = True
+    for what, given, most in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):
+        for axis, extent, limit in zip(AXES, given, most, strict=True):
+            if extent is not None and not 1 <= extent <= limit:
+                fits = False
+                yield loc, f"the {what} is {extent} along {axis}; it can be 1 to {limit}"
+    if fits and (threads := prod(filter(None, block))) > MAX_THREADS:
+        yield loc, f"a block has {threads} threads; it can have {MAX_THREADS}"
+    for axis, extent, size in zip(AXES, grid, cluster, strict=False):
+        if (extent or 0) % size:
+            yield loc, f"the grid is {extent} along {axis}, which is not whole clusters of {size}"
+
+    used = dict.fromkeys(_MOST_BYTES, 0)
+    for stmt in allocations:
+        if (scope := stmt.tensor.scope) == "shared.dyn":
+            loc = stmt.loc
+        elif used[scope] <= _MOST_BYTES[scope]:
+            used[scope] += bytes_of(stmt.tensor)
+            if used[scope] > _MOST_BYTES[scope]:
+                message = f"this brings {scope} memory to {used[scope]:,} bytes"
+                yield stmt.loc, f"{message}; the limit is {_MOST_BYTES[scope]:,}"
+    if dynamic and not 0 < (total := dynamic + used["shared"]) <= _ALL_SHARED:
+        yield loc, f"a block has {total:,} bytes of shared memory; it can have {_ALL_SHARED:,}"

@@ -1,0 +1,1 @@
+"""Tile operations: one instruction or scalar function, applied over whole tensors by a group."""

@@ -1,0 +1,49 @@
+"""Arrays and devices, as programs written for the reference make them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tirx import ir
+from tirx.arith.arrays import numpy_type
+
+__all__ = ["Device", "Tensor", "cpu", "cuda", "empty", "tensor"]
+
+
+@dataclass(frozen=True)
+class Device:
+    """A name only: arrays stay on the host, and a run copies them to wherever it happens."""
+
+    kind: str
+    index: int = 0
+    exist = True  # the simulator stands in for a GPU
+
+    def sync(self) -> None:
+        """A run has ended by the time that it returns."""
+
+
+def cpu(index: int = 0) -> Device:
+    return Device("cpu", index)
+
+
+def cuda(index: int = 0) -> Device:
+    return Device("cuda", index)
+
+
+class Tensor(np.ndarray[Any, Any]):
+    def numpy(self) -> np.ndarray[Any, Any]:
+        return np.array(self)
+
+    def copyfrom(self, source: Any) -> "Tensor":
+        self[...] = source
+        return self
+
+
+def tensor(source: Any, device: Device | None = None) -> Tensor:
+    """A copy of `source`."""
+    return np.array(source, order="C").view(Tensor)
+
+
+def empty(shape: Any, dtype: object = "float32", device: Device | None = None) -> Tensor:
+    return np.zeros(shape, numpy_type(ir.as_dtype(dtype))).view(Tensor)

@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+from tirx import ir
+from tirx.analysis import Access
+from tirx.diagnostics import error
+from tirx.ir.layout import MEMORY, Iter, mul
+from tirx.ir.node import inherit_location
+from tirx.transform.base import function_pass
+from tirx.transform.lower_vectors import WIDEST_ACCESS
+
+
+@function_pass
+def split_elements(function: ir.Function) -> ir.Function:
+    """Give each tensor of vectors one more axis, for the lanes."""
+    for param in function.params:
+        if isinstance(param, ir.Tensor) and param.dtype.lanes > 1 and not function.is_private:
+            message = "a parameter that is a tensor of vectors is not supported"
+            hint = f'take one of {param.dtype.element}, and write `{param}.view("{param.dtype}")`'
+            raise error("not-supported", message, param.loc, help=hint)
+    owners = (s for s in ir.statements(function) if isinstance(s, ir.AllocTensor | ir.DeclTensor))
+    split = {s.tensor: _of_lanes(s.tensor) for s in owners if s.tensor.dtype.lanes > 1}
+
+    def rule(node: ir.Node) -> ir.Node:
+        if (tensor := getattr(node, "tensor", None)) is None or tensor not in split:
+            return node
+        if not isinstance(node, Access):
+            return node.replace(tensor=split[tensor])
+        zero, one = ir.as_expr(0), ir.as_expr(1)
+        last = zero if isinstance(node, ir.AddressOf) else ir.Ramp(zero, one, tensor.dtype.lanes)
+        return node.replace(tensor=split[tensor], indices=(*node.indices, last))
+
+    return ir.rewrite(function, rule) if split else function
+
+
+def _of_lanes(tensor: ir.Tensor) -> ir.Tensor:
+    ty, lanes = tensor.ty, ir.as_expr(tensor.dtype.lanes)
+    if isinstance(layout := ty.layout, ir.StridedLayout):
+        iters = [
+            e._replace(stride=mul(e.stride, lanes)) if e.axis == MEMORY else e for e in layout.iters
+        ]
+        more_bits = tensor.dtype.lanes.bit_length() - 1
+        layout = layout.with_iters([*iters, Iter(lanes, ir.as_expr(1))]).replace(
+            offset=mul(layout.offset, lanes),
+            swizzle=layout.swizzle
+            and replace(layout.swizzle, kept=layout.swizzle.kept + more_bits),
+        )
+    align = max(ty.align, min(ty.element.bytes & -ty.element.bytes, WIDEST_ACCESS))
+    ty = ty.replace(
+        shape=(*ty.shape, lanes), element=ty.element.element, align=align, layout=layout
+    )
+    return inherit_location(tensor.replace(ty=ty), tensor.loc)
