@@ -36,6 +36,7 @@ test-ptx: $(ENV)
 bench: $(ENV)
 	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra bench
 	$(BIN)/python benchmarks/simulator.py
+	$(BIN)/python benchmarks/checker.py
 
 $(ENV): pyproject.toml uv.lock
 	$(PYTHON) -m venv .venv

@@ -25,7 +25,7 @@ def checked(folder, *paths):
 
 def test_the_examples_are_clean():
     done = command("check", "examples")
-    assert (done.returncode, done.stdout) == (0, "No errors in 5 files with TVMScript.\n")
+    assert done.returncode == 0 and done.stdout.startswith("No errors in 5 files with TVMScript.\n")
 
 
 def test_an_error_as_a_code_frame_and_as_json(tmp_path):
@@ -82,11 +82,13 @@ def test_what_is_real_but_unsupported_is_not_an_error(tmp_path):
 
 
 def test_a_file_that_prints_or_dies_costs_one_diagnostic_and_others_are_not_run(tmp_path):
-    (tmp_path / "a.py").write_text(KERNEL + "print('[')\n__import__('os')._exit(3)\n", "utf-8")
+    (tmp_path / "a.py").write_text(
+        "T = print('[') or __import__('os')._exit(3)\n" + KERNEL, "utf-8"
+    )
     (tmp_path / "b.py").write_text(BROKEN, "utf-8")
     (tmp_path / "c.py").write_text("open('witness', 'w')")
     found = [(item["path"], item["code"], item["line"]) for item in checked(tmp_path, ".")[1]]
-    assert found == [("a.py", "not-finished", 9), ("b.py", "rank-mismatch", 7)]
+    assert found == [("a.py", "not-finished", 1), ("b.py", "rank-mismatch", 7)]
     assert not (tmp_path / "witness").exists()
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tirx.ide import Supervisor
+from tirx.ide import Document, Supervisor
 
 KERNEL = """\
 from tirx.script import tirx as T
@@ -18,6 +18,10 @@ def fill(A: T.Tensor((4,), "int32")):
     A[0] = 1
 """
 BROKEN = KERNEL.replace("A[0] = 1", 'note = "🥶é"; A[0] = oops')
+
+
+def needing(value):
+    return f"N = {value}\n" + KERNEL.replace("= 1", "= N")
 
 
 class Client:
@@ -124,18 +128,18 @@ def test_an_error_in_an_imported_helper_is_shown_on_the_call(tmp_path):
 
 def test_code_that_exits_or_prints_does_not_stop_the_server(tmp_path):
     with editor(tmp_path, "--trust") as client:
-        assert [found["code"] for found in client.edit(KERNEL + "import os; os._exit(1)")] == [
+        assert [found["code"] for found in client.edit(needing("__import__('os')._exit(1)"))] == [
             "not-finished"
         ]
-        assert client.edit(KERNEL + "print('Content-Length: 9')") == []
+        assert client.edit(needing("print('Content-Length: 9') or 1")) == []
         assert len(client.edit(BROKEN)) == 1
 
 
 def test_code_that_never_ends_is_stopped_on_its_line(tmp_path):
     supervisor, path = Supervisor(seconds=1), str(tmp_path / "k.py")
-    (found,) = supervisor.check(path, KERNEL + "sum(iter(int, 1))\n")
+    (found,) = supervisor.check(Document(path, needing("sum(iter(int, 1))")))
     supervisor.close()
-    assert found.line == 5 and "still running after 1 s" in found.message
+    assert found.line == 1 and "still running after 1 s" in found.message
 
 
 def test_untrusted_nothing_runs_and_the_user_is_told_once(tmp_path):

@@ -128,7 +128,7 @@ def test_math_functions(dtype, device):
     got = run_clean(function(params, body), [np.full(len(calls), 0.625, dtype)], device)[0]
     want = [eval(f"{name}({args})", plain | {"x": 0.625}) for name, args in calls.items()]
     np.testing.assert_allclose(got, want, rtol=2 * np.finfo(dtype).eps)
-    assert tirx.compile(kernel(params, body)).resources  # and CUDA has them all
+    assert tirx.compile(kernel(params, body, block=1)).resources  # and CUDA has them all
 
 
 def test_the_wrong_device_or_target_is_refused():

@@ -11,7 +11,7 @@ from pygls import uris
 from pygls.lsp.server import LanguageServer
 
 from tirx.diagnostics.source import normalize
-from tirx.ide import Supervisor, has_tvmscript, static_diagnostics
+from tirx.ide import Document, Supervisor, has_tvmscript, static_diagnostics
 from tirx_lsp.convert import Converter
 
 _SECONDS_PER_CHECK = 10
@@ -53,7 +53,9 @@ class _Server(LanguageServer):
             return []
         path = os.path.abspath(uris.to_fs_path(uri) or "untitled.py")
         found = (
-            self.supervisor.check(path, text) if self.supervisor else static_diagnostics(path, text)
+            self.supervisor.check(Document(path, text))
+            if self.supervisor
+            else static_diagnostics(path, text)
         )
         encoding = self.workspace.position_encoding or "utf-16"
         converter = Converter(uri, path, raw.startswith("\ufeff"), encoding)

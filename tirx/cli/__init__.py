@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tirx.diagnostics import TirxError
 
-_MISUSE = {"no-file", "no-program", "bad-target", "bad-usage"}
+_MISUSE = {"no-file", "no-program", "bad-target", "bad-usage", "bad-settings"}
 
 
 def _size(text: str) -> tuple[str, float]:
@@ -45,9 +45,11 @@ def _parser() -> argparse.ArgumentParser:
         help="use random inputs, with this dynamic size or scalar",
     )
 
-    check = command("check", "Report the errors in files and folders.")
+    check = command("check", "Report the errors in files, folders and notebooks.")
     check.add_argument("paths", nargs="+", metavar="PATH")
-    check.add_argument("--format", choices=["text", "json"], default="text")
+    check.add_argument("--format", choices=["text", "json", "github"], default="text")
+    check.add_argument("--arch", help="the GPU architecture; default: [tool.tirx]'s, else sm_90")
+    check.add_argument("--hints", action="store_true", help="show the hints about speed too")
 
     explore = command(
         "explore", "Show each pass's diff, PTX beside source, and a run.", program, target, inputs
@@ -85,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command == "check":
             from tirx.cli.check import check
 
-            return check(options.paths, options.format)
+            return check(options)
         if options.command == "ptx":
             from tirx.cli.ptx import describe
 

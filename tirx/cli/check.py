@@ -2,38 +2,49 @@
 
 import json
 import os
+import re
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from tirx.cli import terminal
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError, error
 from tirx.diagnostics.files import read_source
 from tirx.diagnostics.source import display_path
-from tirx.ide import Supervisor, has_tvmscript
+from tirx.ide import Document, Supervisor, has_tvmscript
+from tirx.ide.notebooks import Notebook
+from tirx.ide.settings import settings_for
+from tirx.ir import Target
 
 _SECONDS_PER_FILE = 60
 _NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 
 
 def _files(paths: Sequence[str]) -> Iterator[str]:
+    """A file that is named is checked even if the settings exclude it."""
     for path in paths:
         if not os.path.exists(path):
             raise error("no-file", f"there is no file or folder `{path}`")
-        if path.endswith(".ipynb"):
-            raise error("bad-usage", f"`{path}` is a notebook; `tirx check` takes Python files")
         if not os.path.isdir(path):
-            yield path
-        for folder, inside, names in os.walk(path):
+            yield os.path.abspath(path)
+        for folder, inside, names in os.walk(os.path.abspath(path)):
             inside[:] = sorted(n for n in inside if not n.startswith(".") and n not in _NOT_SOURCE)
+            files = [
+                os.path.join(folder, n) for n in sorted(names) if n.endswith((".py", ".ipynb"))
+            ]
+            settings = settings_for(files[0]) if files else None
             yield from (
-                os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")
+                f for f in files if settings and not settings.excludes(f) and os.path.isfile(f)
             )
 
 
 def _record(path: str, found: Diagnostic) -> dict[str, object]:
     loc = found.loc or Location(path, 1, 1, 1, 1)
+    cell = re.fullmatch(r"(.*\.ipynb)\[cell (\d+)\]", loc.path)
     return {
-        "path": display_path(loc.path),
+        "path": display_path(cell[1] if cell else loc.path),
+        **({"cell": int(cell[2])} if cell else {}),
         "line": loc.line,
         "column": loc.column,
         "end_line": loc.end_line,
@@ -44,28 +55,85 @@ def _record(path: str, found: Diagnostic) -> dict[str, object]:
     }
 
 
-def check(paths: Sequence[str], style: str) -> int:
-    files = dict.fromkeys(map(os.path.abspath, _files(paths)))
-    console = terminal.console()
-    reported: dict[Diagnostic, str] = {}  # once, though several files may import the faulty one
-    checked = 0
-    with closing(Supervisor(_SECONDS_PER_FILE)) as supervisor:
-        for path in files:
-            try:
-                text = read_source(path)
-                found, checked = supervisor.check(path, text), checked + has_tvmscript(text)
-            except TirxError as problem:
-                found = list(problem.diagnostics)
-            found = [each for each in found if each not in reported]
-            reported |= dict.fromkeys(found, path)
-            if style == "text":
-                terminal.print_diagnostics(console, found)
-    errors = sum(each.severity is Severity.ERROR for each in reported)
-    if style == "json":
-        print(json.dumps([_record(path, each) for each, path in reported.items()], indent=2))
+def _annotation(path: str, found: Diagnostic) -> str:
+    """A workflow command of GitHub Actions."""
+
+    def escaped(text: object, more: str = "") -> str:
+        return "".join(f"%{ord(c):02X}" if c in f"%\r\n{more}" else c for c in str(text))
+
+    record, message = (
+        _record(path, found),
+        found.message + f"\nhelp: {found.help}" * bool(found.help),
+    )
+    fields = {"file": record["path"], "title": found.code}
+    if "cell" in record:  # its lines are not the file's
+        message = f"cell {record['cell']}, line {record['line']}: {message}"
     else:
-        summary = (
-            f"{errors or 'No'} error{'s' * (errors != 1)} in {checked} file{'s' * (checked != 1)}"
+        fields |= {"line": record["line"], "endLine": record["end_line"]}
+        if record["line"] == record["end_line"]:
+            fields |= {"col": record["column"], "endColumn": record["end_column"]}
+    level = found.severity if found.severity in (Severity.ERROR, Severity.WARNING) else "notice"
+    properties = ",".join(f"{key}={escaped(value, ',:')}" for key, value in fields.items())
+    return f"::{level} {properties}::{escaped(message)}"
+
+
+def _check_file(supervisor: Supervisor, path: str, arch: str | None) -> list[Diagnostic] | None:
+    """None if it has no TVMScript."""
+    settings = settings_for(path)
+    try:
+        notebook = Notebook.read(path) if path.endswith(".ipynb") else None
+        text = notebook.text if notebook else read_source(path)
+    except TirxError as problem:
+        return list(problem.diagnostics)
+    if not has_tvmscript(text):
+        return None
+    found = supervisor.check(Document(path, text, replace(settings, arch=arch or settings.arch)))
+    found.sort(
+        key=lambda each: (each.path or "", each.line or 0, each.loc.column if each.loc else 0)
+    )
+    return list(map(notebook.placed, found)) if notebook else found
+
+
+def check(options: Namespace) -> int:
+    Target.of({"kind": "cuda", "arch": options.arch or ""})
+    console = terminal.console()
+    reported: dict[object, tuple[str, Diagnostic]] = {}  # once, though several files import it
+    checked = 0
+
+    def show(path: str, found: Diagnostic) -> None:
+        if options.format == "github":
+            print(_annotation(path, found))
+        else:
+            terminal.print_diagnostics(console, [found])
+
+    with closing(Supervisor(_SECONDS_PER_FILE)) as supervisor:
+        for path in dict.fromkeys(_files(options.paths)):
+            found = _check_file(supervisor, path, options.arch)
+            checked += found is not None
+            for each in found or ():
+                if (key := (each.code, each.loc, each.message)) in reported:
+                    continue
+                reported[key] = path, each
+                if options.format != "json" and (
+                    options.hints or each.severity is not Severity.HINT
+                ):
+                    show(path, each)
+    errors, warnings, hints = (
+        sum(each.severity is severity for _, each in reported.values())
+        for severity in (Severity.ERROR, Severity.WARNING, Severity.HINT)
+    )
+    if options.format == "json":
+        print(json.dumps([_record(*each) for each in reported.values()], indent=2))
+    elif options.format == "text":
+        counts = _some(errors, "error") + f" and {_some(warnings, 'warning')}" * bool(warnings)
+        console.print(
+            f"{counts} in {_some(checked, 'file').lower()} with TVMScript.",
+            style="error" if errors else "good",
         )
-        console.print(f"{summary} with TVMScript.", style="error" if errors else "good")
+        if hints and not options.hints:
+            console.print(f"`--hints` shows {_some(hints, 'hint')} about speed.", style="comment")
     return int(errors > 0)
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count or 'No'} {noun}{'s' * (count != 1)}"

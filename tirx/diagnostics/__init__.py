@@ -1,10 +1,11 @@
 """Source locations, diagnostics, and the one error type that users see."""
 
-from tirx.diagnostics.diagnostic import Diagnostic, Label, Severity, TirxError, error, nearest
+from tirx.diagnostics.diagnostic import Diagnostic, Fix, Label, Severity, TirxError, error, nearest
 from tirx.diagnostics.location import Location, caller_location
 
 __all__ = [
     "Diagnostic",
+    "Fix",
     "Label",
     "Location",
     "Severity",

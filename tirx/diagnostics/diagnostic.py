@@ -29,6 +29,14 @@ class Label:
 
 
 @dataclass(frozen=True, slots=True)
+class Fix:
+    """Text to put in place of some ranges of one file. An empty range inserts."""
+
+    title: str
+    edits: tuple[tuple[Location, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Diagnostic:
     """One problem in a program, found by building, compiling or running it."""
 
@@ -38,6 +46,7 @@ class Diagnostic:
     severity: Severity = Severity.ERROR
     help: str = ""
     related: tuple[Label, ...] = ()
+    fixes: tuple[Fix, ...] = ()
 
     @property
     def path(self) -> str | None:

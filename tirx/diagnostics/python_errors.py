@@ -2,11 +2,12 @@
 
 import builtins
 import re
+import sys
 import sysconfig
 from functools import cache
-from types import TracebackType
+from types import FrameType, TracebackType
 
-from tirx.diagnostics.diagnostic import Diagnostic, TirxError, nearest
+from tirx.diagnostics.diagnostic import Diagnostic, Label, TirxError, nearest
 from tirx.diagnostics.location import (
     Location,
     instruction_location,
@@ -14,6 +15,7 @@ from tirx.diagnostics.location import (
     link,
     whole_line,
 )
+from tirx.diagnostics.source import source_line
 
 _BAD_CALL = re.compile(r"(\w+)(?:\.__init__)?\(\) ((?:missing|takes|got) .*)")
 _LONGEST_CHAIN = 6  # a runaway recursion has a thousand callers
@@ -30,9 +32,20 @@ def diagnose(exception: BaseException, fallback: Location | None) -> tuple[Diagn
     loc = link(places) or fallback
     if isinstance(exception, NameError) and exception.name and steps:
         frame = steps[0].tb_frame
-        hint = nearest(exception.name, [*frame.f_locals, *frame.f_globals, *dir(builtins)])
+        hint = nearest(
+            exception.name,
+            [*frame.f_locals, *_enclosing_names(steps), *frame.f_globals, *dir(builtins)],
+        )
         return (Diagnostic("undefined-name", f"`{exception.name}` is not defined", loc, help=hint),)
     return (Diagnostic(*_classify(exception), loc),)
+
+
+def _enclosing_names(steps: list[TracebackType]) -> list[str]:
+    """A lambda does not have the variables around it that it failed to mention."""
+    frame, names = steps[0].tb_frame, list[str]()
+    for outer in (step.tb_frame for step in steps[1:]) if frame.f_code.co_name[0] == "<" else ():
+        names += outer.f_locals
+    return names
 
 
 def _classify(exception: BaseException) -> tuple[str, str]:
@@ -75,3 +88,20 @@ def _user_steps(step: TracebackType | None) -> list[TracebackType]:
 @cache
 def _library_prefixes() -> tuple[str, ...]:
     return ("<frozen ", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+
+
+def factory_calls() -> tuple[Label, ...]:
+    """The calls in users' files that led to the definition that is being built."""
+    steps: list[Location] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame and len(steps) < _LONGEST_CHAIN:
+        if is_user_frame(frame) and not frame.f_code.co_filename.startswith(_library_prefixes()):
+            steps.append(instruction_location(frame.f_code, frame.f_lasti))
+            if frame.f_code.co_name == "<module>":
+                break
+        frame = frame.f_back
+    return tuple(Label(step, "built by this call") for step in steps if not _is_decorator(step))
+
+
+def _is_decorator(loc: Location) -> bool:
+    return source_line(loc.path, loc.line).lstrip().startswith(("@", "def ", "class ", "with "))

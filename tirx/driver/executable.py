@@ -15,6 +15,7 @@ from tirx.backend.cuda import codegen as cuda_codegen
 from tirx.backend.cuda import nvrtc
 from tirx.backend.cuda.ops import has_raw_cuda
 from tirx.backend.cuda.runtime import LoadedModule, find_cupy, require_cupy
+from tirx.checks import check_module
 from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arguments import Arguments, bind, require_runnable
@@ -190,16 +191,22 @@ def compile(
     target: object = None,
     *,
     pipeline: Iterable[Pass] | Literal["tirx"] | None = None,
+    check: bool = True,
 ) -> Executable:
-    """Lower `program` and generate its code. `target` defaults to "cuda" if it has kernels."""
-    if pipeline == "tirx":  # the reference's name for the default
-        pipeline = None
-    return Executable(trace(program, target, pipeline=pipeline), is_custom=pipeline is not None)
+    """Lower `program` and generate its code. `target` defaults to "cuda" if it has kernels.
+
+    A fault that is sure to happen is raised, unless `check` is off.
+    """
+    passes = None if pipeline == "tirx" else pipeline  # the reference's name for the default
+    lowered = trace(program, target, pipeline=passes)
+    if check and (faults := check_module(as_module(program), lowered.target, round_sizes=True)):
+        raise TirxError(*faults)
+    return Executable(lowered, is_custom=passes is not None)
 
 
 @lru_cache(maxsize=32)
 def _compiled(program: Program, target: ir.Target) -> Executable:
-    return compile(program, target)
+    return compile(program, target, check=False)
 
 
 @entry_point

@@ -1,56 +1,135 @@
-"""Builds and lowers the programs of a file. This runs the file, so only a worker calls it."""
+"""Every diagnostic of a file. This runs parts of the file, so only a worker calls it."""
 
-import ast
+import re
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tirx import ir
+from tirx.backend.cuda.ops import has_raw_cuda
 from tirx.backend.cuda.runtime import DEFAULT_ARCH
+from tirx.checks import check_module, distinct, is_ignored
+from tirx.checks.differences import reference_differences
+from tirx.checks.speed import scalar_loops
 from tirx.diagnostics import Diagnostic, Severity, TirxError
-from tirx.driver.load import execute, new_module, programs
-from tirx.driver.lowering import as_module, lower, target_for
+from tirx.diagnostics.collection import Built, collecting
+from tirx.diagnostics.source import remember
+from tirx.driver.executable import Executable
+from tirx.driver.load import new_module
+from tirx.driver.lowering import as_module, target_for, trace
+from tirx.ide.evaluation import evaluate, try_unbuilt
+from tirx.ide.fixes import with_fixes
+from tirx.ide.repair import HALF_TYPED, repaired
+from tirx.ide.settings import Settings
+from tirx.ide.static import graded, unknown_names
+from tirx.ir.function import BROKEN
 from tirx.script.imports import forget_neighbours
-from tirx.script.parser.syntax import assigned_names
+from tirx.script.parser.source import parse_file
+
+OnLine = Callable[[int], None]
+
+_FOR_THE_REFERENCE = re.compile(r"^[ \t]*(from|import)[ \t]+tvm_tirx\b", re.MULTILINE)
 
 
-def check_file(path: str, text: str, on_statement: Callable[[int], None]) -> Iterator[Diagnostic]:
-    """The first problem in each top-level statement, then any that lowering finds."""
+@dataclass
+class CheckedFile:
+    """A file after it has been built. `text` is its text with any broken lines stubbed out."""
+
+    path: str
+    text: str
+    settings: Settings
+    problems: list[Diagnostic]
+    programs: list[Built] = field(default_factory=list)
+    names: dict[str, Any] = field(default_factory=dict)
+    imports: list[str] = field(default_factory=list)  # the paths of the files beside it that it ran
+
+    def target_of(self, module: ir.IRModule) -> ir.Target:
+        """An architecture that was asked for is taken as it is; the default may become `sm_90a`."""
+        target = target_for(module, usual_arch=DEFAULT_ARCH)
+        return (
+            replace(target, arch=self.settings.arch)
+            if target.arch and self.settings.arch
+            else target
+        )
+
+    def finished(self, found: Iterable[Diagnostic]) -> list[Diagnostic]:
+        ignored = {
+            *self.settings.ignore,
+            *["reference-differs"] * (not _FOR_THE_REFERENCE.search(self.text)),
+        }
+        kept = (each for each in distinct(map(graded, found)) if each.code not in ignored)
+        return [with_fixes(each) for each in kept if not is_ignored(each)]
+
+
+@contextmanager
+def module_for(path: str) -> Iterator[dict[str, Any]]:
     module = new_module(path)
-    lost: set[str] = set()  # names that a failed statement would have defined
     try:
-        for stmt, problem in execute(path, text, module, on_statement):
-            for found in problem.diagnostics:
-                if found.code != "undefined-name" or not any(
-                    f"`{n}`" in found.message for n in lost
-                ):
-                    yield _graded(found)
-            lost |= _defines(stmt) if stmt else set()
-        for program in programs(module).values():
-            if program.loc and program.loc.path == path:
-                on_statement(program.loc.line)
-                yield from map(_graded, _lowering_problems(as_module(program)))
+        yield vars(module)
     finally:
         del sys.modules[module.__name__]
-        forget_neighbours()
 
 
-def _defines(stmt: ast.stmt) -> set[str]:
-    aliases = (node for node in ast.walk(stmt) if isinstance(node, ast.alias))
-    return assigned_names([stmt]) | {(each.asname or each.name).split(".")[0] for each in aliases}
+def build_file(path: str, text: str, settings: Settings, on_line: OnLine) -> CheckedFile:
+    """Build the file's programs, and find all that stops them from being built."""
+    whole, problems = repaired(path, text)
+    file = CheckedFile(path, whole or "", settings, problems)
+    if whole is None:
+        return file
+    remember(path, whole)
+    parsed = parse_file(path, whole)
+    with module_for(path) as file.names, collecting() as found:
+        found.lost.add(HALF_TYPED)
+        evaluate(path, parsed, file.names, found, on_line)
+        file.programs = [each for each in found.built if _is_from(each, path)]
+        notes = list(try_unbuilt(path, parsed, file.names, found))
+    file.imports = forget_neighbours()
+    stubbed = {each.line for each in problems}
+    built = [p for p in found.problems if not (p.path == path and p.line in stubbed)]
+    file.problems = file.finished([*problems, *built, *unknown_names(path, parsed.tree), *notes])
+    return file
 
 
-def _lowering_problems(module: ir.IRModule) -> tuple[Diagnostic, ...]:
+def _is_from(built: Built, path: str) -> bool:
+    """Whether this file defines it, or calls the factory that does."""
+    places = [built.program.loc, *(label.loc for label in built.callers)]
+    return any(loc and loc.path == path for loc in places)
+
+
+def check_programs(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:
+    """What takes longer to find: faults, by running skeletons, and errors in lowering."""
+    found = list(file.problems)
+    for built in file.programs:
+        module = as_module(built.program)
+        if here := next(
+            (
+                at
+                for at in (module.loc, *(c.loc for c in built.callers))
+                if at and at.path == file.path
+            ),
+            None,
+        ):
+            on_line(here.line)
+        own = check_module(module, file.target_of(module), hints=True)
+        own += [each for function in module.functions for each in reference_differences(function)]
+        is_whole = not any(BROKEN in function.attrs for function in module.functions)
+        if is_whole and all(each.severity is not Severity.ERROR for each in own):
+            own += _lowering(module, file.target_of(module))
+        found += [replace(each, related=each.related + built.callers) for each in own]
+    return file.finished(found)
+
+
+def _lowering(module: ir.IRModule, target: ir.Target) -> Iterable[Diagnostic]:
+    if all(function.is_private for function in module.functions):
+        return ()
     try:
-        list(lower(module, target_for(module, usual_arch=DEFAULT_ARCH)))
+        lowered = trace(module, target)
+        if target.kind == "cuda":
+            executable = Executable(lowered)
+            if has_raw_cuda(module):
+                executable.source("ptx")
     except TirxError as problem:
-        return problem.diagnostics
-    return ()
-
-
-def _graded(found: Diagnostic) -> Diagnostic:
-    """Real TIRx that we lack is not the user's mistake."""
-    if found.code != "not-supported":
-        return found
-    message = f"{found.message}, so what depends on it is not checked"
-    return replace(found, code="not-analysed", severity=Severity.INFO, message=message)
+        return [each for each in problem.diagnostics if each.code != "no-nvrtc"]
+    return scalar_loops(lowered["vectorize"].remarks)

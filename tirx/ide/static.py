@@ -1,25 +1,97 @@
-"""What can be said of a file without running any of it."""
+"""What can be said of a file without running any of it: syntax, names under `T`, and PTX forms."""
 
+import ast
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
-from tirx.diagnostics import Diagnostic
-from tirx.diagnostics.python_errors import diagnose
-from tirx.diagnostics.source import remember
-from tirx.script.parser.source import parse_file
+from tirx.backend.cuda.ptx.form import Form
+from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
+from tirx.backend.cuda.ptx.script import Path
+from tirx.diagnostics import Diagnostic, Severity, TirxError
+from tirx.ide.repair import repaired
+from tirx.ide.syntax import language_names
+from tirx.script import tirx as language
+from tirx.script.parser.source import locate, parse_file
+from tirx.script.registry import Namespace
 
 _IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx)\b", re.MULTILINE)
-_DEFINITION = re.compile(r"@\s*[\w.]*\b(function|ir_module|jit)\b|\bIRBuilder\b")
+_DEFINITION = re.compile(r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro)\b|\bIRBuilder\b")
+_UNMISTAKABLE = re.compile(
+    r"^[ \t]*@Tx?\.(function|jit)\b", re.MULTILINE
+)  # T may come from a helper
 
 
 def has_tvmscript(text: str) -> bool:
     """Other Python files are left alone, and above all are not run."""
-    return bool(_IMPORT.search(text) and _DEFINITION.search(text))
+    return bool((_IMPORT.search(text) and _DEFINITION.search(text)) or _UNMISTAKABLE.search(text))
 
 
 def static_diagnostics(path: str, text: str) -> list[Diagnostic]:
-    remember(path, text)
+    whole, found = repaired(path, text)
+    return found + (
+        [] if whole is None else list(unknown_names(path, parse_file(path, whole).tree))
+    )
+
+
+def graded(found: Diagnostic) -> Diagnostic:
+    """Real TIRx that we lack is not the user's mistake."""
+    if found.code != "not-supported":
+        return found
+    message = f"{found.message}, so what depends on it is not checked"
+    return replace(found, code="not-analysed", severity=Severity.INFO, message=message)
+
+
+def resolve(node: ast.AST, names: set[str]) -> object:
+    """What `T.a.b` or `T.ptx["a"]` is, or None. A name that does not exist is an error there."""
+    if isinstance(node, ast.Name):
+        return language if node.id in names else None
+    if not isinstance(node, ast.Attribute | ast.Subscript):
+        return None
+    owner = resolve(node.value, names)
+    if isinstance(node, ast.Subscript):
+        key = getattr(node.slice, "value", None)
+        return owner[key] if isinstance(owner, Path) and isinstance(key, str) else None
+    if owner is language or isinstance(owner, Namespace | Path):
+        return (
+            None
+            if node.attr.startswith("_") and not hasattr(owner, node.attr)
+            else getattr(owner, node.attr)
+        )
+    return None
+
+
+def unknown_names(path: str, tree: ast.Module) -> Iterator[Diagnostic]:
+    names = language_names(tree)
+    stack: list[ast.AST] = [tree]
+    while stack:
+        node = stack.pop()
+        if not isinstance(node, ast.Try):  # which may be asking whether a name exists
+            stack += ast.iter_child_nodes(node)
+        try:
+            if isinstance(node, ast.Attribute) and quietly_resolve(node.value, names) is not None:
+                resolve(node, names)
+            elif isinstance(node, ast.Call):
+                instruction_forms(node, names)
+        except TirxError as problem:
+            assert isinstance(node, ast.expr)
+            yield graded(replace(problem.diagnostics[0], loc=locate(path, node)))
+
+
+def quietly_resolve(node: ast.AST, names: set[str]) -> object:
     try:
-        parse_file(path, text)
-    except SyntaxError as problem:
-        return list(diagnose(problem, None))
-    return []
+        return resolve(node, names)
+    except TirxError:
+        return None
+
+
+def instruction_forms(call: ast.Call, names: set[str]) -> list[Form]:
+    """Those that a call of `T.ptx` may be of; none for any other call."""
+    called = quietly_resolve(call.func, names)
+    if not isinstance(called, Path) or isinstance(called, PtxNamespace):
+        return []
+    from tirx.backend.cuda.ptx.lookup import forms  # the table is built on first use
+
+    texts = (getattr(arg, "value", None) for arg in call.args if isinstance(arg, ast.Constant))
+    modifiers = [text for text in texts if isinstance(text, str) and text]
+    return forms(".".join([repr(called).removeprefix("T.ptx."), *modifiers]))

@@ -5,56 +5,84 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
 
-from tirx.diagnostics import Diagnostic, Severity
+from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.location import whole_line
-from tirx.ide.static import has_tvmscript, static_diagnostics
+from tirx.diagnostics.source import remember
+from tirx.ide.settings import Settings
+from tirx.ide.static import static_diagnostics
+
+
+@dataclass(frozen=True)
+class Document:
+    """`text`, taken as the contents of the absolute `path`."""
+
+    path: str
+    text: str
+    settings: Settings = field(default_factory=Settings)
+
+
+class InternalError(Exception):
+    """A fault of ours in the worker, which has logged it and goes on."""
 
 
 class Supervisor:
-    """Checks one file at a time, giving each `seconds` to run."""
+    """Asks one thing at a time, giving each `seconds` to run."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._worker: subprocess.Popen[bytes] | None = None
 
-    def check(self, path: str, text: str) -> list[Diagnostic]:
-        """The diagnostics of `text`, taken as the contents of the absolute `path`."""
-        if not has_tvmscript(text):
-            return []
-        found = static_diagnostics(path, text) or self._evaluate(path, text)
-        return list(dict.fromkeys(found))
-
-    def _evaluate(self, path: str, text: str) -> list[Diagnostic]:
+    def start(self) -> subprocess.Popen[bytes]:
         if self._worker is None or self._worker.poll() is not None:
             self.close()
             # -P keeps the working folder, which may be anyone's, off the import path.
             command = [sys.executable, "-P", "-m", "tirx.ide.worker"]
             self._worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        requests, replies = self._worker.stdin, self._worker.stdout
-        assert requests and replies
-        found, line, start = [], 1, time.monotonic()
+        return self._worker
+
+    def ask(self, service: str, document: Document, *more: object, seconds: float = 0) -> Any:
+        """The result of a method of `Services`; a `TirxError` if it could not be had."""
+        worker, seconds = self.start(), seconds or self.seconds
+        assert worker.stdin and worker.stdout
+        remember(document.path, document.text)
+        line, start = 1, time.monotonic()
         try:
-            pickle.dump((path, text, self.seconds), requests)
-            requests.flush()
-            while (reply := pickle.load(replies)) is not None:
-                if isinstance(reply, int):
-                    line = reply
-                else:
-                    found.append(reply)
+            pickle.dump((service, (document, *more), seconds), worker.stdin)
+            worker.stdin.flush()
+            while isinstance(reply := pickle.load(worker.stdout), int):
+                line = reply
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self.close()
-            late = time.monotonic() - start >= self.seconds
-            what = f"was still running after {self.seconds:g} s" if late else "ended the process"
-            found.append(
+            late = time.monotonic() - start >= seconds
+            what = f"was still running after {seconds:g} s" if late else "ended the process"
+            message = f"this {what}, so the rest of the file is not checked"
+            hint = "it is run because a kernel depends on it"
+            raise TirxError(
+                Diagnostic("not-finished", message, whole_line(document.path, line), help=hint)
+            ) from None
+        if isinstance(reply[0], InternalError):
+            message = f"TIRx Studio failed on this, which is its own fault ({reply[0]})"
+            raise TirxError(
                 Diagnostic(
-                    "not-finished",
-                    f"this {what}, so the rest of the file is not checked",
-                    whole_line(path, line),
-                    Severity.ERROR,
-                    'code under `if __name__ == "__main__":` is not run',
+                    "internal-error", message, whole_line(document.path, line), Severity.INFO
                 )
             )
+        return reply[0]
+
+    def check(self, document: Document) -> list[Diagnostic]:
+        """All of a document's diagnostics, or as many as can be had."""
+        found: list[Diagnostic] = []
+        try:
+            found += self.ask("build", document)[0]
+            found = self.ask("check", document)
+        except TirxError as problem:
+            return [
+                *(found or static_diagnostics(document.path, document.text)),
+                *problem.diagnostics,
+            ]
         return found
 
     def close(self) -> None:

@@ -16,6 +16,8 @@ from tirx.ir.stmt import LaunchConfig, SeqStmt
 from tirx.ir.target import Target
 from tirx.ir.traversal import rewrite, walk
 
+BROKEN = "tirx.broken"  # an attribute: its "body" or its "signature" has errors, which are reported
+
 
 @node
 class Function(Node):

@@ -7,8 +7,9 @@ from numbers import Integral, Real
 from typing import Any
 
 from tirx.diagnostics import error
+from tirx.diagnostics.collection import note_difference
 from tirx.ir import ops
-from tirx.ir.dtype import BOOL, FLOAT32, INT32, INT64, UINT64, DType, as_dtype
+from tirx.ir.dtype import BOOL, FLOAT32, INT32, INT64, UINT32, UINT64, DType, as_dtype
 from tirx.ir.expr import (
     Binary,
     Bitwise,
@@ -133,7 +134,13 @@ def _computed_as(ty: DType) -> DType:
     return FLOAT32.with_lanes(ty.lanes) if ty.is_float8 else ty
 
 
+def note_rounding(value: object, ty: DType) -> None:
+    if type(value) is float and ty.name == "float64" and FLOAT32.round(value) != value == value:
+        note_difference(f"{value} is rounded to float32 first", f"write `T.float64({value})`")
+
+
 def _promote(value: object, ty: DType) -> Expr:
+    note_rounding(value, ty)
     if ty.is_unsigned and not isinstance(value, Expr) and python_number(value) < 0:
         value = as_expr(value)  # it wraps, as a signed operand would
     return convert(value, ty)
@@ -141,7 +148,10 @@ def _promote(value: object, ty: DType) -> Expr:
 
 def binary(kind: type[Binary], a: object, b: object) -> Expr:
     if not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty) or a.dtype.is_float8:
+        is_large = any(type(side) is int and not INT32.holds(side) for side in (a, b))
         a, b = unify(a, b, keep_narrow=issubclass(kind, Bitwise))
+        if is_large and issubclass(kind, Bitwise) and a.ty is UINT32:
+            note_difference("a bit operator refuses so large a literal", "write `T.uint32(...)`")
     if a.dtype.is_bool and kind.TAKES in ("numbers", "integers"):
         a, b = unify(a, b, at_least=INT32)
     return kind(a, b)

@@ -81,3 +81,7 @@ INVOKE = Op(
 
 # (index, extent, tensor name): the index, or a fault if it is outside [0, extent).
 CHECKED_INDEX = Op("checked_index", Effect.TRAP, bounds=lambda call, _: (0, call.args[1]))
+
+# (what it may do, *what it may change): stands for code that could not be built. It may "sync",
+# "jump", write any "memory", or do "anything". Only the checker sees a program that has one.
+UNKNOWN = Op("unknown", Effect.PINNED)

@@ -6,8 +6,9 @@ from enum import Enum
 
 from tirx.diagnostics import error
 from tirx.ir.dtype import BOOL
-from tirx.ir.expr import Expr, IntImm, PointerType, Tensor, Var, access_type, expect
+from tirx.ir.expr import Call, Expr, IntImm, PointerType, Tensor, Var, access_type, expect
 from tirx.ir.node import Binds, Node, node, set_field
+from tirx.ir.ops import UNKNOWN
 
 
 class Stmt(Node):
@@ -195,3 +196,8 @@ class Launch(Stmt):
 
 def ends_in_jump(block: SeqStmt) -> bool:
     return bool(block.seq) and isinstance(block.seq[-1], Jump)
+
+
+def is_unknown(stmt: Stmt) -> bool:
+    """Whether it stands for a statement that could not be built."""
+    return isinstance(stmt, Evaluate) and isinstance(stmt.value, Call) and stmt.value.op is UNKNOWN

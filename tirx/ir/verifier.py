@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tirx.diagnostics import Location, error
+from tirx.diagnostics import Diagnostic, Location, TirxError, error
 from tirx.ir.dtype import INT64
 from tirx.ir.expr import (
     AddressOf,
@@ -34,18 +34,23 @@ from tirx.ir.stmt import (
     Stmt,
     TensorStore,
     While,
+    is_unknown,
 )
 from tirx.ir.traversal import deep_recursion, statements, walk
 
 _START_A_KERNEL = "start a kernel first, with `T.device_entry(launch=...)`"
+_MOVE_IT = "move it into the kernel"
 
 
 def verify(program: Function | IRModule) -> None:
-    """Raise a `TirxError` at the first thing that makes `program` ill-formed."""
+    """Raise a `TirxError` with all that makes `program` ill-formed."""
     functions = program.functions if isinstance(program, IRModule) else (program,)
+    problems: dict[object, Diagnostic] = {}
     with deep_recursion():
         for function in functions:
-            _Verifier().function(function)
+            _Verifier(problems).function(function)
+    if problems:
+        raise TirxError(*problems.values())
     if isinstance(program, IRModule):
         for stmt in statements(program):
             if isinstance(stmt, Launch):
@@ -61,7 +66,8 @@ class _Place:
 
 
 class _Verifier:
-    def __init__(self) -> None:
+    def __init__(self, problems: dict[object, Diagnostic]) -> None:
+        self.problems = problems
         self.visible: set[Var] = set()
         self.defined: set[Var] = set()
         self.host_only: set[Var] = set()  # the host's local tensors and pointers
@@ -89,15 +95,24 @@ class _Verifier:
         for stmt in block.seq:
             self.visible.difference_update(defined_vars(stmt))
 
+    def check(self, stmt: Stmt, place: _Place) -> None:
+        types = [var.ty for var in defined_vars(stmt) if isinstance(var, Tensor)]
+        try:
+            self.placement(stmt, place)
+            for part in (*children(stmt), *types):
+                if not isinstance(part, SeqStmt):
+                    self.uses(part, stmt, place)
+        except TirxError as problem:
+            (found,) = problem.diagnostics
+            # A missing launch is one mistake, however many statements need it.
+            cause = found.help if found.help in (_START_A_KERNEL, _MOVE_IT) else found.message
+            self.problems.setdefault((self, cause), found)
+
     def statement(self, stmt: Stmt, place: _Place) -> None:
-        self.placement(stmt, place)
+        if not is_unknown(stmt):
+            self.check(stmt, place)
         parts = children(stmt)
-        for part in parts:
-            if not isinstance(part, SeqStmt):
-                self.uses(part, stmt, place)
         for var in defined_vars(stmt):
-            if isinstance(var, Tensor):
-                self.uses(var.ty, stmt, place)
             is_local = isinstance(var, Tensor) and var.scope == "local"
             if (is_local or isinstance(var.ty, PointerType)) and not place.on_device:
                 self.host_only.add(var)
@@ -147,7 +162,7 @@ class _Verifier:
     def not_the_devices(self, access: TensorLoad | TensorStore) -> None:
         if self.launches and access.tensor.scope == "global":
             message = f"`{access.tensor}` is in the GPU's memory, but this runs on the host"
-            raise error("wrong-side", message, access.loc, help="move it into the kernel")
+            raise error("wrong-side", message, access.loc, help=_MOVE_IT)
 
     def placement(self, stmt: Stmt, place: _Place) -> None:
         match stmt:

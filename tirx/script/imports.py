@@ -17,6 +17,7 @@ from typing import Any
 from tirx.diagnostics import error
 
 _FOREIGN = re.compile(r"(tvm_tirx\.tirx|tvm_tirx|tvm)(?=\.|$)")
+_loaded: dict[str, str] = {}  # the path of each neighbour, by its module's name
 
 
 def module_builtins(folder: Path | None) -> dict[str, Any]:
@@ -75,14 +76,16 @@ class _NeighbourLoader(SourceFileLoader):
         self.folder = folder
 
     def exec_module(self, module: ModuleType) -> None:
+        _loaded[self.name] = self.path
         vars(module)["__builtins__"] = module_builtins(self.folder)
         exec(self.source_to_code(self.get_data(self.path), self.path), vars(module))
 
 
-def forget_neighbours() -> None:
+def forget_neighbours() -> list[str]:
     """Drop the modules imported from beside a file, so that the next run reads them again."""
-    for name, module in list(sys.modules.items()):
-        spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
-        if spec and isinstance(spec.loader, _NeighbourLoader):
-            del sys.modules[name]
-    importlib.invalidate_caches()
+    paths = list(_loaded.values())
+    for name in _loaded:
+        sys.modules.pop(name, None)
+    _loaded.clear()
+    PathFinder.invalidate_caches()
+    return paths

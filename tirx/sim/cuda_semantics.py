@@ -27,7 +27,9 @@ def position(group: Group, op: ir.Op, axis: int) -> Values:
         return np.int32(extents[axis])
     if extents[axis] == 1:
         return np.int32(0)
-    linear = group.ranks if of_block else group.blocks + machine.blocks.start
+    linear = (
+        group.ranks if of_block else machine.geometry.in_grid(group.blocks + machine.blocks.start)
+    )
     return coordinates(linear, extents)[axis].astype(np.int32)
 
 

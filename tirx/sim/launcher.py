@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -52,10 +51,16 @@ class Launcher:
         loc: Location | None,
     ) -> None:
         x, y, z, *block = extents
-        geometry = Geometry((x, y, z), (block[0], block[1], block[2]), *block[3:])
+        geometry = Geometry((x, y, z), (block[0], block[1], block[2]), sum(block[3:]))
         if 0 not in geometry.grid:  # as for an empty tensor, where there is nothing to do
-            _check_limits(run, kernel, geometry, loc)
+            for problem in self.broken_limits(kernel, extents, loc):
+                run.halt("launch-limit", *problem)
             self.execute(run, kernel, geometry, registers, args)
+
+    def broken_limits(
+        self, kernel: Kernel, extents: list[int], loc: Location | None
+    ) -> Iterable[tuple[Location | None, str]]:
+        return limits.broken(extents, kernel.cluster, kernel.allocations, loc)
 
     def execute(
         self,
@@ -77,7 +82,7 @@ def run_blocks(
     shared = geometry.dynamic_bytes + sum(bytes_of(t) for t in tensors if t.scope != "local")
     per_block = per_thread * geometry.threads + _SHADOWED * shared
     batch = max(min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // max(per_block, 1)), 1)
-    blocks, machine = range(prod(geometry.grid)), None
+    blocks, machine = geometry.blocks, None
     for first in blocks[::batch]:
         if run.steps > run.max_steps:
             loc = next((each.loc for each in kernel.code if each.loc), None)
@@ -88,12 +93,6 @@ def run_blocks(
         if earlier:
             earlier.registers.clear()  # a machine is in cycles, so it is not freed at once
     run.memory.end_launch()
-
-
-def _check_limits(run: Run, kernel: Kernel, geometry: Geometry, loc: Location | None) -> None:
-    extents = [*geometry.grid, *geometry.block, geometry.dynamic_bytes]
-    for problem in limits.broken(extents, kernel.cluster, kernel.allocations, loc):
-        run.halt("launch-limit", *problem)
 
 
 def simulate(

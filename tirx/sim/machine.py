@@ -89,6 +89,14 @@ class Geometry:
     grid: Extents
     block: Extents
     dynamic_bytes: int = 0  # of shared memory
+    sample: tuple[int, ...] = ()  # if only some blocks run, their numbers in the grid
+
+    @property
+    def blocks(self) -> range:
+        return range(len(self.sample) or prod(self.grid))
+
+    def in_grid(self, blocks: Values) -> Values:
+        return np.take(self.sample, blocks) if self.sample else blocks
 
     @cached_property
     def threads(self) -> int:
@@ -201,7 +209,7 @@ class Machine:
         if self.is_host:
             return "the host"
         block, rank = divmod(self.first_thread + thread, self.geometry.threads)
-        place = _position(block, self.geometry.grid)
+        place = _position(int(self.geometry.in_grid(block)), self.geometry.grid)
         return f"thread {_position(rank, self.geometry.block)} of block {place}"
 
     def group(self, ids: Values, pc: int) -> Group:

@@ -42,7 +42,8 @@ class Profiler:
     def __init__(self, kernels_only: bool) -> None:
         self._kernels_only = kernels_only
         self._runs: dict[Instruction, Counter[str]] = defaultdict(Counter)
-        self._counts: dict[Location | None, Counter[str]] = defaultdict(Counter)
+        self.counts: dict[Location | None, Counter[str]] = defaultdict(Counter)  # by access
+        self.fewest_sectors: dict[Location | None, float] = defaultdict(float)  # if coalesced
 
     def executed(self, group: Group, instruction: Instruction) -> None:
         if group.machine.is_host and self._kernels_only:
@@ -52,7 +53,7 @@ class Profiler:
 
     def branched(self, group: Group, holds: Values, loc: Location | None) -> None:
         warps = group.machine.ordering.warp_of[group.ids]
-        self._counts[loc]["divergent_branches"] += len(np.intersect1d(warps[holds], warps[~holds]))
+        self.counts[loc]["divergent_branches"] += len(np.intersect1d(warps[holds], warps[~holds]))
 
     def accessed(
         self, group: Group, allocation: Allocation, offsets: Values, mask: Values, access: Access
@@ -62,10 +63,11 @@ class Profiler:
         offsets, ids, mask = np.broadcast_arrays(offsets, group.ids, True if mask is None else mask)
         width = access.size * (len(offsets) if offsets.ndim > 1 else 1)
         offsets, ids = offsets[mask], ids[mask]
-        warps, counts = group.machine.ordering.warp_of[ids], self._counts[access.loc]
+        warps, counts = group.machine.ordering.warp_of[ids], self.counts[access.loc]
         if not allocation.owner:
             sectors = np.unique((warps << 40) + offsets // _SECTOR)
             counts.update(global_requests=_distinct(np.sort(warps)), sectors=len(sectors))
+            self.fewest_sectors[access.loc] += len(ids) * access.size / _SECTOR
             return
         # Wide accesses are served a half or a quarter of the warp at a time.
         lanes = ids % group.machine.geometry.threads % WARP_SIZE
@@ -88,7 +90,7 @@ class Profiler:
         totals: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
         for (path, line, _), runs in busiest.items():
             totals[path, line] += runs
-        for loc, counts in self._counts.items():
+        for loc, counts in self.counts.items():
             if loc:
                 totals[loc.path, loc.line] += counts
         return [LineProfile(path, line, **totals[path, line]) for path, line in sorted(totals)]

@@ -31,12 +31,12 @@ def _checked(index: Expr, extent: Expr, tensor: ir.Tensor, facts: Facts) -> Expr
     ends = [index]
     if isinstance(index, ir.Ramp):
         ends = [index.base, index.base + index.stride * (index.lanes - 1)]
-    if all(_is_inside(end, extent, facts) for end in ends):
+    if all(is_inside(end, extent, facts) for end in ends):
         return index
     return ir.Call(ops.CHECKED_INDEX, (index, extent, ir.StringImm(tensor.name)), index.dtype)
 
 
-def _is_inside(index: Expr, extent: Expr, facts: Facts) -> bool:
+def is_inside(index: Expr, extent: Expr, facts: Facts) -> bool:
     if index.dtype.lanes > 1:
         return False
     value = facts.value(index)

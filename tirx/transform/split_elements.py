@@ -18,9 +18,13 @@ def split_elements(function: ir.Function) -> ir.Function:
             hint = f'take one of {param.dtype.element}, and write `{param}.view("{param.dtype}")`'
             raise error("not-supported", message, param.loc, help=hint)
     owners = (s for s in ir.statements(function) if isinstance(s, ir.AllocTensor | ir.DeclTensor))
-    split = {s.tensor: _of_lanes(s.tensor) for s in owners if s.tensor.dtype.lanes > 1}
+    split: dict[ir.Expr, ir.Tensor] = {
+        s.tensor: _of_lanes(s.tensor) for s in owners if s.tensor.dtype.lanes > 1
+    }
 
     def rule(node: ir.Node) -> ir.Node:
+        if isinstance(node, ir.Call) and any(arg in split for arg in node.args):
+            return node.replace(args=tuple(split.get(arg, arg) for arg in node.args))
         if (tensor := getattr(node, "tensor", None)) is None or tensor not in split:
             return node
         if not isinstance(node, Access):

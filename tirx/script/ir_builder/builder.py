@@ -12,9 +12,13 @@ from tirx import ir
 from tirx.arith import Facts, simplify
 from tirx.arith.facts import is_integer
 from tirx.diagnostics import error
+from tirx.diagnostics.collection import Built, collection
 from tirx.diagnostics.location import FixedPlace, Location, Tracker, building_location, tracker
+from tirx.diagnostics.python_errors import factory_calls
 from tirx.ir.node import inherit_location
-from tirx.script.ir_builder.scopes import Scope
+from tirx.ir.ops import UNKNOWN
+from tirx.ir.stmt import is_unknown
+from tirx.script.ir_builder.scopes import LOST, Binding, LoopScope, Scope
 
 S = TypeVar("S", bound=ir.Stmt)
 R = TypeVar("R")
@@ -31,6 +35,7 @@ class IRBuilder:
         self.expansions = 0  # of inline functions, one inside another
         self.views: list[tuple[ir.Tensor, ir.Tensor]] = []  # each with what it is a view of
         self.hooks: Any = None  # the language variant, while the parser drives this
+        self.recovery: Any = None  # while the parser is looking for every mistake
         self.facts, self.facts_know = Facts(), 0  # of so many bindings
         self.result: ir.Function | None = None
 
@@ -50,6 +55,13 @@ class IRBuilder:
         if self.result is None:
             raise error("bad-call", "no function has been finished in this builder")
         return self.result
+
+
+def recorded(program: R) -> R:
+    """While a file is being checked, everything that it builds is kept."""
+    if found := collection.get():
+        found.built.append(Built(program, factory_calls()))
+    return program
 
 
 def current_builder() -> IRBuilder:
@@ -95,6 +107,21 @@ def emit(stmt: S) -> S:
     return inherit_location(stmt, stmt.loc)
 
 
+def report(problem: Exception) -> None:
+    """Raise `problem`, or record it if the build can go on."""
+    if (recovery := current_builder().recovery) is None:
+        raise problem
+    recovery.record(problem)
+
+
+def forget(name: str) -> None:
+    current_frame().scope.bind(name, Binding(LOST, None))
+
+
+def unknown(dtype: ir.DType) -> ir.Expr:
+    return ir.Call(UNKNOWN, (ir.StringImm(""),), dtype)
+
+
 def perform(call: ir.Call) -> ir.Evaluate:
     """An operator with no result is a statement wherever it is called, plain helpers included."""
     stmt = ir.Evaluate(call)
@@ -110,7 +137,7 @@ def no_statements(reason: str) -> Iterator[None]:
     yield
     for stmt in body[before:]:
         is_pure = isinstance(stmt, ir.Bind) and not stmt.value.effects & ir.Effect.PINNED
-        if not (is_pure or isinstance(stmt, ir.DeclTensor)):
+        if not (is_pure or isinstance(stmt, ir.DeclTensor) or is_unknown(stmt)):
             message = f"this statement is part of an operand, but {reason}"
             raise error("unsupported-syntax", message, stmt.loc, help="call it under an `if`")
 
@@ -141,6 +168,10 @@ class Frame:
             frames[-1].__exit__(None)
         frames.pop()
         self.scope.close(self.body[-1] if self.body else None)
+        for problem, outer in self.scope.lost_values() if isinstance(self.scope, LoopScope) else ():
+            report(problem)
+            stale = [outer.value] if outer and isinstance(outer.value, ir.Var) else []
+            self.body.append(ir.Evaluate(ir.Call(UNKNOWN, (ir.StringImm(""), *stale), ir.VOID)))
         self.finish(ir.SeqStmt(tuple(self.body), loc=self.loc))
 
     def finish(self, body: ir.SeqStmt) -> None:

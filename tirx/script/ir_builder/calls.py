@@ -9,8 +9,9 @@ from typing import Any
 
 from tirx import ir
 from tirx.diagnostics import error
+from tirx.diagnostics.collection import FollowOn
 from tirx.ir import VOID, Effect, Expr
-from tirx.ir.function import renaming_callees
+from tirx.ir.function import BROKEN, renaming_callees
 from tirx.ir.node import defined_vars, set_field
 from tirx.ir.ops import INVOKE
 from tirx.script import registry
@@ -31,6 +32,9 @@ class FunctionRef:
 
 def callee(target: object) -> tuple[ir.FunctionName, ir.Function]:
     """A function and the name that it goes by. One from outside the module is brought along."""
+    function = target.build() if isinstance(target, FunctionRef) else target
+    if isinstance(function, ir.Function) and BROKEN in function.attrs:
+        raise FollowOn
     if isinstance(target, FunctionRef):
         return ir.FunctionName(target.name), target.build()
     if not isinstance(target, ir.Function):

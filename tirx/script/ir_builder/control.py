@@ -6,8 +6,8 @@ from functools import wraps
 from typing import Any
 
 from tirx import ir
-from tirx.arith import evaluate as constant_value
 from tirx.diagnostics import error, nearest
+from tirx.diagnostics.collection import note_difference
 from tirx.ir import INT32, INT64, ForKind
 from tirx.ir.expr import number_type
 from tirx.ir.node import set_field
@@ -181,13 +181,19 @@ def gpu_thread_return() -> ir.Return:
     return emit(ir.Return())
 
 
-def constexpr(value: Any) -> Any:
-    """As the whole condition of an `if`, this chooses a side while the function is built."""
-    if not isinstance(value, ir.Expr):
-        return value
-    if (known := constant_value(folded(value), {})) is None:
+def _at_build_time(value: Any) -> Any:
+    if isinstance(value, ir.Expr) and not isinstance(known := folded(value), ir.IntImm):
         hint = "a build-time number has to come from outside the function"
         raise error("type-mismatch", f"`{value}` is not known at build time", help=hint)
+    return int(known) if isinstance(value, ir.Expr) else value
+
+
+def constexpr(value: Any) -> Any:
+    """As the whole condition of an `if`, this chooses a side while the function is built."""
+    known = _at_build_time(value)
+    if isinstance(value, ir.EQ) and known:
+        hint = "give it its value outside the function"
+        note_difference("a name that is bound in the function never equals a number here", hint)
     return known
 
 
@@ -213,7 +219,7 @@ def meta_class(cls: type[Any]) -> type[Any]:
 
 def static_assert(condition: Any, message: str = "") -> None:
     """Refuse to build the function unless `condition` holds."""
-    if not constexpr(condition):
+    if not _at_build_time(condition):
         raise error("assertion-failed", str(message) or "the static assertion is false")
 
 

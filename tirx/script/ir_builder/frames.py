@@ -7,10 +7,17 @@ from typing import Any
 
 from tirx import ir
 from tirx.analysis.loops import always_returns
-from tirx.diagnostics import error
+from tirx.diagnostics import TirxError, error
 from tirx.ir.node import set_field
 from tirx.ir.operators import as_condition
-from tirx.script.ir_builder.builder import Frame, current_builder, current_frame, emit
+from tirx.script.ir_builder.builder import (
+    Frame,
+    current_builder,
+    current_frame,
+    emit,
+    recorded,
+    report,
+)
 from tirx.script.ir_builder.scopes import Binding, ChoiceScope, LoopScope
 
 Range = tuple[ir.Expr, ir.Expr, ir.Expr]
@@ -34,15 +41,23 @@ class FunctionFrame(Frame):
         return self
 
     def finish(self, body: ir.SeqStmt) -> None:
-        if self.returns is not ir.VOID and not always_returns(body):
+        recovery = current_builder().recovery
+        is_whole = not (recovery and recovery.failures)
+        if is_whole and self.returns is not ir.VOID and not always_returns(body):
             message = f"`{self.name}` can reach its end without returning {self.returns}"
-            raise error("type-mismatch", message, self.loc)
+            report(error("type-mismatch", message, self.loc))
         for view, base in current_builder().views:
             set_field(view, "name", view.name or f"{base.name.removesuffix('_view')}_view")
         rest = self.attrs, self.returns, tuple(self.helpers.values())
         self.function = ir.Function(self.name, tuple(self.params), body, *rest, loc=self.loc)
-        ir.verify(self.function)
+        if not recovery or recovery.has_signature:  # else its sizes would seem to have no source
+            try:
+                ir.verify(self.function)
+            except TirxError as problem:
+                report(problem)
         current_builder().result = self.function
+        if current_builder().hooks is None:  # the parser records what it builds itself
+            recorded(self.function)
 
 
 def function_frame() -> FunctionFrame:
@@ -66,9 +81,6 @@ class ForFrame(Frame):
     def __enter__(self) -> Any:
         super().__enter__()
         names = (self.names,) if isinstance(self.names, str) else self.names
-        if names is not None and len(names) != len(self.ranges):
-            message = f"there are {len(names)} loop variables for {len(self.ranges)} loops"
-            raise error("bad-call", message, self.loc)
         self.vars = [
             ir.Var(names[at] if names else "i", begin.dtype, loc=self.loc)
             for at, (begin, _, _) in enumerate(self.ranges)

@@ -275,6 +275,10 @@ def for_(iterable: Any, names: str | tuple[str, ...]) -> frames.ForFrame:
             f"a `for` runs in the kernel, so it cannot go over a `{type(iterable).__name__}`",
             help="loop over `range(...)` or `T.unroll(...)`; a comprehension runs at build time",
         )
+    if (count := 1 if isinstance(names, str) else len(names)) != len(iterable.ranges):
+        raise error(
+            "bad-call", f"there are {count} loop variables for {len(iterable.ranges)} loops"
+        )
     loop = frames.ForFrame(iterable.ranges, iterable.kind)
     loop.names = names
     return loop

@@ -11,7 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tirx import ir
-from tirx.diagnostics import Location, TirxError, caller_location, error
+from tirx.diagnostics import Location, caller_location, error
+from tirx.diagnostics.collection import FollowOn
+
+LOST = object()  # the value of a name whose assignment failed
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +47,12 @@ class Scope:
         loops: list[LoopScope] = []
         for scope in self.outward():
             if name in scope.ended and not isinstance(scope, ChoiceScope):
-                raise _lost(name, scope.ended[name], scope.find(name), caller_location())
+                problem = _lost(name, scope.ended[name], scope.find(name), caller_location())
+                scope.ended[name] = Binding(LOST, None)  # once is enough
+                raise problem
             if name in scope.bound:
+                if scope.bound[name].value is LOST:
+                    raise FollowOn
                 for loop in loops:
                     if name not in loop.reads:
                         loop.reads[name] = caller_location()
@@ -93,13 +100,19 @@ class LoopScope(Scope):
             (self.at_break if isinstance(last, ir.Break) else self.at_continue).update(
                 self.leaving()
             )
-        for name, binding in self.at_continue.items():
-            if name in self.reads:  # the next iteration would read the outer value again
-                raise _lost(name, binding, self.parent.find(name), self.reads[name])
         self.parent.ended.update(self.at_break | self.at_continue)
 
+    def lost_values(self) -> Iterator[tuple[Exception, Binding | None]]:
+        """Once it is closed: what the next iteration would read the outer value of again."""
+        for name, binding in self.at_continue.items():
+            if self.parent and name in self.reads:
+                outer = self.parent.find(name)
+                yield _lost(name, binding, outer, self.reads[name]), outer
 
-def _lost(name: str, inner: Binding, outer: Binding | None, read: Location | None) -> TirxError:
+
+def _lost(name: str, inner: Binding, outer: Binding | None, read: Location | None) -> Exception:
+    if inner.value is LOST or (outer and outer.value is LOST):
+        return FollowOn()
     hint = ""
     if isinstance(inner.value, ir.Var) and isinstance(inner.value.ty, ir.DType):
         hint = f"declare it first as a mutable scalar: `{name}: T.{inner.value.ty} = ...`"

@@ -9,7 +9,7 @@ from tirx.diagnostics import caller_location, error, nearest
 from tirx.ir import ops
 from tirx.ir.expr import SCOPES, number_type
 from tirx.ir.layout import product
-from tirx.ir.operators import as_indices
+from tirx.ir.operators import as_indices, note_rounding
 from tirx.script.ir_builder.arithmetic import reinterpret
 from tirx.script.ir_builder.builder import current_builder, emit
 
@@ -146,6 +146,7 @@ def assign(dst: ir.Expr, value: Any) -> ir.TensorStore:
     """Store `value`, converted, to a tensor element or a mutable scalar."""
     if not isinstance(dst, ir.TensorLoad):
         raise error("bad-assignment", f"`{dst}` is not a tensor element or a mutable scalar")
+    note_rounding(value, dst.ty)
     return emit(ir.TensorStore(dst.tensor, dst.indices, ir.convert(value, dst.ty)))
 
 

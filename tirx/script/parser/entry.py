@@ -5,19 +5,25 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType, FunctionType, SimpleNamespace
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from tirx import ir
 from tirx.diagnostics import TirxError, error
+from tirx.diagnostics.collection import Collection, FollowOn, collection
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.location import whole_line
-from tirx.diagnostics.python_errors import diagnose
+from tirx.diagnostics.python_errors import diagnose, factory_calls
+from tirx.ir.function import BROKEN
 from tirx.ir.traversal import deep_recursion
 from tirx.script.ir_builder import IRBuilder, parser_protocol
+from tirx.script.ir_builder.builder import recorded
 from tirx.script.ir_builder.calls import FunctionRef
+from tirx.script.ir_builder.scopes import LOST
+from tirx.script.parser.guarded import RECOVERY, GuardedTranspiler
+from tirx.script.parser.recovery import Recovery
 from tirx.script.parser.source import (
     Definition,
     compile_statements,
@@ -25,7 +31,7 @@ from tirx.script.parser.source import (
     find_definition,
 )
 from tirx.script.parser.syntax import HOOKS
-from tirx.script.parser.transpile import ENTRY, transpile
+from tirx.script.parser.transpile import ENTRY, Transpiler
 
 
 @dataclass(frozen=True)
@@ -70,27 +76,70 @@ def environment(function: FunctionType) -> dict[str, Any]:
     return names
 
 
+def _run(
+    definition: Definition,
+    names: dict[str, Any],
+    options: Options,
+    fixed: Mapping[str, Any],
+    recovery: Recovery | None,
+) -> ir.Function:
+    hooks, kind = (
+        parser_protocol.hooks_of(options.variant),
+        GuardedTranspiler if recovery else Transpiler,
+    )
+    if (how := (kind, tuple(fixed), options.private)) not in definition.programs:
+        with deep_recursion():
+            tree = kind(definition).function(tuple(fixed), options.private)
+        definition.programs[how] = compile_statements([tree], definition.path)
+    exec(definition.programs[how], names := {**names, HOOKS: hooks, RECOVERY: recovery})
+    with IRBuilder() as builder:
+        builder.hooks, builder.recovery = hooks, recovery
+        names[ENTRY](*fixed.values())
+    return builder.get()
+
+
 def build(
     definition: Definition,
     names: dict[str, Any],
     options: Options,
     fixed: Mapping[str, Any] | None = None,
 ) -> ir.Function:
-    """Run a definition's builder program with `names` in scope, and its `fixed` parameters."""
-    fixed, hooks = fixed or {}, parser_protocol.hooks_of(options.variant)
+    """Run a definition's builder program with `names` in scope, and its `fixed` parameters.
+
+    Guards are slow, so they are used only in a second try. While a file is being checked, its
+    errors are collected and the result is whatever could be built.
+    """
     try:
-        if (how := (tuple(fixed), options.private)) not in definition.programs:
-            with deep_recursion():
-                tree = transpile(definition, *how)
-            definition.programs[how] = compile_statements([tree], definition.path)
-        exec(definition.programs[how], names := {**names, HOOKS: hooks})
-        with IRBuilder() as builder:
-            builder.hooks = hooks
-            names[ENTRY](*fixed.values())
-        return builder.get()
+        if any(value is LOST for value in (fixed or {}).values()):
+            raise FollowOn
+        return _run(definition, names, options, fixed or {}, None)
     except Exception as problem:
-        where = whole_line(definition.path, definition.node.lineno)
-        raise TirxError(*diagnose(problem, where)) from None
+        first = problem
+    where, outer = whole_line(definition.path, definition.node.lineno), collection.get()
+    found = Collection(lost=set(outer.lost if outer else ()))
+    recovery = Recovery(found)
+    try:
+        function = _run(definition, names, options, fixed or {}, recovery)
+    except Exception as problem:
+        function, recovery.has_signature = (
+            ir.Function(definition.node.name, (), ir.SeqStmt(), loc=where),
+            False,
+        )
+        found.problems += [] if found.follows_on(problem) else diagnose(problem, where)
+    if not found.problems and not found.follows_on(first):
+        found.problems += diagnose(first, where)
+    callers = factory_calls() if outer else ()
+    problems = {
+        (p.code, p.loc): replace(p, related=p.related + callers) for p in reversed(found.problems)
+    }
+    ordered = sorted(
+        problems.values(),
+        key=lambda p: [(at.line, at.column) for at in p.loc.chain()][::-1] if p.loc else [],
+    )
+    if outer is None:
+        raise TirxError(*ordered) from None
+    outer.problems += ordered
+    return function.with_attr(BROKEN, "body" if recovery.has_signature else "signature")
 
 
 @dataclass
@@ -122,7 +171,7 @@ class _FunctionDecorator:
         decorators = definition.owner.decorator_list if definition.owner else []
         if any(ast.unparse(decorator).endswith("ir_module") for decorator in decorators):
             return _Member(definition, names, chosen)
-        return build(definition, names, chosen)
+        return recorded(build(definition, names, chosen))
 
     @entry_point
     def builder(self, function: Any = None, /, **options: Any) -> Any:
@@ -177,8 +226,9 @@ def ir_module(cls: type) -> ir.IRModule:
     references = {name: FunctionRef(name, partial(member, name)) for name in members}
     itself = {cls.__name__: SimpleNamespace(**references)}
     module = ir.IRModule(tuple(map(member, members)))
-    ir.verify(module)
-    return module
+    if not any(BROKEN in each.attrs for each in module.functions):
+        ir.verify(module)
+    return recorded(module)
 
 
 @entry_point
@@ -188,7 +238,7 @@ def builder_program(function: ir.Function) -> str:
     if not (found := loc and definition_at(loc.path, loc.line)) or not found[1].programs:
         raise error("no-source", "this function was not parsed from a definition", loc)
     definition = found[1]
-    how: Any = next(reversed(definition.programs))
+    _, *how = cast(Any, next(reversed(definition.programs)))
     with deep_recursion():
-        tree = transpile(definition, *how)
+        tree = Transpiler(definition).function(*how)
         return ast.unparse(ast.fix_missing_locations(tree))

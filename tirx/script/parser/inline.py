@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import update_wrapper
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from tirx.diagnostics import error
@@ -12,9 +12,10 @@ from tirx.ir.traversal import deep_recursion
 from tirx.script.ir_builder import parser_protocol
 from tirx.script.ir_builder.builder import current_builder, current_frame, is_building
 from tirx.script.ir_builder.scopes import InlineScope
+from tirx.script.parser.guarded import RECOVERY, GuardedTranspiler
 from tirx.script.parser.source import compile_statements, find_definition
 from tirx.script.parser.syntax import HOOKS
-from tirx.script.parser.transpile import ENTRY, transpile_inline
+from tirx.script.parser.transpile import ENTRY, Transpiler
 
 _DEEPEST = 200
 
@@ -26,12 +27,16 @@ class Inline:
         update_wrapper(self, function)
         self._function, self._signature = function, inspect.signature(function)
         self._home = current_frame().scope if is_building() else None
-        definition = find_definition(function.__code__, function.__globals__)
-        if returns not in definition.programs:
+        self._definition = find_definition(function.__code__, function.__globals__)
+        self._returns = returns
+
+    def _program(self, kind: type[Transpiler]) -> CodeType:
+        definition = self._definition
+        if (how := (kind, self._returns)) not in definition.programs:
             with deep_recursion():
-                tree = transpile_inline(definition, returns)
-            definition.programs[returns] = compile_statements([tree], definition.path)
-        self._program = definition.programs[returns]
+                tree = kind(definition, self._returns).inline()
+            definition.programs[how] = compile_statements([tree], definition.path)
+        return definition.programs[how]
 
     def __get__(self, instance: object, owner: type) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -44,8 +49,9 @@ class Inline:
                 "bad-call", f"in this call of `{self._function.__name__}`: {problem}"
             ) from None
         given.apply_defaults()
-        exec(self._program, names := self._names())
         builder, frame = current_builder(), current_frame()
+        names = self._names() | {RECOVERY: builder.recovery}
+        exec(self._program(GuardedTranspiler if builder.recovery else Transpiler), names)
         if builder.expansions >= _DEEPEST:
             hint = "a run-time `if` builds both sides; end a recursion with `if T.constexpr(...)`"
             raise error("too-large", f"inline calls nest {_DEEPEST} deep here", help=hint)

@@ -10,6 +10,7 @@ from typing import Any
 from tirx import ir
 from tirx.diagnostics import error, nearest
 from tirx.diagnostics.diagnostic import entry_point
+from tirx.script.ir_builder.builder import recorded
 from tirx.script.parser.entry import Options, build, environment, require_def
 from tirx.script.parser.source import find_definition
 from tirx.script.parser.transpile import is_constexpr
@@ -44,7 +45,7 @@ class JITFunction:
                 raise error("bad-call", f"`{self.__name__}.specialize` needs a value for `{name}`")
         key = _key(fixed)
         if key not in self._built:
-            self._built[key] = build(self._definition, self._names, self._options, fixed)
+            self._built[key] = recorded(build(self._definition, self._names, self._options, fixed))
         return self._built[key]
 
     def __call__(self, *args: Any, **keywords: Any) -> None:

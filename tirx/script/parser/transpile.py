@@ -18,22 +18,6 @@ ENTRY = "_build"
 _LEVELS_PER_FUNCTION = 7
 
 
-def transpile(definition: Definition, fixed: Collection[str], private: bool) -> ast.FunctionDef:
-    """A function named `ENTRY` that builds the definition under the current builder.
-
-    It takes the value of each `fixed` parameter, which is then no parameter of the result.
-    """
-    return _Transpiler(definition).function(fixed, private)
-
-
-def transpile_inline(definition: Definition, returns: str) -> ast.FunctionDef:
-    """A function named `ENTRY` that expands the definition where it is called.
-
-    It takes one value for each parameter, and `returns` is the hook for a `return`.
-    """
-    return _Transpiler(definition, returns).inline()
-
-
 def is_constexpr(param: ast.arg) -> bool:
     return param.annotation is not None and ast.unparse(param.annotation).endswith("constexpr")
 
@@ -43,20 +27,23 @@ class _Block:
     loop_assigns: set[str] = field(default_factory=set)  # empty unless this is a loop's body
 
 
-class _Transpiler:
+class Transpiler:
     def __init__(self, definition: Definition, returns: str = "return_") -> None:
-        self.definition, self.returns = definition, returns
+        self.definition, self.returns = definition, returns  # the hook for a `return`
         self.exprs = ExprTranspiler(definition.path, self.may_have_ended)
         self.expr: Callable[[ast.expr], ast.expr] = self.exprs.visit
         self.own_names = syntax.assigned_names(definition.node.body)
         self.blocks = [_Block()]
         self.last_assigned_in: dict[str, _Block] = {}
         self.serial = count()
+        self.scalars: set[str] = set()  # each read of one is a load, with a location of its own
 
     def may_have_ended(self, name: str) -> bool:
         """Whether Python's variable may differ from the script's binding at this point."""
         if name not in self.own_names:
             return False
+        if name in self.scalars:
+            return True
         for block in reversed(self.blocks):
             if block is self.last_assigned_in.get(name):
                 return False
@@ -69,6 +56,10 @@ class _Transpiler:
         return assign(source, name, value)
 
     def function(self, fixed: Collection[str], private: bool) -> ast.FunctionDef:
+        """A function named `ENTRY` that builds the definition under the current builder.
+
+        It takes the value of each `fixed` parameter.
+        """
         node = self.definition.node
         head = at(node, ast.Pass())
         line = whole_line(self.definition.path, node.lineno)
@@ -89,6 +80,7 @@ class _Transpiler:
         return syntax.function(head, ENTRY, [with_(frame, body)], fixed)
 
     def inline(self) -> ast.FunctionDef:
+        """A function named `ENTRY` that takes the arguments, and expands the definition."""
         node, args = self.definition.node, self.definition.node.args
         params = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
         names = [param.arg for param in params if param]
@@ -115,13 +107,21 @@ class _Transpiler:
         sizes = [p for p in params if p.arg in mentioned and not isinstance(p.annotation, ast.Call)]
         for param in sizes:
             ty = param.annotation and self.expr(param.annotation)
-            yield self.set_name(param, param.arg, hook(param, "size_", param.arg, ty))
+            yield self.parameter(
+                param, self.set_name(param, param.arg, hook(param, "size_", param.arg, ty))
+            )
         for param in params:
             ty = load(param, param.arg) if param in sizes else param.annotation
             ty = at(param, ast.Constant(str(VOID))) if param in absent else ty
-            yield self.set_name(
-                param, param.arg, hook(param, "arg_", param.arg, ty and self.expr(ty))
-            )
+            declared = hook(param, "arg_", param.arg, ty and self.expr(ty))
+            yield self.parameter(param, self.set_name(param, param.arg, declared))
+
+    def parameter(self, param: ast.arg, stmt: ast.stmt) -> ast.stmt:
+        """This and `header` are where a subclass puts its guards."""
+        return stmt
+
+    def header(self, kind: str, source: ast.expr, value: ast.expr, *more: object) -> ast.expr:
+        return value
 
     def statements(self, stmts: list[ast.stmt]) -> list[ast.stmt]:
         return [new for stmt in stmts for new in self.statement(stmt)]
@@ -151,7 +151,10 @@ class _Transpiler:
     def statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
             case ast.Assign(targets=[target]):
-                return self.store(node, target, self.expr(node.value))
+                stores = self.store(node, target, self.expr(node.value))
+                if getattr(getattr(node.value, "func", None), "attr", "").endswith("_scalar"):
+                    self.scalars |= syntax.assigned_names([target])
+                return stores
             case ast.Assign():
                 held, name = self.temporary(node, hook(node, "snapshot_", self.expr(node.value)))
                 return [
@@ -165,6 +168,7 @@ class _Transpiler:
                 declare = hook(
                     node, "declare_", self.annotation(node.annotation), *value, name=name
                 )
+                self.scalars.add(name)
                 return [self.set_name(node, name, declare)]
             case ast.Expr():
                 return [statement(hook(node, "emit_", self.expr(node.value)))]
@@ -176,9 +180,10 @@ class _Transpiler:
                 return [self.loop(node)]
             case ast.While():
                 with self.block(node):
-                    frame = hook(
-                        syntax.spanning(node, node.test), "while_", self.exprs.lazy(node.test)
+                    test = syntax.thunk(
+                        self.header("test", node.test, self.expr(node.test)), node.test
                     )
+                    frame = hook(syntax.spanning(node, node.test), "while_", test)
                     return [with_(frame, self.body(node.body))]
             case ast.With():
                 return [self.region(node)]
@@ -256,11 +261,14 @@ class _Transpiler:
         then_case, else_case = self.nested(node.body), self.nested(node.orelse)
         match node.test:
             case ast.Call(func=ast.Attribute(attr="constexpr") | ast.Name(id="constexpr")):
-                return at(head, ast.If(test, then_case, else_case))
+                return self.choice(node, test, then_case, else_case)
         cases: list[ast.stmt] = [with_(hook(head, "then_"), then_case)]
         if else_case:
             cases.append(with_(hook(head, "else_"), else_case))
-        return with_(hook(head, "if_", test), cases)
+        return with_(hook(head, "if_", self.header("test", node.test, test)), cases)
+
+    def choice(self, node: ast.If, test: ast.expr, *cases: list[ast.stmt]) -> ast.stmt:
+        return at(syntax.spanning(node, node.test), ast.If(test, cases[0], cases[1]))
 
     def loop(self, node: ast.For) -> ast.stmt:
         iterable = self.expr(node.iter)
@@ -272,14 +280,18 @@ class _Transpiler:
             raise self.exprs.unsupported(node.target, "a loop target that is not a name")
         names = tuple(target.id for target in targets)
         written = names[0] if isinstance(node.target, ast.Name) else names
-        frame = hook(syntax.spanning(node, node.iter), "for_", iterable, names=written)
+        frame: ast.expr = hook(syntax.spanning(node, node.iter), "for_", iterable, names=written)
+        frame = self.header("loop", node.iter, frame, written)
         with self.block(node):
             self.last_assigned_in.update(dict.fromkeys(names, self.blocks[-1]))
             return with_(frame, self.body(node.body), node.target)
 
     def region(self, node: ast.With) -> ast.stmt:
         first, *rest = node.items
-        frame, body = self.expr(first.context_expr), node.body
+        frame, body = (
+            self.header("region", first.context_expr, self.expr(first.context_expr)),
+            node.body,
+        )
         if rest:
             body = [at(node, ast.With(rest, body))]
         with self.block():

@@ -1,0 +1,80 @@
+"""Checks of a built program, one a file. No witness, no error."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from tirx import ir
+from tirx.checks.hardware import broken_limits, missing_instructions
+from tirx.checks.speed import slow_accesses
+from tirx.checks.witnesses import Witnesses
+from tirx.diagnostics import Diagnostic, TirxError
+from tirx.diagnostics.source import source_line
+from tirx.ir.function import BROKEN
+from tirx.ir.traversal import deep_recursion
+from tirx.sim import Profiler
+from tirx.transform.pipeline import in_core_language
+
+__all__ = ["check_module", "distinct", "is_ignored"]
+
+_IGNORE = re.compile(r"#\s*tirx:\s*ignore(?:\[([^\]]*)\])?")
+
+
+def check_module(
+    module: ir.IRModule, target: ir.Target, *, hints: bool = False, round_sizes: bool = False
+) -> list[Diagnostic]:
+    """With `round_sizes`, a fault that multiples of a tile would avoid does not count."""
+    found = [each for f in module.functions for each in missing_instructions(f, target)]
+    whole = [f for f in module.functions if f.attrs.get(BROKEN) != "signature"]
+    with deep_recursion():
+        try:
+            functions = (
+                in_core_language(module.replace(functions=tuple(whole))).functions if whole else ()
+            )
+        except TirxError as problem:
+            return found + list(problem.diagnostics)
+        for function in filter(_can_be_run, functions):
+            found += [*missing_instructions(function, target), *broken_limits(function)]
+            profiler = Profiler(kernels_only=True) if hints else None
+            found += Witnesses(function, profiler).faults(round_sizes)
+            found += slow_accesses(profiler) if profiler else ()
+    return [each for each in distinct(found) if not is_ignored(each)]
+
+
+def _can_be_run(function: ir.Function) -> bool:
+    if function.is_kernel or function.is_private or function.returns is not ir.VOID:
+        return False
+    if any(isinstance(p.ty, ir.PointerType) or p.dtype.lanes > 1 for p in function.params):
+        return False
+    try:
+        if BROKEN in function.attrs:
+            ir.verify(function)
+    except TirxError as problem:  # a misplaced operator is merely unknown; anything else is not IR
+        return all("only inside a kernel" in each.message for each in problem.diagnostics)
+    return True
+
+
+def distinct(diagnostics: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
+    """One fault of a kind for each line, however many threads, accesses or calls have it."""
+    seen = set()
+    for found in diagnostics:
+        key: object = found
+        if found.loc and found.code == "data-race":
+            key = frozenset(
+                (at.path, at.line) for at in (found.loc, *(r.loc for r in found.related[:1]))
+            )
+        elif found.loc:
+            is_named = found.code in ("undefined-name", "reference-differs", "not-analysed")
+            key = found.code, found.loc.path, found.loc.line, is_named and found.message
+        if key not in seen:
+            seen.add(key)
+            yield found
+
+
+def is_ignored(found: Diagnostic) -> bool:
+    """By `# tirx: ignore[code]` on its line, or on that of a call that led there."""
+    for loc in found.loc.chain() if found.loc else ():
+        for line in range(loc.line, loc.end_line + 1):
+            if mark := _IGNORE.search(source_line(loc.path, line)):
+                if mark[1] is None or found.code in map(str.strip, mark[1].split(",")):
+                    return True
+    return False

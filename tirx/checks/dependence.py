@@ -1,0 +1,168 @@
+"""What each value, and the reaching of each statement, depends on."""
+
+from collections import defaultdict
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from tirx import ir
+from tirx.analysis import storage_roots
+from tirx.analysis.accesses import pointer_base
+from tirx.backend.cuda import ops as cuda
+from tirx.backend.cuda.ptx.form import PtxOp
+from tirx.diagnostics import TirxError
+from tirx.ir import Effect, Expr, Stmt, Tensor, Var
+from tirx.ir.ops import UNKNOWN
+from tirx.sim.expressions import ExprLoader, Variables
+
+# Bits. A value with neither of the first two follows from the launch and the tensors' shapes.
+DATA = 1  # the contents of tensors, or anything else that we cannot tell
+SCALARS = 2  # integer arguments, for which we can try values
+THREAD = 4  # which thread of its block this is
+
+_PER_THREAD = (cuda.THREAD_IDX, cuda.LINEAR_THREAD_ID, cuda.LANE_ID, cuda.WARP_ID)
+_GIVES_DATA = (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS, cuda.SPECIAL_REGISTER, cuda.FUNC_CALL, UNKNOWN)
+_simulated: dict[ir.Op, bool] = {cuda.FUNC_CALL: False, UNKNOWN: False}
+
+
+def is_simulated(call: ir.Call) -> bool:
+    if isinstance(call.op, PtxOp) and call.op not in _simulated:
+        try:
+            ExprLoader({}, Variables(set(), set(), set(), False)).value(call)
+            _simulated[call.op] = True
+        except TirxError:
+            return False  # which may be because of an operand, so it is not remembered
+    return _simulated.get(call.op, True)
+
+
+def abilities(call: ir.Call) -> str:
+    """Those of a statement that could not be built."""
+    return getattr(call.args[0], "value", "") if call.op is UNKNOWN else ""
+
+
+class Dependence:
+    """A tensor's flags are for its address and shape. Its elements have those of `contents`."""
+
+    def __init__(self, function: ir.Function) -> None:
+        self.roots = storage_roots(function)
+        self.control: dict[Stmt, int] = {}
+        self._vars: dict[Var, int] = defaultdict(int)
+        self._contents: dict[Tensor, int] = defaultdict(int)
+        self._left_early: dict[Stmt, int] = defaultdict(int)  # each loop, under what conditions
+        self._memo: dict[ir.Node, int] = {}
+        self._on_device = False
+        tensors = [param for param in function.params if isinstance(param, Tensor)]
+        sizes = {var for tensor in tensors for var in ir.free_vars(tensor.ty)}
+        for param in function.params:
+            if not isinstance(param, Tensor) and param not in sizes:
+                self._vars[param] = (
+                    SCALARS if isinstance(param.ty, ir.DType) and param.ty.is_int else DATA
+                )
+        self._changed = True
+        while self._changed:
+            self._changed, self._memo = False, {}
+            self._block(function.body, 0)
+
+    def of(self, *nodes: ir.Node) -> int:
+        return reduce(or_, (ir.fold(node, self._combine, self._memo) for node in nodes), 0)
+
+    def contents(self, tensor: Tensor) -> int:
+        root = self.roots[tensor]
+        return self._contents[root] if root.scope == "local" else DATA
+
+    def _combine(self, node: ir.Node, parts: list[int]) -> int:
+        flags = reduce(or_, parts, 0)
+        match node:
+            case Var():
+                return self._vars[node]
+            case ir.TensorLoad():
+                return flags | self.contents(node.tensor)
+            case ir.Call(op=op):
+                is_misplaced = op.effects & Effect.DEVICE and not self._on_device
+                if op in _GIVES_DATA or is_misplaced or not is_simulated(node):
+                    return flags | DATA
+                if op is ir.ops.POINTER_CAST:  # there is no telling what it points at
+                    return flags | DATA
+                return flags | THREAD * bool(op in _PER_THREAD or op.effects & Effect.SYNC)
+        return flags
+
+    def _raise(self, table: dict[Any, int], key: object, flags: int) -> None:
+        if flags & ~table[key]:
+            table[key] |= flags
+            self._changed = True
+
+    def _block(self, block: ir.SeqStmt, control: int) -> dict[type, int]:
+        """Gives the conditions under which each kind of jump leaves the block."""
+        jumps: dict[type, int] = defaultdict(int)
+        for stmt in block.seq:
+            self.control[stmt] = control | self.control.get(stmt, 0)
+            for kind, flags in self._statement(stmt, control).items():
+                jumps[kind] |= flags
+                control |= flags
+        return jumps
+
+    def _statement(self, stmt: Stmt, control: int) -> dict[type, int]:
+        operands = [part for part in ir.children(stmt) if isinstance(part, Expr)]
+        for call in (
+            n for part in operands if part.effects & Effect.VISIBLE for n in ir.walk(part)
+        ):
+            if isinstance(call, ir.Call) and call.op.effects & Effect.VISIBLE:
+                self._call(call, control | DATA * (call is not operands[0]))
+        match stmt:
+            case ir.Bind():
+                self._raise(self._vars, stmt.var, self.of(stmt.value))
+            case ir.AllocTensor(tensor=tensor) | ir.DeclTensor(tensor=tensor):
+                self._raise(self._vars, tensor, self.of(tensor.ty, *operands))
+            case ir.TensorStore():
+                self._raise(self._contents, self.roots[stmt.tensor], control | self.of(*operands))
+            case ir.Evaluate(value=ir.Call() as call) if "jump" in abilities(call):
+                return {ir.Return: DATA}
+            case ir.Jump():
+                return {type(stmt): control}
+            case ir.If():
+                inner = control | self._deciding(stmt.condition)
+                first, second = (
+                    self._block(stmt.then_case, inner),
+                    self._block(stmt.else_case, inner),
+                )
+                return {kind: first[kind] | second[kind] for kind in (*first, *second)}
+            case ir.For() | ir.While():
+                if isinstance(stmt, ir.For):
+                    self._raise(self._vars, stmt.var, self.of(stmt.begin, stmt.step))
+                self.control[stmt] |= self._left_early[stmt] & DATA
+                jumps = self._block(
+                    stmt.body, control | self._deciding(*operands) | self._left_early[stmt]
+                )
+                self._raise(self._left_early, stmt, jumps[ir.Break] | jumps[ir.Return])
+                return {ir.Return: jumps[ir.Return]}
+            case ir.DeviceEntry():
+                inner = (control | self._deciding(stmt.launch)) & ~THREAD
+                self._on_device = True
+                self._block(stmt.body, inner)
+                self._on_device = False
+        return {}
+
+    def _deciding(self, *operands: ir.Node) -> int:
+        flags = self.of(*operands)
+        return DATA if flags & DATA else flags
+
+    def _call(self, call: ir.Call, control: int) -> None:
+        """What it writes through its pointers."""
+        is_load = (
+            isinstance(call.op, PtxOp)
+            and call.op.form.touches_memory
+            and not call.op.form.entry.orders_memory
+        )
+        for at, arg in enumerate(call.args):
+            if call.op is UNKNOWN and isinstance(arg, Var) and isinstance(arg.ty, ir.DType):
+                self._raise(self._vars, arg, DATA)
+            elif not isinstance(arg.ty, ir.DType) and at not in call.op.read_only:
+                flags = (
+                    control | self.of(call) | THREAD | DATA * (is_load or at not in call.op.outputs)
+                )
+                self._raise(self._contents, self.roots[pointer_base(arg)], flags)
+        if "anything" in abilities(call) or "memory" in abilities(call):
+            for root in self.roots.values():
+                self._raise(
+                    self._contents, root, DATA * bool(root.shape or "anything" in abilities(call))
+                )

@@ -1,0 +1,34 @@
+"""What the GPU does not have: instructions of other architectures, and room beyond its limits."""
+
+from collections.abc import Iterator
+
+from tirx import ir
+from tirx.analysis import rewrite_with_facts
+from tirx.analysis.accesses import full_launch
+from tirx.arith import Facts
+from tirx.backend.cuda import limits
+from tirx.diagnostics import Diagnostic, TirxError
+
+
+def missing_instructions(function: ir.Function, target: ir.Target) -> Iterator[Diagnostic]:
+    for call in (node for node in ir.walk(function.body) if isinstance(node, ir.Call)):
+        try:
+            call.op.check_target(call, target)
+        except TirxError as problem:
+            yield from problem.diagnostics
+
+
+def broken_limits(function: ir.Function) -> list[Diagnostic]:
+    found: list[Diagnostic] = []
+
+    def check(region: ir.Stmt, facts: Facts) -> ir.Stmt:
+        if isinstance(region, ir.DeviceEntry):
+            extents = [facts.value(extent).constant for extent in ir.children(full_launch(region))]
+            allocations = [s for s in ir.statements(region) if isinstance(s, ir.AllocTensor)]
+            if 0 not in extents[:3]:  # an empty grid launches nothing
+                broken = limits.broken(extents, region.launch.cluster, allocations, region.loc)
+                found.extend(Diagnostic("launch-limit", text, loc) for loc, text in broken)
+        return region
+
+    rewrite_with_facts(function, stmt=check)
+    return found

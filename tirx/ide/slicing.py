@@ -1,0 +1,192 @@
+"""Picks the top-level statements that a file's kernels depend on, so that nothing else is run."""
+
+import ast
+import copy
+from collections.abc import Iterator
+
+from tirx.ide.syntax import Definition, defines_program, free_names, root_name, stored_names
+
+_CHANGES_ITS_ARGUMENT = {"setattr", "delattr", "shuffle", "heappush", "heappop", "insort", "copyto"}
+_CHANGES_ITS_OBJECT = """
+    append extend insert pop popitem remove clear update setdefault add discard sort reverse fill
+"""
+_COMPREHENSION = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_BODIES = ("body", "orelse", "finalbody", "handlers", "cases")
+
+
+def needed_statements(tree: ast.Module) -> list[ast.stmt]:
+    return _Slice(tree).statements()
+
+
+def _is_main_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+
+
+class _Slice:
+    def __init__(self, tree: ast.Module) -> None:
+        self.body = [each for stmt in tree.body for each in _one_name_each(stmt)]
+        self.modules = {
+            name for s in ast.walk(tree) if isinstance(s, ast.Import) for name in stored_names(s)
+        }
+        self.imported = {
+            name for s in self.body if isinstance(s, ast.ImportFrom) for name in stored_names(s)
+        }
+        self.used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        self.definitions = {s.name: s for s in self.body if isinstance(s, Definition)}
+        self.factories = {
+            name for name, s in self.definitions.items() if any(map(defines_program, ast.walk(s)))
+        }
+        while (
+            more := {name for name, s in self.definitions.items() if self.returns_program(s)}
+            - self.factories
+        ):
+            self.factories |= more
+        self.needed: set[str] = set()
+        self._changes: dict[ast.AST, set[str]] = {}
+
+    def returns_program(self, definition: ast.AST) -> bool:
+        returns = (node for node in ast.walk(definition) if isinstance(node, ast.Return))
+        return any(next(self.factory_calls(each), None) for each in returns)
+
+    def factory_calls(self, node: ast.AST) -> Iterator[ast.expr]:
+        """The outermost ones, each with any comprehension that it is in."""
+        if isinstance(node, ast.Call):
+            is_jit = isinstance(node.func, ast.Attribute) and node.func.attr == "specialize"
+            if is_jit or (isinstance(node.func, ast.Name) and node.func.id in self.factories):
+                yield node
+                return
+            if isinstance(node.func, ast.Attribute) and root_name(node.func) in self.factories:
+                if isinstance(self.definitions[root_name(node.func)], ast.ClassDef):
+                    yield node
+                    return
+        if not isinstance(node, ast.Lambda | Definition):
+            for inner in (
+                call for child in ast.iter_child_nodes(node) for call in self.factory_calls(child)
+            ):
+                if isinstance(node, _COMPREHENSION):
+                    yield node
+                    return
+                yield inner
+
+    def statements(self) -> list[ast.stmt]:
+        roots = [
+            at
+            for at, stmt in enumerate(self.body)
+            if self.kept(stmt) and not isinstance(stmt, ast.Import | ast.ImportFrom)
+        ]
+        body = self.body[: roots[-1] + 1] if roots else []
+        while True:
+            kept = [each for stmt in body for each in self.kept(stmt)]
+            reads = {name for stmt in kept for name in free_names(stmt)}
+            if reads <= self.needed:
+                return kept
+            self.needed |= reads
+
+    def kept(self, stmt: ast.stmt) -> list[ast.stmt]:
+        """`stmt`, or the parts of it that are needed."""
+        if isinstance(stmt, ast.Import | ast.ImportFrom):
+            names = stored_names(stmt)  # one that nothing uses is there for what it registers
+            return [stmt] * bool(names & self.needed or not names & self.used)
+        if isinstance(stmt, Definition) or defines_program(stmt):
+            registers = any(
+                root_name(d) in self.needed - self.modules or "operator" in ast.unparse(d)
+                for d in getattr(stmt, "decorator_list", ())
+            )
+            is_root = defines_program(stmt) or getattr(stmt, "name", "") in self.factories
+            return [stmt] * bool(is_root or registers or stored_names(stmt) & self.needed)
+        if _is_main_guard(stmt):
+            return [each for inner in getattr(stmt, "orelse", ()) for each in self.kept(inner)]
+        if any(hasattr(stmt, name) for name in _BODIES):
+            return self.compound(stmt)
+        if self.changes(stmt) & self.needed or _configures(stmt):
+            return [stmt]
+        return [ast.copy_location(ast.Expr(call), call) for call in self.factory_calls(stmt)]
+
+    def compound(self, stmt: ast.stmt) -> list[ast.stmt]:
+        is_needed = False
+
+        def pruned(node: ast.AST) -> ast.AST:
+            nonlocal is_needed
+            node = copy.copy(node)
+            for name in (name for name in _BODIES if getattr(node, name, None)):
+                inner = getattr(node, name)
+                if not isinstance(inner[0], ast.stmt):
+                    setattr(node, name, list(map(pruned, inner)))
+                    continue
+                kept = [
+                    (s, [s] if isinstance(s, ast.Break | ast.Continue) else self.kept(s))
+                    for s in inner
+                ]
+                is_needed |= any(
+                    parts for s, parts in kept if not isinstance(s, ast.Break | ast.Continue)
+                )
+                setattr(
+                    node,
+                    name,
+                    [p for _, parts in kept for p in parts]
+                    or [ast.copy_location(ast.Pass(), inner[0])],
+                )
+            return node
+
+        made = pruned(stmt)
+        assert isinstance(made, ast.stmt)
+        if isinstance(stmt, ast.While):  # any of it may be what ends it
+            return [stmt] * is_needed
+        jumps = any(isinstance(node, ast.Break | ast.Continue) for node in ast.walk(stmt))
+        targets = {name for item in getattr(stmt, "items", ()) for name in stored_names(item)}
+        if not (is_needed or targets & self.needed):
+            return []
+        return [stmt if jumps else made]
+
+    def changes(self, node: ast.AST) -> set[str]:
+        """The names that running `node` may bind, or whose objects it may change."""
+        if node not in self._changes:
+            self._changes[node] = found = (
+                set() if isinstance(node, Definition) else stored_names(node)
+            )
+            for part in ast.walk(node):
+                if isinstance(part, ast.Global):
+                    found.update(part.names)
+                elif isinstance(part, ast.Attribute | ast.Subscript) and not isinstance(
+                    part.ctx, ast.Load
+                ):
+                    found.add(root_name(part))
+                elif isinstance(part, ast.Call):
+                    found |= self.changed_by(
+                        part, is_statement=isinstance(node, ast.Expr) and node.value is part
+                    )
+        return self._changes[node]
+
+    def changed_by(self, call: ast.Call, is_statement: bool) -> set[str]:
+        name, root = ast.unparse(call.func).rpartition(".")[2], root_name(call.func)
+        args = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if name in _CHANGES_ITS_ARGUMENT:
+            return set(map(root_name, args[:1]))
+        if isinstance(call.func, ast.Attribute):
+            if root in self.modules:
+                return {root} if name == "seed" else set()
+            return {root} if is_statement or name in _CHANGES_ITS_OBJECT.split() else set()
+        if (callee := self.definitions.get(name)) is None:
+            return set()
+        inside = self.changes(callee)
+        outside = inside & (
+            free_names(callee)
+            | {n for g in ast.walk(callee) if isinstance(g, ast.Global) for n in g.names}
+        )
+        params = [p.arg for p in ast.walk(callee) if isinstance(p, ast.arg)]
+        given = [*zip(params, call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]
+        return outside | {root_name(arg) for param, arg in given if param in inside}
+
+
+def _one_name_each(stmt: ast.stmt) -> list[ast.stmt]:
+    if not isinstance(stmt, ast.Import) or len(stmt.names) == 1:
+        return [stmt]
+    return [ast.copy_location(ast.Import([alias]), alias) for alias in stmt.names]
+
+
+def _configures(stmt: ast.stmt) -> bool:
+    """Whether it sets up what imports or the language will find."""
+    text = ast.unparse(stmt)
+    callee = text.partition("(")[0].rpartition(".")[2]
+    is_registration = isinstance(stmt, ast.Expr) and callee.startswith("register")
+    return is_registration or text.startswith(("sys.path", "os.environ"))

@@ -1,0 +1,126 @@
+"""Questions about a file's syntax tree."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tirx.diagnostics import Location
+from tirx.script.parser.source import locate
+from tirx.script.parser.syntax import assigned_names
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+_LANGUAGE = re.compile(r"(tirx|tvm_tirx(\.tirx)?)\.script\.tirx")
+_PROGRAM = re.compile(
+    r"(?!(tf|tensorflow|numba|nb|jax|torch|triton|cuda)\.)([\w.]+\.)?(function(\.builder)?|ir_module|jit)"
+)
+
+
+def _decorators(node: ast.AST) -> list[str]:
+    return [ast.unparse(each).partition("(")[0] for each in getattr(node, "decorator_list", ())]
+
+
+def defines_program(node: ast.AST) -> bool:
+    if isinstance(node, ast.With):
+        return any("IRBuilder" in ast.unparse(item) for item in node.items)
+    return any(map(_PROGRAM.fullmatch, _decorators(node)))
+
+
+def is_script(node: ast.AST) -> bool:
+    """Whether this is a `def` whose body is TVMScript."""
+    names = _decorators(node) if isinstance(node, ast.FunctionDef) else []
+    return any(
+        name.endswith((".inline", ".macro"))
+        or (_PROGRAM.fullmatch(name) and not name.endswith("builder"))
+        for name in names
+    )
+
+
+def language_names(tree: ast.AST) -> set[str]:
+    """What the file calls `T`."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names |= {
+                a.asname or a.name for a in node.names if _LANGUAGE.fullmatch(prefix + a.name)
+            }
+    return names
+
+
+def root_name(node: ast.AST) -> str:
+    """`a` in `a.b[0].c()`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call | ast.Starred):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _own_parts(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    if not isinstance(node, Definition | ast.Lambda):
+        for child in ast.iter_child_nodes(node):
+            yield from _own_parts(child)
+
+
+def stored_names(node: ast.AST) -> set[str]:
+    """The names that `node` binds in the scope that it is in."""
+    names = assigned_names([node])
+    for part in _own_parts(node) if not isinstance(node, ast.Expr | ast.Assign) else ():
+        if isinstance(part, ast.alias):
+            names.add((part.asname or part.name).partition(".")[0])
+        elif isinstance(part, ast.AsyncFunctionDef | ast.ExceptHandler) and part.name:
+            names.add(part.name)
+    return names
+
+
+def local_names(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> set[str]:
+    body = function.body if isinstance(function.body, list) else []
+    declared = {
+        name for s in body for g in _own_parts(s) if isinstance(g, ast.Global) for name in g.names
+    }
+    params = {part.arg for part in ast.walk(function.args) if isinstance(part, ast.arg)}
+    return params.union(*map(stored_names, body)) - declared
+
+
+def free_names(root: ast.AST) -> set[str]:
+    """The names that `root` reads from the scope that it is in, at once or when it is called."""
+    names: set[str] = set()
+    stack: list[tuple[ast.AST, frozenset[str]]] = [(root, frozenset())]
+    while stack:
+        node, hidden = stack.pop()
+        if isinstance(node, ast.Name):
+            if node.id not in hidden and isinstance(node.ctx, ast.Load):
+                names.add(node.id)
+            continue
+        inner, body = hidden, list[Any]()
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names |= {node.target.id} - hidden
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            inner, body = (
+                hidden | local_names(node),
+                node.body if isinstance(node.body, list) else [node.body],
+            )
+        elif generators := getattr(node, "generators", None):
+            stack.append((generators[0].iter, hidden))
+            hidden = hidden | assigned_names(each.target for each in generators)
+        inside = set(map(id, body))
+        stack += [
+            (child, inner if id(child) in inside else hidden)
+            for child in ast.iter_child_nodes(node)
+        ]
+    return names
+
+
+def path_to(tree: ast.AST, path: str, loc: Location) -> list[ast.AST]:
+    """The nodes that contain `loc`, outermost first."""
+    chain: list[ast.AST] = []
+    stack = list(ast.iter_child_nodes(tree))
+    while stack:
+        node = stack.pop()
+        if not isinstance(node, ast.stmt | ast.expr | ast.arg):
+            stack += ast.iter_child_nodes(node)
+        elif node.lineno <= loc.line <= (node.end_lineno or 0) and locate(path, node).contains(loc):
+            chain.append(node)
+            stack = list(ast.iter_child_nodes(node))
+    return chain
