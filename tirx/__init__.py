@@ -12,6 +12,7 @@ __all__ = [
     "Diagnostic",
     "IRModule",
     "TirxError",
+    "bisect",
     "compile",
     "explore",
     "ir",
@@ -19,6 +20,7 @@ __all__ = [
     "load",
     "run",
     "script",
+    "sweep",
     "target",
     "thread_scope",
     "trace",
@@ -35,14 +37,17 @@ if TYPE_CHECKING:
     from tirx.driver.executable import compile, run
     from tirx.driver.load import load
     from tirx.driver.lowering import trace
-    from tirx.view import explore
+    from tirx.view.explorer import bisect, explore
+    from tirx.view.sweep import sweep
 else:
     _LAZY = {
         "compile": "driver.executable",
         "run": "driver.executable",
         "load": "driver.load",
         "trace": "driver.lowering",
-        "explore": "view",
+        "explore": "view.explorer",
+        "bisect": "view.explorer",
+        "sweep": "view.sweep",
         "cpu": "runtime",
         "cuda": "runtime",
     }

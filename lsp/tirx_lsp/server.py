@@ -1,84 +1,211 @@
-"""Publishes diagnostics as documents are opened and edited."""
+"""Keeps track of documents and trust, and publishes diagnostics in three tiers."""
 
 import asyncio
-import os
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from dataclasses import dataclass, field
 from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import unquote
 
 from lsprotocol import types
 from pygls import uris
 from pygls.lsp.server import LanguageServer
 
-from tirx.diagnostics.source import normalize
-from tirx.ide import Document, Supervisor, has_tvmscript, static_diagnostics
-from tirx_lsp.convert import Converter
+from tirx.diagnostics import Diagnostic, TirxError
+from tirx.ide import Document, has_tvmscript, static_diagnostics
+from tirx.ide.static import finished
+from tirx_lsp import trust
+from tirx_lsp.views import View
+from tirx_lsp.workers import Worker
 
-_SECONDS_PER_CHECK = 10
-_UNTRUSTED = (
-    "TIRx Studio is reporting syntax errors only, because finding the rest runs the file. "
-    "Trust this workspace, or start the server with `tirx lsp --trust`."
+_IDLE = 0.15  # seconds without an edit, before the deep checks start
+_WHY = (
+    "Checking a kernel runs parts of its file, "
+    "so TIRx Studio is only reporting syntax, names and PTX forms."
 )
+_YES = "Trust this folder"
 
 
-class _Server(LanguageServer):
-    def __init__(self, supervisor: Supervisor | None) -> None:
-        # Whole documents: pygls misplaces incremental edits after a form feed or U+2028.
-        sync = types.TextDocumentSyncKind.Full
-        super().__init__("tirx", version("tirx-studio"), text_document_sync_kind=sync)
-        self.supervisor = supervisor
-        self.checker = ThreadPoolExecutor(max_workers=1)
-        self.latest: dict[str, object] = {}  # for each open document, a token for its last change
-        self.has_explained_trust = False
+@dataclass
+class Open:
+    """One version of a document with TVMScript, and what is known of it so far."""
 
-    async def refresh(self, uri: str) -> None:
-        document = self.workspace.get_text_document(uri)
-        text, revision = document.source, document.version
-        self.latest[uri] = token = object()
+    view: View
+    document: Document
+    found: list[Diagnostic] = field(default_factory=list)
+    from_running: list[Diagnostic] = field(default_factory=list)
+    imports: list[str] = field(default_factory=list)
+    is_stuck: bool = False  # building it does not end, so nothing else is asked of it
+    has_deep_errors: bool = False
 
-        def check() -> list[types.Diagnostic]:
-            return self.diagnostics(uri, text) if self.latest.get(uri) is token else []
 
-        found = await asyncio.get_running_loop().run_in_executor(self.checker, check)
-        if self.latest.get(uri) is not token:
-            return  # a later edit will publish
-        self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, found, revision))
-        if not self.supervisor and not self.has_explained_trust and has_tvmscript(normalize(text)):
-            self.has_explained_trust = True
-            self.window_show_message(types.ShowMessageParams(types.MessageType.Info, _UNTRUSTED))
-
-    def diagnostics(self, uri: str, raw: str) -> list[types.Diagnostic]:
-        text = normalize(raw)
-        if not has_tvmscript(text):
-            return []
-        path = os.path.abspath(uris.to_fs_path(uri) or "untitled.py")
-        found = (
-            self.supervisor.check(Document(path, text))
-            if self.supervisor
-            else static_diagnostics(path, text)
+class Server(LanguageServer):
+    def __init__(self, is_trusted: bool) -> None:
+        python = types.NotebookDocumentFilterWithCells(cells=[types.NotebookCellLanguage("python")])
+        super().__init__(
+            "tirx",
+            version("tirx-studio"),
+            # Whole documents: pygls misplaces incremental edits after a form feed or U+2028.
+            text_document_sync_kind=types.TextDocumentSyncKind.Full,
+            notebook_document_sync=types.NotebookDocumentSyncOptions([python], save=True),
         )
-        encoding = self.workspace.position_encoding or "utf-16"
-        converter = Converter(uri, path, raw.startswith("\ufeff"), encoding)
-        return [converter.diagnostic(each) for each in found]
+        self.trusts_all, self.trusted = is_trusted, trust.remembered()
+        self.options: dict[str, Any] = {}
+        self.quick, self.deep = Worker(), Worker()
+        self.open: dict[str, Open] = {}  # by the URI of the file or the notebook
+        self.scratch = TemporaryDirectory(prefix="tirx-")
+        self._asked: set[Path] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
+    def find(self, uri: str) -> Open | None:
+        """By the URI of a file or of a cell."""
+        return next((each for each in self.open.values() if uri in each.view.versions), None)
 
-def serve(*, trusted: bool) -> None:
-    """Serve on standard input and output. Unless `trusted`, none of the user's code is run."""
-    with closing(Supervisor(_SECONDS_PER_CHECK)) as supervisor:
-        server = _Server(supervisor if trusted else None)
+    def is_current(self, opened: Open) -> bool:
+        return self.open.get(opened.view.uri) is opened
 
-        @server.feature(types.TEXT_DOCUMENT_DID_OPEN)
-        async def opened(params: types.DidOpenTextDocumentParams) -> None:
-            await server.refresh(params.text_document.uri)
+    def may_run(self, opened: Open) -> bool:
+        """An editor that manages trust itself has the only say."""
+        path, folders = (
+            Path(opened.view.path).resolve(),
+            () if self.options.get("managesTrust") else self.trusted,
+        )
+        return self.trusts_all or any(map(path.is_relative_to, folders))
 
-        @server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
-        async def changed(params: types.DidChangeTextDocumentParams) -> None:
-            await server.refresh(params.text_document.uri)
+    def changed(self, uri: str) -> None:
+        """Start again on a file or a notebook, which may also have been closed."""
+        before, parts = self.open.pop(uri, None), self._parts(uri)
+        joined = "\n".join(text for text, _ in parts.values()).replace("\r", "\n").lstrip("\ufeff")
+        if has_tvmscript(joined):
+            view = View(
+                uri,
+                parts,
+                self.workspace.position_encoding or "utf-16",
+                str(self.options.get("arch") or ""),
+            )
+            self.open[uri] = opened = Open(
+                view, view.document(), imports=before.imports if before else []
+            )
+            opened.has_deep_errors = bool(before and before.has_deep_errors)
+            self._start(self._diagnose(opened))
+        for gone in before.view.versions if before else ():
+            if gone not in parts or uri not in self.open:
+                revision = parts[gone][1] if gone in parts else None
+                self.text_document_publish_diagnostics(
+                    types.PublishDiagnosticsParams(gone, [], revision)
+                )
 
-        @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
-        def closed(params: types.DidCloseTextDocumentParams) -> None:
-            server.latest.pop(uri := params.text_document.uri, None)
-            server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+    def file_changed(self, uri: str) -> None:
+        """On disk. Whatever imported it, or failed to, is checked again."""
+        path = Path(uris.to_fs_path(uri) or "")
+        for key, opened in list(self.open.items()):
+            lacks_import = any(each.code == "import-error" for each in opened.found)
+            if path in map(Path, opened.imports) or lacks_import or path.name == "pyproject.toml":
+                self.changed(key)
 
-        server.start_io()
-        server.latest.clear()  # so that no queued check starts another worker
+    def _parts(self, uri: str) -> dict[str, tuple[str, int | None]]:
+        documents, notebook = (
+            self.workspace.text_documents,
+            self.workspace.get_notebook_document(notebook_uri=uri),
+        )
+        wanted = (
+            [c.document for c in notebook.cells if c.kind == types.NotebookCellKind.Code]
+            if notebook
+            else [uri]
+        )
+        known = ((each, documents.get(each) or documents.get(unquote(each))) for each in wanted)
+        return {each: (text.source, text.version) for each, text in known if text is not None}
+
+    def _start(self, work: Any) -> None:
+        self._tasks.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def publish(self, opened: Open) -> None:
+        if not self.is_current(opened):
+            return
+        by_part: dict[str, list[types.Diagnostic]] = {uri: [] for uri in opened.view.versions}
+        known = {(each.code, each.line) for each in opened.found}
+        news = [each for each in opened.from_running if (each.code, each.line) not in known]
+        for found in (*opened.view.settings_problems, *opened.found, *news):
+            uri, converted = opened.view.diagnostic(found)
+            by_part[uri].append(converted)
+        for uri, diagnostics in by_part.items():
+            self.text_document_publish_diagnostics(
+                types.PublishDiagnosticsParams(uri, diagnostics, opened.view.versions[uri])
+            )
+
+    async def _diagnose(self, opened: Open) -> None:
+        def is_wanted() -> bool:
+            return self.is_current(opened)
+
+        def static() -> list[Diagnostic]:
+            return finished(
+                static_diagnostics(document.path, document.text), document.text, document.settings
+            )
+
+        document = opened.document
+        if not self.may_run(opened):
+            opened.found = static()
+            self.publish(opened)
+            await self._ask_for_trust(opened)
+            return
+        try:
+            if (built := await self.quick.ask("build", document, is_wanted=is_wanted)) is None:
+                return
+            self.deep.warm_up()
+            opened.found, opened.imports = built
+            # An error that the deep checks found would blink at every key if we cleared it now.
+            if opened.found or not opened.has_deep_errors:
+                self.publish(opened)
+            await asyncio.sleep(_IDLE)
+            if (found := await self.deep.ask("check", document, True, is_wanted=is_wanted)) is None:
+                return
+            is_new = found != opened.found or opened.has_deep_errors
+            opened.has_deep_errors = any(each not in opened.found for each in found)
+            opened.found = found
+        except TirxError as problem:
+            is_new = opened.is_stuck = True
+            opened.found = (
+                [*(opened.found or static()), *problem.diagnostics] if is_wanted() else []
+            )
+        if is_new:
+            self.publish(opened)
+
+    async def _ask_for_trust(self, opened: Open) -> None:
+        path = Path(opened.view.path).resolve()
+        roots = [
+            self.workspace.root_path,
+            *(uris.to_fs_path(each.uri) for each in self.workspace.folders.values()),
+        ]
+        around = (
+            root for each in roots if each and path.is_relative_to(root := Path(each).resolve())
+        )
+        folder = Path() if self.options.get("managesTrust") else next(around, path.parent)
+        if folder in self._asked:
+            return
+        self._asked.add(folder)
+        if self.options.get("managesTrust"):
+            self.window_show_message(
+                types.ShowMessageParams(
+                    types.MessageType.Info, f"{_WHY} Trust the workspace to get the rest."
+                )
+            )
+            return
+        question = (
+            f"{_WHY} Trust {folder} to get the rest, or start the server with `tirx lsp --trust`."
+        )
+        choices = [types.MessageActionItem(_YES), types.MessageActionItem("Not now")]
+        answer = await self.window_show_message_request_async(
+            types.ShowMessageRequestParams(types.MessageType.Info, question, choices)
+        )
+        if answer and answer.title == _YES:
+            self.trusted.add(folder)
+            trust.remember(folder)
+            for uri in list(self.open):
+                self.changed(uri)
+
+    def close(self) -> None:
+        self.quick.close()
+        self.deep.close()
+        self.scratch.cleanup()

@@ -6,7 +6,6 @@ import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 
 from tirx.cli import terminal
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError, error
@@ -87,7 +86,7 @@ def _check_file(supervisor: Supervisor, path: str, arch: str | None) -> list[Dia
         return list(problem.diagnostics)
     if not has_tvmscript(text):
         return None
-    found = supervisor.check(Document(path, text, replace(settings, arch=arch or settings.arch)))
+    found = supervisor.check(Document(path, text, settings.with_arch(arch)))
     found.sort(
         key=lambda each: (each.path or "", each.line or 0, each.loc.column if each.loc else 0)
     )

@@ -8,13 +8,14 @@ from typing import Any
 
 from tirx import ir
 from tirx.cli import terminal
-from tirx.diagnostics import TirxError, error, nearest
+from tirx.diagnostics import error, nearest
 from tirx.driver import executable, samples
 from tirx.driver.load import load, programs
 from tirx.driver.lowering import as_module, target_for, trace
 from tirx.script import builder_program
 from tirx.view.explorer import Explorer, add_run
-from tirx.view.model import examine, report_run
+from tirx.view.model import examine
+from tirx.view.results import report_run
 
 _HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
 
@@ -86,11 +87,9 @@ def run(options: Namespace) -> int:
 
 def explore(options: Namespace) -> int:
     chosen = _choose(options.program)
-    found = examine(chosen.module, chosen.target(options.arch), None)
-    try:
-        add_run(found, chosen.module, chosen.sample(dict(options.size)), options.device)
-    except TirxError as problem:
-        found.problems += [each for each in problem.diagnostics if each not in found.problems]
+    kinds = ("cuda", "ptx", "c", *["sass"] * bool(options.output))
+    found = examine(chosen.module, chosen.target(options.arch), kinds=kinds)
+    add_run(found, chosen.module, lambda: chosen.sample(dict(options.size)), options.device)
     console = terminal.console()
     if options.output:
         Explorer(found).save(options.output)

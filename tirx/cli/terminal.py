@@ -15,11 +15,13 @@ from rich.theme import Theme
 from tirx.diagnostics import Diagnostic
 from tirx.diagnostics.render import printable
 from tirx.diagnostics.source import source_line
+from tirx.view.diff import diff
 
 if TYPE_CHECKING:
     from tirx.sim import LineProfile
     from tirx.view.highlight import Line
-    from tirx.view.model import Exploration, Listing, RunReport, Step
+    from tirx.view.model import Exploration, Listing, Step
+    from tirx.view.results import RunReport
 
 _CONTEXT = 1  # unchanged lines shown around a change
 
@@ -66,7 +68,7 @@ def print_exploration(out: Console, found: Exploration) -> None:
     out.print(Text.assemble((found.name, "title"), f", for {found.target}"))
     idle = []
     for before, step in zip(found.steps, found.steps[1:], strict=False):
-        if step.count(" ") == len(step.rows) and not step.stage.remarks:
+        if before.listing.lines == step.listing.lines and not step.stage.remarks:
             idle.append(step.stage.name)
         else:
             _print_step(out, before, step)
@@ -83,9 +85,9 @@ def print_exploration(out: Console, found: Exploration) -> None:
 def _print_step(out: Console, before: Step, step: Step) -> None:
     _heading(out, step.stage.name, step.stage.summary)
     print_diagnostics(out, step.stage.remarks)
-    last = None
-    for at, row in enumerate(step.rows):
-        if all(near.sign == " " for near in step.rows[max(at - _CONTEXT, 0) : at + _CONTEXT + 1]):
+    last, rows = None, diff(before.stage.printed.lines, step.stage.printed.lines)
+    for at, row in enumerate(rows):
+        if all(near.sign == " " for near in rows[max(at - _CONTEXT, 0) : at + _CONTEXT + 1]):
             continue
         if last is not None and at > last + 1:
             out.print("  ...", style="dim")
@@ -99,13 +101,13 @@ def _print_step(out: Console, before: Step, step: Step) -> None:
 
 def _print_beside_source(out: Console, found: Exploration, listing: Listing) -> None:
     usage = [
-        f"{each.registers} registers, {each.shared_bytes} B shared" for each in found.resources
+        f"{each.registers} registers, {each.shared_bytes} B shared" for each, _ in found.resources
     ]
     _heading(out, f"{listing.title} beside source", "; ".join(usage))
     made: dict[int | None, list[Text]] = defaultdict(list)
     for line, origin in zip(listing.lines, listing.origins, strict=True):
         text = code(line)
-        made[origin].append(text[len(text) - len(text.plain.lstrip()) :])
+        made[origin[0] if origin else None].append(text[len(text) - len(text.plain.lstrip()) :])
     table = Table(
         box=box.HORIZONTALS, show_header=False, show_edge=False, show_lines=True, border_style="dim"
     )
@@ -114,8 +116,10 @@ def _print_beside_source(out: Console, found: Exploration, listing: Listing) -> 
     table.add_column(ratio=1, overflow="fold")
     table.expand = True
     most = 8
-    for line, number in zip(found.source.lines, found.source.origins, strict=True):
-        if lines := made.get(number):
+    for row, (line, (_, number)) in enumerate(
+        zip(found.source.lines, found.source.places, strict=True)
+    ):
+        if lines := made.get(row):
             more = [Text(f"... {len(lines) - most + 1} more", "dim")] * (len(lines) > most)
             table.add_row(
                 str(number), code(line), Text("\n").join(lines[: most - len(more)] + more)

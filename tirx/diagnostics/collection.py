@@ -26,6 +26,9 @@ class Built:
 class Collection:
     problems: list[Diagnostic] = field(default_factory=list)
     built: list[Built] = field(default_factory=list)
+    environments: dict[tuple[str, int], dict[str, Any]] = field(
+        default_factory=dict
+    )  # of each `def`
     lost: set[str] = field(default_factory=set)  # names that a failed statement would have bound
 
     def follows_on(self, problem: BaseException) -> bool:

@@ -1,6 +1,7 @@
 """What went wrong and where, as data."""
 
 import functools
+import html
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,6 +12,11 @@ from tirx.diagnostics.render import Segment, code_frame
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# For each role of a segment: how it looks in HTML, on light and dark alike, and in a terminal.
+_STYLES = {"error": "color:#e5484d", "warning": "color:#c2710c", "title": "font-weight:600"}
+_STYLES |= dict.fromkeys(("info", "hint", "help", "gutter"), "color:#4c7df0")
+_ANSI = {"error": 31, "warning": 33, "title": 1, "": 0}
 
 
 class Severity(StrEnum):
@@ -78,6 +84,13 @@ class Diagnostic:
     def __str__(self) -> str:
         return "".join(text for text, _ in self.segments()).rstrip()
 
+    def _repr_html_(self) -> str:
+        parts = (
+            f'<span style="{_STYLES.get(role, "")}">{html.escape(text)}</span>'
+            for text, role in self.segments()
+        )
+        return f"<pre>{''.join(parts)}</pre>"
+
 
 class TirxError(RuntimeError):
     """A problem with a program or with its arguments. `diagnostics` has the details."""
@@ -91,7 +104,10 @@ class TirxError(RuntimeError):
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of a traceback."""
-        return str(self).split("\n")
+        segments = (
+            segment for each in self.diagnostics for segment in (*each.segments(), ("\n", ""))
+        )
+        return ["".join(f"\033[{_ANSI.get(role, 34)}m{text}\033[0m" for text, role in segments)]
 
 
 def error(

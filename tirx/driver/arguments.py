@@ -227,3 +227,23 @@ def _twins(
             hint = "a kernel's arrays are either separate or the very same"
             raise bad_argument(second, f"overlaps a part of `{first}`", hint)
     return twins
+
+
+def copies(args: Sequence[Any]) -> list[Any]:
+    """NumPy copies that keep their strides. The same array twice stays one array."""
+    made = {id(arg): _copy(arg) for arg in args}
+    return [made[id(arg)] for arg in args]
+
+
+def _copy(arg: Any) -> Any:
+    if not hasattr(arg, "__dlpack__"):
+        return arg
+    array = arg if isinstance(arg, np.ndarray) else np.from_dlpack(arg, device="cpu")
+    if not array.size or min(array.strides, default=0) < 0:
+        return array.copy()
+    reach = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
+    made: Any = np.ndarray(
+        array.shape, array.dtype, bytearray(reach + array.itemsize), strides=array.strides
+    )
+    made[...] = array
+    return made

@@ -1,5 +1,6 @@
 """Compiling and running."""
 
+import html
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -45,6 +46,11 @@ class Result:
         action = simulated.get(self.device, f"Ran on {DEVICES[self.device]}")
         return f"{action} in {spent}, with {count or 'no'} finding{'s' * (count != 1)}."
 
+    def _repr_html_(self) -> str:
+        mark, colour = ("✗", "#e5484d") if self.findings else ("✓", "#2da44e")
+        head = f'<p><span style="color:{colour}">{mark}</span> {html.escape(str(self))}</p>'
+        return head + "".join(each._repr_html_() for each in self.findings)
+
 
 class Executable:
     """A compiled program. Call it with arrays, which it writes in place."""
@@ -53,7 +59,7 @@ class Executable:
         self.trace, self.target = lowered, lowered.target
         self._module = lowered.stages[-1].module
         # The simulator's findings are clearest on the source, but a custom pass must take effect.
-        self._simulated = self._module if is_custom else in_core_language(lowered.stages[0].module)
+        self.simulated = self._module if is_custom else in_core_language(lowered.stages[0].module)
         self._loaded: dict[tuple[int, bool], LoadedModule] = {}
         if self.target.kind == "cuda":
             self._code = cuda_codegen.generate(self._module)
@@ -87,8 +93,7 @@ class Executable:
         if kind == "ptx":
             return nvrtc.ptx_listing(self._binary(), self._code)
         if kind == "sass":
-            lines = nvrtc.disassemble(self._binary().cubin).splitlines()
-            return Printed(lines, [None] * len(lines), [])
+            return nvrtc.sass_listing(self._binary(), self._code)
         return self._code
 
     @entry_point
@@ -101,6 +106,10 @@ class Executable:
         """For `exe.mod.imports[0].inspect_source()`, which is `source()` on the reference."""
         device = SimpleNamespace(inspect_source=self.source)
         return SimpleNamespace(inspect_source=self.source, imports=[device])
+
+    def device_for(self, device: str) -> str:
+        """Which device a run that asks for this one gets."""
+        return _device(self._module, device, profile=False)
 
     @entry_point
     def __call__(self, *args: Any) -> Result:
@@ -121,7 +130,7 @@ class Executable:
     ) -> Result:
         """As `tirx.run`."""
         device = _device(self._module, device, profile)
-        module = self._simulated if device == "sim" else self._module
+        module = self.simulated if device == "sim" else self._module
         arguments = bind(module, args)
         if device == "sim":
             return _simulate(module, arguments, None, max_steps, sanitize, profile)
@@ -135,7 +144,7 @@ class Executable:
                 self._loaded[key] = LoadedModule(self._binary(may_alias=key[1]).cubin)
             return Result(device, *run_on_gpu(self._module, self._loaded[key], arguments))
         if self.target.kind != "cpu":  # host code alone, compiled for CUDA
-            return run(self._simulated, *args, device=device)
+            return run(self.simulated, *args, device=device)
         native = self._native
         with arguments.on_host() as values:
             start = time.perf_counter()

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from html import escape
 
 from tirx import ir
 from tirx.backend.cuda.runtime import default_arch
 from tirx.diagnostics import Diagnostic, TirxError, error, nearest
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.python_errors import diagnose
-from tirx.printer import Printed, print_node
+from tirx.printer import Printed, as_html, print_node
 from tirx.transform import Pass, default_pipeline
 from tirx.transform.base import collecting_remarks
 from tirx.transform.bind_target import binding
@@ -40,6 +41,9 @@ class Stage:
     def __repr__(self) -> str:
         return f"<Stage {self.name}>"
 
+    def _repr_html_(self) -> str:
+        return as_html(self.text)
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -55,6 +59,16 @@ class Trace:
         names = [stage.name for stage in self.stages]
         hint = nearest(str(name), names) or f"the stages are {', '.join(names)}"
         raise error("bad-call", f"there is no stage `{name}`", help=hint)
+
+    def _repr_html_(self) -> str:
+        """The stages that changed something, each folded."""
+        pairs = zip([None, *self.stages], self.stages, strict=False)
+        return "".join(
+            f"<details><summary><code>{escape(stage.name)}</code> {escape(stage.summary)}</summary>"
+            f"{as_html(stage.text)}</details>"
+            for before, stage in pairs
+            if before is None or before.module is not stage.module
+        )
 
 
 def as_module(program: object) -> ir.IRModule:

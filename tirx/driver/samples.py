@@ -1,18 +1,20 @@
 """Inputs that nobody had to pass: the file's example, or random ones."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tirx import ir
+from tirx.analysis import written_tensors
 from tirx.arith import evaluate
 from tirx.arith.arrays import is_float, numpy_type
 from tirx.diagnostics import TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
-from tirx.driver.arguments import required_strides, strided
+from tirx.driver.arguments import copies, required_strides, strided
 from tirx.ir.layout import storage_size
+from tirx.transform.pipeline import in_core_language
 
 SEED = 0
 DEFAULT_SIZE = 100  # not a multiple of a warp, so that a missing guard shows
@@ -29,20 +31,25 @@ class Sample:
     rtol: float = 1e-5
     atol: float = 1e-6
 
+    def wrong(self, position: int) -> Any:
+        """A flag for each element that is not as expected; None if even the shape is not."""
+        got, want = np.asarray(self.args[position]), np.asarray(self.expected[position])
+        if got.shape != want.shape:
+            return None
+        if not is_float(got) or got.itemsize > 8:
+            return got != want
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        return ~np.isclose(got, want, self.rtol, self.atol, equal_nan=True)
+
     def mismatch(self, position: int) -> str | None:
         """How an argument differs from what was expected, if it does."""
         got, want = np.asarray(self.args[position]), np.asarray(self.expected[position])
-        if got.shape != want.shape:
+        if (wrong := self.wrong(position)) is None:
             return f"has shape {got.shape}, but the expected result has {want.shape}"
-        if is_float(got):
-            got, want = got.astype(np.float64), want.astype(np.float64)
-            wrong = ~np.isclose(got, want, self.rtol, self.atol, equal_nan=True)
-        else:
-            wrong = got != want
         if not wrong.any():
             return None
         at = tuple(int(index) for index in np.argwhere(wrong)[0])
-        first = f"at {list(at)} it is {got[at]:.9g}, not {want[at]:.9g}"
+        first = f"at {list(at)} it is {float(got[at]):.9g}, not {float(want[at]):.9g}"
         return f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements: {first}"
 
 
@@ -60,6 +67,30 @@ def from_example(example: Callable[..., Any], names: Mapping[str, Any]) -> Sampl
         )
     tolerances = {name.lower(): names[name] for name in ("RTOL", "ATOL") if name in names}
     return Sample(args, "the file's example", expected, **tolerances)
+
+
+def expecting(sample: Sample, module: ir.IRModule, function: Callable[..., Any]) -> Sample:
+    """`function` gives an array for each written tensor: alone, in a tuple, or in a dict."""
+    module = in_core_language(module)
+    names, written = (
+        [param.name for param in module.entry.params],
+        written_tensors(module.entry, module),
+    )
+    outputs = [param.name for param in module.entry.params if param in written]
+    try:
+        given = function(*copies(sample.args))
+    except Exception as problem:
+        raise TirxError(*diagnose(problem, None)) from None
+    if not isinstance(given, Mapping):
+        values = given if isinstance(given, tuple) else (given,)
+        given = (
+            dict(zip(outputs, values, strict=True)) if len(values) == len(outputs) else {"": None}
+        )
+    if not given.keys() <= set(names) or any(value is None for value in given.values()):
+        raise error(
+            "bad-call", f"`expect` has to return an array for each of: {', '.join(outputs)}"
+        )
+    return replace(sample, expected={names.index(name): value for name, value in given.items()})
 
 
 def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:

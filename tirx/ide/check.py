@@ -1,6 +1,5 @@
 """Every diagnostic of a file. This runs parts of the file, so only a worker calls it."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any
 from tirx import ir
 from tirx.backend.cuda.ops import has_raw_cuda
 from tirx.backend.cuda.runtime import DEFAULT_ARCH
-from tirx.checks import check_module, distinct, is_ignored
+from tirx.checks import check_module
 from tirx.checks.differences import reference_differences
 from tirx.checks.speed import scalar_loops
 from tirx.diagnostics import Diagnostic, Severity, TirxError
@@ -20,17 +19,15 @@ from tirx.driver.executable import Executable
 from tirx.driver.load import new_module
 from tirx.driver.lowering import as_module, target_for, trace
 from tirx.ide.evaluation import evaluate, try_unbuilt
-from tirx.ide.fixes import with_fixes
 from tirx.ide.repair import HALF_TYPED, repaired
 from tirx.ide.settings import Settings
-from tirx.ide.static import graded, unknown_names
+from tirx.ide.slicing import needed_statements
+from tirx.ide.static import finished, unknown_names
 from tirx.ir.function import BROKEN
 from tirx.script.imports import forget_neighbours
 from tirx.script.parser.source import parse_file
 
 OnLine = Callable[[int], None]
-
-_FOR_THE_REFERENCE = re.compile(r"^[ \t]*(from|import)[ \t]+tvm_tirx\b", re.MULTILINE)
 
 
 @dataclass
@@ -43,6 +40,7 @@ class CheckedFile:
     problems: list[Diagnostic]
     programs: list[Built] = field(default_factory=list)
     names: dict[str, Any] = field(default_factory=dict)
+    environments: dict[int, dict[str, Any]] = field(default_factory=dict)  # by a `def`'s line
     imports: list[str] = field(default_factory=list)  # the paths of the files beside it that it ran
 
     def target_of(self, module: ir.IRModule) -> ir.Target:
@@ -55,12 +53,7 @@ class CheckedFile:
         )
 
     def finished(self, found: Iterable[Diagnostic]) -> list[Diagnostic]:
-        ignored = {
-            *self.settings.ignore,
-            *["reference-differs"] * (not _FOR_THE_REFERENCE.search(self.text)),
-        }
-        kept = (each for each in distinct(map(graded, found)) if each.code not in ignored)
-        return [with_fixes(each) for each in kept if not is_ignored(each)]
+        return finished(found, self.text, self.settings)
 
 
 @contextmanager
@@ -72,8 +65,10 @@ def module_for(path: str) -> Iterator[dict[str, Any]]:
         del sys.modules[module.__name__]
 
 
-def build_file(path: str, text: str, settings: Settings, on_line: OnLine) -> CheckedFile:
-    """Build the file's programs, and find all that stops them from being built."""
+def build_file(
+    path: str, text: str, settings: Settings, on_line: OnLine, also: tuple[str, ...] = ()
+) -> CheckedFile:
+    """Build the file's programs, and find all that stops that. `also` are more names to define."""
     whole, problems = repaired(path, text)
     file = CheckedFile(path, whole or "", settings, problems)
     if whole is None:
@@ -82,9 +77,12 @@ def build_file(path: str, text: str, settings: Settings, on_line: OnLine) -> Che
     parsed = parse_file(path, whole)
     with module_for(path) as file.names, collecting() as found:
         found.lost.add(HALF_TYPED)
-        evaluate(path, parsed, file.names, found, on_line)
+        evaluate(path, needed_statements(parsed.tree, also), parsed, file.names, found, on_line)
         file.programs = [each for each in found.built if _is_from(each, path)]
         notes = list(try_unbuilt(path, parsed, file.names, found))
+    file.environments = {
+        line: names for (at, line), names in found.environments.items() if at == path
+    }
     file.imports = forget_neighbours()
     stubbed = {each.line for each in problems}
     built = [p for p in found.problems if not (p.path == path and p.line in stubbed)]

@@ -9,13 +9,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
+from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.collection import Collection
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose, factory_calls
-from tirx.diagnostics.source import source_line
-from tirx.ide.slicing import needed_statements
-from tirx.ide.syntax import Definition, defines_program, is_script, local_names, stored_names
+from tirx.ide.syntax import (
+    Definition,
+    defines_program,
+    is_script,
+    local_names,
+    name_location,
+    stored_names,
+)
 from tirx.script.ir_builder.scopes import LOST
 from tirx.script.parser.entry import Options, build
 from tirx.script.parser.source import ParsedFile, compile_statements
@@ -27,6 +32,7 @@ _GUARD = "_tirx_guard_"
 
 def evaluate(
     path: str,
+    statements: list[ast.stmt],
     parsed: ParsedFile,
     names: dict[str, Any],
     found: Collection,
@@ -49,7 +55,7 @@ def evaluate(
 
     names[_GUARD] = guard
     used = {node.id for node in ast.walk(parsed.tree) if isinstance(node, ast.Name)}
-    for stmt in needed_statements(parsed.tree):
+    for stmt in statements:
         on_line(stmt.lineno)
         try:
             # Annotations are left for the parser, which can go on after a wrong one.
@@ -119,7 +125,11 @@ def try_unbuilt(
         message = f"nothing here builds `{node.name}`, so only what needs no values is checked"
         hint = "specialize it" if constants else "call its factory"
         yield Diagnostic(
-            "not-built", message, _name_of(path, node), Severity.INFO, f"{hint} at the top level"
+            "not-built",
+            message,
+            name_location(path, node),
+            Severity.INFO,
+            f"{hint} at the top level",
         )
 
 
@@ -133,8 +143,3 @@ def _kernels(node: ast.AST, outer: set[str]) -> Iterator[tuple[ast.FunctionDef, 
             yield from _kernels(child, outer | local_names(child) | {child.name})
         elif not isinstance(child, ast.expr):
             yield from _kernels(child, outer)
-
-
-def _name_of(path: str, node: ast.FunctionDef) -> Location:
-    start = source_line(path, node.lineno).find(node.name, node.col_offset + 3) + 1
-    return Location(path, node.lineno, start, node.lineno, start + len(node.name))

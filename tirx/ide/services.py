@@ -3,38 +3,129 @@
 import os
 from collections import OrderedDict
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tirx.diagnostics import Diagnostic
+from tirx.diagnostics import Diagnostic, Location, error
 from tirx.diagnostics.source import remember
-from tirx.ide.check import CheckedFile, OnLine, build_file, check_programs
+from tirx.driver.samples import at_random, from_example
+from tirx.ide.check import OnLine, build_file, check_programs
+from tirx.ide.hover import hover
+from tirx.ide.insight import Insight
+from tirx.ide.names import outline_of
 from tirx.ide.supervisor import Document
+from tirx.ir.function import BROKEN
+from tirx.script.parser.source import locate
+from tirx.view.explorer import Explorer, add_run
+from tirx.view.model import examine
+from tirx.view.page import document as as_page
+from tirx.view.page import page_data
 
 _KEPT = 8
+_FOR_RUNNING = ("example", "RTOL", "ATOL")
+
+
+@dataclass(frozen=True)
+class Explored:
+    """`places` has the path and line of each row of the source in `data`."""
+
+    data: dict[str, Any]
+    page: str
+    places: list[tuple[str, int]]
+    findings: list[Diagnostic]
+    summary: str
 
 
 class Services:
     def __init__(self, on_line: OnLine) -> None:
         self._on_line = on_line
-        self._files: OrderedDict[str, tuple[Document, CheckedFile]] = OrderedDict()
+        self._files: OrderedDict[str, tuple[Document, Insight]] = OrderedDict()
 
-    def _file(self, document: Document, again: bool = False) -> CheckedFile:
+    def _built(
+        self, document: Document, again: bool = False, also: tuple[str, ...] = ()
+    ) -> Insight:
         with suppress(OSError):
             os.chdir(Path(document.path).parent)
-        known, file = self._files.pop(document.path, (None, None))
-        if again or file is None or known != document:
-            file = build_file(document.path, document.text, document.settings, self._on_line)
-        remember(file.path, file.text or document.text)
-        self._files[document.path] = document, file
+        known, insight = self._files.pop(document.path, (None, None))
+        if again or insight is None or known != document:
+            insight = Insight(
+                build_file(document.path, document.text, document.settings, self._on_line, also)
+            )
+        remember(document.path, insight.file.text or document.text)
+        self._files[document.path] = document, insight
         while len(self._files) > _KEPT:
             self._files.popitem(last=False)
-        return file
+        return insight
 
     def build(self, document: Document) -> tuple[list[Diagnostic], list[str]]:
         """The quick diagnostics, and the files that they depend on."""
-        file = self._file(document, again=True)
+        file = self._built(document, again=True).file
         return file.problems, file.imports
 
-    def check(self, document: Document) -> list[Diagnostic]:
+    def check(self, document: Document, again: bool = False) -> list[Diagnostic]:
         """All the diagnostics."""
-        return check_programs(self._file(document), self._on_line)
+        return check_programs(self._built(document, again).file, self._on_line)
+
+    def hover(self, document: Document, line: int, column: int) -> tuple[str, Location] | None:
+        insight = self._built(document)
+        return hover(outline_of(document.path, document.text), line, column, insight)
+
+    def inlay_types(self, document: Document) -> list[tuple[Location, str]]:
+        return list(self._built(document).inlay_types(outline_of(document.path, document.text)))
+
+    def explore(self, document: Document, line: int, runs: bool, as_html: bool) -> Explored:
+        """The program at `line`, or else the nearest one before it."""
+        insight = self._built(document, runs, _FOR_RUNNING * runs)
+        file, scripts = insight.file, outline_of(document.path, document.text).scripts
+        nearest = sorted(
+            scripts,
+            key=lambda s: (min(d.lineno for d in s.decorator_list) > line, abs(line - s.lineno)),
+        )
+        modules = (
+            each for script in nearest for each in insight.modules_at(locate(file.path, script))
+        )
+        if (module := next(modules, None) or next(iter(insight.modules), None)) is None or any(
+            BROKEN in f.attrs for f in module.functions
+        ):
+            reason = next((each for each in file.problems if each.severity == "error"), None)
+            raise error(
+                "no-program",
+                reason.message if reason else "this file builds no kernel",
+                reason.loc if reason else None,
+            )
+        self._on_line(module.loc.line if module.loc and module.loc.path == file.path else line)
+        found = examine(module, file.target_of(module))
+        if runs:
+            is_only = sum(not all(f.is_private for f in m.functions) for m in insight.modules) == 1
+            is_main = getattr(file.names.get("kernel"), "loc", None) == module.loc
+            example = file.names.get("example") if is_only or is_main else None
+            add_run(
+                found,
+                module,
+                lambda: (
+                    from_example(example, file.names)
+                    if callable(example)
+                    else at_random(module.entry, {})
+                ),
+                "auto",
+            )
+        explorer = Explorer(found)
+        page = as_page(found.name, explorer.html()) if as_html else ""
+        wrong = (
+            [f" `{t.name}` {t.verdict}." for t in found.run.tensors if t.verdict]
+            if found.run
+            else []
+        )
+        summary = (
+            str(found.run.result) + "".join(wrong)
+            if found.run
+            else "".join(p.message for p in found.problems[:1])
+        )
+        return Explored(
+            page_data(found),
+            page,
+            found.source.places,
+            found.run.result.findings if found.run else [],
+            summary,
+        )

@@ -1,7 +1,7 @@
 """`[tool.tirx]`, from the nearest `pyproject.toml` that has it."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,10 @@ class Settings:
     ignore: tuple[str, ...] = ()  # codes
     exclude: tuple[str, ...] = ()  # patterns, from `root`
     root: str = ""
+
+    def with_arch(self, arch: str | None) -> "Settings":
+        """A flag, or the editor's choice, goes before the project's."""
+        return replace(self, arch=arch or self.arch)
 
     def excludes(self, path: str) -> bool:
         if not self.exclude:

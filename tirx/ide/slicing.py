@@ -2,7 +2,7 @@
 
 import ast
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tirx.ide.syntax import Definition, defines_program, free_names, root_name, stored_names
 
@@ -14,8 +14,9 @@ _COMPREHENSION = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _BODIES = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
-def needed_statements(tree: ast.Module) -> list[ast.stmt]:
-    return _Slice(tree).statements()
+def needed_statements(tree: ast.Module, also: Iterable[str] = ()) -> list[ast.stmt]:
+    """Those for the kernels, and for the names in `also`."""
+    return _Slice(tree, also).statements()
 
 
 def _is_main_guard(node: ast.AST) -> bool:
@@ -23,7 +24,7 @@ def _is_main_guard(node: ast.AST) -> bool:
 
 
 class _Slice:
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, also: Iterable[str]) -> None:
         self.body = [each for stmt in tree.body for each in _one_name_each(stmt)]
         self.modules = {
             name for s in ast.walk(tree) if isinstance(s, ast.Import) for name in stored_names(s)
@@ -41,7 +42,7 @@ class _Slice:
             - self.factories
         ):
             self.factories |= more
-        self.needed: set[str] = set()
+        self.needed = set(also)
         self._changes: dict[ast.AST, set[str]] = {}
 
     def returns_program(self, definition: ast.AST) -> bool:

@@ -2,20 +2,24 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tirx.backend.cuda.ptx.form import Form
 from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
 from tirx.backend.cuda.ptx.script import Path
 from tirx.diagnostics import Diagnostic, Severity, TirxError
+from tirx.diagnostics.sifting import distinct, is_ignored
+from tirx.ide.fixes import with_fixes
 from tirx.ide.repair import repaired
+from tirx.ide.settings import Settings
 from tirx.ide.syntax import language_names
 from tirx.script import tirx as language
 from tirx.script.parser.source import locate, parse_file
 from tirx.script.registry import Namespace
 
 _IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx)\b", re.MULTILINE)
+_FOR_THE_REFERENCE = re.compile(r"^[ \t]*(from|import)[ \t]+tvm_tirx\b", re.MULTILINE)
 _DEFINITION = re.compile(r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro)\b|\bIRBuilder\b")
 _UNMISTAKABLE = re.compile(
     r"^[ \t]*@Tx?\.(function|jit)\b", re.MULTILINE
@@ -32,6 +36,13 @@ def static_diagnostics(path: str, text: str) -> list[Diagnostic]:
     return found + (
         [] if whole is None else list(unknown_names(path, parse_file(path, whole).tree))
     )
+
+
+def finished(found: Iterable[Diagnostic], text: str, settings: Settings) -> list[Diagnostic]:
+    """Each once, with its fixes, unless it is to be ignored."""
+    ignored = {*settings.ignore, *["reference-differs"] * (not _FOR_THE_REFERENCE.search(text))}
+    kept = (each for each in distinct(map(graded, found)) if each.code not in ignored)
+    return [with_fixes(each) for each in kept if not is_ignored(each)]
 
 
 def graded(found: Diagnostic) -> Diagnostic:

@@ -47,7 +47,6 @@ class Supervisor:
         """The result of a method of `Services`; a `TirxError` if it could not be had."""
         worker, seconds = self.start(), seconds or self.seconds
         assert worker.stdin and worker.stdout
-        remember(document.path, document.text)
         line, start = 1, time.monotonic()
         try:
             pickle.dump((service, (document, *more), seconds), worker.stdin)
@@ -56,6 +55,7 @@ class Supervisor:
                 line = reply
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self.close()
+            remember(document.path, document.text)
             late = time.monotonic() - start >= seconds
             what = f"was still running after {seconds:g} s" if late else "ended the process"
             message = f"this {what}, so the rest of the file is not checked"
@@ -70,20 +70,28 @@ class Supervisor:
                     "internal-error", message, whole_line(document.path, line), Severity.INFO
                 )
             )
+        if isinstance(reply[0], TirxError):
+            raise reply[0]
         return reply[0]
 
     def check(self, document: Document) -> list[Diagnostic]:
         """All of a document's diagnostics, or as many as can be had."""
         found: list[Diagnostic] = []
+        remember(document.path, document.text)
         try:
             found += self.ask("build", document)[0]
-            found = self.ask("check", document)
+            found = list(self.ask("check", document))
         except TirxError as problem:
             return [
                 *(found or static_diagnostics(document.path, document.text)),
                 *problem.diagnostics,
             ]
         return found
+
+    def interrupt(self) -> None:
+        """From another thread: end the request that is running."""
+        if worker := self._worker:
+            worker.kill()
 
     def close(self) -> None:
         worker, self._worker = self._worker, None

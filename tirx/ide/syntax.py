@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tirx.diagnostics import Location
+from tirx.diagnostics.source import source_line
 from tirx.script.parser.source import locate
 from tirx.script.parser.syntax import assigned_names
 
@@ -124,3 +125,8 @@ def path_to(tree: ast.AST, path: str, loc: Location) -> list[ast.AST]:
             chain.append(node)
             stack = list(ast.iter_child_nodes(node))
     return chain
+
+
+def name_location(path: str, node: ast.FunctionDef) -> Location:
+    start = source_line(path, node.lineno).find(node.name, node.col_offset + 3) + 1
+    return Location(path, node.lineno, start, node.lineno, start + len(node.name))

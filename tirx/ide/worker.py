@@ -29,6 +29,7 @@ def main() -> None:
         os.dup2(nowhere, stream)
     _limit_memory()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from tirx.diagnostics import TirxError
     from tirx.ide.services import Services
     from tirx.ide.supervisor import InternalError
 
@@ -46,6 +47,8 @@ def main() -> None:
             search_path = list(sys.path)
             try:
                 result = getattr(services, service)(*arguments)
+            except TirxError as problem:
+                result = problem
             except Exception as problem:
                 traceback.print_exc(file=log)
                 log.flush()

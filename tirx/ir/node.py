@@ -66,6 +66,11 @@ class Node:
 
         show(self.script(obj_to_underline=obj_to_underline, obj_to_annotate=obj_to_annotate), style)
 
+    def _repr_html_(self) -> str:
+        from tirx.printer import as_html
+
+        return as_html(self.script())
+
     def __repr__(self) -> str:
         return self.script()
 

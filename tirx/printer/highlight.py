@@ -8,19 +8,26 @@ def in_notebook() -> bool:
     return hasattr(ipython.get_ipython() if ipython else None, "kernel")
 
 
+def as_html(script: str, style: str | None = None) -> str:
+    """Without a style, the classes take their colours from JupyterLab's theme."""
+    from pygments import highlight
+    from pygments.formatters import HtmlFormatter
+    from pygments.lexers.python import PythonLexer
+
+    formatter = HtmlFormatter(style=style, noclasses=True) if style else HtmlFormatter()
+    return highlight(script, PythonLexer(), formatter)
+
+
 def show(script: str, style: str | None = None) -> None:
     """Display `script`. `style` names a Pygments style; by default the surroundings choose."""
     from pygments import highlight
-    from pygments.formatters import HtmlFormatter, Terminal256Formatter, TerminalFormatter
+    from pygments.formatters import Terminal256Formatter, TerminalFormatter
     from pygments.lexers.python import PythonLexer
 
     if in_notebook():
         from IPython.display import display
 
-        # Without a style, the classes take their colours from JupyterLab's theme.
-        formatter = HtmlFormatter(style=style, noclasses=True) if style else HtmlFormatter()
-        html = highlight(script, PythonLexer(), formatter)
-        display({"text/html": html, "text/plain": script}, raw=True)
+        display({"text/html": as_html(script, style), "text/plain": script}, raw=True)
     elif style or sys.stdout.isatty():
         terminal = Terminal256Formatter(style=style) if style else TerminalFormatter()
         print(highlight(script, PythonLexer(), terminal), end="")

@@ -1,62 +1,83 @@
-"""`tirx.explore`."""
+"""`tirx.explore` and `tirx.bisect`."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tirx import ir
-from tirx.diagnostics import TirxError, error
+from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
+from tirx.driver.arguments import copies
 from tirx.driver.executable import run
 from tirx.driver.lowering import Program, as_module, target_for
-from tirx.driver.samples import Sample, at_random
-from tirx.sim import DEFAULT_STEPS
+from tirx.driver.samples import Sample, at_random, expecting
 from tirx.transform import Pass
 from tirx.view import page
-from tirx.view.model import Exploration, examine, report_run
-
-_GLANCE = DEFAULT_STEPS // 10  # looking at a kernel should take seconds at most
+from tirx.view.model import Exploration, examine
+from tirx.view.results import GLANCE, report_run, run_for_view
 
 
 class Explorer:
-    """A compilation to look through. It displays itself in a notebook."""
+    """A compilation to look through. It displays itself in a notebook.
 
-    def __init__(self, found: Exploration) -> None:
-        self._found = found
+    After `tirx.bisect`, `wrong_stage` names the first stage whose output is wrong, if one is.
+    """
+
+    def __init__(self, found: Exploration, other: Exploration | None = None) -> None:
+        self._found, self._other = found, other
+        self.wrong_stage: str | None = None
+
+    def beside(self, other: "Explorer") -> "Explorer":
+        """This and another kernel, target or pipeline, side by side."""
+        if not isinstance(other, Explorer):
+            raise error("bad-call", "`beside` takes what `tirx.explore` gives")
+        return Explorer(self._found, other._found)
 
     @entry_point
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page that needs no network and no Python."""
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_text(page.document(self._found, repr(self)), "utf-8", "replace")
+            Path(path).write_text(page.document(self._found.name, self.html()), "utf-8", "replace")
         except OSError as problem:
             raise error("no-file", f"cannot write `{path}`: {problem.strerror}") from None
 
+    def html(self, key: str = "") -> str:
+        """For a web page. It opens where the last explorer there with this `key` was left."""
+        data = page.page_data(self._found, self._other) | {"key": key}
+        return page.fragment(data, repr(self), self._found)
+
     def _repr_html_(self) -> str:
-        return page.fragment(self._found, repr(self))
+        return self.html()
 
     def __repr__(self) -> str:
         found = self._found
         lines = [f"{found.name}, for {found.target}"]
-        for step in found.steps[1:]:
-            change = f"+{step.count('+')} -{step.count('-')}"
+        for step in (step for step in found.steps if step.added or step.removed):
+            change = f"+{step.added} -{step.removed}"
             lines.append(f"  {step.stage.name:<22} {change:<9} {step.stage.summary}")
-        lines += map(str, found.problems)
+        lines += map(str, found.problems + [f for f in found.findings if f.severity == "error"])
         if found.run:
             lines += [str(found.run.result), *map(str, found.run.result.findings)]
+            lines += [
+                f"{tensor.name} {tensor.verdict}" for tensor in found.run.tensors if tensor.verdict
+            ]
         return "\n".join(lines)
 
 
-def add_run(found: Exploration, module: ir.IRModule, sample: Sample, device: str) -> None:
-    if found.executable:
-        result = found.executable.run(*sample.args, device=device, max_steps=_GLANCE)
-    else:  # a program that does not compile can still be simulated
-        result = run(module, *sample.args, device="sim", max_steps=_GLANCE)
-    found.run = report_run(module, sample, result)
+def add_run(
+    found: Exploration, module: ir.IRModule, sample: Callable[[], Sample], device: str
+) -> None:
+    try:
+        found.run = run_for_view(module, found.executable, sample(), device)
+    except TirxError as problem:
+        found.problems += [each for each in problem.diagnostics if each not in found.problems]
+
+
+def _sample(module: ir.IRModule, args: Sequence[Any], sizes: Mapping[str, float] | None) -> Sample:
+    return Sample(copies(args), "as given") if args else at_random(module.entry, sizes or {})
 
 
 @entry_point
@@ -67,36 +88,68 @@ def explore(
     pipeline: Iterable[Pass] | None = None,
     device: str = "auto",
     sizes: Mapping[str, float] | None = None,
+    expect: Callable[..., Any] | None = None,
+    rtol: float = 1e-4,
+    atol: float = 1e-5,
 ) -> Explorer:
     """Lower, compile and run `program`, and show every step.
 
     It runs on copies of `args`, or else on random inputs, whose dynamic sizes `sizes` can set.
+    `expect` is given the arguments, and returns what the written tensors should then hold.
     """
     module = as_module(program)
     found = examine(module, target_for(module, target), pipeline)
-    try:
-        sample = Sample(_copies(args), "as given") if args else at_random(module.entry, sizes or {})
-        add_run(found, module, sample, device)
-    except TirxError as problem:
-        found.problems += [each for each in problem.diagnostics if each not in found.problems]
+
+    def sample() -> Sample:
+        made = replace(_sample(module, args, sizes), rtol=rtol, atol=atol)
+        return expecting(made, module, expect) if expect else made
+
+    add_run(found, module, sample, device)
     return Explorer(found)
 
 
-def _copies(args: Sequence[Any]) -> list[Any]:
-    copies = {id(arg): _copy(arg) for arg in args}  # the same array twice stays one array
-    return [copies[id(arg)] for arg in args]
-
-
-def _copy(arg: Any) -> Any:
-    """An array keeps its strides, which a layout may require."""
-    if not hasattr(arg, "__dlpack__"):
-        return arg
-    array = arg if isinstance(arg, np.ndarray) else np.from_dlpack(arg, device="cpu")
-    if not array.size or min(array.strides, default=0) < 0:
-        return array.copy()
-    reach = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
-    made: Any = np.ndarray(
-        array.shape, array.dtype, bytearray(reach + array.itemsize), strides=array.strides
+@entry_point
+def bisect(
+    program: Program,
+    *args: Any,
+    target: object = None,
+    pipeline: Iterable[Pass] | None = None,
+    sizes: Mapping[str, float] | None = None,
+    rtol: float = 1e-4,
+    atol: float = 1e-5,
+) -> Explorer:
+    """Simulate each stage, and open the explorer at the first that differs from the source."""
+    module = as_module(program)
+    found, given = (
+        examine(module, target_for(module, target), pipeline),
+        _sample(module, args, sizes),
     )
-    made[...] = array
-    return made
+    explorer, right = Explorer(found), copies(given.args)
+    source = run(module, *right, device="sim", max_steps=GLANCE)
+    if stopped := [each for each in source.findings if each.code == "step-limit"]:
+        raise TirxError(*stopped)
+    known = {(each.code, each.line) for each in source.findings}
+    expected = {
+        at: arg for at, arg in enumerate(right) if isinstance(module.entry.params[at], ir.Tensor)
+    }
+    for stage in (
+        step.stage
+        for at, step in enumerate(found.steps)
+        if not at or step.listing is not found.steps[at - 1].listing
+    ):
+        sample = Sample(
+            copies(given.args), f"{given.origin}, after `{stage.name}`", expected, rtol, atol
+        )
+        result = run(stage.module, *sample.args, device="sim", max_steps=GLANCE)
+        new = [each for each in result.findings if (each.code, each.line) not in known]
+        wrong = [(at, text) for at in expected if (text := sample.mismatch(at))]
+        if new or wrong:
+            what = new[0].message if new else f"`{module.entry.params[wrong[0][0]]}` {wrong[0][1]}"
+            message = f"`{stage.name}` is the first stage that goes wrong: {what}"
+            found.problems.insert(0, Diagnostic("wrong-stage", message))
+            found.run = report_run(stage.module, sample, result, list(given.args))
+            explorer.wrong_stage = found.opens_at = stage.name
+            return explorer
+    if not found.problems:
+        found.run = report_run(stage.module, sample, result)
+    return explorer

@@ -23,6 +23,8 @@ _KINDS = (
     (token.Name.Builtin, "type"),
 )
 
+KINDS = ["", *dict.fromkeys(kind for _, kind in _KINDS)]
+
 
 class _PtxLexer(RegexLexer):
     """Pygments' own PTX lexer splits opcodes and marks current syntax as errors."""
@@ -40,9 +42,23 @@ class _PtxLexer(RegexLexer):
     }
 
 
+class _SassLexer(RegexLexer):
+    tokens: ClassVar = {
+        "root": [
+            (r"^\S+:", token.Name.Function),
+            (r"@!?U?P\w+", token.Keyword.Type),
+            (r"(U?[RP]\d+|U?RZ|U?PT|SR_[\w.]+)(\.\w+)*", token.Name),
+            (r"[A-Z][\w.]*", token.Keyword),
+            (r"-?(0x[\da-f]+|\d[\w.+-]*)", token.Number),
+            (r"\s+|\w+|.", token.Text),
+        ]
+    }
+
+
 @cache
 def _lexer(language: str) -> Lexer:
-    return _PtxLexer() if language == "ptx" else get_lexer_by_name(language)
+    own = {"ptx": _PtxLexer, "sass": _SassLexer}
+    return own[language]() if language in own else get_lexer_by_name(language)
 
 
 @cache
@@ -51,7 +67,7 @@ def _kind(of: Any) -> str:
 
 
 def highlight(text: str, language: str) -> list[Line]:
-    """One `Line` for each line of `text`. `language` is "python", "cuda", "c" or "ptx"."""
+    """One `Line` for each line of `text`. `language` is "python", "cuda", "c", "ptx" or "sass"."""
     lines: list[list[tuple[str, str]]] = [[]]
     for _, of, value in _lexer(language).get_tokens_unprocessed(text + "\n"):
         for number, piece in enumerate(value.split("\n")):

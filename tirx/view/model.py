@@ -1,54 +1,43 @@
 """Everything that the explorer shows, worked out here so that a view only has to draw it."""
 
-import textwrap
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from math import prod
 
 from tirx import ir
-from tirx.analysis import written_tensors
+from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.backend.cuda.nvrtc import Resources
+from tirx.backend.cuda.occupancy import Occupancy, occupancy
+from tirx.checks import check_module
 from tirx.diagnostics import Diagnostic, Location, TirxError
-from tirx.diagnostics.source import display_path, source_line
-from tirx.driver.executable import Executable, Result
+from tirx.driver.executable import Executable
 from tirx.driver.lowering import Stage, Trace, lower
-from tirx.driver.samples import Sample
 from tirx.printer import Printed
-from tirx.script.parser.source import definition_lines
+from tirx.script import builder_program
 from tirx.transform import Pass
-from tirx.view.diff import Row, diff
 from tirx.view.highlight import Line, highlight
-from tirx.view.tensors import TensorSummary, summarize
+from tirx.view.instructions import Helper, descriptions, helpers_in
+from tirx.view.results import RunReport
+from tirx.view.sources import Chain, Sources, sources_of
 
-_TITLES = {"cuda": "CUDA", "ptx": "PTX", "c": "C"}
+_TITLES = {"cuda": "CUDA", "ptx": "PTX", "sass": "SASS", "c": "C"}
 
 
 @dataclass(frozen=True)
 class Listing:
     title: str
     lines: list[Line]
-    origins: list[int | None]  # for each line, the source line that it came from
-    first: int = 1  # the number of the first line
+    origins: list[Chain]
 
 
 @dataclass(frozen=True)
 class Step:
     stage: Stage
     listing: Listing
-    rows: list[Row]  # against the step before
-
-    def count(self, sign: str) -> int:
-        return sum(row.sign == sign for row in self.rows)
-
-
-@dataclass(frozen=True)
-class RunReport:
-    result: Result
-    inputs: str
-    tensors: list[TensorSummary]
-
-    @property
-    def passed(self) -> bool:
-        return not self.result.findings and all(tensor.matches for tensor in self.tensors)
+    added: int = 0
+    removed: int = 0
 
 
 @dataclass
@@ -57,75 +46,92 @@ class Exploration:
 
     name: str
     target: ir.Target
-    source: Listing
+    source: Sources
+    builder: Listing | None = None
     steps: list[Step] = field(default_factory=list)
     code: list[Listing] = field(default_factory=list)
-    resources: list[Resources] = field(default_factory=list)
+    helpers: list[tuple[Helper, list[Location | None]]] = field(default_factory=list)
+    instructions: dict[str, str] = field(default_factory=dict)
+    resources: list[tuple[Resources, Occupancy | None]] = field(default_factory=list)
     executable: Executable | None = None
     run: RunReport | None = None
+    findings: list[Diagnostic] = field(default_factory=list)  # the checker's
     problems: list[Diagnostic] = field(default_factory=list)
+    culprits: list[tuple[int, int, int]] = field(default_factory=list)  # in the last step's text
+    opens_at: str = ""  # a step
 
-
-def examine(module: ir.IRModule, target: ir.Target, pipeline: Iterable[Pass] | None) -> Exploration:
-    """Lower `module` and generate its code."""
-    home = module.entry.loc
-    found = Exploration(module.entry.name, target, _source(module, home))
-
-    def listing(title: str, printed: Printed, language: str) -> Listing:
-        origins = [_line_in(found.source, home, loc) for loc in printed.origins]
+    def listing(self, title: str, printed: Printed, language: str) -> Listing:
+        origins = [self.source.chain(loc) for loc in printed.origins]
         return Listing(title, highlight(printed.text, language), origins)
 
+
+def examine(
+    module: ir.IRModule,
+    target: ir.Target,
+    pipeline: Iterable[Pass] | None = None,
+    kinds: Sequence[str] = tuple(_TITLES),
+) -> Exploration:
+    """Check and lower `module`, and generate those `kinds` of code that its target has."""
+    found = Exploration(module.entry.name, target, sources_of(module))
+    found.findings = check_module(module, target, hints=True)
+    with suppress(TirxError):  # it was not parsed
+        text = builder_program(module.entry)
+        lines = highlight(text, "python")
+        found.builder = Listing("builder", lines, [()] * len(lines))
     try:
         for stage in lower(module, target, pipeline):
-            lines, last = stage.printed.lines, found.steps[-1] if found.steps else None
-            same = last and last.stage.module is stage.module
-            shown = last.listing if last and same else listing(stage.name, stage.printed, "python")
-            found.steps.append(
-                Step(stage, shown, diff(last.stage.printed.lines if last else lines, lines))
-            )
-        trace = Trace(target, [step.stage for step in found.steps])
-        found.executable = executable = Executable(trace, is_custom=pipeline is not None)
-        for kind in (kind for kind in executable.kinds if kind in _TITLES):
-            found.code.append(listing(_TITLES[kind], executable.listing(kind), kind))
-        found.resources = executable.resources
+            found.steps.append(_step(found, stage))
+        _generate(found, kinds, is_custom=pipeline is not None)
     except TirxError as problem:
         found.problems += problem.diagnostics
+        found.culprits = _spans_of(found.steps[-1].stage.printed, problem.diagnostics)
+        found.opens_at = found.steps[-1].stage.name
+    found.findings = [each for each in found.findings if each not in found.problems]
     return found
 
 
-def report_run(module: ir.IRModule, sample: Sample, result: Result) -> RunReport:
-    """Describe the arrays of `sample` as a run has left them."""
-    written, tensors = written_tensors(module.entry, module), []
-    for position, (param, arg) in enumerate(zip(module.entry.params, sample.args, strict=True)):
-        if isinstance(param, ir.Tensor):
-            checked = position in sample.expected
-            mismatch = sample.mismatch(position) if checked else None
-            verdict = mismatch or "matches the expected result" * checked
-            tensors.append(summarize(param.name, arg, param in written, verdict, not mismatch))
-    return RunReport(result, sample.origin, tensors)
+def _step(found: Exploration, stage: Stage) -> Step:
+    last = found.steps[-1] if found.steps else None
+    if last and last.stage.module is stage.module:
+        return Step(stage, last.listing)
+    new, old = (Counter(each.printed.lines) for each in (stage, last.stage if last else stage))
+    listing = found.listing(stage.name, stage.printed, "python")
+    return Step(stage, listing, (new - old).total(), (old - new).total())
 
 
-def _source(module: ir.IRModule, home: Location | None) -> Listing:
-    """The definitions that `module` was made from, or the lines that built it."""
-    if home is None:
-        return Listing("no source", [], [])
-    places = [
-        node.loc.within(home.path)
-        for node in (*module.functions, *ir.statements(module))
-        if node.loc
-    ]
-    numbers = definition_lines(home.path, home.line) or [
-        line for loc in places if loc for line in (loc.line, loc.end_line)
-    ]
-    first, last = min(numbers), max(numbers)
-    text = textwrap.dedent("\n".join(source_line(home.path, n) for n in range(first, last + 1)))
-    return Listing(
-        display_path(home.path), highlight(text, "python"), [*range(first, last + 1)], first
+def _generate(found: Exploration, kinds: Sequence[str], is_custom: bool) -> None:
+    trace = Trace(found.target, [step.stage for step in found.steps])
+    found.executable = executable = Executable(trace, is_custom)
+    module = trace.stages[-1].module
+    found.helpers = helpers_in(module)
+    for kind in (kind for kind in executable.kinds if kind in kinds):
+        printed = executable.listing(kind)
+        found.code.append(found.listing(_TITLES[kind], printed, kind))
+        found.instructions |= descriptions(printed.lines) if kind == "ptx" else {}
+    found.resources = usage_of(executable)
+
+
+def usage_of(executable: Executable) -> list[tuple[Resources, Occupancy | None]]:
+    """Occupancy is known only for a launch whose block and dynamic memory are constant."""
+    statements = ir.statements(executable.trace.stages[-1].module)
+    launches = {kernel_symbol(s.kernel): s.launch for s in statements if isinstance(s, ir.Launch)}
+
+    def filled(usage: Resources) -> Occupancy | None:
+        sizes = ir.children(launches[usage.kernel])[3:] if usage.kernel in launches else []
+        if not sizes or not all(isinstance(size, ir.IntImm) and size.value > 0 for size in sizes):
+            return None
+        shared = usage.shared_bytes + sum(map(int, sizes[3:]))
+        return occupancy(executable.target.arch, prod(map(int, sizes[:3])), usage.registers, shared)
+
+    return [(usage, filled(usage)) for usage in executable.resources]
+
+
+def _spans_of(printed: Printed, problems: Sequence[Diagnostic]) -> list[tuple[int, int, int]]:
+    """The widest node on each line that a problem is placed at."""
+    places = {each.loc for each in problems} - {None}
+    spans = (
+        span
+        for span in printed.spans
+        if span.node.loc in places and not isinstance(span.node, ir.Var)
     )
-
-
-def _line_in(source: Listing, home: Location | None, loc: Location | None) -> int | None:
-    """The line of `source` that led to `loc`, through any helpers that it called."""
-    shown = range(source.first, source.first + len(source.lines))
-    steps = loc.chain() if loc and home else ()
-    return next((s.line for s in steps if home and s.path == home.path and s.line in shown), None)
+    return list({span.line: (span.line, span.start, span.end) for span in spans}.values())

@@ -1,14 +1,14 @@
 """A small picture of an array of any size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-_MOST_ROWS, _MOST_COLUMNS = 32, 64
+_MOST_ROWS, _MOST_COLUMNS, _MOST_POINTS = 32, 64, 512
 
 
-@dataclass(frozen=True)
+@dataclass
 class TensorSummary:
     name: str
     dtype: str
@@ -18,16 +18,35 @@ class TensorSummary:
     high: float | None
     mean: float | None
     not_finite: int
-    # The top left corner, as text since JSON has no NaN. Leading axes are stacked as rows.
-    corner: list[list[str]]
-    columns: int  # of the whole picture, of which `corner` may be a part
-    verdict: str  # against the expected result; empty if there is none
-    matches: bool
+    # The first element of each block of `steps` rows and columns, as text since JSON has no NaN.
+    # Leading axes are stacked as rows.
+    cells: list[list[str]]
+    steps: tuple[int, int]
+    verdict: str = ""  # against the expected result; empty if there is none
+    matches: bool = True
+    wrong_cells: list[int] = field(default_factory=list)  # the blocks that hold a wrong element
+    wrong: list[dict[str, Any]] = field(default_factory=list)  # the first few such elements
+
+    def mark(self, wrong: Any) -> None:
+        """`wrong` has a flag for each element."""
+        rows, columns = np.nonzero(_as_matrix(wrong))
+        blocks = rows // self.steps[0] * len(self.cells[0]) + columns // self.steps[1]
+        self.wrong_cells = np.unique(blocks).tolist()
 
 
-def summarize(name: str, array: Any, written: bool, verdict: str, matches: bool) -> TensorSummary:
+def _as_matrix(values: Any) -> Any:
+    return values.reshape(-1, values.shape[-1]) if values.ndim > 1 else values.reshape(1, -1)
+
+
+def summarize(name: str, array: Any, written: bool) -> TensorSummary:
     values = np.asarray(array)
-    wide = values if values.dtype.kind in "iuf" else values.astype(np.float32)
+    if values.dtype.name.startswith("void"):  # 128 bits, of which the low ones are shown
+        values = np.ascontiguousarray(values).view(np.uint64)[..., ::2]
+    wide = (
+        values
+        if values.dtype.kind in "iu" or (values.itemsize > 1 and values.dtype.kind == "f")
+        else values.astype(np.float32)
+    )
     finite = wide[np.isfinite(wide)]
     with np.errstate(all="ignore"):
         figures = (
@@ -36,21 +55,11 @@ def summarize(name: str, array: Any, written: bool, verdict: str, matches: bool)
             else ()
         )
     low, high, mean = map(float, figures) if figures else (None, None, None)
-    columns = max(values.shape[-1] if values.ndim > 1 else min(values.size, _MOST_COLUMNS), 1)
-    flat = wide.reshape(-1)
-    starts = range(0, flat.size, columns)[:_MOST_ROWS]
-    corner = [[str(x) for x in flat[at : at + min(columns, _MOST_COLUMNS)]] for at in starts]
-    return TensorSummary(
-        name,
-        values.dtype.name,
-        values.shape,
-        written,
-        low,
-        high,
-        mean,
-        wide.size - finite.size,
-        corner,
-        columns,
-        verdict,
-        matches,
+    matrix = _as_matrix(wide) if wide.size else np.zeros((0, 0))
+    most = (_MOST_ROWS, _MOST_COLUMNS) if len(matrix) > 1 else (1, _MOST_POINTS)
+    down, across = (
+        max(-(-extent // limit), 1) for extent, limit in zip(matrix.shape, most, strict=True)
     )
+    cells = [[str(x) for x in row] for row in matrix[::down, ::across]]
+    rest = low, high, mean, wide.size - finite.size, cells, (down, across)
+    return TensorSummary(name, values.dtype.name, values.shape, written, *rest)

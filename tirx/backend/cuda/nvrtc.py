@@ -148,8 +148,8 @@ def ptx_listing(binary: Binary, source: Printed) -> Printed:
 
 
 @lru_cache(maxsize=16)
-def disassemble(cubin: bytes) -> str:
-    """The SASS of a CUBIN."""
+def _disassemble(cubin: bytes) -> str:
+    """The SASS of a CUBIN, with its lines of CUDA in comments."""
     from cuda import pathfinder
 
     tool: Any = pathfinder.find_nvidia_binary_utility("nvdisasm")
@@ -157,7 +157,26 @@ def disassemble(cubin: bytes) -> str:
         raise _missing("nvdisasm")
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "kernel.cubin")).write_bytes(cubin)
-        done = subprocess.run([tool, "-c", path], capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [tool, "-c", "-gi", path], capture_output=True, text=True, check=False
+        )
     if done.returncode:
         raise error("compiler-error", f"nvdisasm failed: {done.stderr.strip()}")
     return done.stdout
+
+
+def sass_listing(binary: Binary, source: Printed) -> Printed:
+    """The instructions and labels, with the Python origin of each."""
+    listing, origin = Printed([], [], []), None
+    for text in _disassemble(binary.cubin).splitlines():
+        # Of the comments before an instruction, the last is for the outermost call.
+        if place := re.fullmatch(rf'\s*//## File ".*{_FILE}", line (\d+)', text):
+            origin = source.origins[min(int(place[1]), len(source.origins)) - 1]
+        elif found := re.match(r"\s*/\*[0-9a-f]{4,}\*/\s*(.*?)\s*;", text):
+            if found[1] != "NOP":  # which pads the end
+                listing.lines.append(f"  {found[1]};")
+                listing.origins.append(origin)
+        elif re.fullmatch(r"(?!\.text)\S+:", text):
+            listing.lines.append(text)
+            listing.origins.append(None)
+    return listing

@@ -109,13 +109,17 @@ def build(
     Guards are slow, so they are used only in a second try. While a file is being checked, its
     errors are collected and the result is whatever could be built.
     """
+    if outer := collection.get():
+        outer.environments.setdefault(
+            (definition.path, definition.node.lineno), {**names, **(fixed or {})}
+        )
     try:
         if any(value is LOST for value in (fixed or {}).values()):
             raise FollowOn
         return _run(definition, names, options, fixed or {}, None)
     except Exception as problem:
         first = problem
-    where, outer = whole_line(definition.path, definition.node.lineno), collection.get()
+    where = whole_line(definition.path, definition.node.lineno)
     found = Collection(lost=set(outer.lost if outer else ()))
     recovery = Recovery(found)
     try:

@@ -118,11 +118,3 @@ def definition_at(path: str, line: int) -> tuple[int, Definition] | None:
     except SyntaxError:
         return None
     return next((each for each in definitions.items() if each[1].node.lineno == line), None)
-
-
-def definition_lines(path: str, line: int) -> list[int]:
-    """The first and last line of the definition whose `def` is at `line`, or of its class."""
-    if (found := definition_at(path, line)) is None:
-        return []
-    whole = found[1].owner or found[1].node
-    return [min(found[0], whole.lineno), whole.end_lineno or line]

@@ -1,0 +1,95 @@
+"""The explorer in an editor: code lenses, the commands that they run, and `tirx/explore`."""
+
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lsprotocol import types
+
+from tirx.diagnostics import Location, TirxError, error
+from tirx.ide.names import outline_of
+from tirx_lsp.server import Open, Server
+
+if TYPE_CHECKING:
+    from tirx.ide.services import Explored
+
+_LENSES = {"lowering": "Lowering", "ptx": "PTX", "run": "Run"}
+_SECONDS = 60
+
+
+async def _explore(
+    server: Server, uri: str, line: int, runs: bool, as_html: bool
+) -> "tuple[Open, Explored]":
+    if (opened := server.find(uri)) is None:
+        raise error("no-program", "this file has no TVMScript")
+    if not server.may_run(opened):
+        raise error("untrusted", "this runs parts of the file, so its folder has to be trusted")
+    arguments = opened.view.line_of(uri, line), runs, as_html
+    explored = await server.deep.ask(
+        "explore",
+        opened.document,
+        *arguments,
+        is_wanted=lambda: server.is_current(opened),
+        seconds=_SECONDS,
+    )
+    if explored is None or not server.is_current(opened):
+        raise error("outdated", "the file has changed")
+    if runs:
+        opened.from_running = explored.findings
+        server.publish(opened)
+    return opened, explored
+
+
+def register(server: Server) -> None:
+    @server.feature(types.TEXT_DOCUMENT_CODE_LENS)
+    def lenses(params: types.CodeLensParams) -> list[types.CodeLens] | None:
+        if (opened := server.find(uri := params.text_document.uri)) is None:
+            return None
+        found = []
+        for script, name in outline_of(opened.view.path, opened.view.text).programs():
+            top = min(each.lineno for each in script.decorator_list)
+            place, line = (
+                opened.view.located(Location(name.path, top, 1, top, 1)),
+                opened.view.located(name).range.start.line,
+            )
+            for view, title in _LENSES.items() if place.uri == uri else ():
+                found.append(
+                    types.CodeLens(
+                        place.range, types.Command(title, "tirx.lens", arguments=[uri, line, view])
+                    )
+                )
+        return found
+
+    @server.feature("tirx/explore")
+    async def explore(params: Any) -> dict[str, Any]:
+        """`{uri, line, run}` gives `{data, places}` for the web view, or `{code, message}`."""
+        try:
+            opened, explored = await _explore(server, params.uri, params.line, params.run, False)
+        except TirxError as problem:
+            return {"code": problem.diagnostics[0].code, "message": problem.diagnostics[0].message}
+        places = (opened.view.located(Location(path, n, 1, n, 1)) for path, n in explored.places)
+        return {
+            "data": explored.data,
+            "places": [{"uri": at.uri, "line": at.range.start.line} for at in places],
+        }
+
+    @server.command("tirx.lens")
+    async def open_in_browser(uri: str, line: int, view: str) -> None:
+        """For editors that cannot host the explorer themselves."""
+        try:
+            _, explored = await _explore(server, uri, line, view == "run", view != "run")
+        except TirxError as problem:
+            server.window_show_message(
+                types.ShowMessageParams(types.MessageType.Warning, problem.diagnostics[0].message)
+            )
+            return
+        if view == "run":
+            server.window_show_message(
+                types.ShowMessageParams(types.MessageType.Info, explored.summary)
+            )
+            return
+        page = Path(server.scratch.name, f"{hashlib.sha256(uri.encode()).hexdigest()[:12]}.html")
+        page.write_text(explored.page, "utf-8", "replace")
+        server.window_show_document(
+            types.ShowDocumentParams(page.as_uri() + "#Code" * (view == "ptx"), external=True)
+        )

@@ -1,0 +1,241 @@
+"""The requests about a place in a document. Outside TVMScript each gives nothing."""
+
+import ast
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+
+from tirx.diagnostics import Fix, Location, TirxError
+from tirx.ide import completion
+from tirx.ide.hover import hover
+from tirx.ide.names import Occurrence, Outline, outline_of
+from tirx.ide.syntax import name_location
+from tirx.script.parser.source import locate
+from tirx_lsp.server import Open, Server
+
+_Kind = types.CompletionItemKind
+_COMPLETIONS = {
+    "function": _Kind.Function,
+    "type": _Kind.Class,
+    "module": _Kind.Module,
+    "modifier": _Kind.EnumMember,
+    "value": _Kind.Value,
+    "keyword": _Kind.Property,
+    "field": _Kind.Field,
+}
+_LEGEND = types.SemanticTokensLegend(
+    ["variable", "parameter"], ["declaration", "readonly", "mutable", "tensor"]
+)
+_MODIFIERS = {"binding": 2, "parameter": 2, "mutable": 4, "tensor": 8}
+
+
+def _markdown(text: str) -> types.MarkupContent:
+    return types.MarkupContent(types.MarkupKind.Markdown, text)
+
+
+def _outline(opened: Open) -> Outline:
+    return outline_of(opened.view.path, opened.view.text)
+
+
+def _name_at(opened: Open, params: Any) -> Occurrence | None:
+    return _outline(opened).at(*opened.view.place(params.text_document.uri, params.position))
+
+
+async def _from_worker(server: Server, opened: Open, service: str, *more: object) -> Any:
+    if server.may_run(opened) and not opened.is_stuck:
+        with suppress(TirxError):
+            return await server.quick.ask(
+                service,
+                opened.document,
+                *more,
+                is_wanted=lambda: server.is_current(opened) and not opened.is_stuck,
+            )
+    return None
+
+
+async def _hover(server: Server, opened: Open, params: types.HoverParams) -> types.Hover | None:
+    place = opened.view.place(params.text_document.uri, params.position)
+    found = await _from_worker(server, opened, "hover", *place) or hover(
+        _outline(opened), *place, None
+    )
+    return types.Hover(_markdown(found[0]), opened.view.located(found[1]).range) if found else None
+
+
+async def _inlay_hints(server: Server, opened: Open, params: types.InlayHintParams) -> Any:
+    found = (
+        (opened.view.located(loc), text)
+        for loc, text in await _from_worker(server, opened, "inlay_types") or ()
+    )
+    return [
+        types.InlayHint(at.range.end, f": {text}", types.InlayHintKind.Type)
+        for at, text in found
+        if at.uri == params.text_document.uri
+        and params.range.start <= at.range.end <= params.range.end
+    ]
+
+
+async def _complete(server: Server, opened: Open, params: types.CompletionParams) -> Any:
+    line, column = opened.view.place(params.text_document.uri, params.position)
+    choices, typed = completion.completions(_outline(opened), opened.view.text, line, column)
+    span = opened.view.located(Location(opened.view.path, line, column - typed, line, column)).range
+    return [
+        types.CompletionItem(
+            each.label,
+            kind=_COMPLETIONS[each.kind],
+            detail=each.detail or None,
+            documentation=_markdown(each.doc) if each.doc else None,
+            text_edit=types.TextEdit(span, each.label),
+        )
+        for each in choices
+    ]
+
+
+async def _signature_help(server: Server, opened: Open, params: types.SignatureHelpParams) -> Any:
+    place = opened.view.place(params.text_document.uri, params.position)
+    found = completion.signatures(_outline(opened), opened.view.text, *place)
+
+    def converted(each: completion.Signature) -> types.SignatureInformation:
+        parameters, end = (
+            [],
+            each.label.rfind("(", 0, len(each.label) - len(", ".join(each.params))),
+        )
+        for name, doc in zip(each.params, each.param_docs, strict=True):
+            end = each.label.index(name, end) + len(name)
+            parameters.append(types.ParameterInformation((end - len(name), end), doc or None))
+        return types.SignatureInformation(each.label, _markdown(each.doc), parameters, each.active)
+
+    fitting = next((at for at, each in enumerate(found) if each.active < len(each.params)), 0)
+    return (
+        types.SignatureHelp(list(map(converted, found)), fitting, found[fitting].active)
+        if found
+        else None
+    )
+
+
+async def _quick_fixes(server: Server, opened: Open, params: types.CodeActionParams) -> Any:
+    actions = []
+    for found in opened.found:
+        uri, shown = opened.view.diagnostic(found)
+        meets = shown.range.start <= params.range.end and params.range.start <= shown.range.end
+        for fix in found.fixes if uri == params.text_document.uri and meets else ():
+            title, edit = fix.title.replace("`", ""), opened.view.edit(fix)
+            actions.append(
+                types.CodeAction(title, types.CodeActionKind.QuickFix, [shown], True, edit=edit)
+            )
+    return actions
+
+
+async def _definition(server: Server, opened: Open, params: types.DefinitionParams) -> Any:
+    defined = (used := _name_at(opened, params)) and _outline(opened).definition(used)
+    return opened.view.located(defined.loc) if defined else None
+
+
+async def _references(server: Server, opened: Open, params: types.ReferenceParams) -> Any:
+    if (used := _name_at(opened, params)) is None:
+        return None
+    outline = _outline(opened)
+    left_out = None if params.context.include_declaration else outline.definition(used)
+    return [
+        opened.view.located(each.loc) for each in outline.references(used) if each is not left_out
+    ]
+
+
+async def _prepare_rename(server: Server, opened: Open, params: types.PrepareRenameParams) -> Any:
+    return opened.view.located(used.loc).range if (used := _name_at(opened, params)) else None
+
+
+async def _rename(server: Server, opened: Open, params: types.RenameParams) -> Any:
+    if (used := _name_at(opened, params)) is None:
+        return None
+    try:
+        places = _outline(opened).renamed(used, params.new_name)
+    except TirxError as problem:
+        raise JsonRpcException(
+            problem.diagnostics[0].message, types.LSPErrorCodes.RequestFailed
+        ) from None
+    return opened.view.edit(Fix("", tuple((loc, params.new_name) for loc in places)))
+
+
+async def _symbols(server: Server, opened: Open, params: types.DocumentSymbolParams) -> Any:
+    outline, view, symbols = _outline(opened), opened.view, []
+    for script in outline.scripts:
+        own = (each for each in outline.occurrences if each.owner is script and each.is_store)
+        inside = [
+            types.DocumentSymbol(
+                each.name,
+                types.SymbolKind.Array if each.kind == "tensor" else types.SymbolKind.Variable,
+                span,
+                span,
+                each.kind,
+            )
+            for each in own
+            if each.kind != "binding" and (span := view.located(each.loc).range)
+        ]
+        whole, name = (
+            view.located(loc)
+            for loc in (locate(view.path, script), name_location(view.path, script))
+        )
+        if whole.uri == params.text_document.uri:
+            detail = ast.unparse(script.decorator_list[-1])
+            symbols.append(
+                types.DocumentSymbol(
+                    script.name,
+                    types.SymbolKind.Function,
+                    whole.range,
+                    name.range,
+                    detail,
+                    children=inside,
+                )
+            )
+    return symbols
+
+
+async def _semantic_tokens(server: Server, opened: Open, params: types.SemanticTokensParams) -> Any:
+    outline, data, last = _outline(opened), [], types.Position(0, 0)
+    for each in outline.occurrences:
+        place, defined = opened.view.located(each.loc), outline.definition(each) or each
+        if place.uri == params.text_document.uri and not isinstance(
+            defined.statement, ast.FunctionDef
+        ):
+            start, end = place.range.start, place.range.end
+            data += [
+                start.line - last.line,
+                start.character - last.character * (start.line == last.line),
+                end.character - start.character,
+            ]
+            data += [
+                int(isinstance(defined.statement, ast.arg)),
+                _MODIFIERS[defined.kind] | (defined is each),
+            ]
+            last = start
+    return types.SemanticTokens(data)
+
+
+def register(server: Server) -> None:
+    def offer(method: str, answer: Callable[..., Any], options: Any = None) -> None:
+        async def handle(params: Any) -> Any:
+            opened = server.find(params.text_document.uri)
+            return await answer(server, opened, params) if opened else None
+
+        server.feature(method, options)(handle)
+
+    offer(types.TEXT_DOCUMENT_HOVER, _hover)
+    offer(types.TEXT_DOCUMENT_INLAY_HINT, _inlay_hints)
+    offer(types.TEXT_DOCUMENT_COMPLETION, _complete, types.CompletionOptions([".", '"', "'"]))
+    offer(
+        types.TEXT_DOCUMENT_SIGNATURE_HELP, _signature_help, types.SignatureHelpOptions(["(", ","])
+    )
+    offer(
+        types.TEXT_DOCUMENT_CODE_ACTION,
+        _quick_fixes,
+        types.CodeActionOptions([types.CodeActionKind.QuickFix]),
+    )
+    offer(types.TEXT_DOCUMENT_DEFINITION, _definition)
+    offer(types.TEXT_DOCUMENT_REFERENCES, _references)
+    offer(types.TEXT_DOCUMENT_PREPARE_RENAME, _prepare_rename)
+    offer(types.TEXT_DOCUMENT_RENAME, _rename)
+    offer(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL, _symbols)
+    offer(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL, _semantic_tokens, _LEGEND)

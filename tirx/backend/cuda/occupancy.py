@@ -1,0 +1,45 @@
+"""How many of a kernel's blocks fit on one multiprocessor."""
+
+from dataclasses import dataclass
+
+from tirx.backend.cuda.ops import WARP_SIZE
+
+# By compute capability: the warps, blocks and KiB of shared memory that a multiprocessor holds.
+_ROOM = {
+    75: (32, 16, 64),
+    80: (64, 32, 164),
+    86: (48, 16, 100),
+    87: (48, 16, 164),
+    89: (48, 24, 100),
+    90: (64, 32, 228),
+    100: (64, 32, 228),
+    103: (64, 32, 228),
+    120: (48, 24, 100),
+}
+_REGISTERS, _PARTITIONS = 65536, 4
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    blocks: int
+    warps: int
+    most_warps: int
+    limit: str  # what keeps another block out
+
+
+def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occupancy | None:
+    """None for an architecture that the table does not have."""
+    if (capability := int(arch.strip("sm_af"))) not in _ROOM:
+        return None
+    most_warps, most_blocks, shared = _ROOM[capability]
+    warps = -(-threads // WARP_SIZE)
+    per_warp = max(-(-registers // 8), 1) * 8 * WARP_SIZE
+    per_block = -(-shared_bytes // 128) * 128 + 1024 * (capability >= 80)  # the driver keeps some
+    fitting = {
+        "warps": most_warps // warps,
+        "blocks": most_blocks,
+        "registers": _REGISTERS // _PARTITIONS // per_warp * _PARTITIONS // warps,
+        "shared memory": shared * 1024 // max(per_block, 1),
+    }
+    limit = min(fitting, key=fitting.__getitem__)
+    return Occupancy(fitting[limit], fitting[limit] * warps, most_warps, limit)

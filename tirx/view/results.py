@@ -1,0 +1,98 @@
+"""Runs a program for a view, and describes what came out."""
+
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from io import StringIO
+from typing import Any
+
+import numpy as np
+
+from tirx import ir
+from tirx.analysis import written_tensors
+from tirx.diagnostics import TirxError
+from tirx.driver.arguments import copies
+from tirx.driver.executable import Executable, Result, run
+from tirx.driver.samples import Sample
+from tirx.driver.timing import Timing, time_runs
+from tirx.driver.writers import last_writers
+from tirx.sim import DEFAULT_STEPS
+from tirx.transform.pipeline import in_core_language
+from tirx.view.tensors import TensorSummary, summarize
+
+GLANCE = DEFAULT_STEPS // 10  # looking at a kernel should take seconds at most
+_EXPLAINED = 5  # wrong elements of each tensor
+
+
+@dataclass(frozen=True)
+class RunReport:
+    result: Result
+    inputs: str
+    tensors: list[TensorSummary]
+    timing: Timing | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.result.findings and all(tensor.matches for tensor in self.tensors)
+
+
+def run_for_view(
+    module: ir.IRModule, executable: Executable | None, sample: Sample, device: str
+) -> RunReport:
+    before, timing = copies(sample.args), None
+    if executable is None:  # a program that does not compile can still be simulated
+        result = run(module, *sample.args, device="sim", max_steps=GLANCE, profile=True)
+    else:
+        device = executable.device_for(device)
+        result = executable.run(
+            *sample.args, device=device, max_steps=GLANCE, profile=device in ("sim", "ptx")
+        )
+        if device in ("cpu", "cuda") and not result.findings:
+            timing = time_runs(executable, copies(before), device)
+    simulated = executable.simulated if executable else module
+    return report_run(simulated, sample, result, before, timing)
+
+
+def report_run(
+    module: ir.IRModule,
+    sample: Sample,
+    result: Result,
+    before: list[Any] | None = None,
+    timing: Timing | None = None,
+) -> RunReport:
+    """Describe the arrays of `sample` as a run has left them. `before` is what they were."""
+    module, tensors = in_core_language(module), []
+    written = written_tensors(module.entry, module)
+    for position, (param, arg) in enumerate(zip(module.entry.params, sample.args, strict=True)):
+        if isinstance(param, ir.Tensor):
+            tensors.append(summary := summarize(param.name, arg, param in written))
+            if position in sample.expected:
+                mismatch = sample.mismatch(position)
+                summary.verdict, summary.matches = (
+                    mismatch or "matches the expected result",
+                    not mismatch,
+                )
+                if mismatch and (wrong := sample.wrong(position)) is not None:
+                    summary.mark(wrong)
+                    summary.wrong = _explained(module, sample, position, wrong, before)
+    return RunReport(result, sample.origin, tensors, timing)
+
+
+def _explained(
+    module: ir.IRModule, sample: Sample, position: int, wrong: Any, before: list[Any] | None
+) -> list[dict[str, Any]]:
+    """The first wrong elements, each with who wrote it when that is simulated."""
+    indices = [tuple(map(int, at)) for at in np.argwhere(wrong)[:_EXPLAINED]]
+    writers: list[Any] = [None] * len(indices)
+    if before is not None:
+        with suppress(TirxError), redirect_stdout(StringIO()):
+            writers = last_writers(module, copies(before), position, indices, GLANCE)
+    got, want = np.asarray(sample.args[position]), np.asarray(sample.expected[position])
+    return [
+        {
+            "index": at,
+            "got": f"{float(got[at]):.9g}",
+            "want": f"{float(want[at]):.9g}",
+            "writer": writer,
+        }
+        for at, writer in zip(indices, writers, strict=True)
+    ]

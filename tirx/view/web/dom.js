@@ -1,0 +1,96 @@
+// The data that `page.py` gives, and small helpers. User text only ever becomes text nodes.
+
+/**
+ * @typedef {(number | string)[]} Line A kind and its text, then the next kind, and so on.
+ * @typedef {[start: number, end: number][]} Marks Ranges in code points, as Python counts.
+ * @typedef {{title: string, lines: number[], origins: number[]}} Listing
+ * @typedef {{severity: string, code: string, message: string, text: string, row: number | null}} Note
+ * @typedef {{name: string, summary: string, ms: number, remarks: Note[],
+ *   listing: Listing | null}} Step A step that changed nothing has no listing.
+ * @typedef {{index: number[], got: string, want: string,
+ *   writer: {who: string, row: number | null} | null}} Wrong
+ * @typedef {{name: string, dtype: string, shape: number[], written: boolean, low: number | null,
+ *   high: number | null, mean: number | null, not_finite: number, cells: string[][],
+ *   steps: [number, number], verdict: string, matches: boolean, wrong_cells: number[],
+ *   wrong: Wrong[]}} Tensor
+ * @typedef {{row: number, executions: number, warp_executions: number, divergent_branches: number,
+ *   global_requests: number, sectors: number, shared_requests: number,
+ *   bank_conflicts: number}} Counts
+ * @typedef {{device: string, summary: string, inputs: string, passed: boolean, findings: Note[],
+ *   tensors: Tensor[], profile: Counts[],
+ *   timing: {seconds: number, runs: number, bytes: number} | null}} Run
+ * @typedef {{kernel: string, registers: number, shared_bytes: number, spilled_bytes: number,
+ *   occupancy: {blocks: number, warps: number, most_warps: number, limit: string} | null}} Usage
+ * @typedef {{call: string, doc: string, targets: string, operands: [string, string][],
+ *   source: number[], constraints: [string, string][], rows: number[]}} Helper
+ * @typedef {{name: string, target: string, source: Listing, files: string[],
+ *   places: [file: number, line: number][], chains: number[][], builder: Listing | null,
+ *   steps: Step[], opensAt: string, culprits: [number, number, number][], code: Listing[],
+ *   helpers: Helper[], instructions: Record<string, string>, resources: Usage[], findings: Note[],
+ *   problems: Note[], run: Run | null}} Program
+ * @typedef {Program & {other: Program | null, lines: Line[], kinds: string[], css: string,
+ *   key?: string}} Data
+ * @typedef {{tab?: string, step?: string, base?: string, split?: boolean, panes?: string[],
+ *   compared?: string}} State What the reader has chosen; it outlives the data.
+ */
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {string} classes
+ * @param {(Node | string | false | null | undefined)[]} children
+ */
+export function make(tag, classes, ...children) {
+  const element = document.createElement(tag);
+  if (classes) element.className = classes;
+  for (const child of children) if (child) element.append(child);
+  return element;
+}
+
+/** Text in which `backticks` mark code. @param {string} text */
+export function prose(text) {
+  return text.split("`").map((part, at) => (at % 2 ? make("code", "", part) : part));
+}
+
+/** @param {Note} note */
+export const noteBox = (note) => make("pre", `note ${note.severity}`, note.text);
+
+/** @param {string} label @param {string} value */
+export const figure = (label, value) =>
+  make("span", "", make("span", "quiet", `${label} `), make("code", "", value));
+
+/** @param {number} count @param {string} noun */
+export const some = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/**
+ * Buttons of which one is chosen.
+ * @param {string} classes
+ * @param {string[]} titles
+ * @param {string} initial
+ * @param {(title: string) => void} onChoose
+ */
+export function chooser(classes, titles, initial, onChoose) {
+  const buttons = titles.map((title) => make("button", "", title));
+  /** @param {string} chosen */
+  const choose = (chosen) => {
+    buttons.forEach((button, at) => (button.ariaSelected = String(titles[at] === chosen)));
+    onChoose(chosen);
+  };
+  buttons.forEach((button, at) => {
+    button.role = "tab";
+    button.onclick = () => choose(titles[at]);
+  });
+  const element = make("nav", classes, ...buttons);
+  element.role = "tablist";
+  choose(titles.includes(initial) ? initial : titles[0]);
+  return { element, choose };
+}
+
+/** @param {string} label @param {[string, string][]} options @param {string} initial */
+export function menu(label, options, initial) {
+  const element = make("select", "", ...options.map(([value, text]) => new Option(text, value)));
+  element.ariaLabel = label;
+  element.value = options.some(([value]) => value === initial) ? initial : options[0][0];
+  return element;
+}
