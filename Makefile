@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/.ready
 PACKAGES := vscode-extension/node_modules/.ready
+BENCH ?= simulator checker editor explorer
 
-.PHONY: demo test lab env lint vsix test-browser test-ptx bench
+.PHONY: demo test lab env lint vsix test-browser test-ptx bench screenshots
 
 demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py
@@ -13,7 +14,7 @@ test: $(ENV)
 	$(BIN)/pytest -q -n auto
 
 lab: $(ENV)
-	$(BIN)/jupyter lab notebooks/01-tour.ipynb $(LAB_FLAGS)
+	$(BIN)/tirx lab --folder . $(LAB_FLAGS)
 
 env: $(ENV)
 
@@ -35,8 +36,12 @@ test-ptx: $(ENV)
 
 bench: $(ENV)
 	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra bench
-	$(BIN)/python benchmarks/simulator.py
-	$(BIN)/python benchmarks/checker.py
+	for name in $(BENCH); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
+
+screenshots: $(ENV) vsix
+	TIRX_SCREENSHOTS=build/screenshots $(BIN)/pytest -q -m browser -k 'panels or control'
+	cp build/screenshots/lab-controls.png docs/notebook.png
+	cp build/screenshots/vscode-ptx.png docs/editor.png
 
 $(ENV): pyproject.toml uv.lock
 	$(PYTHON) -m venv .venv

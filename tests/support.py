@@ -15,6 +15,7 @@ from tirx.script import from_source
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+TUNED = sorted((ROOT / "examples/tuned").glob("*.py"))
 
 
 def function(params, body):

@@ -1,14 +1,13 @@
-"""The language server, over its real standard streams."""
+"""The language server's diagnostics, workers and trust."""
 
 import json
-import queue
-import subprocess
 import sys
-import threading
-from contextlib import contextmanager
+import time
+from pathlib import Path
 
 import pytest
 
+from lsp_client import editor
 from tirx.ide import Document, Supervisor
 
 KERNEL = """\
@@ -20,79 +19,15 @@ def fill(A: T.Tensor((4,), "int32")):
 BROKEN = KERNEL.replace("A[0] = 1", 'note = "🥶é"; A[0] = oops')
 
 
+EVERYWHERE = {"start": {"line": 0, "character": 0}, "end": {"line": 99, "character": 0}}
+
+
 def needing(value):
     return f"N = {value}\n" + KERNEL.replace("= 1", "= N")
 
 
-class Client:
-    def __init__(self, process, folder):
-        self.process, self.folder = process, folder
-        self.inbox, self.others, self.versions = queue.Queue(), [], {}
-        threading.Thread(target=self.listen, daemon=True).start()
-
-    def listen(self):
-        while line := self.process.stdout.readline():
-            length = int(line.split(b":")[1])
-            while self.process.stdout.readline().strip():
-                pass
-            self.inbox.put(json.loads(self.process.stdout.read(length)))
-
-    def send(self, method, params=None, **extra):
-        body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **extra}).encode()
-        self.process.stdin.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
-        self.process.stdin.flush()
-
-    def wait_for(self, wanted):
-        while not wanted(message := self.inbox.get(timeout=60)):
-            self.others.append(message)
-        return message
-
-    def type(self, text, name="k.py"):
-        uri = (self.folder / name).as_uri()
-        version = self.versions[uri] = self.versions.get(uri, 0) + 1
-        document = {"uri": uri, "version": version}
-        if version == 1:
-            self.send(
-                "textDocument/didOpen",
-                {"textDocument": document | {"languageId": "python", "text": text}},
-            )
-        else:
-            self.send(
-                "textDocument/didChange",
-                {"textDocument": document, "contentChanges": [{"text": text}]},
-            )
-        return document
-
-    def edit(self, text, name="k.py"):
-        document = self.type(text, name)
-        published = self.wait_for(
-            lambda message: document.items() <= message.get("params", {}).items()
-        )
-        return published["params"]["diagnostics"]
-
-
-@contextmanager
-def editor(folder, *flags, encoding="utf-16"):
-    line = [sys.executable, "-m", "tirx", "lsp", *flags]
-    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        try:
-            client = Client(process, folder)
-            capabilities = {"general": {"positionEncodings": [encoding]}}
-            client.send(
-                "initialize",
-                {"processId": None, "rootUri": folder.as_uri(), "capabilities": capabilities},
-                id=1,
-            )
-            client.wait_for(lambda message: message.get("id") == 1)
-            client.send("initialized", {})
-            yield client
-            client.send("shutdown", id=2)
-            client.wait_for(lambda message: message.get("id") == 2)
-            client.send("exit")
-            process.stdin.close()
-            assert process.wait(30) == 0
-        finally:
-            process.kill()
+def codes(found):
+    return [each["code"] for each in found]
 
 
 @pytest.mark.parametrize(("encoding", "start"), [("utf-32", 24), ("utf-16", 25), ("utf-8", 28)])
@@ -142,11 +77,110 @@ def test_code_that_never_ends_is_stopped_on_its_line(tmp_path):
     assert found.line == 1 and "still running after 1 s" in found.message
 
 
-def test_untrusted_nothing_runs_and_the_user_is_told_once(tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a worker's memory")
+def test_code_that_eats_memory_costs_one_diagnostic(tmp_path):
+    with editor(tmp_path, "--trust") as client:
+        (found,) = client.edit(needing("len(bytes(1 << 36))"))
+        assert found["range"]["start"]["line"] == 0 and "memory" in found["message"].lower()
+        assert client.edit(KERNEL) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_no_worker_outlives_the_server(tmp_path, is_killed):
+    def is_running(pid):
+        status = Path(f"/proc/{pid}/status")
+        return status.exists() and "(zombie)" not in status.read_text()
+
+    with editor(tmp_path, "--trust") as client:
+        client.edit(KERNEL.replace("A[0]", "A[4]"), until=bool)
+        workers = client.workers()
+        assert len(workers) == 2
+        if is_killed:
+            client.process.kill()
+            client.process.wait()
+    deadline = time.monotonic() + 20
+    while any(map(is_running, workers)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_running, workers))
+
+
+def test_a_change_to_an_imported_file_refreshes_its_importer(tmp_path):
+    (sizes := tmp_path / "sizes.py").write_text("AT = 0\n")
+    with editor(tmp_path, "--trust") as client:
+        document = client.type("from sizes import AT\n" + KERNEL.replace("A[0]", "A[AT]"))
+        assert client.diagnostics(document) == []
+        sizes.write_text("AT = 4\n")
+        changes = [{"uri": sizes.as_uri(), "type": 2}]
+        client.send("workspace/didChangeWatchedFiles", {"changes": changes})
+        assert codes(client.diagnostics(document, until=bool)) == ["out-of-bounds"]
+
+
+def test_a_cell_sees_the_cells_before_it(tmp_path):
+    head, _, rest = KERNEL.partition("\n")
+    texts = [f"%pip list\n{head}\nAT = 4", rest.replace("A[0]", "A[AT]")]
+    cells = [{"uri": f"vscode-notebook-cell:/n.ipynb#{n}", "version": 1} for n in range(2)]
+    with editor(tmp_path, "--trust") as client:
+        notebook = {"uri": client.uri("n.ipynb"), "version": 1}
+        listed = [{"kind": 2, "document": cell["uri"]} for cell in cells]
+        opened = {
+            "notebookDocument": notebook | {"notebookType": "jupyter-notebook", "cells": listed},
+            "cellTextDocuments": [
+                cell | {"languageId": "python", "text": text}
+                for cell, text in zip(cells, texts, strict=True)
+            ],
+        }
+        client.send("notebookDocument/didOpen", opened)
+        (found,) = client.diagnostics(cells[1], until=bool)
+        assert (found["code"], found["range"]["start"]["line"]) == ("out-of-bounds", 2)
+        edit = {"document": cells[0] | {"version": 2}, "changes": [{"text": f"{head}\nAT = 3"}]}
+        change = {"cells": {"textContent": [edit]}}
+        client.send(
+            "notebookDocument/didChange",
+            {"notebookDocument": notebook | {"version": 2}, "change": change},
+        )
+        assert client.diagnostics(cells[1]) == []
+
+
+def test_the_target_can_be_changed(tmp_path):
+    text = (Path(__file__).parents[1] / "examples/tile_mma.py").read_text()
+    with editor(tmp_path, "--trust", options={"arch": "sm_75"}) as client:
+        document = client.type(text)
+        assert "ptx-arch" in codes(client.diagnostics(document, until=bool))
+        client.send("workspace/didChangeConfiguration", {"settings": {"tirx": {"arch": "sm_80"}}})
+        assert "ptx-arch" not in codes(client.diagnostics(document))
+
+
+def is_question(message):
+    return message.get("method") == "window/showMessageRequest"
+
+
+def test_untrusted_nothing_runs_and_the_user_is_asked_once(tmp_path):
     witness = tmp_path / "witness"
+    text = needing(f"open({str(witness)!r}, 'w').write('x')")
+    (tmp_path / "pyproject.toml").write_text("[tool.tirx]\n")
     with editor(tmp_path) as client:
-        assert client.edit(BROKEN + f"open({str(witness)!r}, 'w')\n") == []
-        assert [found["code"] for found in client.edit(KERNEL + "x = (")] == ["syntax-error"]
-        assert client.edit("x = (", "plain.py") == []
-    (told,) = (each for each in client.others if each.get("method") == "window/showMessage")
-    assert "--trust" in told["params"]["message"] and not witness.exists()
+        assert client.edit(text) == []
+        assert client.ask("hover", "A[0]") and client.ask("inlayHint", range=EVERYWHERE) == []
+        explored = client.request("tirx/explore", {"uri": client.uri(), "line": 3, "run": True})
+        assert explored["code"] == "untrusted"
+        assert codes(client.edit(text + "    T.expp(1)\n")) == ["undefined-name"]
+        assert codes(client.edit(text + "    T.ptx.add.rq.f32(a, b, c)\n")) == ["ptx-form"]
+        assert codes(client.edit(text + "x = (")) == ["syntax-error"]
+        assert client.edit("x = (") == []
+    (asked,) = filter(is_question, client.others)
+    assert "--trust" in asked["params"]["message"] and not witness.exists()
+
+
+def test_a_yes_is_remembered_outside_the_folder(tmp_path):
+    with editor(tmp_path) as client:
+        document = client.type(BROKEN)
+        asked = client.wait_for(is_question)
+        client.write({"id": asked["id"], "result": asked["params"]["actions"][0]})
+        assert codes(client.diagnostics(document, until=bool)) == ["undefined-name"]
+    record = json.loads(Path(f"{tmp_path}-config/trust.json").read_text())
+    assert record == {"version": 1, "folders": [str(tmp_path)]} and not list(tmp_path.iterdir())
+    with editor(tmp_path) as client:
+        assert codes(client.edit(BROKEN)) == ["undefined-name"]
+    with editor(tmp_path, options={"managesTrust": True}) as client:
+        assert client.edit(BROKEN) == []

@@ -1,23 +1,71 @@
-"""The tour, and kernels defined in cells, in a real IPython kernel."""
+"""The teaching notebooks and the magic, in a real IPython kernel."""
+
+import re
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
 
-from support import ROOT
+from support import ROOT, command
+from tirx_jupyter.lab import copy_tour
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+SAYS = {
+    "01": ["error[bad-assignment]", "thread 232 of block 3"],
+    "03": ["had to be rounded", "add.rn.f64"],
+    "04": ["data-race", "True"],
+    "05": ["`cheap_division` is the first stage that goes wrong"],
+}
 
 
-def test_the_tour_runs_and_an_uncaught_error_is_short_and_located():
-    notebook = nbformat.read(ROOT / "notebooks/01-tour.ipynb", as_version=4)
-    broken = '@T.function\ndef f(A: T.Tensor((2,), "int32")):\n    A[0, 1] = 1'
-    notebook.cells.append(
-        nbformat.v4.new_code_cell(broken, metadata={"tags": ["raises-exception"]})
+def executed(notebook, **options):
+    where = {"metadata": {"path": ROOT / "notebooks"}}
+    NotebookClient(notebook, timeout=120, resources=where, **options).execute()
+    return [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def text_of(outputs):
+    parts = (
+        [each.get("text", ""), *each.get("traceback", ()), *map(str, each.get("data", {}).values())]
+        for each in outputs
     )
-    NotebookClient(notebook, timeout=120).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    text = "".join(output.get("text", "") for output in outputs)
-    assert "error[bad-assignment]" in text and "thread 232 of block 3" in text
-    assert "for (int step = 0; step < 5; ++step)" in text
-    assert any(output.get("data", {}).get("text/plain") == "True" for output in outputs)
-    traceback = outputs[-1]["traceback"]
-    assert traceback[0].startswith("error[rank-mismatch]") and "--> Cell In[" in traceback[1]
-    assert len(traceback) < 10
+    return re.sub(r"\x1b\[[\d;]*m", "", "".join(text for part in parts for text in part))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_teaching_notebook_runs(path):
+    text = "".join(map(text_of, executed(nbformat.read(path, as_version=4))))
+    assert all(each in text for each in ["tirx-explorer", *SAYS.get(path.stem[:2], ())])
+
+
+def test_the_magic_and_short_located_errors():
+    good = '@T.function\ndef f(A: T.Tensor((2,), "int32")):\n    A[0] = 1\n'
+    bad = good.replace("A[0]", "A[0, 1]")
+    cells = [
+        "%load_ext tirx_jupyter",
+        f"%%tirx --device sim\n{good}",
+        f"%%tirx\n{bad}{bad.replace('f(', 'g(')}",
+        "print('f' in globals())",
+        bad,
+        "%%tirx --sise n=1\npass",
+        "import tirx_jupyter\ntirx_jupyter.controls(3)",
+    ]
+    notebook = new_notebook(cells=list(map(new_code_cell, cells)))
+    _, shown, both, kept, plain, misused, no_program = map(
+        text_of, executed(notebook, allow_errors=True)
+    )
+    assert "tirx-explorer" in shown and "Simulated" in shown
+    assert re.findall(r"--> Cell In\[3\]:(\d+)", both) == ["4", "3", "7", "6"]
+    assert kept == "False\n"
+    assert plain.startswith("error[rank-mismatch]") and plain.count("\n") < 10
+    assert "--size" in misused and "a program is" in no_program
+    assert "Traceback" not in both + plain + misused + no_program
+
+
+def test_copying_the_tour_keeps_the_users_changes(tmp_path):
+    copy_tour(tmp_path)
+    (tour := tmp_path / "notebooks/01-tour.ipynb").write_text("mine")
+    copy_tour(tmp_path)
+    assert tour.read_text() == "mine"
+    assert command("run", tmp_path / "examples/tuned/transpose.py").returncode == 0

@@ -28,7 +28,7 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     def keep_local(route):
         is_local = urlparse(route.request.url).hostname in (None, "127.0.0.1")
         route.continue_() if is_local else route.abort()
@@ -36,8 +36,16 @@ def page(browser):
     context = browser.new_context(viewport={"width": 1280, "height": 800})
     context.set_default_timeout(60_000)
     context.route("**", keep_local)
-    yield context.new_page()
+    yield (opened := context.new_page())
+    if folder := os.environ.get("TIRX_SCREENSHOTS"):
+        opened.screenshot(path=Path(folder, f"end-of-{request.node.name}.png"))
     context.close()
+
+
+@pytest.fixture
+def expect_lit():
+    """A line that is lit has an edge in the accent colour."""
+    return lambda line: expect(line).not_to_have_css("--lit-line", "")
 
 
 @pytest.fixture

@@ -1,56 +1,108 @@
-"""The tour in real JupyterLab."""
+"""The notebooks in real JupyterLab, started by `tirx lab`."""
 
 import json
 import os
 import secrets
-import shutil
+import subprocess
 import sys
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
-
-from support import ROOT
 
 pytestmark = pytest.mark.browser
 
 FOLDERS = """JUPYTER_CONFIG_DIR JUPYTER_DATA_DIR JUPYTER_RUNTIME_DIR JUPYTERLAB_SETTINGS_DIR
-    JUPYTERLAB_WORKSPACES_DIR IPYTHONDIR"""
+    JUPYTERLAB_WORKSPACES_DIR IPYTHONDIR TIRX_CONFIG_DIR"""
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false"},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 
 
-def test_the_tour_shows_a_working_explorer_in_both_themes(page, screenshot, serve, tmp_path):
+@pytest.fixture
+def lab(page, serve, tmp_path):
+    """Gives a function that runs one of JupyterLab's commands."""
     env = os.environ | {name: str(tmp_path / name) for name in FOLDERS.split()}
     for name, values in SETTINGS.items():
         path = tmp_path / "JUPYTERLAB_SETTINGS_DIR/@jupyterlab" / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True)
         path.write_text(json.dumps(values))
-    shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
     token = secrets.token_hex()
     flags = f"""--no-browser --allow-root --ip=127.0.0.1 --IdentityProvider.token={token}
         --expose-app-in-browser --LabApp.news_url= --LabApp.extension_manager=readonly
         --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"""
-    lab = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={tmp_path / 'notebooks'}"]
-    address = serve(lambda port: [*lab, f"--port={port}", *flags.split()], "/api", env)
+    command = [sys.executable, "-m", "tirx", "lab", "--folder", str(tmp_path / "tour")]
+    address = serve(lambda port: [*command, f"--port={port}", *flags.split()], "/api", env)
+    page.set_viewport_size({"width": 1280, "height": 900})
+    page.goto(f"{address}/?token={token}")
+    page.get_by_role("button", name="Trust this folder").click()
+    page.wait_for_function(f"{KERNEL}?.status === 'idle'")
+    script = """([name, args]) => new Promise((done, fail) => {
+        jupyterapp.commands.execute(name, args).then(() => done(), fail);
+        setTimeout(() => fail(`${name} did not end`), 60_000);
+    })"""
+    return lambda name, **args: page.evaluate(script, [name, args])
 
-    page.goto(f"{address}/lab/tree/01-tour.ipynb?token={token}")
-    kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-    page.wait_for_function(f"{kernel}?.status === 'idle'")
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+
+def test_squiggles_stepping_and_linking_in_both_themes(page, screenshot, expect_lit, lab):
+    expect(page.locator(".cm-lintRange-error", has_text="X[i]").last).to_be_attached()
+    lab("notebook:run-all-cells")
     explorer = page.locator(".tirx-explorer")
-    explorer.get_by_role("tab", name="vectorize").click()
+    explorer.get_by_role("tab", name="flatten").click()
     page.keyboard.press("ArrowDown")
     expect(explorer.locator(".caption h3")).to_have_text("unroll")
     expect(explorer.locator(".explorer")).to_have_css("background-color", "rgb(255, 255, 255)")
     screenshot("lab-light")
 
-    page.evaluate(
-        "jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})"
-    )
+    lab("apputils:change-theme", theme="JupyterLab Dark")
     expect(explorer.locator(".explorer")).to_have_css("background-color", "rgb(22, 24, 29)")
-    explorer.get_by_role("tab", name="CUDA & PTX").click()
-    explorer.locator(".line", has_text="T.ptx.add").hover()
-    expect(explorer.locator(".lit", has_text="add.rn.f32 %f")).to_be_visible()
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+    explorer.get_by_role("tab", name="Code", exact=True).click()
+    explorer.locator(".source .line", has_text="T.ptx.add").hover()
+    expect_lit(explorer.locator(".ptx .line", has_text="add.rn.f32 %f"))
     screenshot("lab-dark")
+
+
+def test_a_control_recompiles_and_the_saved_notebook_keeps_it(page, screenshot, lab, tmp_path):
+    name = "notebooks/02-lowering.ipynb"
+    lab("docmanager:save")
+    lab("application:close")
+    lab("application:toggle-left-area")
+    lab("docmanager:open", path=name)
+    page.wait_for_function(f"{KERNEL}?.status === 'idle'")
+    lab("notebook:run-all-cells")
+    explorers = page.locator(".tirx-explorer[data-mounted]")
+    expect(explorers).to_have_count(2)
+    explorers.first.get_by_role("tab", name="Code", exact=True).click()
+    expect(explorers.first.locator(".ptx")).to_contain_text("nc.v4.f32")
+    page.get_by_label("width", exact=True).select_option("2")
+    expect(explorers.first.locator(".ptx")).to_contain_text("nc.v2.f32")  # the tab is kept
+    page.get_by_label("architecture").select_option("sm_80")
+    expect(explorers.first.locator("header")).to_contain_text("sm_80")
+    page.get_by_label("architecture").evaluate("menu => menu.scrollIntoView({block: 'start'})")
+    explorers.first.locator(".source .line", has_text="* factor").hover()
+    screenshot("lab-controls")
+
+    lab("docmanager:save")
+    lab("kernelmenu:shutdown")
+    lab("application:close")
+    lab("docmanager:open", path=name, kernelPreference={"shouldStart": False, "canStart": False})
+    expect(explorers.first.locator("header")).to_contain_text("sm_80")
+    explorers.last.get_by_role("tab", name="Lowering").click()
+    expect(explorers.last.locator(".caption h3")).to_have_text("source")
+
+    # Changed by someone else, it is untrusted, and JupyterLab runs none of its scripts.
+    saved = nbformat.read(path := tmp_path / "tour" / name, as_version=4)
+    saved.cells[0].source += "."
+    nbformat.write(saved, path.with_name("theirs.ipynb"))
+    lab("application:close")
+    lab("docmanager:open", path="notebooks/theirs.ipynb")
+    expect(page.locator(".tirx-explorer").first).to_contain_text("scale, for cuda -arch=sm_80")
+    expect(explorers).to_have_count(0)
+
+    subprocess.run([sys.executable, "-m", "nbconvert", "--to", "html", path], check=True)
+    page.goto(path.with_suffix(".html").as_uri())
+    explorers.first.get_by_role("tab", name="flatten").click()
+    expect(explorers.first.locator(".caption h3")).to_have_text("flatten")

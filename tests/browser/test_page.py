@@ -11,7 +11,7 @@ pytestmark = pytest.mark.browser
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_stepping_through_passes_code_and_result(page, screenshot, tmp_path, scheme):
+def test_stepping_through_passes_code_and_result(page, screenshot, expect_lit, tmp_path, scheme):
     assert (
         command(
             "explore", "examples/softmax.py", "--device", "sim", "-o", tmp_path / "p.html"
@@ -24,6 +24,7 @@ def test_stepping_through_passes_code_and_result(page, screenshot, tmp_path, sch
     page.emulate_media(color_scheme=scheme)
     page.goto((tmp_path / "p.html").as_uri())
 
+    page.get_by_role("button", name="changed nothing").click()
     page.get_by_role("tab", name="lower_layouts").click()
     page.keyboard.press("ArrowDown")
     expect(page.locator(".caption h3")).to_have_text("flatten")
@@ -34,15 +35,25 @@ def test_stepping_through_passes_code_and_result(page, screenshot, tmp_path, sch
     page.locator(".fold").first.click()
     assert page.locator(".line").count() > before
 
-    page.get_by_role("tab", name="CUDA & PTX").click()
+    page.keyboard.press("/")
+    page.keyboard.type("decl_tensor")
+    expect(page.locator(".line .found", has_text="decl_tensor").first).to_be_visible()
+    expect(page.get_by_role("tab", name="source")).to_have_count(0)
+
+    page.get_by_role("tab", name="Code", exact=True).click()
     source, cuda, ptx = page.locator(".pane").all()
     source.locator(".line", has_text="total += T.exp").hover()
-    expect(cuda.locator(".lit")).to_contain_text("total += expf(")
-    expect(ptx.locator(".lit", has_text="ex2.approx").first).to_be_in_viewport()
+    expect_lit(cuda.locator(".line", has_text="total += expf("))
+    expect_lit(exponential := ptx.locator(".line", has_text="ex2.approx").first)
+    expect(exponential).to_be_in_viewport()
+    expect(cuda.locator(".line", has_text="fmaxf").first).to_have_css("--lit-line", "")
     screenshot(f"page-code-{scheme}")
 
+    exponential.hover()
+    expect(page.locator("footer")).to_contain_text("ex2.approx")
+
     page.get_by_role("tab", name="Result").click()
-    expect(page.get_by_text("matches the expected result")).to_be_visible()
+    expect(page.get_by_text("✓ matches the expected result")).to_be_visible()
     page.locator("canvas").last.hover(position={"x": 1, "y": 1})
     expect(page.get_by_text("Y[0, 0] = 0.0")).to_be_visible()
     screenshot(f"page-result-{scheme}")
@@ -61,8 +72,23 @@ def test_users_text_stays_text_and_problems_are_shown(page, screenshot, tmp_path
     assert np.isnan(given).all()
     page.set_viewport_size({"width": 640, "height": 700})
     page.goto((tmp_path / "p.html").as_uri())
-    expect(page.locator(".note")).to_contain_text("error[ptx-arch]")
+    expect(page.locator(".note").first).to_contain_text("error[ptx-arch]")
     page.get_by_role("tab", name="Result").click()
     expect(page.locator(".run .note").last).to_contain_text(markup)
     screenshot("page-narrow")
     assert page.locator("img").count() == 0
+
+
+def test_a_long_stage_draws_only_what_is_in_view(page, tmp_path):
+    """That is what keeps stepping quick; `benchmarks/explorer.py` times it."""
+    body = "for i in T.unroll(1000):\n    A[i, 0] = i\n    A[i, 1] = i"
+    program = kernel('A: T.Tensor((1000, 2), "int32")', body, block=1)
+    tirx.explore(program, device="sim").save(tmp_path / "p.html")
+    page.goto((tmp_path / "p.html").as_uri())
+    page.get_by_role("tab", name="unroll").click()
+    expect(page.get_by_role("tab", name="unroll")).to_contain_text("+2000")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".caption h3")).to_have_text("simplify_2")
+    assert page.locator(".line").count() < 200
+    page.locator(".scroll").evaluate("pane => pane.scrollTop = pane.scrollHeight")
+    expect(page.locator(".line", has_text="A[1999] = 999")).to_be_visible()

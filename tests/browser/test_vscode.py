@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
 from support import ROOT
@@ -20,6 +22,8 @@ SETTINGS = {
     "extensions.autoUpdate": False,
     "extensions.autoCheckUpdates": False,
     "chat.disableAIFeatures": True,
+    "editor.minimap.enabled": False,
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
     "window.autoDetectColorScheme": True,
 }
 
@@ -41,6 +45,9 @@ def open_kernel(page, serve, tmp_path):
         (folder := tmp_path / "kernels").mkdir()
         text = (ROOT / "examples/ptx_add.py").read_text()
         (folder / "add.py").write_text(text.replace("C[i] = result", "C[i] = reslt"))
+        shutil.copy(ROOT / "examples/softmax.py", folder)
+        cells = text.replace("if i < n", "if i <= n").split("\n\n\n")[:2]
+        nbformat.write(new_notebook(cells=list(map(new_code_cell, cells))), folder / "add.ipynb")
         places = {"config": "config.yaml", "user-data-dir": "data", "extensions-dir": "extensions"}
         common = [program, *(f"--{flag}={tmp_path / name}" for flag, name in places.items())]
         common += ["--disable-telemetry", "--disable-update-check"]
@@ -55,11 +62,26 @@ def open_kernel(page, serve, tmp_path):
     return start
 
 
-def test_trust_then_a_squiggle_then_its_fix(page, screenshot, open_kernel):
+def middle_of(element):
+    box = element.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def run_command(page, title):
+    page.keyboard.press("F1")
+    page.keyboard.type(title)
+    page.locator(".quick-input-list .monaco-list-row", has_text=title).first.click()
+
+
+def hover_box(page, text):
+    return page.locator(".monaco-hover:not(.hidden)", has_text=text)
+
+
+def test_trust_squiggle_fix_hover_completion_and_a_notebook(page, screenshot, open_kernel):
     open_kernel(sys.executable)
     page.get_by_role("button", name="No, I don't trust").click()
     page.get_by_role("treeitem", name="add.py").click()
-    expect(page.locator(".notifications-toasts")).to_contain_text("syntax errors only")
+    expect(page.locator(".notifications-toasts")).to_contain_text("only reporting syntax")
     squiggle = page.locator(".squiggly-error")
     expect(squiggle).to_have_count(0)
 
@@ -67,20 +89,71 @@ def test_trust_then_a_squiggle_then_its_fix(page, screenshot, open_kernel):
     page.get_by_role("button", name="Trust", exact=True).click()
     page.get_by_role("button", name="Close Modal Editor").click()
     squiggle.wait_for(state="attached")
-    box = squiggle.bounding_box()
-    middle = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    page.mouse.move(*middle)
-    expect(
-        page.locator(".monaco-hover:not(.hidden)", has_text="did you mean `result`?")
-    ).to_be_visible()
-    screenshot("vscode-light")
-    page.emulate_media(color_scheme="dark")
-    expect(page.locator(".monaco-workbench.vs-dark")).to_be_visible()
-    screenshot("vscode-dark")
+    run_command(page, "Notifications: Clear All")
+    page.mouse.move(*middle_of(squiggle))
+    expect(hover_box(page, "did you mean `result`?")).to_be_visible()
+    screenshot("vscode-squiggle")
 
-    page.mouse.dblclick(*middle)
-    page.keyboard.type("result")
+    page.mouse.click(*middle_of(squiggle))
+    page.keyboard.press("Control+.")
+    expect(page.locator(".action-widget").first).to_contain_text("result")
+    page.keyboard.press("Enter")
     expect(squiggle).to_have_count(0)
+
+    page.locator(".view-line", has_text="T.ptx.add").get_by_text(".add.rn").first.hover()
+    expect(hover_box(page, "T.ptx.add.rn.f32(d, a, b)")).to_contain_text("asm")
+    screenshot("vscode-hover")
+    page.keyboard.press("End")
+    page.keyboard.type("\nT.ptx.add.rn.")
+    expect(page.locator(".suggest-widget")).to_contain_text("ftz")
+    expect(page.locator(".suggest-widget")).not_to_contain_text("s32")
+    screenshot("vscode-completion")
+
+    page.keyboard.press("Escape")
+    page.get_by_role("treeitem", name="add.ipynb").click()
+    (in_cell := page.locator(".notebookOverlay .squiggly-error").first).wait_for(state="attached")
+    page.mouse.move(*middle_of(in_cell))
+    expect(hover_box(page, "out-of-bounds")).to_be_visible()
+    screenshot("vscode-notebook")
+
+
+def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit, open_kernel):
+    page.set_viewport_size({"width": 1600, "height": 860})
+    open_kernel(sys.executable, "--disable-workspace-trust")
+    page.get_by_role("treeitem", name="softmax.py").dblclick()
+    expect(page.locator(".view-lines")).to_contain_text("lane: int32")  # an inlay hint
+    page.wait_for_timeout(1000)  # VS Code drops a click on a lens that it is still refreshing
+    page.locator(".codelens-decoration").get_by_text("Lowering").click()
+    panel = page.frame_locator("iframe.webview.ready").last.frame_locator("#active-frame")
+    panel.get_by_role("tab", name="flatten").click()
+    expect(panel.locator(".added .changed").first).to_contain_text("* cols +")
+    panel.locator(".added", has_text="total").first.click()
+    expect(page.locator(".statusbar")).to_contain_text("Ln 27")
+    page.keyboard.press("Control+b")
+    screenshot("vscode-lowering")
+
+    run_command(page, "TIRx: Show PTX")
+    expect_lit(panel.locator(".cuda .line", has_text="total += expf("))
+    page.keyboard.press("End")
+    page.keyboard.type(" * 0.375")
+    expect(panel.locator(".cuda")).to_contain_text("0.375f")
+    page.locator(".statusbar").get_by_text("TIRx: default").click()
+    page.locator(".quick-input-list").get_by_text("sm_80").click()
+    expect(panel.locator("header")).to_contain_text("sm_80")
+
+    page.emulate_media(color_scheme="dark")
+    expect(panel.locator(".explorer")).to_have_css("background-color", "rgb(22, 24, 29)")
+    page.keyboard.press("Control+1")
+    page.keyboard.type(" + X[row + 1, c]")
+    (squiggle := page.locator(".squiggly-error")).wait_for(state="attached")
+    expect(panel.locator(".cuda")).to_contain_text("0.375f + X[")
+    page.mouse.move(*middle_of(squiggle))
+    expect(hover_box(page, "out-of-bounds")).to_be_visible()
+    screenshot("vscode-ptx")
+
+    run_command(page, "TIRx: Run Kernel")
+    expect(panel.locator(".run .note").first).to_contain_text("out-of-bounds")
+    screenshot("vscode-run")
 
 
 def test_a_missing_package_is_explained(page, open_kernel):

@@ -29,7 +29,7 @@ def check_module(
             found += [*missing_instructions(function, target), *broken_limits(function)]
             profiler = Profiler(kernels_only=True) if hints else None
             found += Witnesses(function, profiler).faults(round_sizes)
-            found += slow_accesses(profiler) if profiler else ()
+            found += slow_accesses(function, profiler) if profiler else ()
     return [each for each in distinct(found) if not is_ignored(each)]
 
 

@@ -3,12 +3,18 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from tirx import ir
 from tirx.diagnostics import Diagnostic, Severity
 from tirx.sim import Profiler
 
 
-def slow_accesses(profiler: Profiler) -> Iterator[Diagnostic]:
+def slow_accesses(function: ir.Function, profiler: Profiler) -> Iterator[Diagnostic]:
+    # The simulator takes a vectorized loop one lane at a time, which looks scattered but is not.
+    loops = (stmt for stmt in ir.statements(function) if isinstance(stmt, ir.For))
+    wide = {node.loc for s in loops if s.kind is ir.ForKind.VECTORIZED for node in ir.walk(s)}
     for loc, counts in profiler.counts.items():
+        if loc in wide:
+            continue
         if requests := counts["global_requests"]:
             sectors, fewest = counts["sectors"] / requests, profiler.fewest_sectors[loc] / requests
             if sectors >= max(16, 4 * fewest):

@@ -12,13 +12,9 @@ _MISUSE = {"no-file", "no-program", "bad-target", "bad-usage", "bad-settings"}
 
 
 def _size(text: str) -> tuple[str, float]:
-    name, _, value = text.partition("=")
-    for kind in (int, float):
-        try:
-            return name, kind(value)
-        except ValueError:
-            continue
-    raise argparse.ArgumentTypeError(f"write NAME=NUMBER, such as n=1000, not {text!r}")
+    from tirx.driver.samples import named_size  # it needs NumPy, which `check` can do without
+
+    return named_size(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -67,11 +63,17 @@ def _parser() -> argparse.ArgumentParser:
 
     lsp = command("lsp", "Serve the Language Server Protocol on standard input and output.")
     lsp.add_argument("--trust", action="store_true", help="allow running the files that are opened")
+
+    lab = command("lab", "Copy the tour and the examples, and open them in JupyterLab.")
+    lab.add_argument("--folder", default="tirx-tour", help="default: %(default)s")
+    lab.epilog = "Any other option is JupyterLab's."
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options, others = (parser := _parser()).parse_known_args(argv)
+    if others and options.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     if options.command == "lsp":
         from tirx_lsp import serve
 
@@ -92,6 +94,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             from tirx.cli.ptx import describe
 
             return describe(options.form)
+        if options.command == "lab":
+            from tirx_jupyter.lab import open_lab
+
+            return open_lab(options.folder, others)
         from tirx.cli import programs
 
         status: int = getattr(programs, options.command)(options)

@@ -1,6 +1,8 @@
 """Inputs that nobody had to pass: the file's example, or random ones."""
 
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -91,6 +93,15 @@ def expecting(sample: Sample, module: ir.IRModule, function: Callable[..., Any])
             "bad-call", f"`expect` has to return an array for each of: {', '.join(outputs)}"
         )
     return replace(sample, expected={names.index(name): value for name, value in given.items()})
+
+
+def named_size(text: str) -> tuple[str, float]:
+    """The argument of `--size`."""
+    name, _, value = text.partition("=")
+    for kind in (int, float):
+        with suppress(ValueError):
+            return name, kind(value)
+    raise ArgumentTypeError(f"write NAME=NUMBER, such as n=1000, not {text!r}")
 
 
 def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:

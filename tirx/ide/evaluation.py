@@ -19,6 +19,7 @@ from tirx.ide.syntax import (
     is_script,
     local_names,
     name_location,
+    statements_in,
     stored_names,
 )
 from tirx.script.ir_builder.scopes import LOST
@@ -80,7 +81,7 @@ def _guarded(node: Any) -> Any:
     if (
         is_script(node)
         or not isinstance(node, Definition)
-        or not any(map(defines_program, ast.walk(node)))
+        or not any(map(defines_program, statements_in(node)))
     ):
         return node
 

@@ -5,13 +5,20 @@ import keyword
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from tirx.diagnostics import Location, error
 from tirx.diagnostics.source import remember, split_lines
 from tirx.ide.repair import repaired
-from tirx.ide.syntax import defines_program, is_script, language_names, local_names, name_location
+from tirx.ide.syntax import (
+    defines_program,
+    is_script,
+    language_names,
+    local_names,
+    name_location,
+    statements_in,
+)
 from tirx.script.parser.source import locate, parse_file
 from tirx.script.parser.syntax import assigned_names
 
@@ -58,8 +65,20 @@ class Outline:
     tree: ast.Module
     language: set[str]
     stubbed: set[int]
-    scripts: list[ast.FunctionDef] = field(default_factory=list)
-    occurrences: list[Occurrence] = field(default_factory=list)
+    scripts: list[ast.FunctionDef]
+
+    @cached_property
+    def occurrences(self) -> list[Occurrence]:
+        nested = {
+            inner
+            for script in self.scripts
+            for stmt in script.body
+            for inner in statements_in(stmt)
+        }
+        outermost = (script for script in self.scripts if script not in nested)
+        found = (each for script in outermost for each in _occurrences(self.path, script))
+        kept = (each for each in found if each.loc.line not in self.stubbed)
+        return sorted(kept, key=lambda each: (each.loc.line, each.loc.column))
 
     def at(self, line: int, column: int) -> Occurrence | None:
         here = Location(self.path, line, column, line, column)
@@ -129,23 +148,9 @@ def _outline(path: str, text: str) -> Outline:
         zip(split_lines(text), split_lines(whole), strict=False),
     )
     stubbed = {number for number, (a, b) in enumerate(lines, 1) if a != b}
-    found = Outline(path, whole, tree, language_names(tree) or {"T"}, stubbed)
-    found.scripts = [
-        node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and is_script(node)
-    ]
-    nested = {
-        inner
-        for each in found.scripts
-        for stmt in each.body
-        for inner in ast.walk(stmt)
-        if isinstance(inner, ast.FunctionDef)
-    }
-    for script in (each for each in found.scripts if each not in nested):
-        found.occurrences += (
-            each for each in _occurrences(path, script) if each.loc.line not in stubbed
-        )
-    found.occurrences.sort(key=lambda each: (each.loc.line, each.loc.column))
-    return found
+    functions = (stmt for stmt in statements_in(tree) if isinstance(stmt, ast.FunctionDef))
+    scripts = list(filter(is_script, functions))
+    return Outline(path, whole, tree, language_names(tree) or {"T"}, stubbed, scripts)
 
 
 def _occurrences(path: str, script: ast.FunctionDef) -> Iterator[Occurrence]:
@@ -179,7 +184,7 @@ def _occurrences(path: str, script: ast.FunctionDef) -> Iterator[Occurrence]:
                     node.name, name_location(path, node), owners[node.name], node, True, blocks
                 )
             shared = {
-                name for s in ast.walk(node) if isinstance(s, ast.Nonlocal) for name in s.names
+                name for s in statements_in(node) if isinstance(s, ast.Nonlocal) for name in s.names
             }
             owners = owners | dict.fromkeys(local_names(node) - (shared & owners.keys()), node)
         elif generators := getattr(node, "generators", None):

@@ -4,7 +4,14 @@ import ast
 import copy
 from collections.abc import Iterable, Iterator
 
-from tirx.ide.syntax import Definition, defines_program, free_names, root_name, stored_names
+from tirx.ide.syntax import (
+    Definition,
+    defines_program,
+    free_names,
+    root_name,
+    statements_in,
+    stored_names,
+)
 
 _CHANGES_ITS_ARGUMENT = {"setattr", "delattr", "shuffle", "heappush", "heappop", "insort", "copyto"}
 _CHANGES_ITS_OBJECT = """
@@ -27,7 +34,10 @@ class _Slice:
     def __init__(self, tree: ast.Module, also: Iterable[str]) -> None:
         self.body = [each for stmt in tree.body for each in _one_name_each(stmt)]
         self.modules = {
-            name for s in ast.walk(tree) if isinstance(s, ast.Import) for name in stored_names(s)
+            name
+            for s in statements_in(tree)
+            if isinstance(s, ast.Import)
+            for name in stored_names(s)
         }
         self.imported = {
             name for s in self.body if isinstance(s, ast.ImportFrom) for name in stored_names(s)
@@ -35,7 +45,9 @@ class _Slice:
         self.used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         self.definitions = {s.name: s for s in self.body if isinstance(s, Definition)}
         self.factories = {
-            name for name, s in self.definitions.items() if any(map(defines_program, ast.walk(s)))
+            name
+            for name, s in self.definitions.items()
+            if any(map(defines_program, statements_in(s)))
         }
         while (
             more := {name for name, s in self.definitions.items() if self.returns_program(s)}
@@ -46,7 +58,7 @@ class _Slice:
         self._changes: dict[ast.AST, set[str]] = {}
 
     def returns_program(self, definition: ast.AST) -> bool:
-        returns = (node for node in ast.walk(definition) if isinstance(node, ast.Return))
+        returns = (node for node in statements_in(definition) if isinstance(node, ast.Return))
         return any(next(self.factory_calls(each), None) for each in returns)
 
     def factory_calls(self, node: ast.AST) -> Iterator[ast.expr]:

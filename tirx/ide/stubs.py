@@ -26,7 +26,7 @@ def _declarations(owner: Any, names: list[str], pad: str) -> Iterator[str]:
         if isinstance(value, Namespace):
             yield f"{pad}class {name}:"
             yield from _declarations(value, list(vars(value)), pad + "    ")
-        elif inspect.isfunction(value):
+        elif inspect.isfunction(value) and name != "constexpr":  # that is an annotation too
             params = inspect.signature(value).parameters.values()
             loose = [
                 p.replace(annotation=Any, default=p.empty if p.default is p.empty else ...)

@@ -18,6 +18,16 @@ _PROGRAM = re.compile(
 )
 
 
+def statements_in(root: ast.AST) -> Iterator[ast.AST]:
+    """`root` and the statements under it. Much faster than `ast.walk`: it skips expressions."""
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        for name in ("cases", "finalbody", "orelse", "handlers", "body"):
+            if isinstance(inner := getattr(node, name, None), list):
+                stack += reversed(inner)
+
+
 def _decorators(node: ast.AST) -> list[str]:
     return [ast.unparse(each).partition("(")[0] for each in getattr(node, "decorator_list", ())]
 
@@ -41,7 +51,7 @@ def is_script(node: ast.AST) -> bool:
 def language_names(tree: ast.AST) -> set[str]:
     """What the file calls `T`."""
     names = set()
-    for node in ast.walk(tree):
+    for node in statements_in(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             names |= {

@@ -109,8 +109,7 @@ def checked_index(index: Any, extent: Any, name: Any) -> Any:
     """`index`, or a fault if it is outside `[0, extent)`. The `check_bounds` pass writes these."""
 def clz(x: Any) -> Any:
     """The number of zero bits above the highest set one."""
-def constexpr(value: Any) -> Any:
-    """As the whole condition of an `if`, this chooses a side while the function is built."""
+constexpr: Any
 def continue_() -> Any: ...
 def copysign(x: Any, y: Any) -> Any: ...
 def cos(x: Any) -> Any: ...

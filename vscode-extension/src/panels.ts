@@ -63,7 +63,8 @@ class Panel {
       message: "the server is not running",
     };
     await this.loaded;
-    if (request !== this.latest || (reply.code === "outdated" && this.view !== "run")) return;
+    if (request !== this.latest) return;
+    if (reply.code === "outdated" && this.view !== "run") return this.later();
     if (reply.data && reply.places) {
       this.places = reply.places;
       this.panel.title = `${VIEWS[this.view].title}: ${reply.data.name}`;

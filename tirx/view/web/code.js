@@ -177,7 +177,11 @@ export function diffView(data, before, after, { split, query = "", underlined = 
         const { fold, hidden = 0 } = rows[at];
         if (fold === undefined) return half(rows[at], side < 0 ? (rows[at].side ?? 1) : side);
         const button = make("button", "fold", `⋯ ${some(hidden, "unchanged line")}`);
-        button.onclick = () => opened.add(fold) && show(panes[0].element.scrollTop);
+        button.onclick = () => {
+          opened.add(fold);
+          shown = show(panes[0].element.scrollTop);
+          shown.panes[0].element.focus({ preventScroll: true }); // so that the keys still work
+        };
         return button;
       };
       return scroller(rows.length, draw, Math.max(widthOf(data, before), widthOf(data, after)));
@@ -199,7 +203,6 @@ export function diffView(data, before, after, { split, query = "", underlined = 
   let shown = show();
   /** @param {(origin: number) => boolean} isLit */
   const revealFirst = (isLit) => {
-    if (!holder.contains(shown.panes[0].element)) shown = show(holder.firstElementChild?.scrollTop);
     const row = shown.rows.findIndex(({ now }) => now >= 0 && isLit(after.origins[now]));
     if (row >= 0) shown.panes[0].reveal(row);
   };

@@ -1,0 +1,42 @@
+"""Edit to squiggle, beside running the file on the reference; and memory over many edits."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from common import kernel_text, median, python, seconds
+from lsp_client import editor
+
+
+def megabytes(client):
+    pages = (
+        Path(f"/proc/{pid}/statm").read_text() for pid in [client.process.pid, *client.workers()]
+    )
+    return sum(int(text.split()[1]) for text in pages) * 4096 / 1e6
+
+
+def edit(client, text):
+    assert [found["code"] for found in client.edit(text, until=bool)] == ["undefined-name"]
+
+
+with tempfile.TemporaryDirectory() as name, editor(Path(name), "--trust") as client:
+    for lines in (100, 500):
+        (path := Path(name, "theirs.py")).write_text(kernel_text(lines, "tvm_tirx", "oops"))
+        assert b"oops" in python(path).stderr
+        theirs = median(lambda path=path: python(path))
+        times = []
+        for number in range(21):
+            times.append(seconds(edit, client, kernel_text(lines, last=f"oops{number}")))
+            time.sleep(0.1)  # as between two keys
+        ours = statistics.median(times)
+        print(f"{lines} lines: {ours * 1e3:.0f} ms, against {theirs:.2f} s: {theirs / ours:.0f}x")
+
+    for number in range(1201):
+        edit(client, kernel_text(100, last=f"oops{number}"))
+        if number % 50 == 0:
+            time.sleep(0.5)  # long enough for the deep checks
+        if number in (200, 700, 1200):
+            print(
+                f"after {number} edits, the server and its workers hold {megabytes(client):.0f} MB"
+            )
