@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import EXAMPLES, command
+from support import EXAMPLES, TUNED, command
 
 KERNEL = """\
 from tvm_tirx.script import tirx as T
@@ -25,7 +25,7 @@ def checked(folder, *paths):
 
 def test_the_examples_are_clean():
     done = command("check", "examples")
-    assert done.returncode == 0 and done.stdout.startswith("No errors in 5 files with TVMScript.\n")
+    assert done.returncode == 0 and done.stdout.startswith(f"No errors in {len(EXAMPLES + TUNED)} files with")
 
 
 def test_an_error_as_a_code_frame_and_as_json(tmp_path):

@@ -13,11 +13,13 @@ __all__ = [
     "IRModule",
     "TirxError",
     "bisect",
+    "build",
     "compile",
     "explore",
     "ir",
     "layout",
     "load",
+    "lower",
     "run",
     "script",
     "sweep",
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from tirx.driver.executable import compile, run
     from tirx.driver.load import load
     from tirx.driver.lowering import trace
+    from tirx.te.building import build, lower
     from tirx.view.explorer import bisect, explore
     from tirx.view.sweep import sweep
 else:
@@ -50,11 +53,15 @@ else:
         "sweep": "view.sweep",
         "cpu": "runtime",
         "cuda": "runtime",
+        "gpu": "runtime",
+        "device": "runtime",
+        "lower": "te.building",
+        "build": "te.building",
     }
 
     def __getattr__(name):
-        if name == "runtime":
-            return _import_module("tirx.runtime")
+        if name in ("runtime", "nd", "stencil", "te", "testing", "tir"):
+            return _import_module(f"tirx.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module 'tirx' has no attribute '{name}'")
         return getattr(_import_module(f"tirx.{_LAZY[name]}"), name)

@@ -8,7 +8,7 @@ import numpy as np
 from tirx import ir
 from tirx.arith.arrays import numpy_type
 
-__all__ = ["Device", "Tensor", "cpu", "cuda", "empty", "tensor"]
+__all__ = ["Device", "Tensor", "cpu", "cuda", "device", "empty", "gpu", "tensor"]
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,18 @@ def cuda(index: int = 0) -> Device:
     return Device("cuda", index)
 
 
+gpu = cuda
+
+
+def device(target: object, index: int = 0) -> Device:
+    return Device(ir.Target.of(target).kind, index)
+
+
 class Tensor(np.ndarray[Any, Any]):
     def numpy(self) -> np.ndarray[Any, Any]:
         return np.array(self)
+
+    asnumpy = numpy
 
     def copyfrom(self, source: Any) -> "Tensor":
         self[...] = source

@@ -76,6 +76,8 @@ class Facts:
             test, holds = pending.pop()
             if isinstance(test, ir.Not):
                 pending.append((test.a, not holds))
+            elif isinstance(test, ir.Call) and test.op is ir.ops.LIKELY:
+                pending.append((test.args[0], holds))
             elif isinstance(test, ir.And | ir.BitwiseAnd if holds else ir.Or | ir.BitwiseOr):
                 pending += [(part, holds) for part in reversed(ir.children(test))]
             elif isinstance(test, ir.Compare) and is_integer(test.a):

@@ -92,13 +92,13 @@ class Witnesses:
     def __init__(self, function: ir.Function, profiler: Profiler | None = None) -> None:
         self.function, self.profiler = function, profiler
         self.tensors = [param for param in function.params if isinstance(param, Tensor)]
-        self.sizes = list(
-            dict.fromkeys(var for tensor in self.tensors for var in ir.free_vars(tensor.ty))
-        )
+        mentioned = dict.fromkeys(var for tensor in self.tensors for var in ir.free_vars(tensor.ty))
+        self.strides = function.free_strides
+        self.sizes = [var for var in mentioned if var not in self.strides]
         self.scalars = [
             p
             for p in function.params
-            if isinstance(p.ty, ir.DType) and p.ty.is_int and p not in set(self.sizes)
+            if isinstance(p.ty, ir.DType) and p.ty.is_int and p not in mentioned
         ]
         blocks = [s.launch.block for s in ir.statements(function) if isinstance(s, ir.DeviceEntry)]
         self.block_sizes = {
@@ -161,7 +161,11 @@ class Witnesses:
             yield _fitted(usual | {var: 256 for var in usual if var in self.block_sizes})
 
     def _elements(self, tensor: Tensor, sizes: Sizes) -> int | None:
-        return evaluate(storage_size(tensor.ty, INT64), sizes)
+        return evaluate(storage_size(tensor.ty, INT64), self._with_strides(sizes))
+
+    def _with_strides(self, sizes: Sizes) -> Sizes:
+        dense = {var: evaluate(stride, sizes) or 0 for var, stride in self.strides.items()}
+        return sizes | _fitted(dense)
 
     def _trial(self, sizes: Sizes) -> _Trial:
         if (key := tuple(sizes.values())) not in self._trials:
@@ -200,7 +204,7 @@ class Witnesses:
         }
         return (
             others
-            | sizes
+            | self._with_strides(sizes)
             | {t: make(t, max(self._elements(t, sizes) or 0, 0)) for t in self.tensors}
         )
 

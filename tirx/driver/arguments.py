@@ -90,6 +90,8 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
     sizes = _Sizes(numbers)
     for tensor, array in arrays.items():
         sizes.learn(tensor, array)
+    for var in function.free_strides:  # of axes of length 1: this is how a flat alias broadcasts
+        numbers.setdefault(var, 0)
     for var in function.dynamic_vars:
         if var not in numbers:
             hint = "make it the whole extent of some axis, or a parameter"
@@ -161,10 +163,10 @@ class _Sizes:
         self.sources: dict[Var, Tensor] = {}
 
     def learn(self, tensor: Tensor, array: Any) -> None:
-        actual = (*array.shape, *(step // array.itemsize for step in array.strides))
-        for var, value in zip(
-            (*tensor.shape, *(required_strides(tensor) or ())), actual, strict=False
-        ):
+        steps = (step // array.itemsize for step in array.strides)
+        strides = zip(required_strides(tensor) or (), steps, array.shape, strict=False)
+        known = [(stride, step) for stride, step, length in strides if length != 1]
+        for var, value in (*zip(tensor.shape, array.shape, strict=True), *known):
             if isinstance(var, Var) and var not in self.numbers:
                 if not 0 <= value <= var.dtype.highest:
                     hint = f'declare `T.dynamic("{var}", "int64")`' if value > 0 else ""

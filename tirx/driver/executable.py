@@ -21,7 +21,7 @@ from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arguments import Arguments, bind, require_runnable
 from tirx.driver.gpu import run_on_gpu
-from tirx.driver.lowering import Program, Trace, as_module, has_kernels, target_for, trace
+from tirx.driver.lowering import Portable, Program, Trace, as_module, has_kernels, lowered, target_for
 from tirx.printer import Printed
 from tirx.sim import DEFAULT_STEPS, Launcher, LineProfile, Profiler, PtxLauncher, simulate
 from tirx.transform import Pass
@@ -55,11 +55,11 @@ class Result:
 class Executable:
     """A compiled program. Call it with arrays, which it writes in place."""
 
-    def __init__(self, lowered: Trace, is_custom: bool = False) -> None:
-        self.trace, self.target = lowered, lowered.target
-        self._module = lowered.stages[-1].module
+    def __init__(self, trace: Trace, is_custom: bool = False) -> None:
+        self.trace, self.target = trace, trace.target
+        self._module = trace.stages[-1].module
         # The simulator's findings are clearest on the source, but a custom pass must take effect.
-        self.simulated = self._module if is_custom else in_core_language(lowered.stages[0].module)
+        self.simulated = self._module if is_custom else in_core_language(trace.program)
         self._loaded: dict[tuple[int, bool], LoadedModule] = {}
         if self.target.kind == "cuda":
             self._code = cuda_codegen.generate(self._module)
@@ -207,10 +207,15 @@ def compile(
     A fault that is sure to happen is raised, unless `check` is off.
     """
     passes = None if pipeline == "tirx" else pipeline  # the reference's name for the default
-    lowered = trace(program, target, pipeline=passes)
-    if check and (faults := check_module(as_module(program), lowered.target, round_sizes=True)):
+    trace = lowered(program, target, passes)
+    if check and (faults := check_module(trace.program, trace.target, round_sizes=True)):
         raise TirxError(*faults)
-    return Executable(lowered, is_custom=passes is not None)
+    return Executable(trace, is_custom=passes is not None)
+
+
+@lru_cache(maxsize=32)
+def _in_core(program: Program) -> ir.IRModule:
+    return in_core_language(as_module(program))
 
 
 @lru_cache(maxsize=32)
@@ -226,14 +231,22 @@ def run(
     max_steps: int = DEFAULT_STEPS,
     sanitize: bool = True,
     profile: bool = False,
+    **keywords: Any,
 ) -> Result:
     """Run `program` on arrays, which it writes in place. Findings are returned, not raised.
 
     `device` is "sim", "ptx", "cpu", "cuda", or "auto" for the real one if this machine has it. The
     rest is for the simulator: a bound on its work, whether it looks for races, uninitialized reads
-    and index overflows, and whether it fills in `Result.profile`.
+    and index overflows, and whether it fills in `Result.profile`. Any other keyword is a stencil's.
     """
-    module = in_core_language(as_module(program))
+    if isinstance(program, Portable):
+        is_native = device == "auto" and not profile and not find_cupy() and find_compiler()
+        kind = "cpu" if device == "cpu" or is_native else "cuda"  # the simulator is fast on threads
+        program, given = program.prepare(kind, args, keywords)
+        args = tuple(given)
+    elif keywords:
+        raise error("bad-call", f"`tirx.run` has no option `{min(keywords)}`")
+    module = _in_core(program if isinstance(program, ir.Node) else as_module(program))
     device = _device(module, device, profile)
     if device == "sim":
         return _simulate(module, bind(module, args), None, max_steps, sanitize, profile)

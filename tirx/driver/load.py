@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from tirx import ir
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.files import read_source
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose
 from tirx.diagnostics.source import remember
+from tirx.driver.lowering import Program
 from tirx.script.imports import module_builtins
 from tirx.script.parser.source import compile_statements, parse_file
 
@@ -40,6 +40,6 @@ def load(path: str | os.PathLike[str]) -> ModuleType:
     return module
 
 
-def programs(module: ModuleType) -> dict[str, ir.Function | ir.IRModule]:
-    """The functions and modules that a file has at its top level."""
-    return {k: v for k, v in vars(module).items() if isinstance(v, ir.Function | ir.IRModule)}
+def programs(module: ModuleType) -> dict[str, Program]:
+    """Those that a file has at its top level."""
+    return {name: value for name, value in vars(module).items() if isinstance(value, Program)}

@@ -1,23 +1,48 @@
 """Runs a pipeline and keeps every stage."""
 
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
+from typing import Any
 
 from tirx import ir
 from tirx.backend.cuda.runtime import default_arch
-from tirx.diagnostics import Diagnostic, TirxError, error, nearest
+from tirx.checks.hardware import broken_limits
+from tirx.diagnostics import Diagnostic, Location, TirxError, error, nearest
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.python_errors import diagnose
+from tirx.ir.classic import is_launched
 from tirx.printer import Printed, as_html, print_node
 from tirx.transform import Pass, default_pipeline
 from tirx.transform.base import collecting_remarks
 from tirx.transform.bind_target import binding
+from tirx.transform.classic import classic_passes
+from tirx.transform.pipeline import in_core_language
 
-Program = ir.Function | ir.IRModule
+
+class Portable(ABC):
+    """A program, such as a stencil, that has a different module for each kind of target."""
+
+    name: str
+    loc: Location | None
+
+    @abstractmethod
+    def module(self, kind: str | None = None) -> ir.IRModule:
+        """For "cpu" or "cuda", or else for the one that it prefers."""
+
+    @abstractmethod
+    def prepare(
+        self, kind: str, args: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[ir.IRModule, Sequence[Any]]:
+        """The module and the arguments that carry out a call."""
+
+
+Program = ir.Function | ir.IRModule | Portable
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,6 +76,7 @@ class Trace:
 
     target: ir.Target
     stages: list[Stage]
+    program: ir.IRModule  # that of "source" or, if a schedule made it, of the schedule's last step
 
     def __getitem__(self, name: str) -> Stage:
         for stage in self.stages:
@@ -71,7 +97,9 @@ class Trace:
         )
 
 
-def as_module(program: object) -> ir.IRModule:
+def as_module(program: object, target: object = None) -> ir.IRModule:
+    if isinstance(program, Portable):
+        return program.module(None if target is None else ir.Target.of(target).kind)
     if isinstance(program, ir.Function):
         return ir.IRModule((program,))
     if isinstance(program, ir.IRModule):
@@ -81,7 +109,8 @@ def as_module(program: object) -> ir.IRModule:
 
 
 def has_kernels(module: ir.IRModule) -> bool:
-    return any(isinstance(stmt, ir.DeviceEntry | ir.Launch) for stmt in ir.statements(module))
+    kernels = ir.DeviceEntry | ir.Launch
+    return any(isinstance(stmt, kernels) or is_launched(stmt) for stmt in ir.statements(module))
 
 
 def target_for(module: ir.IRModule, spec: object = None, usual_arch: str = "") -> ir.Target:
@@ -100,13 +129,26 @@ def target_for(module: ir.IRModule, spec: object = None, usual_arch: str = "") -
 
 
 def lower(
-    module: ir.IRModule, target: ir.Target, pipeline: Iterable[Pass] | None = None
+    module: ir.IRModule,
+    target: ir.Target,
+    pipeline: Iterable[Pass] | None = None,
+    history: bool = True,
 ) -> Iterator[Stage]:
     """Each stage in turn, so that a caller keeps those before a pass that fails."""
-    yield Stage("source", "The program as it was written.", module)
-    passes = [binding(target), *(default_pipeline(target) if pipeline is None else pipeline)]
     runs: Counter[str] = Counter()
-    for each in passes:
+
+    def unique(name: str) -> str:
+        runs[name] += 1
+        return name if runs[name] == 1 else f"{name}_{runs[name]}"
+
+    steps = module.history() if history and module.history else ()
+    for name, summary, step in steps:
+        if step is module or _can_run(step):
+            yield Stage(unique(name if runs else "source"), summary, step)
+    if not runs:
+        yield Stage("source", "The program as it was written.", module)
+    chosen = default_pipeline(target) if pipeline is None else pipeline
+    for each in [*classic_passes(module), binding(target), *chosen]:
         if not isinstance(each, Pass):
             hint = "decorate it with `@tirx.transform.function_pass`"
             raise error(
@@ -115,9 +157,15 @@ def lower(
         start = time.perf_counter()
         with collecting_remarks() as remarks:
             module = _apply(each, module, verify=pipeline is not None)
-        runs[each.name] += 1
-        name = each.name if runs[each.name] == 1 else f"{each.name}_{runs[each.name]}"
-        yield Stage(name, each.summary, module, time.perf_counter() - start, tuple(remarks))
+        seconds = time.perf_counter() - start
+        yield Stage(unique(each.name), each.summary, module, seconds, tuple(remarks))
+
+
+def _can_run(module: ir.IRModule) -> bool:
+    """Halfway through a schedule a program may not fit a GPU. That step is shown with the next."""
+    with suppress(TirxError):
+        return not any(broken_limits(in_core_language(module).entry))
+    return False
 
 
 def _apply(each: Pass, module: ir.IRModule, verify: bool) -> ir.IRModule:
@@ -135,11 +183,20 @@ def _apply(each: Pass, module: ir.IRModule, verify: bool) -> ir.IRModule:
         ) from None
 
 
+def lowered(
+    program: Program,
+    target: object = None,
+    pipeline: Iterable[Pass] | None = None,
+    history: bool = False,
+) -> Trace:
+    module = as_module(program, target)
+    resolved = target_for(module, target)
+    return Trace(resolved, list(lower(module, resolved, pipeline, history)), module)
+
+
 @entry_point
 def trace(
     program: Program, target: object = None, *, pipeline: Iterable[Pass] | None = None
 ) -> Trace:
-    """Lower `program` and keep the result of every pass."""
-    module = as_module(program)
-    resolved = target_for(module, target)
-    return Trace(resolved, list(lower(module, resolved, pipeline)))
+    """Lower `program` and keep the result of every pass, and of every step of its schedule."""
+    return lowered(program, target, pipeline, history=True)

@@ -110,6 +110,8 @@ def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
     scalars = [
         p for p in function.params if not isinstance(p, ir.Tensor) and p.ty is not ir.VOID
     ] + function.dynamic_vars
+    strides = function.free_strides
+    scalars = [var for var in scalars if var not in strides]
     if unknown := sizes.keys() - {var.name for var in scalars}:
         name = min(unknown)
         hint = nearest(name, [var.name for var in scalars])
@@ -122,6 +124,7 @@ def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
         if var in extents and not (isinstance(value, int) and 0 <= value <= var.dtype.highest):
             raise error("bad-argument", f"the size `{var}` cannot be {value}")
     chosen = ", ".join(f"{var} = {values[var]}" for var in scalars)
+    values |= {var: evaluate(dense, values) for var, dense in strides.items()}
     values |= {tensor: _random_array(tensor, values, rng) for tensor in tensors}
     return Sample(
         [values.get(p) for p in function.params], "random" + f", with {chosen}" * bool(chosen)

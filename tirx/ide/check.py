@@ -17,7 +17,7 @@ from tirx.diagnostics.collection import Built, collecting
 from tirx.diagnostics.source import remember
 from tirx.driver.executable import Executable
 from tirx.driver.load import new_module
-from tirx.driver.lowering import as_module, target_for, trace
+from tirx.driver.lowering import as_module, target_for, lowered
 from tirx.ide.evaluation import evaluate, try_unbuilt
 from tirx.ide.repair import HALF_TYPED, repaired
 from tirx.ide.settings import Settings
@@ -123,11 +123,11 @@ def _lowering(module: ir.IRModule, target: ir.Target) -> Iterable[Diagnostic]:
     if all(function.is_private for function in module.functions):
         return ()
     try:
-        lowered = trace(module, target)
+        trace = lowered(module, target)
         if target.kind == "cuda":
-            executable = Executable(lowered)
+            executable = Executable(trace)
             if has_raw_cuda(module):
                 executable.source("ptx")
     except TirxError as problem:
         return [each for each in problem.diagnostics if each.code != "no-nvrtc"]
-    return scalar_loops(lowered["vectorize"].remarks)
+    return scalar_loops(trace["vectorize"].remarks)

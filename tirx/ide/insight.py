@@ -13,7 +13,7 @@ from tirx.arith import Facts
 from tirx.arith.facts import is_integer
 from tirx.diagnostics import Location, TirxError
 from tirx.driver.executable import Executable
-from tirx.driver.lowering import as_module, trace
+from tirx.driver.lowering import as_module, lowered
 from tirx.ide.check import CheckedFile
 from tirx.ide.hover import KINDS, fenced
 from tirx.ide.names import Occurrence, Outline
@@ -129,7 +129,7 @@ class Insight:
             if not any(BROKEN in function.attrs for function in module.functions):
                 with suppress(TirxError):
                     self._executables[module] = Executable(
-                        trace(module, self.file.target_of(module))
+                        lowered(module, self.file.target_of(module))
                     )
         return self._executables[module]
 
@@ -157,12 +157,12 @@ class Insight:
             )
 
         kind = executable.kinds[0]
-        lowered, code = lines(executable.trace.stages[-1].printed), lines(executable.listing(kind))
-        if not lowered:
+        last, code = lines(executable.trace.stages[-1].printed), lines(executable.listing(kind))
+        if not last:
             return ["Nothing is left of this after lowering."]
         return [
             "Lowers to",
-            fenced(lowered),
+            fenced(last),
             *[f"In {kind.upper()}", fenced(code, "cpp")] * bool(code),
         ]
 

@@ -45,10 +45,11 @@ class DType(str):
     lowest: int  # the range of an integer or bool
     highest: int
 
-    def __call__(self, value: Any) -> Expr:
-        from tirx.ir.operators import convert
+    def __call__(self, value: Any = ..., *, is_size_var: bool = False) -> Expr:
+        """With no value, a new variable, which takes the name that it is assigned to."""
+        from tirx.ir import Var, convert
 
-        return convert(value, self)
+        return Var("", self) if value is ... else convert(value, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (str(self),)

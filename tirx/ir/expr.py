@@ -522,6 +522,13 @@ class Tensor(Var):
     def layout(self) -> Layout | None:
         return self.ty.layout
 
+    @property
+    def strides(self) -> tuple[Expr, ...]:
+        """In elements."""
+        from tirx.ir.layout import layout_of
+
+        return layout_of(self.ty).strides
+
     def view(self, *shape: Any, layout: Any = None) -> Tensor:
         """The same storage in another shape, or as another dtype."""
         return self.VIEWS["view"](self, *shape, layout=layout)

@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 from tirx.diagnostics import error, nearest
 from tirx.ir.dtype import INT32, VOID, DType
 from tirx.ir.equality import structural_equal
-from tirx.ir.expr import Expr, FunctionName, IntImm, Var
+from tirx.ir.expr import Expr, FunctionName, IntImm, Tensor, Var
+from tirx.ir.layout import keeps_axes, row_major_strides
 from tirx.ir.node import Binds, Node, node, set_field
 from tirx.ir.stmt import LaunchConfig, SeqStmt
 from tirx.ir.target import Target
-from tirx.ir.traversal import rewrite, walk
+from tirx.ir.traversal import free_vars, rewrite, walk
 
 BROKEN = "tirx.broken"  # an attribute: its "body" or its "signature" has errors, which are reported
 
@@ -24,7 +25,8 @@ class Function(Node):
     """A host function or, after the host/device split, a kernel.
 
     The compiler reads these attributes: `target`; `tirx.noalias`, a promise that the tensors do
-    not overlap; `tirx.private`; `tirx.kernel`; and a kernel's `tirx.block`, `tirx.cluster` and
+    not overlap; `tirx.in_bounds`, a promise that no index needs a check; `tirx.private`;
+    `tirx.kernel`; and a kernel's `tirx.block`, `tirx.cluster` and
     other limits, when they are constant.
     """
 
@@ -53,6 +55,19 @@ class Function(Node):
         found = dict.fromkeys(part for ty in types for part in walk(ty) if isinstance(part, Var))
         explicit = set(self.params)
         return [var for var in found if var not in explicit]
+
+    @property
+    def free_strides(self) -> dict[Var, Expr]:
+        """The variables that are nothing but a stride, each with its value in a dense array."""
+        tensors = [param for param in self.params if isinstance(param, Tensor)]
+        sizes = {var for tensor in tensors for extent in tensor.shape for var in free_vars(extent)}
+        return {
+            stride: dense
+            for tensor in tensors
+            if tensor.layout is not None and keeps_axes(tensor.ty)
+            for stride, dense in zip(tensor.strides, row_major_strides(tensor.shape), strict=True)
+            if isinstance(stride, Var) and stride not in sizes
+        }
 
     @property
     def is_kernel(self) -> bool:
@@ -86,6 +101,10 @@ class IRModule(Node):
     """Functions that are compiled together. It can be made from a dict of names to functions."""
 
     functions: tuple[Function, ...]
+    # If a schedule made it: gives the name, summary and module of each step on the way.
+    history: Callable[[], Iterable[tuple[str, str, IRModule]]] | None = field(
+        default=None, init=False
+    )
 
     def __post_init__(self) -> None:
         given: Iterable[Function] | Mapping[str, Function] = self.functions

@@ -61,6 +61,7 @@ class StridedLayout(Layout):
     shift_axes: tuple[str, ...] = ()
     replicas: tuple[tuple[int, int, str], ...] = ()
     swizzle: Swizzle | None = None
+    broadcasts: bool = False  # an axis of length 1 takes any index
 
     @property
     def iters(self) -> list[Iter]:
@@ -103,8 +104,18 @@ def layout_of(ty: TensorType) -> StridedLayout:
     """The layout, spelt out if it is the default."""
     if isinstance(ty.layout, StridedLayout):
         return ty.layout
-    axes = (MEMORY,) * len(ty.shape)
-    return StridedLayout(ty.shape, row_major_strides(ty.shape), as_indices(0)[0], axes)
+    return strided(ty.shape, row_major_strides(ty.shape))
+
+
+def strided(
+    shape: tuple[Expr, ...], strides: tuple[Expr, ...], broadcasts: bool = False
+) -> StridedLayout:
+    axes = (MEMORY,) * len(shape)
+    return StridedLayout(shape, strides, as_indices(0)[0], axes, broadcasts=broadcasts)
+
+
+def is_broadcast(ty: TensorType) -> bool:
+    return isinstance(ty.layout, StridedLayout) and ty.layout.broadcasts
 
 
 def digits(flat: Expr, extents: Sequence[Expr]) -> list[Expr]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
 
@@ -25,6 +26,9 @@ from tirx.ir.expr import (
     Select,
     number_type,
 )
+
+# In a tensor expression, a float literal takes the type of the other operand, however narrow.
+weak_floats: ContextVar[bool] = ContextVar("weak_floats", default=False)
 
 
 def const(value: float, dtype: object) -> Expr:
@@ -125,7 +129,8 @@ def unify(*values: object, keep_narrow: bool = False, at_least: DType = BOOL) ->
         else:
             literals.append(python_number(value))
     for number in literals:
-        if not (keep_narrow and ty.is_int and isinstance(number, int) and ty.holds(number)):
+        fits = keep_narrow and ty.is_int and isinstance(number, int) and ty.holds(number)
+        if not (fits or (ty.is_float and weak_floats.get())):
             ty = common_type(ty, _literal_type(number))
     return [_promote(value, ty) for value in values]
 

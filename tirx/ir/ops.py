@@ -73,6 +73,7 @@ ABS = Op("abs", elementwise=True)
 POPCOUNT = Op("popcount", elementwise=True, bounds=lambda call, _: (0, 65))
 CLZ = Op("clz", elementwise=True, bounds=lambda call, _: (0, 65))
 REINTERPRET = Op("reinterpret", elementwise=True, spells_type=True)
+LIKELY = Op("likely")  # its argument; only classic TVMScript keeps it
 PTR_BYTE_OFFSET = Op("ptr_byte_offset")  # (pointer, bytes)
 POINTER_CAST = Op("reinterpret", spells_type=True)  # to or from a pointer
 INVOKE = Op(

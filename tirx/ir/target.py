@@ -37,7 +37,7 @@ class Target:
             options = {"kind": kind, **{key: value or True for key, _, value in pairs}}
         kind, arch = str(options.pop("kind", "")), str(options.pop("arch", ""))
         fast_math = bool(options.pop("fast_math", False))
-        for name in ("host", "backend_config"):  # the reference's, which change no result here
+        for name in ("host", "backend_config", "mcpu", "mattr", "num-cores"):  # they change no result
             options.pop(name, None)
         if kind not in _KINDS:
             raise error("bad-target", f"`{kind}` is not a target", help='use "cuda" or "cpu"')

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tirx.diagnostics import Diagnostic, Location, TirxError, error
+from tirx.ir.classic import CLASSIC
 from tirx.ir.dtype import INT64
 from tirx.ir.expr import (
     AddressOf,
@@ -62,7 +63,7 @@ class _Place:
     on_device: bool
     loop: For | While | None = None
     in_parallel: bool = False
-    is_either: bool = False  # in a private function, which runs on its caller's side
+    is_either: bool = False  # in a private or classic function, whose side is settled later
 
 
 class _Verifier:
@@ -74,12 +75,13 @@ class _Verifier:
 
     def function(self, function: Function) -> None:
         self.launches = any(isinstance(s, DeviceEntry | Launch) for s in statements(function))
+        is_either = function.is_private or CLASSIC in function.attrs
         self.visible.update(function.dynamic_vars)
         self.arena: Tensor | None = None  # the kernel's dynamic shared memory
         self.known_to_host: set[Var] = {*function.params, *function.dynamic_vars}
         for param in function.params:
             self.define(param)
-        self.block(function.body, _Place(function.is_kernel, is_either=function.is_private))
+        self.block(function.body, _Place(function.is_kernel, is_either=is_either))
 
     def define(self, var: Var) -> None:
         if var in self.defined:

@@ -60,6 +60,10 @@ class Names:
         self._names[var] = name
         return name
 
+    def spell(self, var: Var, text: str) -> None:
+        """For a variable that has no name of its own, such as `A.strides[0]`."""
+        self._names[var] = text
+
     def _is_free(self, name: str) -> bool:
         """A name may be bound again in its own block once its value is no longer needed."""
         *outer, block = self._blocks

@@ -1,32 +1,16 @@
 """Prints statements, functions and modules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tirx import ir
 from tirx.ir import Node, SeqStmt, Stmt
 from tirx.ir.equality import is_update
-from tirx.ir.traversal import deep_recursion
 from tirx.printer.document import Doc, Printed, joined
 from tirx.printer.expressions import ExprPrinter, call, literal, symbol
 from tirx.printer.names import Names, identifier
 
 _WIDTH = 100
 _UPDATES = frozenset(("+", "-", "*", "/", "//", "%", "&", "|", "^", "<<", ">>"))
-
-
-def print_node(node: Node) -> Printed:
-    printer = _Printer()
-    with deep_recursion():
-        printer.any(node)
-    return printer.out
-
-
-def _is_scalar(stmt: Stmt) -> bool:
-    """Whether `stmt` allocates what the language calls a mutable scalar."""
-    if not isinstance(stmt, ir.AllocTensor):
-        return False
-    ty = stmt.tensor.ty
-    return not ty.shape and ty.scope in ("local", "shared") and not ty.align and ty.layout is None
 
 
 def _outside_names(function: ir.Function) -> Iterator[str]:
@@ -39,7 +23,7 @@ def _outside_names(function: ir.Function) -> Iterator[str]:
                 yield from (repr(each.op).partition(".")[0] for each in calls)
 
 
-class _Printer(ExprPrinter):
+class Printer(ExprPrinter):
     def __init__(self) -> None:
         super().__init__()
         self.out = Printed([], [], [])
@@ -74,8 +58,8 @@ class _Printer(ExprPrinter):
             case ir.LaunchConfig():
                 self.line(None, self.launch(node).parts[1])
 
-    def module(self, module: ir.IRModule) -> None:
-        self.line(None, "@T.ir_module")
+    def module(self, module: ir.IRModule, namespace: str = "T") -> None:
+        self.line(None, f"@{namespace}.ir_module")
         self.line(None, "class Module:")
         self.siblings = "Module."
         self.indent += 4
@@ -90,14 +74,12 @@ class _Printer(ExprPrinter):
     def function(self, function: ir.Function) -> None:
         self.names = Names(_outside_names(function))
         with self.names.block(function.body.seq):
-            self.signature(function)
-            self.indent += 4
-            if attrs := {k: v for k, v in function.attrs.items() if k != "tirx.private"}:
-                self.line(None, f"T.func_attr({literal(attrs)})")
+            self.head(function)
             self.statements(function.body.seq)
             self.indent -= 4
 
-    def signature(self, function: ir.Function) -> None:
+    def head(self, function: ir.Function) -> None:
+        """All that comes before the statements, whose indentation it leaves in force."""
         sizes = function.dynamic_vars
         for var in (*function.params, *sizes):
             self.names.define(var)
@@ -105,12 +87,17 @@ class _Printer(ExprPrinter):
         if sizes:
             declared = (self.declared(v) if v.ty is not ir.INT32 else self.expr(v) for v in sizes)
             head += ["[", joined(declared), "]"]
-        params = [self.declared(param) for param in function.params]
+        self.line(None, "@T.function" + "(private=True)" * function.is_private)
+        self.definition(function, head, [self.declared(param) for param in function.params])
+        self.indent += 4
+        if attrs := {k: v for k, v in function.attrs.items() if k != "tirx.private"}:
+            self.line(None, f"T.func_attr({literal(attrs)})")
+
+    def definition(self, function: ir.Function, head: list[Doc | str], params: list[Doc]) -> None:
         end = "):" if function.returns is ir.VOID else f") -> T.{function.returns}:"
         whole = Doc([*head, "(", joined(params), end])
         trial = Printed([], [], [])
         trial.add_line(self.indent, whole, None)
-        self.line(None, "@T.function" + "(private=True)" * function.is_private)
         if len(trial.text) <= _WIDTH:
             self.line(function, whole)
             return
@@ -139,7 +126,7 @@ class _Printer(ExprPrinter):
             self.names.move_to(position)
             stmt, following = stmts[position], stmts[position + 1 : position + 2]
             position += 1
-            if isinstance(stmt, ir.AllocTensor) and _is_scalar(stmt):
+            if isinstance(stmt, ir.AllocTensor) and self.is_scalar(stmt):
                 position += self.scalar(stmt, *following)
             elif isinstance(stmt, ir.DeviceEntry) and not following and stmt.body.seq:
                 self.line(stmt, call("T.device_entry", [self.launch(stmt.launch)]))
@@ -147,6 +134,11 @@ class _Printer(ExprPrinter):
                     self.statements(stmt.body.seq)
             else:
                 self.statement(stmt)
+
+    def is_scalar(self, alloc: ir.AllocTensor) -> bool:
+        """Whether this allocates what the language calls a mutable scalar."""
+        ty = alloc.tensor.ty
+        return not (ty.shape or ty.align) and ty.scope in ("local", "shared") and ty.layout is None
 
     def scalar(self, alloc: ir.AllocTensor, following: Stmt | None = None) -> bool:
         """Declare a mutable scalar; true if `following` became its initial value."""
@@ -237,18 +229,21 @@ class _Printer(ExprPrinter):
 
     def loop(self, loop: ir.For) -> None:
         args: list[Doc | str] = [self.expr(loop.end)]
-        serial, stepped = loop.kind is ir.ForKind.SERIAL, not _is(loop.step, 1)
-        if stepped or not _is(loop.begin, 0):
+        serial, stepped = loop.kind is ir.ForKind.SERIAL, not is_number(loop.step, 1)
+        if stepped or not is_number(loop.begin, 0):
             args.insert(0, self.expr(loop.begin))
         if stepped:
             args.append(Doc(["" if serial else "step=", self.expr(loop.step)]))
-        with self.names.block(loop.body.seq):
-            header = call("range" if serial else f"T.{loop.kind.value}", args)
-            self.line(loop, "for ", self.defined(loop.var), " in ", header, ":")
+        self.nest([loop], call("range" if serial else f"T.{loop.kind.value}", args), loop.body)
+
+    def nest(self, loops: Sequence[ir.For], header: Doc, body: SeqStmt) -> None:
+        with self.names.block(body.seq):
+            targets = joined([self.defined(loop.var) for loop in loops])
+            self.line(loops[0], "for ", targets, " in ", header, ":")
             self.indent += 4
-            self.statements(loop.body.seq)
+            self.statements(body.seq)
             self.indent -= 4
 
 
-def _is(expr: ir.Expr, value: int) -> bool:
+def is_number(expr: ir.Expr, value: int) -> bool:
     return isinstance(expr, ir.IntImm) and expr.value == value

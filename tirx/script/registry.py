@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tirx.diagnostics import Diagnostic, TirxError, caller_location, nearest
-from tirx.script.unsupported import is_unsupported
+from tirx.script.unsupported import is_unsupported, is_unsupported_classic
 
 registered: dict[str, Any] = {}
 extensions: dict[str, SimpleNamespace] = defaultdict(SimpleNamespace)  # by the name of each
@@ -21,12 +21,12 @@ def register_script_namespace(name: str, value: Any) -> None:
     registered[name] = value
 
 
-def missing(namespace: str, name: str, known: Iterable[str]) -> AttributeError:
+def missing(namespace: str, name: str, known: Iterable[str], is_classic: bool = False) -> AttributeError:
     """The error for `<namespace>.<name>`."""
     if name.startswith("_"):
         return AttributeError(name)
     written = f"{namespace}.{name}"
-    if is_unsupported(namespace, name):
+    if is_unsupported(namespace, name) or (is_classic and is_unsupported_classic(name)):
         code, message, hint = "not-supported", f"`{written}` is not supported", ""
     else:
         code, message = "undefined-name", f"`{written}` does not exist"

@@ -2,6 +2,7 @@
 
 import __future__
 
+import re
 import textwrap
 import zlib
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose
 from tirx.diagnostics.source import normalize, remember
+from tirx.script import ir as modules
+from tirx.script import tir as classic
 from tirx.script import tirx as language
 from tirx.script.imports import module_builtins
 from tirx.script.parser.source import compile_statements, parse_file
@@ -27,7 +30,8 @@ def from_source(
     text = textwrap.dedent(normalize(text))
     path = f"<script {zlib.crc32(text.encode(errors='replace')):08x}>"
     remember(path, text)
-    given = {"__name__": "__script__", "__builtins__": module_builtins(None), "T": language}
+    given: dict[str, Any] = {"__name__": "__script__", "__builtins__": module_builtins(None), "I": modules}
+    given["T"] = classic if re.search(r"^\s*@T\.prim_func\b", text, re.MULTILINE) else language
     given |= {**extensions, **(extra_vars or {})}
     names = dict(given)
     try:

@@ -37,6 +37,17 @@ _IN_CUDA = """
     wgmma_encode_matrix_descriptor wgmma_noop_barrier
 """
 
+_IN_CLASSIC = """
+    BufferLoad BufferRegion CommReducer IterVar LetStmt Reduce SizeVar allocate_const anylist_getitem
+    buffer_store buffer_var call_cpacked comm_reducer dp4a end_profile_intrinsic iter_var
+    lookup_param mma_fill mma_store ptr q_multiply_shift q_multiply_shift_per_axis realize
+    start_profile_intrinsic type_annotation vectorcombine vectorhigh vectorlow
+"""
+
+
+def is_unsupported_classic(name: str) -> bool:
+    return name in _IN_CLASSIC.split() or name.startswith(("tvm_", "ptx_", "simdgroup_", "TVM"))
+
 
 def is_unsupported(namespace: str, name: str) -> bool:
     if namespace == "T":

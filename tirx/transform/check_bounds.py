@@ -20,6 +20,8 @@ def check_bounds(function: ir.Function) -> ir.Function:
         same = all(new is old for new, old in zip(indices, node.indices, strict=True))
         return node if same else node.replace(indices=indices)
 
+    if function.attrs.get("tirx.in_bounds"):
+        return function
     return rewrite_with_facts(
         function, expr=lambda expr, facts: ir.rewrite(expr, lambda n: rule(n, facts)), stmt=rule
     )

@@ -3,6 +3,7 @@
 from tirx.ir import IRModule, Target
 from tirx.transform.base import Pass
 from tirx.transform.check_bounds import check_bounds
+from tirx.transform.classic import classic_passes
 from tirx.transform.common_subexpressions import common_subexpressions
 from tirx.transform.dead_code import dead_code
 from tirx.transform.dispatch_tiles import dispatch_tiles
@@ -25,7 +26,7 @@ _TO_CORE = (inline_calls, dispatch_tiles, expand_operators, split_elements)
 
 def in_core_language(module: IRModule) -> IRModule:
     """After the first few passes, so that the simulator and the checker have less to know."""
-    for each in _TO_CORE:
+    for each in (*classic_passes(module), *_TO_CORE):
         module = each(module)
     return module
 

@@ -97,7 +97,7 @@ def explore(
     It runs on copies of `args`, or else on random inputs, whose dynamic sizes `sizes` can set.
     `expect` is given the arguments, and returns what the written tensors should then hold.
     """
-    module = as_module(program)
+    module = as_module(program, target)
     found = examine(module, target_for(module, target), pipeline)
 
     def sample() -> Sample:
@@ -119,7 +119,7 @@ def bisect(
     atol: float = 1e-5,
 ) -> Explorer:
     """Simulate each stage, and open the explorer at the first that differs from the source."""
-    module = as_module(program)
+    module = as_module(program, target)
     found, given = (
         examine(module, target_for(module, target), pipeline),
         _sample(module, args, sizes),

@@ -81,7 +81,7 @@ def examine(
     try:
         for stage in lower(module, target, pipeline):
             found.steps.append(_step(found, stage))
-        _generate(found, kinds, is_custom=pipeline is not None)
+        _generate(found, module, kinds, is_custom=pipeline is not None)
     except TirxError as problem:
         found.problems += problem.diagnostics
         found.culprits = _spans_of(found.steps[-1].stage.printed, problem.diagnostics)
@@ -99,8 +99,8 @@ def _step(found: Exploration, stage: Stage) -> Step:
     return Step(stage, listing, (new - old).total(), (old - new).total())
 
 
-def _generate(found: Exploration, kinds: Sequence[str], is_custom: bool) -> None:
-    trace = Trace(found.target, [step.stage for step in found.steps])
+def _generate(found: Exploration, program: ir.IRModule, kinds: Sequence[str], is_custom: bool) -> None:
+    trace = Trace(found.target, [step.stage for step in found.steps], program)
     found.executable = executable = Executable(trace, is_custom)
     module = trace.stages[-1].module
     found.helpers = helpers_in(module)

@@ -98,7 +98,7 @@ def sweep(program: Program, *, target: object = None, **sizes: Iterable[int] | i
 
     Several lists are stepped through together, and a plain number stays fixed.
     """
-    entry, executable = as_module(program).entry, compile(program, target)
+    entry, executable = as_module(program, target).entry, compile(program, target)
     lists = {name: list(given) for name, given in sizes.items() if isinstance(given, Iterable)}
     if len(lengths := set(map(len, lists.values()))) != 1 or 0 in lengths:
         raise error(

@@ -92,8 +92,11 @@ class ForFrame(Frame):
 
     def finish(self, body: ir.SeqStmt) -> None:
         for var, bounds in reversed(list(zip(self.vars, self.ranges, strict=True))):
-            body = ir.SeqStmt((ir.For(var, *bounds, body, self.kind, loc=self.loc),), loc=self.loc)
+            body = ir.SeqStmt((self.loop(var, bounds, body),), loc=self.loc)
         emit(body.seq[0])
+
+    def loop(self, var: ir.Var, bounds: Range, body: ir.SeqStmt) -> ir.For:
+        return ir.For(var, *bounds, body, self.kind, loc=self.loc)
 
     def __iter__(self) -> Any:
         raise error(

@@ -4,6 +4,7 @@ The parser knows nothing else about the language: a variant is a namespace with 
 names, given to `register`.
 """
 
+import copy
 import operator
 import re
 import sys
@@ -15,7 +16,7 @@ from typing import Any, TypeGuard, get_args
 
 from tirx import ir
 from tirx.diagnostics import caller_location, error, nearest
-from tirx.diagnostics.location import variant_hooks
+from tirx.diagnostics.location import building_location, variant_hooks
 from tirx.ir import INT32, Effect, Expr, operators
 from tirx.ir.expr import Region
 from tirx.ir.node import set_field
@@ -150,7 +151,7 @@ def bind_(value: Any, name: str) -> Any:
         return value
     if isinstance(value, ir.Stmt):
         raise error("bad-call", f"this gives no value to assign to `{name}`")
-    if isinstance(value, ir.Tensor):
+    if isinstance(value, ir.Tensor) or (isinstance(value, ir.Var) and not value.name):
         set_field(value, "name", value.name or name)
     elif isinstance(value, Expr | Real):
         if (known := scope.find(name)) and known.mutable:
@@ -279,8 +280,8 @@ def for_(iterable: Any, names: str | tuple[str, ...]) -> frames.ForFrame:
         raise error(
             "bad-call", f"there are {count} loop variables for {len(iterable.ranges)} loops"
         )
-    loop = frames.ForFrame(iterable.ranges, iterable.kind)
-    loop.names = names
+    loop = copy.copy(iterable)  # a range that has a name can be looped over twice
+    loop.names, loop.body, loop.loc = names, [], building_location()
     return loop
 
 

@@ -71,7 +71,7 @@ def _only_type(ty_args: Sequence[ir.TensorType]) -> ir.TensorType:
     raise error("bad-call", "`ty_args` is a list of one `T.Tensor(...)`")
 
 
-def _with_known_sizes(ty: ir.TensorType) -> ir.TensorType:
+def with_known_sizes(ty: ir.TensorType) -> ir.TensorType:
     """After `k = 4`, `k` is a variable, but it is still good as the size of an allocation."""
     if ty.layout is None and all(isinstance(extent, ir.IntImm) for extent in ty.shape):
         return ty
@@ -91,7 +91,7 @@ def _with_known_sizes(ty: ir.TensorType) -> ir.TensorType:
 
 def alloc_tensor(*, ty_args: Sequence[ir.TensorType]) -> ir.Tensor:
     """New storage of the type `ty_args[0]`."""
-    return emit(ir.AllocTensor(ir.Tensor("", _with_known_sizes(_only_type(ty_args))))).tensor
+    return emit(ir.AllocTensor(ir.Tensor("", with_known_sizes(_only_type(ty_args))))).tensor
 
 
 def alloc_shared(
@@ -110,7 +110,7 @@ def alloc_local(
 
 def decl_tensor(data: ir.Expr, *, ty_args: Sequence[ir.TensorType]) -> ir.Tensor:
     """A view, of the type `ty_args[0]`, of the storage that `data` points at."""
-    ty, pointer = _with_known_sizes(_only_type(ty_args)), ir.as_expr(data)
+    ty, pointer = with_known_sizes(_only_type(ty_args)), ir.as_expr(data)
     if isinstance(pointer.ty, ir.PointerType) and pointer.ty.scope.startswith(ty.scope):
         ty = ty.replace(scope=pointer.ty.scope)  # "shared" will do for "shared.dyn"
     return emit(ir.DeclTensor(ir.Tensor("", ty), pointer)).tensor

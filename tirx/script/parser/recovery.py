@@ -14,6 +14,7 @@ from tirx.diagnostics import Location, TirxError, caller_location, error
 from tirx.diagnostics.collection import Collection, FollowOn
 from tirx.diagnostics.location import link
 from tirx.diagnostics.python_errors import diagnose
+from tirx.ir.classic import CLASSIC
 from tirx.ir.ops import UNKNOWN
 from tirx.script.ir_builder import frames
 from tirx.script.ir_builder.builder import current_builder, current_frame, emit, forget, unknown
@@ -25,7 +26,7 @@ _MOST_FAILURES = 1000
 class Recovery:
     def __init__(self, found: Collection) -> None:
         self.found, self.failures = found, 0
-        self.has_signature = True
+        self.has_signature, self.lost_a_region = True, False
 
     def record(self, problem: Exception) -> None:
         self.failures += 1
@@ -59,7 +60,7 @@ class Recovery:
     def _stand_in(self, mentions: tuple[str, ...], may: str) -> None:
         self.has_signature &= may != "signature"
         in_kernel = any(isinstance(each, frames.RegionFrame) for each in current_builder().frames)
-        if "launch" in may and not in_kernel:
+        if "launch" in may and not (in_kernel or _is_classic()):
             _unknown_region().__enter__().closes_with_parent = True
             return
         touched: list[ir.Expr] = []
@@ -101,7 +102,13 @@ class Recovery:
             if isinstance(made := frame(), AbstractContextManager):
                 return made
             raise error("bad-call", f"a `{type(made).__name__}` cannot be used in a `with`")
-        return _unknown_region() if "launch" in may else nullcontext(LOST)
+        self.lost_a_region = True
+        launches = "launch" in may and not _is_classic()
+        return _unknown_region() if launches else nullcontext(LOST)
+
+
+def _is_classic() -> bool:
+    return CLASSIC in getattr(current_builder().frames[0], "attrs", ())
 
 
 def _unknown_region() -> frames.RegionFrame:

@@ -1,0 +1,61 @@
+"""Tensor expressions: say what to compute, then schedule how. `tirx.lower` gives the loops."""
+
+from typing import Any
+
+from tirx.diagnostics import Diagnostic, caller_location
+from tirx.ir import ops
+from tirx.script import tirx as language
+from tirx.script.registry import MissingName, missing
+from tirx.te.building import create_prim_func
+from tirx.te.reductions import comm_reducer, max, min, sum
+from tirx.te.schedule import Schedule, create_schedule
+from tirx.te.tensors import (
+    Tensor,
+    all,
+    any,
+    compute,
+    const,
+    placeholder,
+    reduce_axis,
+    size_var,
+    thread_axis,
+    var,
+)
+
+__all__ = [
+    "Schedule",
+    "Tensor",
+    "all",
+    "any",
+    "comm_reducer",
+    "compute",
+    "const",
+    "create_prim_func",
+    "create_schedule",
+    "max",
+    "min",
+    "placeholder",
+    "reduce_axis",
+    "size_var",
+    "sum",
+    "thread_axis",
+    "var",
+]
+
+_SHARED = "if_then_else abs floordiv floormod truncdiv truncmod popcount min_value max_value nearbyint"
+_ARITHMETIC = {name: name for name in (*_SHARED.split(), *ops.UNARY_MATH, *ops.FLOAT_TESTS, "fmod")}
+_ARITHMETIC |= {"indexdiv": "floordiv", "indexmod": "floormod", "power": "pow", "div": "Div"}
+_UNSUPPORTED = "extern extern_primfunc scan hybrid decl_tensor_intrin gradient tag_scope trace"
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ARITHMETIC:
+        return getattr(language, _ARITHMETIC[name])
+    if name in _UNSUPPORTED.split():
+        message = f"`te.{name}` is not supported"
+        raise MissingName(Diagnostic("not-supported", message, caller_location()))
+    raise missing("te", name, __dir__())
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_ARITHMETIC]

@@ -1,0 +1,79 @@
+"""What the classic passes, and the lowering of schedules, share."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce, wraps
+from typing import Any
+
+from tirx import ir
+from tirx.ir import Effect, Expr, SeqStmt, Stmt
+from tirx.ir.classic import CLASSIC, STORAGE_SYNC, ThreadLoop
+from tirx.ir.traversal import with_children
+from tirx.transform.base import Pass, function_pass
+
+
+def classic_pass(transform: Callable[[ir.Function], ir.Function]) -> Pass:
+    @wraps(transform)
+    def chosen(function: ir.Function) -> ir.Function:
+        return transform(function) if CLASSIC in function.attrs else function
+
+    return function_pass(chosen)
+
+
+def with_blocks(stmt: Any, change: Callable[[SeqStmt], Stmt]) -> Any:
+    """`stmt`, with `change` applied to each of its own bodies."""
+
+    def part(child: ir.Node) -> ir.Node:
+        if not isinstance(child, SeqStmt) or (new := change(child)) is child:
+            return child
+        return child.replace(seq=(new,))
+
+    return with_children(stmt, [part(child) for child in ir.children(stmt)])
+
+
+def guarded(conditions: Iterable[Expr], *body: Stmt) -> Stmt:
+    if not (tests := list(conditions)):
+        return SeqStmt(body)
+    return ir.If(reduce(ir.And, tests), SeqStmt(body), SeqStmt())
+
+
+def nested(loops: Sequence[ir.For], *body: Stmt) -> Stmt:
+    """`body` in these loops, in place of their own."""
+    inner: Stmt = SeqStmt(body)
+    for loop in reversed(loops):
+        inner = loop.replace(body=SeqStmt((inner,)))
+    return inner
+
+
+def one_block(body: Stmt) -> Stmt:
+    """Makes `body` a single kernel."""
+    zero, one = ir.as_expr(0), ir.as_expr(1)
+    var = ir.Var("block", ir.INT32)
+    return ThreadLoop(var, zero, one, one, SeqStmt((body,)), thread="blockIdx.x")
+
+
+def conjuncts(test: Expr) -> list[Expr]:
+    return [*conjuncts(test.a), *conjuncts(test.b)] if isinstance(test, ir.And) else [test]
+
+
+def mentions(node: ir.Node, variables: Any) -> bool:
+    return any(isinstance(part, ir.Var) and part in variables for part in ir.walk(node))
+
+
+def is_barrier(stmt: ir.Node) -> bool:
+    return isinstance(stmt, ir.Evaluate) and getattr(stmt.value, "op", None) is STORAGE_SYNC
+
+
+def definitions(root: ir.Node, reads: bool = False) -> dict[ir.Var, Expr]:
+    """What each name under `root` stands for, written out, unless that reads memory or is long."""
+    found: dict[ir.Var, Expr] = {}
+    barred = Effect.VISIBLE | Effect.READ * (not reads)
+    for stmt in ir.statements(root):
+        if isinstance(stmt, ir.Bind) and not stmt.value.effects & barred:
+            value = written_out(stmt.value, found)
+            if ir.fold(value, lambda _, sizes: 1 + sum(sizes)) <= 400:  # it can double each time
+                found[stmt.var] = value
+    return found
+
+
+def written_out(expr: Expr, values: Mapping[ir.Var, Expr]) -> Expr:
+    return ir.rewrite(expr, lambda node: values.get(node, node))
