@@ -52,6 +52,15 @@ def assert_marked(text):
     assert mark[3] in f"{got.message} {got.help}", str(got)
 
 
+def assert_refused(text, says):
+    """`text` has «marks» around the range of its one error, and `says` is `code: some words`."""
+    *before, last = text[: text.index("«")].split("\n")
+    got, (code, _, words) = failure(from_source, re.sub("[«»]", "", text)), says.partition(": ")
+    place = len(before) + 1, len(last) + 1, len(last) + text.index("»") - text.index("«")
+    assert (got.code, got.loc.line, got.loc.column, got.loc.end_column) == (code, *place), str(got)
+    assert words in f"{got.message} {got.help}", str(got)
+
+
 def assert_same_values(got, want):
     """Equal to the bit, except that any NaN matches any other."""
     for position, (a, b) in enumerate(zip(got, want, strict=True)):

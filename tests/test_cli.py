@@ -25,7 +25,9 @@ def checked(folder, *paths):
 
 def test_the_examples_are_clean():
     done = command("check", "examples")
-    assert done.returncode == 0 and done.stdout.startswith(f"No errors in {len(EXAMPLES + TUNED)} files with")
+    assert done.returncode == 0 and done.stdout.startswith(
+        f"No errors in {len(EXAMPLES + TUNED)} files with"
+    )
 
 
 def test_an_error_as_a_code_frame_and_as_json(tmp_path):

@@ -9,9 +9,9 @@ from tirx.ir.target import TAGS
 __all__ = ["Target", "tag"]
 
 
-def Target(spec: object, host: object = None) -> ir.Target:
+def Target(target: object, host: object = None) -> ir.Target:
     """Anything that `target=` takes. Host code needs no target of its own here."""
-    return ir.Target.of(spec)
+    return ir.Target.of(target)
 
 
 def _register_tag(name: str, options: Mapping[str, object], override: bool = False) -> ir.Target:

@@ -46,8 +46,7 @@ def register(server: Server) -> None:
         if (opened := server.find(uri := params.text_document.uri)) is None:
             return None
         found = []
-        for script, name in outline_of(opened.view.path, opened.view.text).programs():
-            top = min(each.lineno for each in script.decorator_list)
+        for top, name in outline_of(opened.view.path, opened.view.text).programs():
             place, line = (
                 opened.view.located(Location(name.path, top, 1, top, 1)),
                 opened.view.located(name).range.start.line,

@@ -26,7 +26,9 @@ class Sum:
         terms = dict(self.terms)
         for key, (factor, term) in other.terms.items():
             terms[key] = factor + terms.get(key, (0,))[0], term
-        return Sum({k: each for k, each in terms.items() if each[0]}, self.constant + other.constant)
+        return Sum(
+            {k: each for k, each in terms.items() if each[0]}, self.constant + other.constant
+        )
 
     def __sub__(self, other: Sum | int) -> Sum:
         return self + other * -1

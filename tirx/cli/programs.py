@@ -18,6 +18,7 @@ from tirx.view.model import examine
 from tirx.view.results import report_run
 
 _HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
+_FOR_A_GPU = ("cuda", "ptx", "sass", "sim")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class _Chosen:
         )
 
 
-def _choose(spec: str) -> _Chosen:
+def _choose(spec: str, kind: str | None = None) -> _Chosen:
+    """`kind` is the target that the options imply, for a program that can have either."""
     path, _, name = spec.partition("::")
     with redirect_stdout(sys.stderr):  # standard output is for what was asked for
         file = load(path)
@@ -51,11 +53,15 @@ def _choose(spec: str) -> _Chosen:
         hint = nearest(name, found) or f"write `{path}::NAME` with one of: {', '.join(found)}"
         raise error("no-program", f"`{path}` has {what}", help=hint)
     program = found[name or default]
-    return _Chosen(as_module(program), vars(file), program is found.get(default))
+    return _Chosen(as_module(program, kind), vars(file), program is found.get(default))
+
+
+def _kind(word: str, arch: str | None = None) -> str | None:
+    return "cpu" if word in ("c", "cpu") else "cuda" if arch or word in _FOR_A_GPU else None
 
 
 def emit(options: Namespace) -> int:
-    chosen = _choose(options.program)
+    chosen = _choose(options.program, _kind(options.to, options.arch))
     if options.to == "builder":
         print("\n\n\n".join(builder_program(each) for each in chosen.module.functions))
         return 0
@@ -63,7 +69,9 @@ def emit(options: Namespace) -> int:
     lowered = trace(chosen.module, target)
     stages = [stage.name for stage in lowered.stages]
     if options.to in stages:
-        print(_HEADER + lowered[options.to].text)  # a file that runs as it is
+        text = lowered[options.to].text  # with its imports, it is a file that runs as it is
+        is_classic = text.startswith("# from tvm")
+        print(text.replace("# from tvm", "from tirx", 2) if is_classic else _HEADER + text)
         return 0
     compiled = executable.Executable(lowered)
     if options.to not in compiled.kinds:
@@ -75,7 +83,7 @@ def emit(options: Namespace) -> int:
 
 
 def run(options: Namespace) -> int:
-    chosen = _choose(options.program)
+    chosen = _choose(options.program, _kind(options.device))
     sample = chosen.sample(dict(options.size))
     result = executable.run(
         chosen.module, *sample.args, device=options.device, profile=options.profile
@@ -86,7 +94,7 @@ def run(options: Namespace) -> int:
 
 
 def explore(options: Namespace) -> int:
-    chosen = _choose(options.program)
+    chosen = _choose(options.program, _kind(options.device, options.arch))
     kinds = ("cuda", "ptx", "c", *["sass"] * bool(options.output))
     found = examine(chosen.module, chosen.target(options.arch), kinds=kinds)
     add_run(found, chosen.module, lambda: chosen.sample(dict(options.size)), options.device)

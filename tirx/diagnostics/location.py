@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -117,7 +118,7 @@ class Tracker:
 
 
 @dataclass(frozen=True)
-class FixedPlace:
+class _FixedPlace:
     """Stands in for a `Tracker` while a pass builds what one call stands for."""
 
     loc: Location
@@ -126,7 +127,17 @@ class FixedPlace:
         return self.loc
 
 
-tracker: ContextVar[Tracker | FixedPlace | None] = ContextVar("tracker", default=None)
+tracker: ContextVar[Tracker | _FixedPlace | None] = ContextVar("tracker", default=None)
+
+
+@contextmanager
+def placed_at(loc: Location | None) -> Iterator[None]:
+    """What is built or refused inside is at `loc`, if that is given."""
+    token = tracker.set(_FixedPlace(loc) if loc else tracker.get())
+    try:
+        yield
+    finally:
+        tracker.reset(token)
 
 
 def building_location() -> Location | None:

@@ -84,7 +84,7 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
         if given.pop(var) is not None:
             raise bad_argument(var, "was specialized to None, so it has to be None")
     arrays: dict[Any, Any] = {
-        var: _array(var, arg) for var, arg in given.items() if isinstance(var, Tensor)
+        var: as_array(var, arg) for var, arg in given.items() if isinstance(var, Tensor)
     }
     numbers = {var: _number(var, arg) for var, arg in given.items() if var not in arrays}
     sizes = _Sizes(numbers)
@@ -115,7 +115,7 @@ def _number(var: Var, value: Any) -> Any:
     return dtype.round(float(value)) if dtype.is_float else int(value)
 
 
-def _array(tensor: Tensor, value: Any) -> Any:
+def as_array(tensor: Tensor, value: Any) -> Any:
     try:
         if isinstance(value, np.ndarray) or type(value).__module__ == "cupy":
             array = value
@@ -133,8 +133,6 @@ def _array(tensor: Tensor, value: Any) -> Any:
         raise bad_argument(tensor, f"cannot be shared through DLPack: {problem}") from None
     if array.dtype.name != tensor.dtype or not array.dtype.isnative:
         raise bad_argument(tensor, f"must have dtype {tensor.dtype}, not {array.dtype}")
-    if array.ndim != len(tensor.shape):
-        raise bad_argument(tensor, f"must have shape {_written(tensor.shape)}, not {array.shape}")
     return array
 
 
@@ -163,6 +161,9 @@ class _Sizes:
         self.sources: dict[Var, Tensor] = {}
 
     def learn(self, tensor: Tensor, array: Any) -> None:
+        if array.ndim != len(tensor.shape):
+            wanted = _written(tensor.shape)
+            raise bad_argument(tensor, f"must have shape {wanted}, not {array.shape}")
         steps = (step // array.itemsize for step in array.strides)
         strides = zip(required_strides(tensor) or (), steps, array.shape, strict=False)
         known = [(stride, step) for stride, step, length in strides if length != 1]

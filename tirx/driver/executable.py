@@ -21,7 +21,15 @@ from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arguments import Arguments, bind, require_runnable
 from tirx.driver.gpu import run_on_gpu
-from tirx.driver.lowering import Portable, Program, Trace, as_module, has_kernels, lowered, target_for
+from tirx.driver.lowering import (
+    Portable,
+    Program,
+    Trace,
+    as_module,
+    has_kernels,
+    lowered,
+    target_for,
+)
 from tirx.printer import Printed
 from tirx.sim import DEFAULT_STEPS, Launcher, LineProfile, Profiler, PtxLauncher, simulate
 from tirx.transform import Pass
@@ -208,6 +216,7 @@ def compile(
     """
     passes = None if pipeline == "tirx" else pipeline  # the reference's name for the default
     trace = lowered(program, target, passes)
+    check = check and not isinstance(program, Portable)  # which has been checked as it was built
     if check and (faults := check_module(trace.program, trace.target, round_sizes=True)):
         raise TirxError(*faults)
     return Executable(trace, is_custom=passes is not None)

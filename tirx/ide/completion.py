@@ -14,9 +14,10 @@ from tirx.backend.cuda.ptx.script import Path
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.source import split_lines
 from tirx.ide.names import Outline
+from tirx.ide.syntax import Languages, is_language
+from tirx.ir.classic import BLOCK_AXES, THREAD_AXES
 from tirx.ir.dtype import SCALAR_NAMES
 from tirx.ir.expr import SCOPES
-from tirx.script import tirx as language
 from tirx.script.registry import Namespace
 
 _DOTTED = r"""(?<![\w.])\w+(?:\.\w+|\[["'][^"'\n]*["']\])*"""
@@ -52,12 +53,12 @@ class _Call:
     argument: str  # as far as it has been typed
 
 
-def look_up(dotted: str, names: set[str]) -> Any:
+def look_up(dotted: str, names: Languages) -> Any:
     """What `T.a.b` or `T.ptx["a"]` is, or None."""
     root, *steps = re.findall(r"""\[["'][^"']*["']\]|\w+""", dotted) or [""]
-    value: Any = language if root in names else None
+    value: Any = names.get(root)
     for step in steps:
-        if not (value is language or isinstance(value, Namespace | Path)):
+        if not (is_language(value) or isinstance(value, Namespace | Path)):
             return None
         is_text = step.startswith("[")
         value = (
@@ -75,7 +76,7 @@ def _before(text: str, line: int, column: int) -> str:
     )
 
 
-def _open_call(before: str, names: set[str]) -> _Call | None:
+def _open_call(before: str, names: Languages) -> _Call | None:
     opened: list[list[int]] = []  # where each bracket and each of its arguments starts
     for piece in _PIECES.finditer(before):
         if piece[0] in "([{":
@@ -159,8 +160,8 @@ def _members(dotted: str, outline: Outline, line: int) -> Iterator[Completion]:
             yield Completion(
                 name, "function", written(getattr(owner, name)), doc_of(getattr(owner, name))
             )
-    elif owner is language or isinstance(owner, Namespace):
-        for name in dir(owner) if owner is language else vars(owner):
+    elif is_language(owner) or isinstance(owner, Namespace):
+        for name in dir(owner) if is_language(owner) else vars(owner):
             if not name.startswith("_") or (name.startswith("__") and not name.endswith("__")):
                 value = getattr(owner, name)
                 kind = (
@@ -219,6 +220,7 @@ def _strings(call: _Call) -> tuple[str, ...]:
         "axis": ("x", "y", "z"),
         "op": ("sum", "max", "min"),
         "layout": ("default",),
+        "thread": BLOCK_AXES + THREAD_AXES,
     }.get(name, ())
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from tirx import ir
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.collection import Collection
 from tirx.diagnostics.location import whole_line
@@ -20,8 +21,10 @@ from tirx.ide.syntax import (
     local_names,
     name_location,
     statements_in,
+    stencil_decorator,
     stored_names,
 )
+from tirx.script.ir_builder.classic import VARIANT
 from tirx.script.ir_builder.scopes import LOST
 from tirx.script.parser.entry import Options, build
 from tirx.script.parser.source import ParsedFile, compile_statements
@@ -105,6 +108,7 @@ def try_unbuilt(
     built = {
         function.loc.line
         for each in found.built
+        if isinstance(each.program, ir.Node)
         for whole in getattr(each.program, "functions", [each.program])
         for function in (whole, *whole.helpers)
         if function.loc and function.loc.path == path
@@ -113,14 +117,16 @@ def try_unbuilt(
         constants = [
             p.arg for p in ast.walk(node.args) if isinstance(p, ast.arg) and is_constexpr(p)
         ]
-        if node.lineno in built or not (outer or constants):
+        if node.lineno in built or not (outer or constants) or stencil_decorator(node, parsed.tree):
             continue
+        is_classic = any("prim_func" in ast.unparse(each) for each in node.decorator_list)
+        options = Options(private=True, variant=VARIANT if is_classic else None)
         definition = next(each for each in parsed.definitions.values() if each.node is node)
         unknown = outer | set(constants)
         before, found.lost = found.lost, found.lost | unknown
         visible = {name: value for name, value in names.items() if name not in unknown}
         try:
-            build(definition, visible, Options(private=True), dict.fromkeys(constants, LOST))
+            build(definition, visible, options, dict.fromkeys(constants, LOST))
         finally:
             found.lost = before
         message = f"nothing here builds `{node.name}`, so only what needs no values is checked"

@@ -37,7 +37,7 @@ class _Site:
         )
         self.nodes = path_to(tree, loc.path, loc)
         self.statements = [node for node in self.nodes if isinstance(node, ast.stmt)]
-        self.language = min(language_names(tree), default="T")
+        self.language = min(language_names(tree).keys() - {"te"}, default="T")
 
     def text(self, node: ast.expr) -> str:
         loc = locate(self.path, node)

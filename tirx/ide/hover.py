@@ -13,7 +13,7 @@ from tirx.diagnostics import Location, TirxError
 from tirx.ide.completion import doc_of, written
 from tirx.ide.names import Outline
 from tirx.ide.static import instruction_forms, quietly_resolve
-from tirx.ide.syntax import name_location, path_to
+from tirx.ide.syntax import Languages, name_location, path_to
 from tirx.script.parser.source import locate
 from tirx.view.instructions import helper_for
 
@@ -65,6 +65,8 @@ def _answers(
     elif dotted:
         head = ast.unparse(dotted[0]) + written(value)
         yield [fenced(head), doc_of(value)], locate(path, dotted[0])
+    if script is None and insight and nodes and isinstance(last := nodes[-1], ast.Name):
+        yield insight.of_schedule_name(last.id), locate(path, last)
     if script is None or not nodes:
         return
     if (name := name_location(path, script)).contains(here):
@@ -88,7 +90,7 @@ KINDS = {
 }
 
 
-def _instruction(call: Any, names: set[str]) -> list[str]:
+def _instruction(call: Any, names: Languages) -> list[str]:
     with suppress(TirxError):
         forms = instruction_forms(call, names)
         helper = helper_for(

@@ -13,8 +13,9 @@ from tirx.arith import Facts
 from tirx.arith.facts import is_integer
 from tirx.diagnostics import Location, TirxError
 from tirx.driver.executable import Executable
-from tirx.driver.lowering import as_module, lowered
+from tirx.driver.lowering import as_module, has_kernels, lowered
 from tirx.ide.check import CheckedFile
+from tirx.ide.front_ends import of_field, of_schedule_name
 from tirx.ide.hover import KINDS, fenced
 from tirx.ide.names import Occurrence, Outline
 from tirx.ir.function import BROKEN
@@ -70,10 +71,15 @@ class Insight:
         for each in outline.occurrences:
             if each.is_store and isinstance(each.statement, ast.Assign) and each.kind != "mutable":
                 types = dict.fromkeys(_brief(var) for var, _ in self._defined_by(each))
-                if types and "alloc" not in ast.unparse(each.statement.value).partition("(")[0]:
+                called = ast.unparse(each.statement.value).partition("(")[0]
+                if types and "alloc" not in called and "buffer" not in called.lower():
                     yield each.loc, " | ".join(list(types)[:3])
 
     def of_name(self, used: Occurrence, defined: Occurrence) -> list[str]:
+        if isinstance(used.owner, ast.FunctionDef):
+            programs = (built.program for built in self.file.programs)
+            if field := of_field(programs, used.name, locate(self.file.path, used.owner)):
+                return field
         if not (found := self._defined_by(defined)):
             is_whole = not any(
                 BROKEN in f.attrs for module in self.modules for f in module.functions
@@ -123,6 +129,9 @@ class Insight:
             return [fenced(f"{name} = {shown}"), "A build-time value."]
         return []
 
+    def of_schedule_name(self, name: str) -> list[str]:
+        return of_schedule_name(name, self.file.names.get(name))
+
     def _executable(self, module: ir.IRModule) -> Executable | None:
         if module not in self._executables:
             self._executables[module] = None
@@ -169,7 +178,8 @@ class Insight:
     def of_function(self, script: ast.FunctionDef) -> list[str]:
         for module in self.modules_at(locate(self.file.path, script))[:1]:
             launches = [s.launch for s in ir.statements(module) if isinstance(s, ir.DeviceEntry)]
-            parts = [fenced(str(launch)) for launch in launches] or ["It runs on the host."]
+            parts = [fenced(str(launch)) for launch in launches]
+            parts += ["It runs on the host."] * (not has_kernels(module))
             executable = self._executable(module)
             with suppress(TirxError):
                 for usage, room in usage_of(executable) if executable else ():

@@ -12,17 +12,23 @@ from tirx.diagnostics import Location, error
 from tirx.diagnostics.source import remember, split_lines
 from tirx.ide.repair import repaired
 from tirx.ide.syntax import (
+    Languages,
     defines_program,
     is_script,
     language_names,
     local_names,
+    lowers_schedule,
     name_location,
     statements_in,
+    stencil_decorator,
 )
+from tirx.script import tirx
 from tirx.script.parser.source import locate, parse_file
 from tirx.script.parser.syntax import assigned_names
 
-_TENSOR = re.compile(r"Tensor|alloc|decl_tensor|\.(view|permute|rearrange)\(|\.sub\[|^[\w.]*\d\[")
+_TENSOR = re.compile(
+    r"Tensor|[Bb]uffer|Field|alloc|decl_tensor|\.(view|permute|rearrange)\(|\.sub\[|^[\w.]*\d\["
+)
 _SCALAR = re.compile(r"_scalar\(|^[\w.]*(u?int\d+|b?float\w+|bool(ean)?|[iuf]\d+|bf16)$")
 
 
@@ -63,7 +69,7 @@ class Outline:
     path: str
     text: str
     tree: ast.Module
-    language: set[str]
+    language: Languages
     stubbed: set[int]
     scripts: list[ast.FunctionDef]
 
@@ -127,11 +133,17 @@ class Outline:
             raise error("bad-name", "this function has a syntax error, which may hide a use")
         return [each.loc for each in self.references(of)]
 
-    def programs(self) -> Iterator[tuple[ast.FunctionDef, Location]]:
-        """The functions that can be lowered, each with the place of its name."""
+    def programs(self) -> Iterator[tuple[int, Location]]:
+        """What can be lowered: its first line, and the place of its name or of `tvm.lower`."""
         for script in filter(defines_program, self.scripts):
-            if not any("private" in ast.unparse(each) for each in script.decorator_list):
-                yield script, name_location(self.path, script)
+            decorators = " ".join(map(ast.unparse, script.decorator_list))
+            is_helper = "private" in decorators and "prim_func" not in decorators
+            if not is_helper and stencil_decorator(script, self.tree) != "function":
+                yield min(d.lineno for d in script.decorator_list), name_location(self.path, script)
+        if any(each.__name__ == "tirx.te" for each in self.language.values()):
+            for call in filter(lowers_schedule, ast.walk(self.tree)):
+                assert isinstance(call, ast.Call)
+                yield call.lineno, locate(self.path, call)
 
 
 def outline_of(path: str, text: str) -> Outline:
@@ -150,7 +162,7 @@ def _outline(path: str, text: str) -> Outline:
     stubbed = {number for number, (a, b) in enumerate(lines, 1) if a != b}
     functions = (stmt for stmt in statements_in(tree) if isinstance(stmt, ast.FunctionDef))
     scripts = list(filter(is_script, functions))
-    return Outline(path, whole, tree, language_names(tree) or {"T"}, stubbed, scripts)
+    return Outline(path, whole, tree, language_names(tree) or {"T": tirx}, stubbed, scripts)
 
 
 def _occurrences(path: str, script: ast.FunctionDef) -> Iterator[Occurrence]:

@@ -4,6 +4,7 @@ import os
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,10 @@ class Explored:
     places: list[tuple[str, int]]
     findings: list[Diagnostic]
     summary: str
+
+
+def _is_at(loc: Location | None, line: int) -> bool:
+    return loc is not None and loc.line <= line <= loc.end_line
 
 
 class Services:
@@ -82,8 +87,9 @@ class Services:
             scripts,
             key=lambda s: (min(d.lineno for d in s.decorator_list) > line, abs(line - s.lineno)),
         )
-        modules = (
-            each for script in nearest for each in insight.modules_at(locate(file.path, script))
+        modules = chain(
+            (each for each in insight.modules if each.history and _is_at(each.loc, line)),
+            (each for script in nearest for each in insight.modules_at(locate(file.path, script))),
         )
         if (module := next(modules, None) or next(iter(insight.modules), None)) is None or any(
             BROKEN in f.attrs for f in module.functions

@@ -8,6 +8,9 @@ from tirx.ide.syntax import (
     Definition,
     defines_program,
     free_names,
+    is_primitive,
+    language_names,
+    lowers_schedule,
     root_name,
     statements_in,
     stored_names,
@@ -42,12 +45,15 @@ class _Slice:
         self.imported = {
             name for s in self.body if isinstance(s, ast.ImportFrom) for name in stored_names(s)
         }
+        languages = language_names(tree).items()
+        self.schedules = {name for name, module in languages if module.__name__ == "tirx.te"}
         self.used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         self.definitions = {s.name: s for s in self.body if isinstance(s, Definition)}
         self.factories = {
             name
             for name, s in self.definitions.items()
             if any(map(defines_program, statements_in(s)))
+            or (self.schedules and any(map(self.is_scheduling, ast.walk(s))))
         }
         while (
             more := {name for name, s in self.definitions.items() if self.returns_program(s)}
@@ -57,6 +63,14 @@ class _Slice:
         self.needed = set(also)
         self._changes: dict[ast.AST, set[str]] = {}
 
+    def is_scheduling(self, node: ast.AST) -> bool:
+        """A schedule is changed through many names, so each call that may be a step is run."""
+        if not (self.schedules and isinstance(node, ast.Call)):
+            return False
+        root = root_name(node.func)
+        is_step = is_primitive(node) and root not in self.modules | self.imported
+        return is_step or root in self.schedules or lowers_schedule(node)
+
     def returns_program(self, definition: ast.AST) -> bool:
         returns = (node for node in statements_in(definition) if isinstance(node, ast.Return))
         return any(next(self.factory_calls(each), None) for each in returns)
@@ -65,7 +79,11 @@ class _Slice:
         """The outermost ones, each with any comprehension that it is in."""
         if isinstance(node, ast.Call):
             is_jit = isinstance(node.func, ast.Attribute) and node.func.attr == "specialize"
-            if is_jit or (isinstance(node.func, ast.Name) and node.func.id in self.factories):
+            if (
+                is_jit
+                or self.is_scheduling(node)
+                or (isinstance(node.func, ast.Name) and node.func.id in self.factories)
+            ):
                 yield node
                 return
             if isinstance(node.func, ast.Attribute) and root_name(node.func) in self.factories:

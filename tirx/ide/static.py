@@ -13,17 +13,18 @@ from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.ide.fixes import with_fixes
 from tirx.ide.repair import repaired
 from tirx.ide.settings import Settings
-from tirx.ide.syntax import language_names
-from tirx.script import tirx as language
+from tirx.ide.syntax import Languages, is_language, language_names
 from tirx.script.parser.source import locate, parse_file
 from tirx.script.registry import Namespace
 
-_IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx)\b", re.MULTILINE)
+_IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx|tvm)\b", re.MULTILINE)
 _FOR_THE_REFERENCE = re.compile(r"^[ \t]*(from|import)[ \t]+tvm_tirx\b", re.MULTILINE)
-_DEFINITION = re.compile(r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro)\b|\bIRBuilder\b")
-_UNMISTAKABLE = re.compile(
-    r"^[ \t]*@Tx?\.(function|jit)\b", re.MULTILINE
-)  # T may come from a helper
+_DEFINITION = re.compile(
+    r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro|prim_func|stencil)\b"
+    r"|\bIRBuilder\b|\bte\.(compute|create_schedule)\b"
+)
+# `T` may come from a helper.
+_UNMISTAKABLE = re.compile(r"^[ \t]*@Tx?\.(function|jit|prim_func)\b", re.MULTILINE)
 
 
 def has_tvmscript(text: str) -> bool:
@@ -53,17 +54,17 @@ def graded(found: Diagnostic) -> Diagnostic:
     return replace(found, code="not-analysed", severity=Severity.INFO, message=message)
 
 
-def resolve(node: ast.AST, names: set[str]) -> object:
+def resolve(node: ast.AST, names: Languages) -> object:
     """What `T.a.b` or `T.ptx["a"]` is, or None. A name that does not exist is an error there."""
     if isinstance(node, ast.Name):
-        return language if node.id in names else None
+        return names.get(node.id)
     if not isinstance(node, ast.Attribute | ast.Subscript):
         return None
     owner = resolve(node.value, names)
     if isinstance(node, ast.Subscript):
         key = getattr(node.slice, "value", None)
         return owner[key] if isinstance(owner, Path) and isinstance(key, str) else None
-    if owner is language or isinstance(owner, Namespace | Path):
+    if is_language(owner) or isinstance(owner, Namespace | Path):
         return (
             None
             if node.attr.startswith("_") and not hasattr(owner, node.attr)
@@ -89,14 +90,14 @@ def unknown_names(path: str, tree: ast.Module) -> Iterator[Diagnostic]:
             yield graded(replace(problem.diagnostics[0], loc=locate(path, node)))
 
 
-def quietly_resolve(node: ast.AST, names: set[str]) -> object:
+def quietly_resolve(node: ast.AST, names: Languages) -> object:
     try:
         return resolve(node, names)
     except TirxError:
         return None
 
 
-def instruction_forms(call: ast.Call, names: set[str]) -> list[Form]:
+def instruction_forms(call: ast.Call, names: Languages) -> list[Form]:
     """Those that a call of `T.ptx` may be of; none for any other call."""
     called = quietly_resolve(call.func, names)
     if not isinstance(called, Path) or isinstance(called, PtxNamespace):

@@ -3,6 +3,8 @@
 import ast
 import re
 from collections.abc import Iterator
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from tirx.diagnostics import Location
@@ -11,11 +13,19 @@ from tirx.script.parser.source import locate
 from tirx.script.parser.syntax import assigned_names
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+Languages = dict[str, ModuleType]
 
-_LANGUAGE = re.compile(r"(tirx|tvm_tirx(\.tirx)?)\.script\.tirx")
+_LANGUAGE = re.compile(r"(?:tirx|tvm_tirx(?:\.tirx)?|tvm)\.(script\.tirx?|te)")
+_STENCILS = re.compile(r"tirx\.stencil(\.(stencil|function))?")
 _PROGRAM = re.compile(
-    r"(?!(tf|tensorflow|numba|nb|jax|torch|triton|cuda)\.)([\w.]+\.)?(function(\.builder)?|ir_module|jit)"
+    r"(?!(tf|tensorflow|numba|nb|jax|torch|triton|cuda|R|relax)\.)([\w.]+\.)?"
+    r"(function(\.builder)?|ir_module|jit|prim_func|stencil)"
 )
+_LOWERS = re.compile(r"(tirx|tvm)\.(lower|build)|([\w.]+\.)?create_prim_func")
+_PRIMITIVES = """
+    split tile fuse reorder bind vectorize unroll parallel compute_inline compute_at compute_root
+    cache_read cache_write rfactor set_scope set_store_predicate
+"""
 
 
 def statements_in(root: ast.AST) -> Iterator[ast.AST]:
@@ -48,16 +58,43 @@ def is_script(node: ast.AST) -> bool:
     )
 
 
-def language_names(tree: ast.AST) -> set[str]:
-    """What the file calls `T`."""
-    names = set()
+def _imports(tree: ast.AST) -> Iterator[tuple[str, str]]:
+    """Each name that is imported, with the full name of what it is."""
     for node in statements_in(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names |= {
-                a.asname or a.name for a in node.names if _LANGUAGE.fullmatch(prefix + a.name)
-            }
-    return names
+            yield from ((a.asname or a.name, prefix + a.name) for a in node.names)
+
+
+def language_names(tree: ast.AST) -> Languages:
+    """What the file calls `T` and `te`."""
+    found = ((name, _LANGUAGE.fullmatch(full)) for name, full in _imports(tree))
+    return {name: import_module(f"tirx.{match[1]}") for name, match in found if match}
+
+
+def is_language(value: object) -> bool:
+    return isinstance(value, ModuleType) and bool(_LANGUAGE.fullmatch(value.__name__))
+
+
+def stencil_decorator(node: ast.AST, tree: ast.AST) -> str:
+    """Which of `tirx.stencil`'s this definition has, if any: "stencil" or "function"."""
+    ours = {name for name, full in _imports(tree) if _STENCILS.fullmatch(full)}
+    for name in _decorators(node):
+        owner, _, last = name.rpartition(".")
+        if last == "stencil" or (last == "function" and (owner or name) in {*ours, "tirx.stencil"}):
+            return last
+    return ""
+
+
+def lowers_schedule(node: ast.AST) -> bool:
+    is_dotted = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute | ast.Name)
+    return is_dotted and bool(_LOWERS.fullmatch(ast.unparse(node.func)))  # type: ignore[attr-defined]
+
+
+def is_primitive(call: ast.Call) -> bool:
+    """Whether it looks like a schedule's. A string's `split` is given a constant, or nothing."""
+    name, first = getattr(call.func, "attr", ""), next(iter(call.args), ast.Constant(None))
+    return name in _PRIMITIVES.split() and not (name == "split" and isinstance(first, ast.Constant))
 
 
 def root_name(node: ast.AST) -> str:

@@ -19,7 +19,7 @@ STORAGE_SYNC = Op("tvm_storage_sync", Effect.DEVICE | Effect.SYNC)  # (scope)
 
 @node
 class ThreadLoop(For):
-    """A loop whose iterations are threads. Loops over one axis in one kernel share their threads."""
+    """A loop whose iterations are threads. Those over one axis of a kernel share their threads."""
 
     thread: str = ""
 
@@ -32,7 +32,7 @@ class Block(Stmt):
 
 @node
 class BlockAxis(Bind):
-    """A coordinate of the block that it is in. `kind` is "spatial", "reduce", "scan" or "opaque"."""
+    """A coordinate of its block. `kind` is "spatial", "reduce", "scan" or "opaque"."""
 
     begin: Expr
     end: Expr

@@ -8,7 +8,16 @@ from dataclasses import dataclass
 
 from tirx.diagnostics import error
 
-_KINDS = {"cuda": "cuda", "cpu": "cpu", "c": "cpu", "llvm": "cpu"}
+
+class _Kind(str):
+    """Scripts for classic TVM ask for `target.kind.name`."""
+
+    @property
+    def name(self) -> str:
+        return str(self)
+
+
+_KINDS = {"cuda": _Kind("cuda"), **dict.fromkeys(("cpu", "c", "llvm"), _Kind("cpu"))}
 
 TAGS: dict[str, dict[str, object]] = {}  # users' names for targets
 
@@ -37,7 +46,13 @@ class Target:
             options = {"kind": kind, **{key: value or True for key, _, value in pairs}}
         kind, arch = str(options.pop("kind", "")), str(options.pop("arch", ""))
         fast_math = bool(options.pop("fast_math", False))
-        for name in ("host", "backend_config", "mcpu", "mattr", "num-cores"):  # they change no result
+        for name in (
+            "host",
+            "backend_config",
+            "mcpu",
+            "mattr",
+            "num-cores",
+        ):  # they change no result
             options.pop(name, None)
         if kind not in _KINDS:
             raise error("bad-target", f"`{kind}` is not a target", help='use "cuda" or "cpu"')

@@ -1,6 +1,7 @@
 """Prints functions in the spelling of classic TVMScript."""
 
 from collections import Counter
+from typing import Any
 
 from tirx import ir
 from tirx.ir import Stmt
@@ -35,40 +36,35 @@ class ClassicPrinter(Printer):
     def head(self, function: ir.Function) -> None:
         """A buffer whose type has variables is a handle, and is matched once they are declared."""
         tensors = [param for param in function.params if isinstance(param, ir.Tensor)]
-        handles = {}
+        handles: dict[Any, ir.Var] = {}
         for tensor in (t for t in tensors if ir.free_vars(t.ty) or t.layout is not None):
             name = tensor.name if FROM_SCHEDULE in function.attrs else f"var_{tensor.name}"
             handles[tensor] = ir.Var(name, ir.VOID)
         params = []
         for param in function.params:
-            name = self.defined(handles.get(param, param))  # type: ignore[call-overload]
             ty = Doc(["T.handle"]) if param in handles else self.type(param.ty)
-            params.append(Doc([name, ": ", ty]))
+            params.append(Doc([self.defined(handles.get(param, param)), ": ", ty]))
         self.line(None, "@T.prim_func")
         self.definition(function, [f"def {identifier(function.name)}"], params)
         self.indent += 4
         if attrs := {k: v for k, v in function.attrs.items() if k != CLASSIC}:
-            pairs = ", ".join(f"{literal(key)}: {_attribute(value)}" for key, value in attrs.items())
+            pairs = ", ".join(
+                f"{literal(key)}: {_attribute(value)}" for key, value in attrs.items()
+            )
             self.line(None, f"T.func_attr({{{pairs}}})")
         uses = Counter(part for t in tensors for part in (*t.shape, *t.strides * bool(t.layout)))
-        strides = {
-            stride: (tensor, axis)
-            for tensor in handles
-            for axis, stride in enumerate(tensor.strides * bool(tensor.layout))
-            if uses[stride] == 1 and stride in set(function.dynamic_vars)
-        }
+        strides = {var for var in function.free_strides if uses[var] == 1} - set(function.params)
         if sizes := [var for var in function.dynamic_vars if var not in strides]:
             types = ", ".join(f"T.{var.dtype}()" for var in sizes)
             self.line(function, joined(map(self.defined, sizes)), f" = {types}")
         for tensor, handle in handles.items():
-            for stride in (each for each in tensor.strides if each in strides):
-                name = literal(stride.name) if stride.ty is ir.INT32 else f"T.{stride.dtype}()"  # type: ignore[attr-defined]
-                self.names.spell(stride, name)  # type: ignore[arg-type]
+            own = {axis: var for axis, var in enumerate(tensor.strides) if var in strides}
+            for var in own.values():
+                self.names.spell(var, literal(var.name) if var.ty is ir.INT32 else f"T.{var.ty}()")
             matched = call("T.match_buffer", [self.expr(handle), *self.buffer_arguments(tensor.ty)])
             self.line(tensor, self.defined(tensor), " = ", matched)
-            for axis, stride in enumerate(tensor.strides):
-                if stride in strides:
-                    self.names.spell(stride, f"{self.names[tensor]}.strides[{axis}]")  # type: ignore[arg-type]
+            for axis, var in own.items():
+                self.names.spell(var, f"{self.names[tensor]}.strides[{axis}]")
 
     def buffer_arguments(self, ty: ir.TensorType, data: ir.Expr | None = None) -> list[Doc | str]:
         args: list[Doc | str] = [self.tuple_of(ty.shape)]
@@ -136,7 +132,7 @@ class ClassicPrinter(Printer):
             nest.append(inner)
         if isinstance(loop, ThreadLoop):
             bounds = [loop.begin, loop.end][is_number(loop.begin, 0) :]
-            args = [*map(self.expr, bounds), f"thread={literal(loop.thread)}"]
+            args: list[Doc | str] = [*map(self.expr, bounds), f"thread={literal(loop.thread)}"]
             self.nest(nest, call("T.thread_binding", args), loop.body)
         elif len(nest) > 1:
             self.nest(nest, call("T.grid", [self.expr(each.end) for each in nest]), nest[-1].body)

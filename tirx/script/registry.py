@@ -21,7 +21,9 @@ def register_script_namespace(name: str, value: Any) -> None:
     registered[name] = value
 
 
-def missing(namespace: str, name: str, known: Iterable[str], is_classic: bool = False) -> AttributeError:
+def missing(
+    namespace: str, name: str, known: Iterable[str], is_classic: bool = False
+) -> AttributeError:
     """The error for `<namespace>.<name>`."""
     if name.startswith("_"):
         return AttributeError(name)

@@ -30,7 +30,11 @@ def from_source(
     text = textwrap.dedent(normalize(text))
     path = f"<script {zlib.crc32(text.encode(errors='replace')):08x}>"
     remember(path, text)
-    given: dict[str, Any] = {"__name__": "__script__", "__builtins__": module_builtins(None), "I": modules}
+    given: dict[str, Any] = {
+        "__name__": "__script__",
+        "__builtins__": module_builtins(None),
+        "I": modules,
+    }
     given["T"] = classic if re.search(r"^\s*@T\.prim_func\b", text, re.MULTILINE) else language
     given |= {**extensions, **(extra_vars or {})}
     names = dict(given)

@@ -61,7 +61,7 @@ def likely(condition: _Any, dtype: _Any = None) -> _ir.Expr:
     return _ir.Call(_ops.LIKELY, (_tirx.likely(condition),), _ir.BOOL)
 
 
-def reinterpret(*args: _Any, ty: _Any = None, dtype: _Any = None) -> _ir.Expr:
+def reinterpret(*args: _Any, ty: _Any = None, dtype: _Any = None) -> _Any:
     """`T.reinterpret(dtype, value)`: the same bits as another type of the same size."""
     return _tirx.reinterpret(args[-1], ty=ty or dtype or args[0])
 
@@ -74,7 +74,9 @@ def call_extern(*args: _Any, dtype: _Any = None) -> _Any:
     known = {*_ops.UNARY_MATH, *_ops.BINARY_MATH, "fma", "fabs", "fmin", "fmax"}
     for plain in (bare := str(name).removeprefix("__"), bare.removesuffix("f")):
         if plain in known:
-            function = getattr(_tirx, plain.removeprefix("f") if plain[1:] in ("min", "max") else plain)
+            function = getattr(
+                _tirx, plain.removeprefix("f") if plain[1:] in ("min", "max") else plain
+            )
             return _ir.convert(function(*operands), dtype)
     raise _error("not-supported", f"calling the external function `{name}` is not supported")
 

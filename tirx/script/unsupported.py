@@ -38,7 +38,7 @@ _IN_CUDA = """
 """
 
 _IN_CLASSIC = """
-    BufferLoad BufferRegion CommReducer IterVar LetStmt Reduce SizeVar allocate_const anylist_getitem
+    BufferLoad BufferRegion CommReducer IterVar LetStmt Reduce SizeVar allocate_const
     buffer_store buffer_var call_cpacked comm_reducer dp4a end_profile_intrinsic iter_var
     lookup_param mma_fill mma_store ptr q_multiply_shift q_multiply_shift_per_axis realize
     start_profile_intrinsic type_annotation vectorcombine vectorhigh vectorlow

@@ -42,7 +42,9 @@ __all__ = [
     "var",
 ]
 
-_SHARED = "if_then_else abs floordiv floormod truncdiv truncmod popcount min_value max_value nearbyint"
+_SHARED = (
+    "if_then_else abs floordiv floormod truncdiv truncmod popcount min_value max_value nearbyint"
+)
 _ARITHMETIC = {name: name for name in (*_SHARED.split(), *ops.UNARY_MATH, *ops.FLOAT_TESTS, "fmod")}
 _ARITHMETIC |= {"indexdiv": "floordiv", "indexmod": "floormod", "power": "pow", "div": "Div"}
 _UNSUPPORTED = "extern extern_primfunc scan hybrid decl_tensor_intrin gradient tag_scope trace"

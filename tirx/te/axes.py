@@ -42,9 +42,15 @@ def extents(relations: Sequence[Relation], roots: Mapping[Axis, Expr]) -> dict[A
         if isinstance(step, Fuse):
             found[step.fused] = mul(found[step.outer], found[step.inner])
         elif step.factor is not None:
-            found[step.outer], found[step.inner] = _parts(found[step.parent], step.factor), step.factor
+            found[step.outer], found[step.inner] = (
+                _parts(found[step.parent], step.factor),
+                step.factor,
+            )
         elif step.nparts is not None:
-            found[step.outer], found[step.inner] = step.nparts, _parts(found[step.parent], step.nparts)
+            found[step.outer], found[step.inner] = (
+                step.nparts,
+                _parts(found[step.parent], step.nparts),
+            )
     return found
 
 
@@ -56,7 +62,9 @@ def positions(
     for step in reversed(relations):
         if isinstance(step, Fuse):
             at, size = found[step.fused], lengths[step.inner]
-            is_known = isinstance(at, ir.IntImm) or (isinstance(size, ir.IntImm) and size.value == 1)
+            is_known = isinstance(at, ir.IntImm) or (
+                isinstance(size, ir.IntImm) and size.value == 1
+            )
             parts = [simplify(part) if is_known else part for part in (at // size, at % size)]
             found[step.outer], found[step.inner] = parts
         else:

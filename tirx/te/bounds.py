@@ -72,7 +72,9 @@ def _inlined(plans: Plans) -> Plans:
         return ir.substitute(formula, {axis: ir.convert(at, axis.dtype) for axis, at in pairs})
 
     for stage, plan in plans.items():
-        body, where = (tuple(ir.rewrite(e, rule) for e in part) for part in (plan.op.body, plan.op.where))
+        body, where = (
+            tuple(ir.rewrite(e, rule) for e in part) for part in (plan.op.body, plan.op.where)
+        )
         if plan.is_inline:
             formulas |= {t: (plan.op, each) for t, each in zip(plan.op.outputs, body, strict=True)}
         elif body:
@@ -128,11 +130,15 @@ def _loop(axis: Axis, length: Expr, mark: Mark | None) -> ir.For:
     bounds = ir.const(0, ty), simplify(ir.convert(length, ty)), ir.const(1, ty)
     var, loc = ir.Var(axis.name, ty, loc=axis.loc), mark.loc if mark else axis.loc
     if mark and mark.thread is not None:
-        return inherit_location(ThreadLoop(var, *bounds, ir.SeqStmt(), thread=mark.thread.kind), loc)
+        return inherit_location(
+            ThreadLoop(var, *bounds, ir.SeqStmt(), thread=mark.thread.kind), loc
+        )
     if mark and mark.kind is ForKind.VECTORIZED and not isinstance(bounds[1], ir.IntImm):
         message = f"`{axis}` is `{length}` long, but a vector's length is a constant"
         raise refusal(message, "`split` it, and vectorize the inner loop", loc)
-    return inherit_location(ir.For(var, *bounds, ir.SeqStmt(), mark.kind if mark else ForKind.SERIAL), loc)
+    return inherit_location(
+        ir.For(var, *bounds, ir.SeqStmt(), mark.kind if mark else ForKind.SERIAL), loc
+    )
 
 
 def _find_loops(nest: Nest, boxes: Boxes) -> None:
@@ -144,12 +150,16 @@ def _find_loops(nest: Nest, boxes: Boxes) -> None:
     whole = {a: (ir.as_expr(0), size) for a, size in zip(op.axis, op.outputs[0].shape, strict=True)}
     for axis in is_ragged:
         if (span := boxes.span(roots[axis], whole)) is None:  # type: ignore[arg-type]
-            raise refusal(f"the length of `{axis}` has no bound that can be worked out", loc=axis.loc)
+            raise refusal(
+                f"the length of `{axis}` has no bound that can be worked out", loc=axis.loc
+            )
         roots[axis] = span[1].expr()
     lengths = extents(plan.relations, roots)
     nest.loops = [_loop(leaf, lengths[leaf], plan.marks.get(leaf)) for leaf in plan.leaves]
     leaves = [loop.begin if is_single(loop) else loop.var for loop in nest.loops]
-    places, overruns = positions(plan.relations, lengths, dict(zip(plan.leaves, leaves, strict=True)))
+    places, overruns = positions(
+        plan.relations, lengths, dict(zip(plan.leaves, leaves, strict=True))
+    )
     nest.indices = [places[axis] for axis in op.axis]
     values: dict[ir.Var, Expr] = {
         axis: ir.convert(add(corner.expr(), places[axis]), axis.dtype)
@@ -166,7 +176,9 @@ def _find_loops(nest: Nest, boxes: Boxes) -> None:
         return [] if span and (boxes.sum(limit) - span[1] - 1).is_non_negative else [value < limit]
 
     for axis, place in overruns:
-        (nest.reduce_guards if axis.kind == "reduce" else nest.guards).extend(below(place, lengths[axis]))
+        (nest.reduce_guards if axis.kind == "reduce" else nest.guards).extend(
+            below(place, lengths[axis])
+        )
     for axis in (each for each in reduced if each in is_ragged):
         nest.reduce_guards.append(places[axis] < ir.substitute(reduced[axis].extent, values))
     for axis, size, own in zip(op.axis, op.outputs[0].shape, nest.shape, strict=True):
@@ -174,7 +186,9 @@ def _find_loops(nest: Nest, boxes: Boxes) -> None:
             span = boxes.span(values[axis], everything)
             nest.guards += [] if span and span[0].is_non_negative else [values[axis] >= 0]
             nest.guards += below(values[axis], size)
-    nest.body, nest.where = ([ir.substitute(e, values) for e in part] for part in (op.body, op.where))
+    nest.body, nest.where = (
+        [ir.substitute(e, values) for e in part] for part in (op.body, op.where)
+    )
     _find_threads(nest, values)
 
 
@@ -182,9 +196,13 @@ def _find_threads(nest: Nest, values: Mapping[ir.Var, Expr]) -> None:
     plan = nest.plan
     own = {loop.thread: loop for loop in nest.loops if isinstance(loop, ThreadLoop)}
     outer = {loop.thread: loop for loop in nest.context if isinstance(loop, ThreadLoop)}
-    for axis, loop in ((axis, own[axis]) for axis in own if axis in outer and is_launched(own[axis])):
+    for axis, loop in (
+        (axis, own[axis]) for axis in own if axis in outer and is_launched(own[axis])
+    ):
         if not (is_thread(loop) and plan.scope.startswith("shared")):
-            message = f"`{plan.op.name}` is computed inside a loop that is bound to `{axis}` already"
+            message = (
+                f"`{plan.op.name}` is computed inside a loop that is bound to `{axis}` already"
+            )
             hint = 'only a stage in "shared" memory can be filled by the threads around it'
             raise refusal(message, hint, loop.loc, related=[(outer[axis].loc, "it is bound here")])
     if plan.scope.startswith("shared"):  # along an axis that it does not use, one thread will do
@@ -192,10 +210,10 @@ def _find_threads(nest: Nest, values: Mapping[ir.Var, Expr]) -> None:
         nest.guards += [loop.var == 0 for loop in spare if evaluate(loop.end, {}) != 1]
     if plan.predicate is not None:
         known = dict(values)
-        for axis in (each for each in ir.free_vars(plan.predicate) if isinstance(each, Axis)):
-            if axis not in known and axis.kind not in outer | own:
-                message = f"the store predicate of `{plan.op.name}` uses `{axis.name}`, which is not bound here"
-                raise refusal(message, loc=plan.op.loc)
-            if axis not in known:
-                known[axis] = ir.convert((outer | own)[axis.kind].var, axis.dtype)
+        for used in ir.free_vars(plan.predicate):
+            if isinstance(used, Axis) and used not in known:
+                if (bound := (outer | own).get(used.kind)) is None:
+                    message = f"a store predicate uses `{used.name}`, which is not bound there"
+                    raise refusal(message, loc=plan.op.loc)
+                known[used] = ir.convert(bound.var, used.dtype)
         nest.predicate = [ir.substitute(plan.predicate, known)]

@@ -10,6 +10,7 @@ from typing import Any
 
 from tirx import ir
 from tirx.diagnostics import TirxError, caller_location, error
+from tirx.diagnostics.collection import collection
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.executable import Executable, Result, compile
 from tirx.driver.lowering import as_module
@@ -24,7 +25,9 @@ from tirx.te.tensors import Tensor
 History = list[tuple[str, str, ir.IRModule]]
 
 
-def _with_history(function: ir.Function, before: Callable[[], History], name: str, summary: str) -> ir.IRModule:
+def _with_history(
+    function: ir.Function, before: Callable[[], History], name: str, summary: str
+) -> ir.IRModule:
     module = ir.IRModule((function,))
     set_field(module, "history", lambda: [*before(), (name, summary, module)])
     return module
@@ -33,7 +36,9 @@ def _with_history(function: ir.Function, before: Callable[[], History], name: st
 def _scheduled(schedule: Schedule, args: Any, name: str) -> ir.IRModule:
     """The loops, with every tensor still in its own shape."""
     if not isinstance(args, list | tuple) or not all(isinstance(arg, ir.Var) for arg in args):
-        raise error("bad-call", "the arguments are a list of tensors and variables, such as `[A, B]`")
+        raise error(
+            "bad-call", "the arguments are a list of tensors and variables, such as `[A, B]`"
+        )
     if len(set(args := list(args))) != len(args):
         raise error("bad-call", "an argument is given twice")
     (*earlier, last), loc = schedule._steps, caller_location()
@@ -82,12 +87,15 @@ class Built:
         self._executables: dict[str, Executable] = {}
         hosts = [each.name for each in module.functions]
         self.entry_name = "main" if "main" in hosts else hosts[0]
-        self[self.entry_name]
+        if not collection.get():  # a file that is being checked has its faults found anyway
+            self[self.entry_name]
 
     def __getitem__(self, name: str) -> Executable:
         if name not in self._executables:
             chosen = self._module[name]
-            helpers = (f.with_attr("tirx.private", True) for f in self._module.functions if f is not chosen)
+            helpers = (
+                f.with_attr("tirx.private", True) for f in self._module.functions if f is not chosen
+            )
             is_alone = not any(isinstance(node, ir.FunctionName) for node in ir.walk(chosen))
             module = ir.IRModule((chosen,) if is_alone else (chosen, *helpers))
             self._executables[name] = compile(module, self._target)
@@ -113,21 +121,33 @@ class Built:
             run = self[func_name]
             device = run(*args).device
             calls = number if device in ("cpu", "cuda") else 1
-            times = [statistics.fmean(run(*args).seconds for _ in range(calls)) for _ in range(repeat)]
+            times = [
+                statistics.fmean(run(*args).seconds for _ in range(calls)) for _ in range(repeat)
+            ]
             if device not in ("cpu", "cuda"):
                 warnings.warn("this is the simulator's time, and no device's", stacklevel=2)
             figures = {"mean": statistics.fmean(times), "median": statistics.median(times)}
-            return SimpleNamespace(device=device, results=times, min=min(times), max=max(times), **figures)
+            return SimpleNamespace(
+                device=device, results=times, min=min(times), max=max(times), **figures
+            )
 
         return measure
 
 
 @entry_point
 def build(
-    inputs: Any, args: Any = None, target: object = None, target_host: object = None, name: str = "default_function"
+    inputs: Any,
+    args: Any = None,
+    target: object = None,
+    target_host: object = None,
+    name: str = "default_function",
 ) -> Built:
     """Compile a schedule, a function or a module."""
     if not isinstance(inputs, Schedule) and isinstance(args, str | dict | ir.Target):
         target = args
-    module = _scheduled(inputs, args, name) if isinstance(inputs, Schedule) else as_module(inputs, target)
+    module = (
+        _scheduled(inputs, args, name)
+        if isinstance(inputs, Schedule)
+        else as_module(inputs, target)
+    )
     return Built(module, target)

@@ -6,6 +6,7 @@ from typing import Any
 from tirx import ir
 from tirx.analysis.boxes import Boxes
 from tirx.diagnostics import Location, error
+from tirx.diagnostics.location import placed_at
 from tirx.ir import Expr, ForKind, SeqStmt, Stmt, ops
 from tirx.ir.classic import CLASSIC, FROM_SCHEDULE, ThreadLoop, is_launched, is_thread
 from tirx.ir.layout import strided
@@ -20,7 +21,9 @@ from tirx.transform.classic.common import guarded, mentions, nested, one_block
 _ATTRIBUTES = {FROM_SCHEDULE: True, "tir.noalias": True, CLASSIC: True}
 
 
-def function_of(plans: Plans, args: Sequence[ir.Var], name: str, loc: Location | None) -> ir.Function:
+def function_of(
+    plans: Plans, args: Sequence[ir.Var], name: str, loc: Location | None
+) -> ir.Function:
     given = set(args)
     for stage, plan in plans.items():
         for tensor in plan.op.outputs:
@@ -85,8 +88,9 @@ class _Writer:
         for nest in self.nests:
             if (nest.context[-1] if nest.context else None) is loop:
                 op = nest.plan.op
-                own = [ir.AllocTensor(self.buffers[t]) for t in op.outputs if t not in self.params]
-                found.append(inherit_location(SeqStmt((*own, self.stage(nest))), op.loc))
+                own = [self.buffers[t] for t in op.outputs if t not in self.params]
+                with placed_at(op.loc):
+                    found.append(SeqStmt((*map(ir.AllocTensor, own), self.stage(nest))))
         return found
 
     def needs_all_threads(self, loop: ir.For) -> bool:
@@ -162,7 +166,9 @@ class _Writer:
             ]
             for t in op.outputs
         ]
-        threads = {loop.thread: loop for loop in nest.context + nest.loops if isinstance(loop, ThreadLoop)}
+        threads = {
+            loop.thread: loop for loop in nest.context + nest.loops if isinstance(loop, ThreadLoop)
+        }
         apart = [loop for loop in threads.values() if is_thread(loop) and loop not in across]
         tree, totals = all_reduce(shares, op.reducer.combine, across, apart)
         is_private = places[0].tensor.scope == "local"

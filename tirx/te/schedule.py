@@ -90,7 +90,9 @@ class Schedule:
         for stage in stages:
             if tensor not in set(stage.op.input_tensors):
                 names = ", ".join(f"`{each.name}`" for each in stage.op.input_tensors)
-                raise refusal(f"`{stage.op.name}` does not read `{tensor.name}`", f"it reads {names}")
+                raise refusal(
+                    f"`{stage.op.name}` does not read `{tensor.name}`", f"it reads {names}"
+                )
         axes = tuple(
             new_axis(f"ax{at}", "spatial", Range(ir.const(0, size.dtype), size))
             for at, size in enumerate(tensor.shape)
@@ -99,7 +101,9 @@ class Schedule:
         op = operation(name, [tensor.ty], axis=axes, body=(tensor[axes],))
         cache: Tensor = self._insert(source, 1, Plan.of(op, scope=kind))
         for stage in stages:
-            body, where = (_substituted(e, {tensor: cache}) for e in (stage.op.body, stage.op.where))
+            body, where = (
+                _substituted(e, {tensor: cache}) for e in (stage.op.body, stage.op.where)
+            )
             stage._plan = replace(stage._plan, op=replace(stage.op, body=body, where=where))
         self._record("cache_read", f"{tensor.name}: read it through {scope} memory.")
         return cache
@@ -124,7 +128,9 @@ class Schedule:
         )
         body = tuple(each[op.axis] for each in cache.outputs)
         copy = replace(op, body=body, reduce_axis=(), reducer=None, where=())
-        stage._plan = replace(plan, op=copy, leaves=tuple(a for a in plan.leaves if a.kind != "reduce"))
+        stage._plan = replace(
+            plan, op=copy, leaves=tuple(a for a in plan.leaves if a.kind != "reduce")
+        )
         made = self._insert(stage, 0, Plan.of(cache, scope=kind))
         self._record("cache_write", f"{op.name}: compute it in {scope} memory, then copy it.")
         return made
@@ -140,13 +146,18 @@ class Schedule:
         if not -len(op.axis) - 1 <= factor_axis <= len(op.axis):
             raise refusal(f"`factor_axis` is from 0 to {len(op.axis)}, not {factor_axis}")
         at = factor_axis % (len(op.axis) + 1)
-        lengths = extents(plan.relations, {a: _range(a).extent for a in (*op.axis, *op.reduce_axis)})
+        lengths = extents(
+            plan.relations, {a: _range(a).extent for a in (*op.axis, *op.reduce_axis)}
+        )
         span = Range(ir.const(0, axis.dtype), lengths[axis])
         own, factored = _copies(op.axis, ""), new_axis(axis.name, "spatial", span)
         left = tuple(leaf for leaf in plan.leaves if leaf.kind == "reduce" and leaf is not axis)
         for leaf in (each for each in left if each.dom is None):
             set_field(leaf, "dom", Range(ir.const(0, leaf.dtype), lengths[leaf]))
-        leaves = {leaf: leaf - _range(leaf).min if leaf in set(left) and not _from_zero(leaf) else leaf for leaf in plan.leaves}
+        leaves = {
+            leaf: leaf - _range(leaf).min if leaf in set(left) and not _from_zero(leaf) else leaf
+            for leaf in plan.leaves
+        }
         places, overruns = positions(plan.relations, lengths, leaves | {axis: factored})
         values = dict[Axis, ir.Expr](zip(op.axis, own, strict=True))
         values |= {root: add(places[root], _range(root).min) for root in op.reduce_axis}
@@ -179,5 +190,7 @@ def create_schedule(ops: Any) -> Schedule:
     """The plain schedule for these outputs: a loop nest for each tensor, one after another."""
     outputs = [each.op if isinstance(each, Tensor) else each for each in _several(ops)]
     if not outputs or not all(isinstance(op, Operation) for op in outputs):
-        raise error("bad-call", "`create_schedule` takes an operation, such as `C.op`, or a list of them")
+        raise error(
+            "bad-call", "`create_schedule` takes an operation, such as `C.op`, or a list of them"
+        )
     return Schedule(outputs)

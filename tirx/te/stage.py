@@ -101,7 +101,11 @@ class Stage:
         if not isinstance(axis, Axis):
             raise refusal(f"an axis is needed here, not a `{type(axis).__name__}`", loops)
         hint = loops if plan.leaves else f"`{name}` has no loops"
-        raise refusal(f"this `{axis}` is not an axis of `{name}`", hint, related=[(axis.loc, "it is made here")])
+        raise refusal(
+            f"this `{axis}` is not an axis of `{name}`",
+            hint,
+            related=[(axis.loc, "it is made here")],
+        )
 
     def _unmarked(self, axis: Axis) -> int:
         at = self._position(axis)
@@ -136,11 +140,16 @@ class Stage:
         return made
 
     @entry_point
-    def tile(self, x_parent: Axis, y_parent: Axis, x_factor: Any, y_factor: Any) -> tuple[Axis, ...]:
+    def tile(
+        self, x_parent: Axis, y_parent: Axis, x_factor: Any, y_factor: Any
+    ) -> tuple[Axis, ...]:
         """Split two axes, and give the loops in their new order: both outer, then both inner."""
         before = self._plan
         try:
-            (xo, xi), (yo, yi) = self._split(x_parent, x_factor, None), self._split(y_parent, y_factor, None)
+            (xo, xi), (yo, yi) = (
+                self._split(x_parent, x_factor, None),
+                self._split(y_parent, y_factor, None),
+            )
         except TirxError:
             self._plan = before
             raise
@@ -166,7 +175,9 @@ class Stage:
             ty = ir.operators.common_type(fused.dtype, inner.dtype)
             relations += (Fuse(fused, inner, fused := new_axis(name, fused.kind, dtype=ty)),)
         leaves = (*plan.leaves[: places[0]], fused, *plan.leaves[places[-1] + 1 :])
-        self._change("fuse", f"fuse {', '.join(map(str, axes))}", leaves=leaves, relations=relations)
+        self._change(
+            "fuse", f"fuse {', '.join(map(str, axes))}", leaves=leaves, relations=relations
+        )
         return fused
 
     def _in_order(self, *axes: Axis) -> tuple[Axis, ...]:
@@ -179,12 +190,16 @@ class Stage:
     @entry_point
     def reorder(self, *axes: Axis) -> None:
         """Put these loops in this order, in the places that they have between them."""
-        self._change("reorder", f"reorder {', '.join(map(str, axes))}", leaves=self._in_order(*axes))
+        self._change(
+            "reorder", f"reorder {', '.join(map(str, axes))}", leaves=self._in_order(*axes)
+        )
 
     def _mark(self, primitive: str, axis: Axis, kind: ForKind, thread: Axis | None = None) -> None:
         self._unmarked(axis)
         is_at_once = kind in (ForKind.PARALLEL, ForKind.VECTORIZED)
-        if axis.kind == "reduce" and (is_at_once or (thread is not None and thread.kind in BLOCK_AXES)):
+        if axis.kind == "reduce" and (
+            is_at_once or (thread is not None and thread.kind in BLOCK_AXES)
+        ):
             message = f"`{axis}` is a reduction axis: its iterations all add to the same element"
             raise refusal(message, "`rfactor` gives each a result of its own")
         marks = {**self._plan.marks, axis: Mark(kind, thread, caller_location())}
@@ -195,9 +210,14 @@ class Stage:
     def bind(self, ivar: Axis, thread_ivar: Axis) -> None:
         """Run a loop's iterations as the GPU's blocks or threads."""
         if not isinstance(thread_ivar, Axis) or thread_ivar.kind in ("spatial", "reduce"):
-            raise refusal("a loop is bound to a thread axis", 'make one with `te.thread_axis("blockIdx.x")`')
+            raise refusal(
+                "a loop is bound to a thread axis", 'make one with `te.thread_axis("blockIdx.x")`'
+            )
         for other, mark in self._plan.marks.items():
-            if mark.thread is not None and mark.thread.kind == thread_ivar.kind in BLOCK_AXES + THREAD_AXES:
+            if (
+                mark.thread is not None
+                and mark.thread.kind == thread_ivar.kind in BLOCK_AXES + THREAD_AXES
+            ):
                 message = f"`{other}` is bound to `{thread_ivar.kind}` already"
                 raise refusal(message, "`fuse` the two loops", related=[(mark.loc, "here")])
         self._mark("bind", ivar, ForKind.SERIAL, thread_ivar)
@@ -219,16 +239,22 @@ class Stage:
 
     def _require_movable(self, verb: str) -> None:
         if not self.op.body:
-            raise refusal(f"`{self.op.name}` is an input, so it cannot be {verb}", "use `cache_read`")
+            raise refusal(
+                f"`{self.op.name}` is an input, so it cannot be {verb}", "use `cache_read`"
+            )
         if self._is_output:
-            raise refusal(f"`{self.op.name}` is an output, so it cannot be {verb}", "use `cache_write`")
+            raise refusal(
+                f"`{self.op.name}` is an output, so it cannot be {verb}", "use `cache_write`"
+            )
 
     @entry_point
     def compute_inline(self) -> None:
         """Store nothing: work each element out wherever it is read."""
         self._require_movable("inlined")
         if self.op.reducer:
-            raise refusal(f"`{self.op.name}` is a reduction, so it cannot be inlined", "use `compute_at`")
+            raise refusal(
+                f"`{self.op.name}` is a reduction, so it cannot be inlined", "use `compute_at`"
+            )
         self._change("compute_inline", "compute it where it is read", is_inline=True, at=None)
 
     @entry_point
@@ -239,7 +265,9 @@ class Stage:
             raise refusal("`compute_at` takes a stage, such as `s[C]`, and one of its axes")
         parent._position(scope)
         at = Attachment(parent, scope, caller_location())
-        self._change("compute_at", f"compute it at {scope} of {parent.op.name}", at=at, is_inline=False)
+        self._change(
+            "compute_at", f"compute it at {scope} of {parent.op.name}", at=at, is_inline=False
+        )
 
     @entry_point
     def compute_root(self) -> None:

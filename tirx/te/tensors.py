@@ -116,7 +116,9 @@ class Reduction(ir.Op):
 def operation(name: str, types: Sequence[ir.TensorType], **parts: Any) -> Operation:
     loc = caller_location()
     names = [f"{name}_v{at}" for at in range(len(types))] if len(types) > 1 else [name]
-    outputs = tuple(Tensor(n, inherit_location(ty, loc), loc=loc) for n, ty in zip(names, types, strict=True))
+    outputs = tuple(
+        Tensor(n, inherit_location(ty, loc), loc=loc) for n, ty in zip(names, types, strict=True)
+    )
     op = Operation(name, outputs, loc, **parts)
     for tensor in outputs:
         set_field(tensor, "op", op)
@@ -194,13 +196,19 @@ def _axis_names(function: Callable[..., Any], count: int) -> list[str]:
     if builtins.any(p.kind is p.VAR_POSITIONAL for p in params) or not names:
         names += [f"i{at}" for at in range(len(names), count)]
     if len(names) != count:
-        raise error("rank-mismatch", f"the shape has {count} axes, but the function takes {len(names)}")
+        raise error(
+            "rank-mismatch", f"the shape has {count} axes, but the function takes {len(names)}"
+        )
     return names
 
 
 @entry_point
 def compute(
-    shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "", attrs: Any = None
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Any = None,
 ) -> Any:
     """The tensor whose element at each index is `fcompute(*index)`; several, if that is a tuple."""
     extents = storage.Tensor(shape).shape
@@ -214,9 +222,18 @@ def compute(
     types = [ir.TensorType(extents, number_type(each, None)) for each in body]
     parts: dict[str, Any] = {"axis": axes, "body": body}
     if isinstance(first := body[0], ir.Call) and isinstance(how := first.op, Reduction):
-        if [getattr(getattr(each, "op", None), "index", None) for each in body] != [*range(len(first.args))]:
-            raise error("bad-call", "`compute` has to give all the results of one reduction, in order")
-        parts |= {"body": first.args, "reduce_axis": how.axes, "reducer": how.reducer, "where": how.where}
+        if [getattr(getattr(each, "op", None), "index", None) for each in body] != [
+            *range(len(first.args))
+        ]:
+            raise error(
+                "bad-call", "`compute` has to give all the results of one reduction, in order"
+            )
+        parts |= {
+            "body": first.args,
+            "reduce_axis": how.axes,
+            "reducer": how.reducer,
+            "where": how.where,
+        }
     op = operation(str(name), types, **parts)
     _check(op)
     return op.outputs if len(body) > 1 else op.outputs[0]
@@ -224,7 +241,9 @@ def compute(
 
 def _check(op: Operation) -> None:
     own = {*op.axis, *op.reduce_axis}
-    parts = [part for expr in (*op.body, *op.where) for part in ir.walk(inherit_location(expr, op.loc))]
+    parts = [
+        part for expr in (*op.body, *op.where) for part in ir.walk(inherit_location(expr, op.loc))
+    ]
     for part in parts:
         if isinstance(part, ir.Call) and isinstance(part.op, Reduction):
             message = "a reduction has to be the whole of a `compute`, not a part of an expression"

@@ -11,7 +11,7 @@ from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arguments import copies
 from tirx.driver.executable import run
-from tirx.driver.lowering import Program, as_module, target_for
+from tirx.driver.lowering import Portable, Program, as_module, target_for
 from tirx.driver.samples import Sample, at_random, expecting
 from tirx.transform import Pass
 from tirx.view import page
@@ -97,7 +97,10 @@ def explore(
     It runs on copies of `args`, or else on random inputs, whose dynamic sizes `sizes` can set.
     `expect` is given the arguments, and returns what the written tensors should then hold.
     """
-    module = as_module(program, target)
+    wants_threads = (
+        target is None and isinstance(program, Portable) and device in ("cuda", "ptx", "sim")
+    )
+    module = as_module(program, "cuda" if wants_threads else target)
     found = examine(module, target_for(module, target), pipeline)
 
     def sample() -> Sample:

@@ -99,7 +99,9 @@ def _step(found: Exploration, stage: Stage) -> Step:
     return Step(stage, listing, (new - old).total(), (old - new).total())
 
 
-def _generate(found: Exploration, program: ir.IRModule, kinds: Sequence[str], is_custom: bool) -> None:
+def _generate(
+    found: Exploration, program: ir.IRModule, kinds: Sequence[str], is_custom: bool
+) -> None:
     trace = Trace(found.target, [step.stage for step in found.steps], program)
     found.executable = executable = Executable(trace, is_custom)
     module = trace.stages[-1].module

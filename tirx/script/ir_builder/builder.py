@@ -13,7 +13,7 @@ from tirx.arith import Facts, simplify
 from tirx.arith.facts import is_integer
 from tirx.diagnostics import error
 from tirx.diagnostics.collection import Built, collection
-from tirx.diagnostics.location import FixedPlace, Location, Tracker, building_location, tracker
+from tirx.diagnostics.location import Location, Tracker, building_location, placed_at, tracker
 from tirx.diagnostics.python_errors import factory_calls
 from tirx.ir.node import inherit_location
 from tirx.ir.ops import UNKNOWN
@@ -188,11 +188,10 @@ def capture(action: Callable[[], R], loc: Location | None = None) -> tuple[ir.Se
 
     They, and its errors, are placed at `loc` if that is given.
     """
-    tokens = _active.set(IRBuilder()), tracker.set(FixedPlace(loc) if loc else tracker.get())
+    token = _active.set(IRBuilder())
     try:
-        with (frame := _Captured()):
+        with placed_at(loc), (frame := _Captured()):
             value = action()
     finally:
-        _active.reset(tokens[0])
-        tracker.reset(tokens[1])
+        _active.reset(token)
     return frame.result, value

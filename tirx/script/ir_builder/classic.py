@@ -16,7 +16,14 @@ from tirx.ir.node import set_field
 from tirx.ir.operators import as_condition, as_indices
 from tirx.script.ir_builder import control, frames, storage
 from tirx.script.ir_builder import parser_protocol as protocol
-from tirx.script.ir_builder.builder import Frame, current_builder, current_frame, emit, perform, report
+from tirx.script.ir_builder.builder import (
+    Frame,
+    current_builder,
+    current_frame,
+    emit,
+    perform,
+    report,
+)
 from tirx.script.ir_builder.scopes import Scope
 
 VARIANT = "classic"
@@ -104,7 +111,9 @@ def _bounds(part: Any) -> tuple[ir.Tensor, list[tuple[ir.Expr, ir.Expr]]]:
         raise error("type-mismatch", "a region of a buffer is needed here, such as `A[i, 0:4]`")
     whole = (slice(None),) * len(tensor.shape)
     key = part.key if isinstance(part, Region) else getattr(part, "indices", whole)
-    starts = as_indices([(0 if k.start is None else k.start) if isinstance(k, slice) else k for k in key])
+    starts = as_indices(
+        [(0 if k.start is None else k.start) if isinstance(k, slice) else k for k in key]
+    )
     access_type(tensor, starts, None)
     stops = (
         (size if k.stop is None else k.stop) if isinstance(k, slice) else start + 1
@@ -376,5 +385,7 @@ def _declare(annotation: Any, *value: Any, name: str) -> Any:
 
 protocol.register(
     VARIANT,
-    SimpleNamespace(function_=_FunctionFrame, arg_=_arg, emit_=_emit, bind_=_bind, declare_=_declare),
+    SimpleNamespace(
+        function_=_FunctionFrame, arg_=_arg, emit_=_emit, bind_=_bind, declare_=_declare
+    ),
 )

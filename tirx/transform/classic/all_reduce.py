@@ -59,9 +59,13 @@ def all_reduce(
         return [tree[(*(position_in([loop]) for loop in apart), index)] for tree in trees]
 
     body: list[Stmt] = [*map(ir.AllocTensor, trees)]
-    body += [ir.TensorStore(p.tensor, p.indices, v) for p, v in zip(at(lane), partials, strict=True)]
+    body += [
+        ir.TensorStore(p.tensor, p.indices, v) for p, v in zip(at(lane), partials, strict=True)
+    ]
     while count > 1:
         half = (count + 1) // 2
-        body.append(guarded([lane < count - half], *stores(at(lane), combine(at(lane), at(lane + half)))))
+        body.append(
+            guarded([lane < count - half], *stores(at(lane), combine(at(lane), at(lane + half))))
+        )
         count = half
     return body, at(0)

@@ -101,7 +101,9 @@ class _Kernel:
         parts = ir.children(stmt)
         operands = [part for part in parts if isinstance(part, Expr)]
         # Some threads would never come to a barrier inside this.
-        is_atom = not isinstance(stmt, ir.For | ir.If | ir.While) or any(map(self.differs, operands))
+        is_atom = not isinstance(stmt, ir.For | ir.If | ir.While) or any(
+            map(self.differs, operands)
+        )
         early = self.touches(stmt) if is_atom else self.touches(*operands) | self.opening(stmt)[0]
         before: list[Stmt] = []
         if any(old.meets(new) for old in pending for new in early):

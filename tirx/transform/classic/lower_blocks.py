@@ -90,7 +90,9 @@ class _Lowering:
         if any(map(is_thread, reducing)):
             rest = [self.across_threads(block, inits, tests, rest, loops, reducing)]
         else:
-            first = next((n for n, s in enumerate(rest) if not isinstance(s, _DECLARATION)), len(rest))
+            first = next(
+                (n for n, s in enumerate(rest) if not isinstance(s, _DECLARATION)), len(rest)
+            )
             starts = [axis.var == axis.begin for axis in axes]
             rest[first:first] = [inherit_location(guarded(starts, i.body), i.loc) for i in inits]
         return SeqStmt((*map(_plain, head), guarded(tests, *rest)))
@@ -104,7 +106,7 @@ class _Lowering:
         loops: Sequence[ir.For],
         reducing: list[ir.For],
     ) -> Stmt:
-        """Each thread reduces its own share. After the reduction's loops, the shares are combined."""
+        """Each thread reduces its own share. After the loops, the shares are combined."""
         store, kind, operand = _update(block, rest)
         inner, fed = loops[list(loops).index(reducing[0]) :], {loop.var for loop in reducing}
         across = [loop for loop in reducing if is_thread(loop)]

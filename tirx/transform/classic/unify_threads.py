@@ -79,11 +79,14 @@ class _Kernel:
                 var, extent = same[0].var, reduce(_larger, map(_extent, same))
                 bounds = {"begin": ir.const(0, var.dtype), "end": ir.convert(extent, var.dtype)}
                 self.loops[axis] = same[0].replace(var=var.replace(), **bounds)
-        self.scopes: dict[ir.Var, str] = {}  # for what the kernel allocates as global
+        self.scopes: dict[ir.Tensor, str] = {}  # for what the kernel allocates as global
 
     def unified(self) -> Stmt:
         body = self.statement(self.root, {})
-        scoped = {t: t.replace(ty=t.ty.replace(scope=s)) for t, s in self.scopes.items()}  # type: ignore[union-attr]
+        scoped: dict[ir.Var, Expr] = {
+            tensor: tensor.replace(ty=tensor.ty.replace(scope=scope))
+            for tensor, scope in self.scopes.items()
+        }
         new = nested(list(self.loops.values()), ir.substitute(body, scoped))
         if ir.structural_equal(new, self.root):
             return self.root

@@ -1,0 +1,180 @@
+"""How far beyond the domain each statement runs and each field is read, and what is not allowed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from tirx import ir
+from tirx.diagnostics import Diagnostic, Label, Location
+from tirx.stencil.language import Order
+from tirx.stencil.model import Assign, Computation, Extent, Interval, Program, Storage
+
+
+def analyse(program: Program) -> list[Diagnostic]:
+    """Fills in the extents, the halos and the fewest levels."""
+    problems = [
+        problem
+        for computation in program.computations
+        for rule in (_intervals, _statements, _levels)
+        for problem in rule(program, computation)
+    ]
+    problems += _unwritten(program)
+    return problems or [*_grow(program), *_written_arguments(program)]
+
+
+def _refusal(
+    message: str,
+    loc: Location | None,
+    help: str = "",
+    other: Location | None = None,
+    code: str = "bad-stencil",
+) -> Diagnostic:
+    related = (Label(other, "it is written here"),) if other else ()
+    return Diagnostic(code, message, loc, help=help, related=related)
+
+
+def _reads(
+    program: Program, stmt: Assign
+) -> Iterator[tuple[ir.TensorLoad, Storage, int, int, int]]:
+    for load in stmt.reads:
+        yield load, (read := program.fields[load.tensor]), *read.offsets(load)
+
+
+def _intervals(program: Program, computation: Computation) -> Iterator[Diagnostic]:
+    intervals, order = computation.intervals, computation.order
+    for low, high in pairwise(ordered := sorted(intervals, key=lambda each: each.start)):
+        if low.end > high.start:
+            later = max(low, high, key=intervals.index)
+            yield _refusal("this interval overlaps another of its computation", later.loc)
+            return
+    if order is not Order.PARALLEL:
+        for written, wanted in zip(intervals, ordered[:: order.value], strict=True):
+            if written is not wanted:
+                side = "lowest" if order is Order.FORWARD else "highest"
+                yield _refusal(
+                    f"in a {order.name} computation the {side} interval comes first", written.loc
+                )
+                return
+    bounds = [level for each in intervals for level in (each.start, each.end)]
+    below, above = (
+        max((abs(b.offset) for b in bounds if b.from_top == top), default=0)
+        for top in (False, True)
+    )
+    program.fewest_levels = max(program.fewest_levels, below + above)
+
+
+def _statements(program: Program, computation: Computation) -> Iterator[Diagnostic]:
+    is_parallel = computation.order is Order.PARALLEL
+    writers = {stmt.target: stmt for stmt in computation.statements}
+    masked = {(stmt.target, stmt.branch): stmt for stmt in computation.statements if stmt.branch}
+    for stmt in computation.statements:
+        target = stmt.target
+        lacks = set("IJK" if is_parallel else "IJ") - set(target.axes)
+        for load, read, i, j, k in _reads(program, stmt):
+            if read is target and (i or j) and not k:
+                hint = "give the result another name"
+                yield _refusal(
+                    f"`{read.name}` is assigned from itself at an offset", load.loc, hint
+                )
+            elif k and is_parallel and read in writers:
+                message = (
+                    f"`{read.name}` is written, and read at a K offset, in one PARALLEL computation"
+                )
+                hint = "make it FORWARD or BACKWARD, or read it in the next computation"
+                yield _refusal(message, load.loc, hint, writers[read].loc)
+            elif (i or j) and not k and (writer := masked.get((read, stmt.branch))):
+                message = f"`{read.name}` is written and read at an offset under one `if`"
+                yield _refusal(message, load.loc, "write it before the `if`", writer.loc)
+            elif lacks & set(read.axes) or (lacks and read is target):
+                axis = max(lacks & set(read.axes) or lacks)
+                message = (
+                    f"`{target.name}` has no {axis} axis, so what it is given cannot depend on "
+                )
+                message += "itself here" if read is target else f"{axis}, as `{read.name}` does"
+                yield _refusal(message, load.loc, "use FORWARD or BACKWARD" * (axis == "K"))
+                break
+
+
+def _levels(program: Program, computation: Computation) -> Iterator[Diagnostic]:
+    for interval in computation.intervals:
+        for stmt in interval.body:
+            for load, read, _, _, k in _reads(program, stmt):
+                halo = _outside(program, interval, k)
+                if any(halo) and not read.is_argument:
+                    message = f"`{read.name}` is read {'below' if halo[0] else 'above'} the domain"
+                    hint = "a temporary has no levels outside it; narrow the interval"
+                    yield _refusal(message, load.loc, hint, code="out-of-bounds")
+                read.k_halo = max(read.k_halo[0], halo[0]), max(read.k_halo[1], halo[1])
+
+
+def _outside(program: Program, interval: Interval, k: int) -> tuple[int, int]:
+    """How far an offset leaves the domain, below and above. A short domain could let it leave."""
+    start, end = interval.start, interval.end
+    needed = max((-start.offset - k) * start.from_top, (end.offset + k) * (not end.from_top))
+    program.fewest_levels = max(program.fewest_levels, needed)
+    return max((-start.offset - k) * (not start.from_top), 0), max(
+        (end.offset + k) * end.from_top, 0
+    )
+
+
+def _unwritten(program: Program) -> Iterator[Diagnostic]:
+    known = {each for each in program.fields.values() if each.is_argument}
+    for computation in program.computations:
+        later = {stmt.target for stmt in computation.statements}
+        for stmt in computation.statements:
+            for load, read, _, _, k in _reads(program, stmt):
+                if read not in known and not (read in later and k * computation.order.value < 0):
+                    message = f"`{read.name}` is read before anything writes it"
+                    yield _refusal(message, load.loc, code="uninitialized-read")
+                    known.add(read)
+            known.add(stmt.target)
+
+
+def _grow(program: Program) -> Iterator[Diagnostic]:
+    """Backwards. In a sweep, what one level leaves for the next is read by earlier statements."""
+    needed: dict[Storage, Extent] = defaultdict(Extent)
+    for computation in reversed(program.computations):
+        body, carried = list(computation.statements), dict[Storage, Extent]()
+        for _ in range(len(body) + 2):
+            after = defaultdict(Extent, needed)
+            for storage, extent in carried.items():
+                after[storage] = after[storage].joined(extent)
+            if (found := _backwards(program, computation, after)) == carried:
+                break
+            carried = found
+        else:
+            stmt = max(body, key=lambda each: sum(each.extent))
+            message = f"each level needs `{stmt.target.name}` over a wider area than the last"
+            yield _refusal(message, stmt.loc, "read earlier levels at `[0, 0, k]` only")
+        needed = after
+    for storage, extent in needed.items():
+        storage.extent = extent
+
+
+def _backwards(
+    program: Program, computation: Computation, needed: dict[Storage, Extent]
+) -> dict[Storage, Extent]:
+    carried: dict[Storage, Extent] = {}
+    body = list(computation.statements)
+    first_write = {stmt.target: at for at, stmt in reversed(list(enumerate(body)))}
+    for at, stmt in reversed(list(enumerate(body))):
+        stmt.extent = Extent() if stmt.target.is_argument else needed[stmt.target]
+        for _, read, i, j, k in _reads(program, stmt):
+            reach = stmt.extent.shifted(i, j)
+            needed[read] = needed[read].joined(reach)
+            if computation.order is not Order.PARALLEL and read in first_write:
+                if k or ("K" not in read.axes and at <= first_write[read]):
+                    carried[read] = carried.get(read, Extent()).joined(reach)
+    return carried
+
+
+def _written_arguments(program: Program) -> Iterator[Diagnostic]:
+    writers = {stmt.target: stmt for stmt in program.statements if stmt.target.is_argument}
+    for stmt in program.statements:
+        for load, read, i, j, _ in _reads(program, stmt):
+            if read in writers and (i or j or any(stmt.extent)):
+                how = "at an offset" if i or j else f"beyond the domain, for `{stmt.target.name}`"
+                message = f"the argument `{read.name}` is written, and is also read {how}"
+                yield _refusal(
+                    message, load.loc, "write the result to another argument", writers[read].loc
+                )
