@@ -135,8 +135,8 @@ class _Lowering:
             for body in ([first], [*tree, guarded(tests, written)])
         )
         self.around.setdefault(reducing[0], []).append((ir.AllocTensor(shares), start, finish))
-        update = ir.TensorStore(shares, share.indices, kind(share, operand), loc=store.loc)
-        return SeqStmt((*rest[:-1], update))
+        update = ir.TensorStore(shares, share.indices, kind(share, operand))
+        return SeqStmt((*rest[:-1], inherit_location(update, store.loc)))
 
 
 def _update(block: Block, body: list[Stmt]) -> tuple[ir.TensorStore, type[ir.Binary], Expr]:

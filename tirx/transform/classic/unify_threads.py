@@ -63,6 +63,24 @@ def _larger(a: Expr, b: Expr) -> Expr:
     return a if ir.structural_equal(a, b) else simplify(binary(ir.Max, a, b))
 
 
+def _with_copies(body: Stmt, tensor: ir.Tensor, owners: list[ir.For]) -> Stmt:
+    shape = (*(loop.end for loop in owners), *tensor.shape)
+    copies = tensor.replace(ty=ir.TensorType(shape, tensor.ty.element, "shared"))
+
+    def rule(node: ir.Node) -> ir.Node:
+        if getattr(node, "tensor", None) is not tensor:
+            return node
+        if isinstance(node, Access):
+            indices = (*(loop.var for loop in owners), *node.indices)
+            return node.replace(tensor=copies, indices=indices)
+        if isinstance(node, ir.AllocTensor):
+            return node.replace(tensor=copies)
+        message = f"taking the address of `{tensor}` between two thread axes is not supported"
+        raise error("not-supported", message, node.loc, help='give it `scope="local"`')
+
+    return ir.rewrite(body, rule)
+
+
 class _Kernel:
     def __init__(self, root: Stmt, roots: Mapping[ir.Var, ir.Tensor]) -> None:
         self.root, self.roots = root, roots
@@ -80,9 +98,12 @@ class _Kernel:
                 bounds = {"begin": ir.const(0, var.dtype), "end": ir.convert(extent, var.dtype)}
                 self.loops[axis] = same[0].replace(var=var.replace(), **bounds)
         self.scopes: dict[ir.Tensor, str] = {}  # for what the kernel allocates as global
+        self.owners: dict[ir.Tensor, list[ir.For]] = {}  # it has a copy for each of these threads
 
     def unified(self) -> Stmt:
         body = self.statement(self.root, {})
+        for tensor, owners in self.owners.items():
+            body = _with_copies(body, tensor, owners)
         scoped: dict[ir.Var, Expr] = {
             tensor: tensor.replace(ty=tensor.ty.replace(scope=scope))
             for tensor, scope in self.scopes.items()
@@ -134,7 +155,10 @@ class _Kernel:
             body = ir.substitute(stmt.body, {stmt.var: inherit_location(value, stmt.loc)})
             return self.block(body, {**bound, stmt.thread: None if is_all else index < extent})
         if isinstance(stmt, ir.AllocTensor) and stmt.tensor.scope == "global":
-            self.scopes[stmt.tensor] = "shared" if self.spare(bound, THREAD_AXES) else "local"
+            is_shared = bool(self.spare(bound, THREAD_AXES))
+            self.scopes[stmt.tensor] = "shared" if is_shared else "local"
+            if is_shared and (owners := [self.loops[at] for at in THREAD_AXES if at in bound]):
+                self.owners[stmt.tensor] = owners
         if is_barrier(stmt) or isinstance(stmt, ir.AllocTensor | ir.DeclTensor):
             return stmt
         if not isinstance(stmt, ir.Bind) and (tests := self.tests(stmt, bound)) is not None:
