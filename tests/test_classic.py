@@ -2,9 +2,9 @@ import textwrap
 
 import numpy as np
 import pytest
-from support import assert_refused, check_every_stage, failure, run_clean
 
 import tirx
+from support import assert_refused, check_every_stage, failure, run_clean
 from tirx.script import from_source
 
 HEAD = "import tvm\nfrom tvm.script import tir as T\n"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import EXAMPLES, TUNED, command
+from support import EXAMPLES, FRONT_ENDS, TUNED, command
 
 KERNEL = """\
 from tvm_tirx.script import tirx as T
@@ -26,7 +26,7 @@ def checked(folder, *paths):
 def test_the_examples_are_clean():
     done = command("check", "examples")
     assert done.returncode == 0 and done.stdout.startswith(
-        f"No errors in {len(EXAMPLES + TUNED)} files with"
+        f"No errors in {len(EXAMPLES + TUNED + FRONT_ENDS)} files with"
     )
 
 
@@ -101,7 +101,7 @@ def test_a_file_can_import_its_neighbours(tmp_path):
     assert "A[i] = i" in command("emit", tmp_path / "k.py", "--to", "c").stdout
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXAMPLES + FRONT_ENDS, ids=lambda path: path.stem)
 def test_run_compares_with_the_example(path):
     done = command("run", path, "--device", "sim")
     assert done.returncode == 0 and "matches the" in done.stdout and "Simulated in" in done.stdout

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lsp_client import edited, editor, position
-from support import EXAMPLES, TUNED
+from support import EXAMPLES, FRONT_ENDS, TUNED
 
 TEXT = """\
 from tirx.script import tirx as T
@@ -143,7 +143,7 @@ def test_plain_python_gets_nothing(client):
     assert client.ask("hover", "path") is None and client.ask("completion", "path") is None
 
 
-@pytest.mark.parametrize("path", EXAMPLES + TUNED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXAMPLES + TUNED + FRONT_ENDS, ids=lambda path: path.stem)
 def test_typing_an_example_in_never_breaks_the_server(tmp_path, path):
     text = path.read_text()
     (tmp_path / "my_ext").symlink_to(path.with_name("my_ext"))
@@ -157,3 +157,44 @@ def test_typing_an_example_in_never_breaks_the_server(tmp_path, path):
         assert [each for each in client.edit(text) if each["severity"] < 4] == []
     published = [d for m in client.others for d in m.get("params", {}).get("diagnostics", ())]
     assert published and not [each for each in published if each["code"] == "internal-error"]
+
+
+STENCIL = """\
+from tirx.stencil import FORWARD, IJ, PARALLEL, Field, computation, interval, stencil
+
+
+@stencil
+def shares(mass: Field[float], share: Field[float]):
+    total: Field[IJ, float] = 0.0
+    with computation(FORWARD), interval(...):
+        total += mass
+    with computation(PARALLEL), interval(...):
+        part = mass / total[1, 0]
+        share = part - part[0, -1, 0]
+"""
+SCHEDULE = """\
+import tvm
+from tvm import te
+
+A = te.placeholder((64,), name="A")
+B = te.compute((64,), lambda i: A[i] * 2, name="B")
+s = te.create_schedule(B.op)
+outer, inner = s[B].split(B.op.axis[0], factor=4)
+module = tvm.lower(s, [A, B])
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "marker", "wanted"),
+    [
+        (STENCIL, "total[1", ["Field[IJ, float64]", "I from 0 to +1", "(ni + 1)"]),
+        (STENCIL, "part[0", ["Field[IJK, float64]", "J from -1 to 0", "no memory"]),
+        (SCHEDULE, "B])", ["B: float32[64]", "computed"]),
+        (SCHEDULE, "inner =", ["spatial axis"]),
+    ],
+    ids=["IJ", "IJK", "tensor", "axis"],
+)
+def test_hover_in_the_other_front_ends(server, text, marker, wanted):
+    assert server.edit(text) == []
+    said = server.ask("hover", marker)["contents"]["value"]
+    assert all(each in said for each in wanted), said

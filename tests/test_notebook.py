@@ -16,6 +16,8 @@ SAYS = {
     "03": ["had to be rounded", "add.rn.f64"],
     "04": ["data-race", "True"],
     "05": ["`cheap_division` is the first stage that goes wrong"],
+    "07": ["cache_read", "error[bad-schedule]"],
+    "08": ["True", "has no K axis"],
 }
 
 

@@ -4,9 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support import assert_refused, check_every_stage, command, failure, run_clean
 
 import tirx
+from support import assert_refused, check_every_stage, command, failure, run_clean
 from tirx.script import from_source
 
 HEAD = "from tirx.stencil import *\n"

@@ -59,7 +59,8 @@ async def _from_worker(server: Server, opened: Open, service: str, *more: object
 async def _hover(server: Server, opened: Open, params: types.HoverParams) -> types.Hover | None:
     place = opened.view.place(params.text_document.uri, params.position)
     outline = _outline(opened)
-    built = outline.script_at(place[0]) and await _from_worker(server, opened, "hover", *place)
+    may_know = outline.script_at(place[0]) or outline.has_schedules
+    built = may_know and await _from_worker(server, opened, "hover", *place)
     found = built or hover(outline, *place, None)
     return types.Hover(_markdown(found[0]), opened.view.located(found[1]).range) if found else None
 

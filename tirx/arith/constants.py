@@ -80,6 +80,8 @@ def _cast(value: float, ty: ir.DType) -> Expr:
 
 def evaluate(expr: Expr, values: Mapping[ir.Var, int]) -> int | None:
     """The value of an integer expression, or None if `values` does not determine it."""
+    if isinstance(expr, ir.Var):
+        return values.get(expr)
 
     def rule(node: Expr) -> Expr:
         if isinstance(node, ir.Var) and node in values:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
+from math import prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,7 +17,7 @@ from tirx.arith import evaluate
 from tirx.backend.cuda.runtime import require_cupy
 from tirx.diagnostics import TirxError, error
 from tirx.ir import INT64, Tensor, Var
-from tirx.ir.layout import keeps_axes, layout_of, row_major_strides, storage_size
+from tirx.ir.layout import keeps_axes, layout_of, storage_size
 
 _DLPACK_CPU = (1, 3)  # plain and pinned host memory
 
@@ -97,11 +99,22 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
             hint = "make it the whole extent of some axis, or a parameter"
             raise error("bad-argument", f"no argument gives `{var}` a value", var.loc, help=hint)
     storage = {tensor: sizes.storage(tensor, array) for tensor, array in arrays.items()}
-    written = written_tensors(function, module)
+    written = _written_by(module)
     for tensor, array in arrays.items():
         if tensor in written and not is_on_gpu(array) and not array.flags.writeable:
             raise bad_argument(tensor, "is read-only, but the function writes to it")
     return Arguments({**numbers, **storage}, written, _twins(module, storage, written))
+
+
+# A program is called again and again, and these take longer than a small kernel.
+@lru_cache(maxsize=32)
+def _written_by(module: ir.IRModule) -> set[Tensor]:
+    return written_tensors(module.entry, module)
+
+
+@lru_cache(maxsize=256)
+def _size_of(tensor: Tensor) -> ir.Expr:
+    return storage_size(tensor.ty, INT64)
 
 
 def _number(var: Var, value: Any) -> Any:
@@ -189,9 +202,8 @@ class _Sizes:
                 tensor, f"must have shape {shape}, not {array.shape}", "; ".join(reasons)
             )
         special = required_strides(tensor)
-        wanted = self.values(
-            special or row_major_strides([ir.const(n, INT64) for n in array.shape])
-        )
+        row_major = tuple(prod(array.shape[at + 1 :]) for at in range(array.ndim))
+        wanted = self.values(special) if special else row_major
         axes = list(zip(array.shape, array.strides, wanted, strict=True))
         if array.size and any(
             n > 1 and (step is None or got != step * array.itemsize) for n, got, step in axes
@@ -200,7 +212,7 @@ class _Sizes:
             hint = "" if special else "pass a contiguous array, such as `np.ascontiguousarray(x)`"
             raise bad_argument(tensor, f"must have strides {wanted}, in elements, not {got}", hint)
         span = sum((n - 1) * got for n, got, _ in axes) // array.itemsize + 1 if array.size else 0
-        needed = evaluate(storage_size(tensor.ty, INT64), self.numbers) if array.size else 0
+        needed = evaluate(_size_of(tensor), self.numbers) if array.size else 0
         if needed is None or needed > span or any(n > 1 and got < 0 for n, got, _ in axes):
             raise bad_argument(tensor, "has a layout that reaches outside its array")
         if is_on_gpu(array):

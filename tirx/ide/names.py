@@ -86,6 +86,10 @@ class Outline:
         kept = (each for each in found if each.loc.line not in self.stubbed)
         return sorted(kept, key=lambda each: (each.loc.line, each.loc.column))
 
+    @property
+    def has_schedules(self) -> bool:
+        return any(each.__name__ == "tirx.te" for each in self.language.values())
+
     def at(self, line: int, column: int) -> Occurrence | None:
         here = Location(self.path, line, column, line, column)
         return next((each for each in self.occurrences if each.loc.contains(here)), None)
@@ -140,7 +144,7 @@ class Outline:
             is_helper = "private" in decorators and "prim_func" not in decorators
             if not is_helper and stencil_decorator(script, self.tree) != "function":
                 yield min(d.lineno for d in script.decorator_list), name_location(self.path, script)
-        if any(each.__name__ == "tirx.te" for each in self.language.values()):
+        if self.has_schedules:
             for call in filter(lowers_schedule, ast.walk(self.tree)):
                 assert isinstance(call, ast.Call)
                 yield call.lineno, locate(self.path, call)

@@ -17,7 +17,9 @@ from tirx.diagnostics import error
 
 _FLAGS = ["-std=c11", "-O3", "-shared", "-fPIC", "-w", "-fno-math-errno", "-fno-strict-aliasing"]
 _FLAGS += ["-fwrapv", "-ffp-contract=off"]  # in the IR, integers wrap and each float step rounds
-_OPTIONAL_FLAGS = ("-fopenmp", "-march=native")
+_FLAGS += ["-fno-trapping-math"]  # or else no loop with `a if c else b` of floats is vectorised
+# GCC forgets `restrict` inside a parallel loop, so it has to test each pair of pointers.
+_OPTIONAL_FLAGS = ("-fopenmp", "-march=native", "--param=vect-max-version-for-alias-checks=200")
 _CACHE_FORMAT = "v1"  # an entry is `<key>.so`, followed in the same file by its SHA-256
 
 
@@ -39,7 +41,8 @@ def load_library(source: str) -> ctypes.CDLL:
     if (compiler := find_compiler()) is None:
         hint = 'install gcc or clang, or name one in `CC`; `device="sim"` needs none'
         raise error("no-compiler", "running on the CPU needs a C compiler", help=hint)
-    key = hashlib.sha256(repr((source, _FLAGS, compiler, _identity(compiler))).encode()).hexdigest()
+    recipe = source, _FLAGS, _OPTIONAL_FLAGS, compiler, _identity(compiler)
+    key = hashlib.sha256(repr(recipe).encode()).hexdigest()
     entry = cache_folder() / f"{key[:32]}.so"
     try:
         if not _is_whole(entry):
