@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/.ready
 PACKAGES := vscode-extension/node_modules/.ready
-BENCH ?= simulator checker editor explorer
+BENCH ?= compiler scaling simulator checker editor explorer stencil
 
 .PHONY: demo test lab env lint vsix test-browser test-ptx bench screenshots
 

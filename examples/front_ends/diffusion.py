@@ -1,5 +1,9 @@
 """Horizontal diffusion with limited fluxes, as a stencil."""
 
+# In a stencil, every name is a field, and assigning to an argument writes it.
+# pyright: reportIndexIssue=false
+# ruff: noqa: F841, RUF100
+
 import numpy as np
 
 from tirx.stencil import PARALLEL, Field, computation, interval, stencil

@@ -149,6 +149,7 @@ def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit,
     expect(panel.locator(".cuda")).to_contain_text("0.375f + X[")
     page.mouse.move(*middle_of(squiggle))
     expect(hover_box(page, "out-of-bounds")).to_be_visible()
+    page.wait_for_timeout(1000)  # for the picture: the hover fades in
     screenshot("vscode-ptx")
 
     run_command(page, "TIRx: Run Kernel")

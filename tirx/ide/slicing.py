@@ -131,6 +131,8 @@ class _Slice:
             return self.compound(stmt)
         if self.changes(stmt) & self.needed or _configures(stmt):
             return [stmt]
+        if isinstance(stmt, ast.Assign) and self.is_scheduling(stmt.value):
+            return [stmt]  # for hover, even if nothing reads the axes that it names
         return [ast.copy_location(ast.Expr(call), call) for call in self.factory_calls(stmt)]
 
     def compound(self, stmt: ast.stmt) -> list[ast.stmt]:

@@ -13,14 +13,12 @@ from tirx.script import registry as _registry
 from tirx.script import tirx as _tirx
 from tirx.script.ir_builder import classic as _classic
 from tirx.script.ir_builder.classic import (
-    Buffer,
     alloc_buffer,
     allocate,
     block,
     decl_buffer,
     env_thread,
     func_attr,
-    handle,
     init,
     launch_thread,
     match_buffer,
@@ -28,6 +26,10 @@ from tirx.script.ir_builder.classic import (
     tvm_storage_sync,
     where,
 )
+
+# These stand in annotations, where a type checker takes no function.
+Buffer: _Any = _classic.Buffer
+handle: _Any = _classic.handle
 
 sblock, sblock_alloc_buffer, buffer_decl = block, alloc_buffer, Buffer
 reads = writes = _classic.regions

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tirx.stencil import language
 from tirx.stencil.calling import Stencil, stencil
 from tirx.stencil.expressions import BUILTINS
 from tirx.stencil.language import (
@@ -13,7 +14,6 @@ from tirx.stencil.language import (
     IK,
     JK,
     PARALLEL,
-    Field,
     I,
     J,
     K,
@@ -21,6 +21,7 @@ from tirx.stencil.language import (
     only_in_a_stencil,
 )
 
+Field: Any = language.Field  # to a type checker, a field allows any offset and any arithmetic
 computation = only_in_a_stencil("computation", "Statements that run in one order along K.")
 interval = only_in_a_stencil("interval", "The levels from `start` up to `end`, or `...` for all.")
 

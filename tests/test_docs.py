@@ -1,0 +1,39 @@
+"""The manual's code runs, prints what it says, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+import tirx
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SHOWN_OUTPUT = re.compile(r"^print\(.*\n((?:# .*\n)+)", re.MULTILINE)
+# The catalogue's examples are wrong on purpose, and have a test of their own.
+WITH_CODE = [p for p in PAGES if CODE.search(p.read_text("utf-8")) and p.stem != "diagnostics"]
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.stem)
+def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(CODE.findall(page.read_text("utf-8")))
+    (tmp_path / "page.py").write_text(code, "utf-8")
+    module = tirx.load(tmp_path / "page.py")
+    assert any(type(value).__module__.startswith("tirx.") for value in vars(module).values())
+    printed = capsys.readouterr().out
+    for shown in SHOWN_OUTPUT.findall(code):
+        assert re.sub(r"^# ", "", shown, flags=re.MULTILINE) in printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in slugs, link
