@@ -49,7 +49,9 @@ def measure(package, folder):
 
     figures = {"parse": timed(runpy.run_path, lambda: written(kernel_text(1000, "tvm_tirx")))}
     figures["checked"] = timed(to_cuda, cases)
-    figures["cuda"] = timed(to_cuda, cases, check=False) if package == "tirx" else figures["checked"]
+    figures["cuda"] = (
+        timed(to_cuda, cases, check=False) if package == "tirx" else figures["checked"]
+    )
     print(json.dumps(figures))
 
 

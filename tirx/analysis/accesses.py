@@ -47,7 +47,7 @@ def written_tensors(function: ir.Function, module: ir.IRModule | None = None) ->
     """The parameters and allocations that may be written. A pointer given to an operator may be."""
     roots = storage_roots(function)
     written: list[ir.Expr] = [UNKNOWN]
-    for node in ir.walk(function.body):
+    for node in ir.find(function, ir.TensorStore | ir.Call | ir.Launch):
         match node:
             case ir.TensorStore():
                 written.append(node.tensor)

@@ -6,7 +6,7 @@ from typing import Any
 from tirx import ir
 from tirx.arith import Facts
 from tirx.ir import Expr, SeqStmt, Stmt
-from tirx.ir.node import inherit_location
+from tirx.ir.node import class_bits, inherit_location
 from tirx.ir.stmt import ends_in_jump
 from tirx.ir.traversal import deep_recursion, with_children
 
@@ -22,13 +22,16 @@ def _keep(node: Any, facts: Facts) -> Any:
 
 
 def rewrite_with_facts(
-    function: ir.Function, *, expr: ExprRule = _keep, stmt: StmtRule = _keep
+    function: ir.Function, *, expr: ExprRule = _keep, stmt: StmtRule = _keep, only: Any = ir.Node
 ) -> ir.Function:
     """Apply `expr` to each whole expression of a statement, and then `stmt` to the statement.
 
     Both are given the facts that hold just before the statement. Inner statements come first.
+    `only` is as in `ir.rewrite`.
     """
-    walker = _Walker(expr, stmt)
+    if not ir.contains(function, only):
+        return function
+    walker = _Walker(expr, stmt, class_bits(only))
     for param in function.params:
         walker.learn_shape(param)
     if launch := function.known_launch:
@@ -37,16 +40,20 @@ def rewrite_with_facts(
         return with_children(function, [walker.block(function.body)])
 
 
-def rewrite_exprs(function: ir.Function, rule: Callable[[Any, Facts], Any]) -> ir.Function:
-    """Apply `rule` to every part of every expression, innermost first."""
-    return rewrite_with_facts(
-        function, expr=lambda expr, facts: ir.rewrite(expr, lambda node: rule(node, facts))
-    )
+def rewrite_exprs(
+    function: ir.Function, rule: Callable[[Any, Facts], Any], only: Any
+) -> ir.Function:
+    """Apply `rule` to each expression with a node of the class `only`, innermost first."""
+
+    def whole(expr: Expr, facts: Facts) -> Expr:
+        return ir.rewrite(expr, lambda node: rule(node, facts), only)
+
+    return rewrite_with_facts(function, expr=whole, only=only)
 
 
 class _Walker:
-    def __init__(self, expr: ExprRule, stmt: StmtRule) -> None:
-        self.expr_rule, self.stmt_rule = expr, stmt
+    def __init__(self, expr: ExprRule, stmt: StmtRule, wanted: int) -> None:
+        self.expr_rule, self.stmt_rule, self.wanted = expr, stmt, wanted
         self.facts = Facts()
 
     def learn_shape(self, var: ir.Var) -> None:
@@ -60,22 +67,27 @@ class _Walker:
         self.facts.launch = launch
 
     def block(self, block: SeqStmt) -> SeqStmt:
-        done = []
-        for stmt in block.seq:
-            new = self.stmt_rule(rebuilt := self.statement(stmt), self.facts)
-            done.append(new if new is rebuilt else inherit_location(new, stmt.loc))
-            for part in new.seq if isinstance(new, SeqStmt) else (new,):
-                self.learn_after(part)
+        done = list(block.seq)
+        last = max((at for at, stmt in enumerate(done) if stmt.classes & self.wanted), default=-1)
+        for at, stmt in enumerate(done[: last + 1]):
+            new = rebuilt = stmt
+            if stmt.classes & self.wanted:
+                new = self.stmt_rule(rebuilt := self.statement(stmt), self.facts)
+                done[at] = new if new is rebuilt else inherit_location(new, stmt.loc)
+            if at < last:
+                for part in new.seq if isinstance(new, SeqStmt) else (new,):
+                    self.learn_after(part)
         return with_children(block, done)
 
     def statement(self, stmt: Stmt) -> Stmt:
-        parts = ir.children(stmt)
-        head = with_children(stmt, [self.operand(part) for part in parts])
-        if not parts or not isinstance(parts[-1], SeqStmt):
+        head = stmt
+        if self.expr_rule is not _keep:
+            head = with_children(stmt, list(map(self.operand, stmt.under)))
+        if not head.under or not isinstance(head.under[-1], SeqStmt):
             return head
         parts = ir.children(head)
         for at, part in enumerate(parts):
-            if isinstance(part, SeqStmt):
+            if isinstance(part, SeqStmt) and part.seq and part.classes & self.wanted:
                 with self.facts.scope():
                     self.learn_inside(head, is_last=at == len(parts) - 1)
                     parts[at] = self.block(part)

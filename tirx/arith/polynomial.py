@@ -54,7 +54,11 @@ class Poly:
 
     def __mul__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
+            if other == 1:
+                return self
             return Poly({m: factor * other for m, factor in self.terms.items()} if other else {})
+        if not any(other.terms):
+            return self * other.constant_term
         total = Poly({})
         for right, times in other.terms.items():
             total = total.plus(
@@ -76,6 +80,10 @@ class Poly:
         low = high = 0
         for monomial, factor in self.terms.items():
             lo = hi = factor
+            if len(monomial) == 1:  # by far the most common
+                a, b = ranges[monomial[0]]
+                lo, hi = (factor * a, factor * b) if factor > 0 else (factor * b, factor * a)
+                monomial = ()
             for atom in monomial:
                 a, b = ranges[atom]
                 corners = lo * a, lo * b, hi * a, hi * b

@@ -75,7 +75,7 @@ class CStatements(CExpressions):
                 self.stepping[stmt] = _stepping(stmt, facts)
             return stmt
 
-        rewrite_with_facts(function, stmt=note)
+        rewrite_with_facts(function, stmt=note, only=ir.For)
         restrict = f" {self.RESTRICT}" if function.attrs.get("tirx.noalias") else ""
         declared = [*extra]
         for var in params:

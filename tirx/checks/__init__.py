@@ -7,7 +7,7 @@ from tirx.checks.witnesses import Witnesses
 from tirx.diagnostics import Diagnostic, TirxError
 from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.ir.function import BROKEN
-from tirx.ir.traversal import deep_recursion
+from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.sim import Profiler
 from tirx.transform.pipeline import in_core_language
 
@@ -18,7 +18,7 @@ def check_module(
     """With `round_sizes`, a fault that multiples of a tile would avoid does not count."""
     found = [each for f in module.functions for each in missing_instructions(f, target)]
     whole = [f for f in module.functions if f.attrs.get(BROKEN) != "signature"]
-    with deep_recursion():
+    with deep_recursion(), few_collections():
         try:
             functions = (
                 in_core_language(module.replace(functions=tuple(whole))).functions if whole else ()

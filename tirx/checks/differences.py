@@ -32,7 +32,7 @@ def reference_differences(function: ir.Function) -> Iterator[Diagnostic]:
 
 
 def _loaded(*roots: ir.Node) -> list[ir.TensorLoad]:
-    return [node for root in roots for node in ir.walk(root) if isinstance(node, ir.TensorLoad)]
+    return [node for root in roots for node in ir.find(root, ir.TensorLoad)]
 
 
 def _changes_its_bound(loop: ir.For) -> bool:

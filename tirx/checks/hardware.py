@@ -11,7 +11,7 @@ from tirx.diagnostics import Diagnostic, TirxError
 
 
 def missing_instructions(function: ir.Function, target: ir.Target) -> Iterator[Diagnostic]:
-    for call in (node for node in ir.walk(function.body) if isinstance(node, ir.Call)):
+    for call in ir.find(function.body, ir.Call):
         try:
             call.op.check_target(call, target)
         except TirxError as problem:
@@ -30,5 +30,5 @@ def broken_limits(function: ir.Function) -> list[Diagnostic]:
                 found.extend(Diagnostic("launch-limit", text, loc) for loc, text in broken)
         return region
 
-    rewrite_with_facts(function, stmt=check)
+    rewrite_with_facts(function, stmt=check, only=ir.DeviceEntry)
     return found

@@ -50,7 +50,7 @@ def orders_threads(call: ir.Call) -> bool:
 
 
 def _calls(root: ir.Node) -> Iterator[ir.Call]:
-    return (node for node in ir.walk(root) if isinstance(node, ir.Call))
+    return ir.find(root, ir.Call)
 
 
 class Skeleton:

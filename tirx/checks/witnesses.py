@@ -250,13 +250,13 @@ def _proven(function: ir.Function) -> set[ir.Node]:
     verdicts: dict[ir.Node, bool] = {}
 
     def judge(root: Any, facts: Facts) -> Any:
-        for node in [root] if isinstance(root, ir.Stmt) else ir.walk(root):
+        for node in [root] if isinstance(root, ir.Stmt) else ir.find(root, Access):
             if isinstance(node, Access) and verdicts.get(node, True):
                 axes = zip(node.indices, node.tensor.shape, strict=True)
                 verdicts[node] = all(is_inside(index, extent, facts) for index, extent in axes)
         return root
 
-    rewrite_with_facts(function, expr=judge, stmt=judge)
+    rewrite_with_facts(function, expr=judge, stmt=judge, only=Access)
     return {node for node, holds in verdicts.items() if holds}
 
 

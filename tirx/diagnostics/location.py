@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from types import CodeType, FrameType
 
-from tirx.diagnostics.source import display_path, source_line
+from tirx.diagnostics.source import display_path, source_line, source_lines
 
 _NOT_THE_USER = frozenset({"tirx", "contextlib", "dataclasses", "functools", "runpy"})
 variant_hooks: dict[int, object] = {}  # their code, by id: it is the language's, not a program's
@@ -93,28 +93,43 @@ def link(steps: Sequence[Location]) -> Location | None:
     return linked
 
 
+class _Places(dict[int, Location]):
+    """The location of each instruction of some code, by its offset."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.path, self.positions = code.co_filename, list(code.co_positions())
+        self.is_ascii = all(map(str.isascii, source_lines(self.path)))
+
+    def __missing__(self, offset: int) -> Location:
+        line, end_line, start, end = position = self.positions[offset // 2]
+        if self.is_ascii and line and end_line and start is not None and end is not None:
+            made = Location(self.path, line, start + 1, end_line, end + 1)
+        else:
+            made = from_offsets(self.path, *position)
+        self[offset] = made
+        return made
+
+
 class Tracker:
     """Locates the user code that is running above `base`, the frame that began a build."""
 
     def __init__(self, base: FrameType) -> None:
         self.base = base
-        # By id, as hashing a code object is slow; holding the code keeps its id unique.
-        self._positions: dict[int, tuple[CodeType, list[tuple[int | None, ...]]]] = {}
+        # By id, as hashing a code object is slow. None is for code that is not the user's.
+        self._places: dict[int, _Places | None] = {}
+        self._held: list[CodeType] = []  # which keeps each id unique
 
     def here(self) -> Location | None:
-        steps = []
-        frame: FrameType | None = sys._getframe(1)
+        steps, known = [], self._places
+        frame: FrameType | None = sys._getframe(2)
         while frame:
-            if is_user_frame(frame):
-                steps.append(self._locate(frame))
+            if (key := id(frame.f_code)) not in known:
+                self._held.append(frame.f_code)
+                known[key] = _Places(frame.f_code) if is_user_frame(frame) else None
+            if (places := known[key]) is not None:
+                steps.append(places[frame.f_lasti])
             frame = None if frame is self.base else frame.f_back
         return steps[0] if len(steps) == 1 else link(steps)
-
-    def _locate(self, frame: FrameType) -> Location:
-        code = frame.f_code
-        if id(code) not in self._positions:
-            self._positions[id(code)] = code, list(code.co_positions())
-        return from_offsets(code.co_filename, *self._positions[id(code)][1][frame.f_lasti // 2])
 
 
 @dataclass(frozen=True)

@@ -66,8 +66,7 @@ class Executable:
     def __init__(self, trace: Trace, is_custom: bool = False) -> None:
         self.trace, self.target = trace, trace.target
         self._module = trace.stages[-1].module
-        # The simulator's findings are clearest on the source, but a custom pass must take effect.
-        self.simulated = self._module if is_custom else in_core_language(trace.program)
+        self._is_custom = is_custom
         self._loaded: dict[tuple[int, bool], LoadedModule] = {}
         if self.target.kind == "cuda":
             self._code = cuda_codegen.generate(self._module)
@@ -75,6 +74,11 @@ class Executable:
             require_runnable(self._module.entry)
             self._c = c_codegen.generate(self._module.entry)
             self._code = self._c.printed
+
+    @cached_property
+    def simulated(self) -> ir.IRModule:
+        """The simulator's findings are clearest on the source, but a custom pass must count."""
+        return self._module if self._is_custom else in_core_language(self.trace.program)
 
     @cached_property
     def _native(self) -> NativeFunction:

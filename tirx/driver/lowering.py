@@ -123,7 +123,7 @@ def target_for(module: ir.IRModule, spec: object = None, usual_arch: str = "") -
         return target
     # Some instructions exist only when code is tied to one chip, as `sm_90a` is to the H100.
     arch = usual_arch or default_arch()
-    operators = {node.op for node in ir.walk(module) if isinstance(node, ir.Call)}
+    operators = {node.op for node in ir.find(module, ir.Call)}
     is_tied = any(op.exists_on(f"{arch}a") and not op.exists_on(arch) for op in operators)
     return replace(target, arch=arch + "a" * is_tied)
 

@@ -91,7 +91,7 @@ from tirx.ir.stmt import (
     While,
 )
 from tirx.ir.target import Target
-from tirx.ir.traversal import fold, free_vars, rewrite, statements, substitute, walk
+from tirx.ir.traversal import contains, find, fold, free_vars, rewrite, statements, substitute, walk
 from tirx.ir.verifier import verify
 
 PrimType, PtrType = as_dtype, PointerType  # as the reference names them
@@ -188,7 +188,9 @@ __all__ = [
     "assert_structural_equal",
     "children",
     "const",
+    "contains",
     "convert",
+    "find",
     "fold",
     "free_vars",
     "rewrite",

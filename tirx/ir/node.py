@@ -6,7 +6,17 @@ import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform
+from functools import cache
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Self,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+)
 
 from tirx.diagnostics.location import Location, building_location
 
@@ -17,11 +27,27 @@ Binds = Annotated[N, "binds"]  # marks the field that defines a variable, as opp
 # For the few fields that are filled in once, just after construction.
 set_field = object.__setattr__
 
-_node_names = {"Node"}
+_class_bits = {"Node": 1}  # by name
+
+
+class _Summary:
+    """Worked out as a node is made, so that a traversal is quick and can skip what it must."""
+
+    __slots__ = ("classes", "under")
+
+    if TYPE_CHECKING:
+
+        @property
+        def under(self) -> tuple[Any, ...]:
+            """The node's children."""
+
+        @property
+        def classes(self) -> int:
+            """A bit for each class of which it, or anything under it, is an instance."""
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Node:
+class Node(_Summary):
     """Immutable and hashed by identity, so every stage of a compilation can be kept."""
 
     loc: Location | None = field(default_factory=building_location, kw_only=True)
@@ -30,14 +56,16 @@ class Node:
     CHILDREN: ClassVar[tuple[str, ...]] = ()  # those that hold a node, a tuple of nodes, or None
     BINDERS: ClassVar[tuple[str, ...]] = ()
     DATA: ClassVar[tuple[str, ...]] = ()  # the rest
+    CLASS_BITS: ClassVar[int] = 1  # its own, and its bases'
 
     def __init_subclass__(cls) -> None:
-        _node_names.add(cls.__name__)
+        cls.CLASS_BITS |= _class_bits.setdefault(cls.__name__, 1 << len(_class_bits))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. It keeps its location, and new parts inherit it."""
         fields = {name: getattr(self, name) for name in self.FIELDS}
-        made = type(self)(**{"loc": self.loc, **fields, **changes})
+        fields["loc"] = self.loc
+        made = type(self)(**(fields | changes))
         return inherit_location(made, made.loc)
 
     def same_as(self, other: object) -> bool:
@@ -75,24 +103,22 @@ class Node:
         return self.script()
 
 
-def _gather(node: Node, names: tuple[str, ...]) -> list[Any]:
-    found: list[Any] = []
-    for name in names:
-        value = getattr(node, name)
-        if type(value) is tuple:
-            found += value
-        elif value is not None:
-            found.append(value)
-    return found
-
-
 def children(node: Node) -> list[Any]:
     """The nodes directly under `node`, in evaluation order. A definition is not a child."""
-    return _gather(node, node.CHILDREN)
+    return list(node.under)
 
 
 def defined_vars(node: Node) -> list[Any]:
-    return _gather(node, node.BINDERS)
+    if not node.BINDERS:
+        return []
+    defined = getattr(node, node.BINDERS[0])
+    return list(defined) if type(defined) is tuple else [defined]
+
+
+@cache
+def class_bits(kind: Any) -> int:
+    """For a class of nodes, or a union of them."""
+    return sum({_class_bits[each.__name__] for each in get_args(kind) or [kind]})
 
 
 def inherit_location(root: SomeNode, loc: Location | None) -> SomeNode:
@@ -102,20 +128,60 @@ def inherit_location(root: SomeNode, loc: Location | None) -> SomeNode:
         node = stack.pop()
         if node.loc is None:
             set_field(node, "loc", loc)
-        stack += [part for part in _gather(node, node.CHILDREN + node.BINDERS) if part.loc is None]
+        for part in (*node.under, *defined_vars(node)) if node.BINDERS else node.under:
+            if part.loc is None:
+                stack.append(part)
         if isinstance(ty := getattr(node, "ty", None), Node) and ty.loc is None:
             stack.append(ty)
     return root
 
 
+def _add_constructor(cls: Any) -> None:
+    """As a dataclass's, but it also fills in the summary, and sets slots in half the time."""
+    params, lines, unset = [], [], dataclasses.MISSING
+    names: dict[str, Any] = {"unset": unset}
+    for each in sorted(dataclasses.fields(cls), key=lambda each: each.name == "loc"):
+        name, is_made = each.name, each.default_factory is not unset
+        names |= {f"set_{name}": getattr(cls, name).__set__, f"new_{name}": each.default_factory}
+        names[f"default_{name}"] = each.default
+        if each.init:
+            is_optional = is_made or each.default is not unset
+            params.append("*, " * (name == "loc") + name + f"=default_{name}" * is_optional)
+            value = f"new_{name}() if {name} is unset else {name}" if is_made else name
+            lines.append(f"set_{name}(self, {value})")
+        elif each.default is not unset:
+            lines.append(f"set_{name}(self, default_{name})")
+    lines += ["self.__post_init__()"] * hasattr(cls, "__post_init__")
+    types = {each.name: str(each.type) for each in dataclasses.fields(cls)}
+    parts = (
+        f"*self.{name},"
+        if types[name].startswith("tuple")
+        else f"*(() if self.{name} is None else (self.{name},)),"
+        if "None" in types[name]
+        else f"self.{name},"
+        for name in cls.CHILDREN
+    )
+    lines += [f"set_under(self, under := ({''.join(parts)}))", "classes = self.CLASS_BITS"]
+    lines += ["for part in under: classes |= part.classes", "set_classes(self, classes)"]
+    names |= {f"set_{name}": getattr(cls, name).__set__ for name in _Summary.__slots__}
+    names["__name__"] = __name__
+    exec("\n ".join([f"def __init__(self, {', '.join(params)}):", *lines]), names)
+    cls.__init__ = names["__init__"]
+    cls.__init__.__qualname__ = cls.__name__
+
+
+_add_constructor(Node)
+
+
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def node(cls: type[N]) -> type[N]:
     """Make a node class, and sort its fields into children, binders and data."""
-    made: Any = dataclass(frozen=True, slots=True, eq=False, repr=False)(cls)
+    made: Any = dataclass(frozen=True, slots=True, eq=False, repr=False, init=False)(cls)
     types = {f.name: str(f.type) for f in dataclasses.fields(made) if f.init and f.name != "loc"}
-    nodes = [name for name in types if _node_names & set(re.findall(r"\w+", types[name]))]
+    nodes = [name for name in types if _class_bits.keys() & re.findall(r"\w+", types[name])]
     made.FIELDS = tuple(types)
     made.BINDERS = tuple(name for name in nodes if types[name].startswith("Binds"))
     made.CHILDREN = tuple(name for name in nodes if name not in made.BINDERS and name != "ty")
     made.DATA = tuple(name for name in types if name not in made.BINDERS + made.CHILDREN)
+    _add_constructor(made)
     return made  # type: ignore[no-any-return]

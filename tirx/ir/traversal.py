@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from operator import is_
+from typing import Any, TypeVar, cast, overload
 
 from tirx.ir.expr import Expr, Tensor, Var
-from tirx.ir.node import Node, children, defined_vars, inherit_location
+from tirx.ir.node import Node, class_bits, defined_vars, inherit_location
 from tirx.ir.stmt import Stmt
 
 N = TypeVar("N", bound=Node)
@@ -23,68 +25,102 @@ def walk(root: Node) -> Iterator[Node]:
     stack, seen = [root], set()
     while stack:
         node = stack.pop()
-        if id(node) not in seen:
-            seen.add(id(node))
+        if node not in seen:
+            seen.add(node)
             yield node
-            stack += reversed(children(node))
+            stack += node.under[::-1]
             if node.BINDERS:
                 stack += [var.ty for var in reversed(defined_vars(node)) if isinstance(var, Tensor)]
 
 
-def statements(root: Node) -> Iterator[Stmt]:
-    """The statements under `root`, parents first. Faster than `walk`: it skips expressions."""
-    stack = [root]
+def contains(root: Node, kind: Any) -> bool:
+    """Whether `find` would find anything. It takes no time."""
+    return bool(root.classes & class_bits(kind))
+
+
+@overload
+def find(root: Node, kind: type[N]) -> Iterator[N]: ...
+@overload
+def find(root: Node, kind: Any) -> Iterator[Any]: ...
+def find(root: Node, kind: Any) -> Iterator[Any]:
+    """The nodes of a class or a union, parents first and each once. It skips the rest."""
+    stack, seen, wanted = [root], set(), class_bits(kind)
     while stack:
         node = stack.pop()
-        if isinstance(node, Stmt):
-            yield node
-        stack += [child for child in reversed(children(node)) if not isinstance(child, Expr)]
+        if node.classes & wanted and node not in seen:
+            seen.add(node)
+            if isinstance(node, kind):
+                yield node
+            stack += node.under[::-1]
+
+
+def statements(root: Node) -> Iterator[Stmt]:
+    """The statements under `root`, parents first."""
+    stack, wanted = [root], class_bits(Stmt)
+    while stack:
+        node = stack.pop()
+        if node.classes & wanted:
+            if isinstance(node, Stmt):
+                yield node
+            stack += node.under[::-1]
 
 
 def fold(root: Node, combine: Callable[[Any, list[R]], R], memo: dict[Node, R] | None = None) -> R:
     """Compute `combine(node, results for its children)` bottom-up, once for each node."""
     done = {} if memo is None else memo
-    stack: list[tuple[Node, list[Node] | None]] = [(root, None)]
+    stack: list[Any] = [root]  # a None says that the children of the node below it are done
     while stack:
-        node, under = stack.pop()
-        if under is not None:
-            done[node] = combine(node, [done[child] for child in under])
-        elif node not in done:
-            under = children(node)
-            stack.append((node, under))
-            stack += [(child, None) for child in reversed(under)]
+        node = stack.pop()
+        if node is None:
+            node = stack.pop()
+            done[node] = combine(node, list(map(done.__getitem__, node.under)))
+        elif node in done:
+            continue
+        elif node.under:
+            stack += node, None, *node.under[::-1]
+        else:
+            done[node] = combine(node, [])
     return done[root]
 
 
 def with_children(node: N, new: list[Any]) -> N:
     """`node` over other children, or `node` itself if they are the same."""
+    if all(map(is_, new, node.under)):
+        return node
     changes, at = {}, 0
     for name in node.CHILDREN:
         old = getattr(node, name)
         if type(old) is tuple:
-            part = new[at : at + len(old)]
-            if any(a is not b for a, b in zip(old, part, strict=True)):
-                changes[name] = tuple(part)
+            changes[name] = tuple(new[at : at + len(old)])
             at += len(old)
         elif old is not None:
-            if new[at] is not old:
-                changes[name] = new[at]
+            changes[name] = new[at]
             at += 1
-    return node.replace(**changes) if changes else node
+    return node.replace(**changes)
 
 
-def rewrite(root: N, rule: Rule) -> N:
+def rewrite(root: N, rule: Rule, only: Any = Node) -> N:
     """Apply `rule` to every node, children first. It returns its argument or a replacement.
 
-    Untouched nodes are kept, and a replacement inherits the location of what it replaces.
+    Untouched nodes are kept, and a replacement inherits the location of what it replaces. What has
+    no node of the class or union `only` in it is skipped.
     """
-
-    def combine(node: Node, new: list[Node]) -> Node:
-        rebuilt = with_children(node, new) if new else node
-        result: Node = rule(rebuilt)
-        return rebuilt if result is rebuilt else inherit_location(result, node.loc)
-
-    return cast(N, fold(root, combine))
+    done: dict[Node, Any] = {}
+    wanted = class_bits(only)
+    stack: list[Any] = [root]  # as in `fold`, which would cost a call for each node
+    while stack:
+        node = rebuilt = stack.pop()
+        if node is None:
+            node = stack.pop()
+            rebuilt = with_children(node, list(map(done.get, node.under, node.under)))
+        elif not node.classes & wanted or node in done:
+            continue
+        elif node.under:
+            stack += node, None, *node.under[::-1]
+            continue
+        result = rule(rebuilt)
+        done[node] = rebuilt if result is rebuilt else inherit_location(result, node.loc)
+    return cast(N, done.get(root, root))
 
 
 def substitute(root: N, values: Mapping[Var, Expr], *, fresh: bool = False) -> N:
@@ -101,7 +137,7 @@ def substitute(root: N, values: Mapping[Var, Expr], *, fresh: bool = False) -> N
             return node.replace(**{node.BINDERS[0]: mapping[var]})
         return mapping.get(node, node)
 
-    return rewrite(root, rule)
+    return rewrite(root, rule, Var | Stmt)
 
 
 def free_vars(root: Node) -> list[Var]:
@@ -120,3 +156,14 @@ def deep_recursion() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(before)
+
+
+@contextmanager
+def few_collections() -> Iterator[None]:
+    """IR has no cycles, and Python's search for them would take a third of a large build."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 200_000), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

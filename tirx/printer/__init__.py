@@ -2,7 +2,7 @@
 
 from tirx import ir
 from tirx.ir import classic
-from tirx.ir.traversal import deep_recursion
+from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.printer.classic import ClassicPrinter
 from tirx.printer.document import Printed, Span
 from tirx.printer.highlight import as_html, show
@@ -13,7 +13,7 @@ __all__ = ["Printed", "Span", "as_html", "print_node", "show"]
 
 def print_node(node: ir.Node) -> Printed:
     printer = ClassicPrinter() if _is_classic(node) else Printer()
-    with deep_recursion():
+    with deep_recursion(), few_collections():
         printer.any(node)
     return printer.out
 

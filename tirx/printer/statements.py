@@ -19,7 +19,7 @@ def _outside_names(function: ir.Function) -> Iterator[str]:
     for stmt in ir.statements(function):
         for part in ir.children(stmt):
             if isinstance(part, ir.Expr) and part.effects & ir.Effect.EXPANDS:
-                calls = (node for node in ir.walk(part) if isinstance(node, ir.Call))
+                calls = ir.find(part, ir.Call)
                 yield from (repr(each.op).partition(".")[0] for each in calls)
 
 

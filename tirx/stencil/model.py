@@ -76,7 +76,7 @@ class Assign:
     def reads(self) -> list[ir.TensorLoad]:
         indices = [index for place in self.places for index in place.indices]
         roots = [*self.values, *indices, *([] if self.mask is None else [self.mask])]
-        return [part for root in roots for part in ir.walk(root) if isinstance(part, ir.TensorLoad)]
+        return [part for root in roots for part in ir.find(root, ir.TensorLoad)]
 
 
 class Level(NamedTuple):

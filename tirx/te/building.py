@@ -96,7 +96,7 @@ class Built:
             helpers = (
                 f.with_attr("tirx.private", True) for f in self._module.functions if f is not chosen
             )
-            is_alone = not any(isinstance(node, ir.FunctionName) for node in ir.walk(chosen))
+            is_alone = not ir.contains(chosen, ir.FunctionName)
             module = ir.IRModule((chosen,) if is_alone else (chosen, *helpers))
             self._executables[name] = compile(module, self._target)
         return self._executables[name]

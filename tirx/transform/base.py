@@ -10,7 +10,7 @@ from typing import TypeVar
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Location, Severity, error
 from tirx.ir.node import inherit_location
-from tirx.ir.traversal import deep_recursion, with_children
+from tirx.ir.traversal import deep_recursion, few_collections, with_children
 
 Program = TypeVar("Program", ir.Function, ir.IRModule)
 
@@ -25,7 +25,7 @@ class Pass:
 
     def __call__(self, program: ir.Function | ir.IRModule) -> ir.IRModule:
         module = program if isinstance(program, ir.IRModule) else ir.IRModule((program,))
-        with deep_recursion():
+        with deep_recursion(), few_collections():
             return _returned(self.transform(module), ir.IRModule, self.name)
 
 

@@ -8,14 +8,14 @@ def binding(target: ir.Target) -> Pass:
 
     def bind_target(function: ir.Function) -> ir.Function:
         """Record the target, and check that it can run the program."""
-        for node in ir.walk(function.body):
+        for node in ir.find(function, ir.DeviceEntry | ir.Launch | ir.Call):
             if isinstance(node, ir.DeviceEntry | ir.Launch) and target.kind == "cpu":
                 hint = 'compile it for "cuda"; with no GPU it runs in the simulator'
                 raise error("wrong-side", "the CPU cannot launch a kernel", node.loc, help=hint)
             if isinstance(node, ir.Call):
                 node.op.check_target(node, target)
         if target.kind == "cuda":
-            function = ir.rewrite(function, _serial)
+            function = ir.rewrite(function, _serial, ir.For)
         return function.with_attr("target", str(target))
 
     return function_pass(bind_target)

@@ -5,6 +5,7 @@ from tirx.ir.traversal import with_children
 from tirx.transform.base import function_pass
 
 _NEEDED = Effect.VISIBLE | Effect.TRAP
+_READS = ir.TensorLoad | ir.AddressOf | ir.TensorData
 
 
 @function_pass
@@ -21,12 +22,12 @@ class _Sweep:
     def __init__(self, function: ir.Function) -> None:
         self.used: set[ir.Node] = set()
         self.unread: set[ir.Node] = set()
-        for node in ir.walk(function.body):
+        for node in ir.find(function, ir.AllocTensor | ir.Launch | ir.Call | _READS):
             if isinstance(node, ir.AllocTensor):
                 self.unread.add(node.tensor)
             elif isinstance(node, ir.Launch | ir.Call):
                 self.unread.difference_update(node.args)
-            elif isinstance(node, ir.TensorLoad | ir.AddressOf | ir.TensorData):
+            elif isinstance(node, _READS):
                 self.unread.discard(node.tensor)
 
     def block(self, block: SeqStmt) -> SeqStmt:
@@ -48,7 +49,7 @@ class _Sweep:
                 stmt = ir.Evaluate(stmt.value, loc=stmt.loc)
         types = [var.ty for var in defined_vars(stmt) if isinstance(var, ir.Tensor)]
         for part in operands + types:
-            self.used.update(node for node in ir.walk(part) if isinstance(node, ir.Var))
+            self.used.update(ir.find(part, ir.Var))
         return stmt
 
     def is_idle(self, stmt: Stmt) -> bool:

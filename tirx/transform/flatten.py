@@ -9,6 +9,8 @@ from tirx.ir.node import inherit_location
 from tirx.transform.base import function_pass
 from tirx.transform.widen_indices import offset_type
 
+_USERS = Access | ir.TensorData | ir.AllocTensor | ir.DeclTensor
+
 
 @function_pass
 def lower_layouts(function: ir.Function) -> ir.Function:
@@ -23,11 +25,12 @@ def flatten(function: ir.Function) -> ir.Function:
 
 
 def _to_storage(function: ir.Function, chosen: Callable[[ir.Tensor], bool]) -> ir.Function:
-    nodes = list(ir.walk(function.body))
+    owners = [n.tensor for n in ir.find(function, ir.AllocTensor | ir.DeclTensor)]
+    if not any(isinstance(var, ir.Tensor) and chosen(var) for var in (*function.params, *owners)):
+        return function
     # The caller and a launched kernel go on seeing these with their own shapes.
-    kept = {*function.params, *(arg for n in nodes if isinstance(n, ir.Launch) for arg in n.args)}
-    owners = [n.tensor for n in nodes if isinstance(n, ir.AllocTensor | ir.DeclTensor)]
-    used = [n.tensor for n in nodes if isinstance(n, Access)] + [t for t in owners if t not in kept]
+    kept = {*function.params, *(arg for n in ir.find(function, ir.Launch) for arg in n.args)}
+    used = [n.tensor for n in ir.find(function, Access)] + [t for t in owners if t not in kept]
     flat = {t: _storage(t, function) for t in dict.fromkeys(used) if chosen(t)}
 
     def view(tensor: ir.Tensor) -> ir.Stmt:
@@ -50,7 +53,7 @@ def _to_storage(function: ir.Function, chosen: Callable[[ir.Tensor], bool]) -> i
     views = [
         view(param) for param in function.params if isinstance(param, ir.Tensor) and param in flat
     ]
-    body = ir.rewrite(function.body, rule)
+    body = ir.rewrite(function.body, rule, _USERS)
     return function.with_body(body.replace(seq=(*views, body)))
 
 

@@ -36,7 +36,7 @@ def inline_calls(module: ir.IRModule) -> ir.IRModule:
 
 
 def _mentioned(root: ir.Node) -> set[str]:
-    return {node.name for node in ir.walk(root) if isinstance(node, ir.FunctionName)}
+    return {node.name for node in ir.find(root, ir.FunctionName)}
 
 
 def _inlined(module: ir.IRModule, call: ir.Call) -> tuple[SeqStmt, Expr | None]:

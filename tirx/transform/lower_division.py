@@ -7,7 +7,7 @@ from tirx.transform.base import function_pass
 @function_pass
 def lower_division(function: ir.Function) -> ir.Function:
     """Replace flooring `//` and `%` by shifts, masks or C's division where they agree."""
-    return rewrite_exprs(function, _rule)
+    return rewrite_exprs(function, _rule, ir.FloorDiv | ir.FloorMod)
 
 
 def _rule(expr: ir.Expr, facts: Facts) -> ir.Expr:

@@ -20,21 +20,23 @@ def lowering(op: Op) -> Callable[[Lowering], Lowering]:
 @function_pass
 def lower_intrinsics(function: ir.Function) -> ir.Function:
     """Write the operators that the target lacks in terms of those that it has."""
-    return rewrite_exprs(function, _rule)
+    if any(call.op in _lowerings or _is_on_halves(call) for call in ir.find(function, Call)):
+        return rewrite_exprs(function, _rule, Call)
+    return function
 
 
 def _rule(call: Expr, facts: Facts) -> Expr:
     if not isinstance(call, Call):
         return call
-    if call.op in ops.FLOAT_FUNCTIONS and _is_half(call.args[0].dtype):
+    if _is_on_halves(call):
         args = tuple(_single(arg) if arg.dtype.is_float else arg for arg in call.args)
         wide = call.replace(args=args, ty=args[0].dtype if call.dtype.is_float else call.ty)
         return ir.convert(_rule(wide, facts), call.ty)
     return _lowerings[call.op](call, facts.launch) if call.op in _lowerings else call
 
 
-def _is_half(dtype: ir.DType) -> bool:
-    return dtype.is_float and dtype.bits == 16
+def _is_on_halves(call: Call) -> bool:
+    return call.op in ops.FLOAT_FUNCTIONS and call.args[0].dtype.bits == 16
 
 
 def _single(value: Expr) -> Expr:

@@ -24,10 +24,13 @@ def narrow_indices(function: ir.Function) -> ir.Function:
         return with_children(node, parts)
 
     def expr(root: Expr, facts: Facts) -> Expr:
-        return ir.rewrite(root, lambda node: access(node, facts))
+        return ir.rewrite(root, lambda node: access(node, facts), Access)
 
-    function = rewrite_with_facts(function, stmt=_narrow_loop)
-    return rewrite_with_facts(function, expr=expr, stmt=access)
+    if any(loop.var.ty is INT64 for loop in ir.find(function, ir.For)):
+        function = rewrite_with_facts(function, stmt=_narrow_loop, only=ir.For)
+    if any(index.ty is INT64 for node in ir.find(function, Access) for index in node.indices):
+        function = rewrite_with_facts(function, expr=expr, stmt=access, only=Access)
+    return function
 
 
 def _narrow_loop(loop: ir.Stmt, facts: Facts) -> ir.Stmt:

@@ -50,7 +50,7 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
         kernels.append(inherit_location(kernel.replace(attrs=attrs), region.loc))
         return ir.Launch(name, full_launch(region), args)
 
-    return [ir.rewrite(host, rule), *kernels]
+    return [ir.rewrite(host, rule, ir.DeviceEntry), *kernels]
 
 
 def _is_host_scalar(var: Var) -> bool:
@@ -78,4 +78,5 @@ def _kernel(
 
     params = tuple(copies.get(var, var) for var in needed)
     args = tuple(v[()] if isinstance(v, Tensor) and v in copies else v for v in needed)
-    return ir.Function(name, params, ir.rewrite(region.body, rule), loc=region.loc), args
+    body = ir.rewrite(region.body, rule, ir.TensorLoad) if copies else region.body
+    return ir.Function(name, params, body, loc=region.loc), args

@@ -13,12 +13,12 @@ MOST_STATEMENTS = 100_000
 @function_pass
 def unroll(function: ir.Function) -> ir.Function:
     """Write out each `T.unroll` loop, one copy of the body for each iteration."""
-    if not any(map(_is_unrolled, ir.statements(function))):
-        return function
     # An inner loop's length may be known only once the loop around it has been written out.
-    while (done := rewrite_with_facts(function, stmt=_unroll)) is not function:
+    while any(map(_is_unrolled, ir.find(function, ir.For))):
+        if (done := rewrite_with_facts(function, stmt=_unroll, only=ir.For)) is function:
+            break
         function = done
-    for loop in filter(_is_unrolled, ir.statements(function)):
+    for loop in filter(_is_unrolled, ir.find(function, ir.For)):
         assert isinstance(loop, ir.For)
         reason = (
             "it has `break` or `continue`" if has_own_jump(loop) else "its length is not constant"
@@ -60,4 +60,4 @@ def _without_shared(body: ir.SeqStmt) -> tuple[list[ir.Stmt], ir.SeqStmt]:
             return ir.SeqStmt()
         return node
 
-    return shared, ir.rewrite(body, rule)
+    return shared, ir.rewrite(body, rule, ir.AllocTensor)

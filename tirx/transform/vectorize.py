@@ -48,7 +48,7 @@ def _check_independent(
     body: ir.SeqStmt, roots: dict[ir.Var, ir.Tensor], may_overlap: set[ir.Var]
 ) -> None:
     """Each lane must own the elements that it writes."""
-    accesses = [node for node in ir.walk(body) if isinstance(node, Access)]
+    accesses = list(ir.find(body, Access))
     for store in (access for access in accesses if isinstance(access, ir.TensorStore)):
         for other in accesses:
             ours, theirs = roots[store.tensor], roots[other.tensor]

@@ -34,7 +34,7 @@ def widen_indices(function: ir.Function) -> ir.Function:
             return node
         return node.replace(indices=tuple(_at_least(index, ty) for index in node.indices))
 
-    return ir.rewrite(function, rule)
+    return ir.rewrite(function, rule, Access)
 
 
 def _at_least(index: ir.Expr, ty: ir.DType) -> ir.Expr:

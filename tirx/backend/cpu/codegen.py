@@ -16,7 +16,7 @@ from tirx.backend.cpu.soft_floats import SoftFloats
 from tirx.diagnostics import error
 from tirx.ir import INT64, DType, ops
 from tirx.ir.layout import storage_size
-from tirx.ir.traversal import deep_recursion
+from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.printer.document import Doc, Printed
 
 ENTRY = "tirx_entry"
@@ -65,7 +65,7 @@ class CProgram:
 def generate(function: ir.Function) -> CProgram:
     emitter = _Emitter()
     params = [var for var in (*function.params, *function.dynamic_vars) if var.ty is not ir.VOID]
-    with deep_recursion():
+    with deep_recursion(), few_collections():
         emitter.function(function, params)
     may_not_end = any(isinstance(stmt, ir.While) for stmt in ir.statements(function))
     return CProgram(emitter.finish(_INCLUDES, _FAULT), params, emitter.sites, may_not_end)

@@ -17,7 +17,7 @@ from tirx.backend.cuda.ptx.targets import satisfies
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT64, DType
 from tirx.ir.ops import POPCOUNT
-from tirx.ir.traversal import deep_recursion
+from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.printer.document import Doc, Printed
 
 _HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
@@ -78,7 +78,7 @@ def kernel_symbol(name: str) -> str:
 
 def generate(module: ir.IRModule) -> Printed:
     emitter = _Emitter()
-    with deep_recursion():
+    with deep_recursion(), few_collections():
         for function in module.functions:
             emitter.function(function)
     if not emitter.out.lines:
@@ -115,8 +115,8 @@ class _Emitter(CStatements):
             function.loc, " ".join(['extern "C" __global__ void', *self.attributes(function)])
         )
         with self.names.block():
-            for node in ir.walk(function):  # a variable must not hide a function of the user's
-                if isinstance(node, ir.Call) and node.op is ops.FUNC_CALL:
+            for node in ir.find(function, ir.Call):  # a variable must not hide their function
+                if node.op is ops.FUNC_CALL:
                     self.names.fresh(str(getattr(node.args[0], "value", "")))
             self.begin_function(function, self.symbol, list(function.params))
             self.alignments = self.needed_alignments(function)
@@ -151,7 +151,7 @@ class _Emitter(CStatements):
                     continue
             for root in (self.roots[tensor] for tensor in tensors):
                 needed[root] = max(needed.get(root, 0), size)
-        for call_ in (node for node in ir.walk(function) if isinstance(node, ir.Call)):
+        for call_ in ir.find(function, ir.Call):
             if call_.op not in _ATOMICS:  # any other may use a pointer for an access of any width
                 args = (arg for at, arg in enumerate(call_.args) if at not in call_.op.outputs)
                 for pointer in (arg for arg in args if isinstance(arg.ty, ir.PointerType)):
@@ -322,7 +322,7 @@ class _Emitter(CStatements):
 def _reaches_memory(guarded: ir.Call) -> bool:
     """Whether working out its operands is unsafe in a thread where the predicate is false."""
     places = [guarded.args[at] for at in guarded.op.outputs]
-    places += [n for arg in guarded.args[:-1] for n in ir.walk(arg) if isinstance(n, ir.TensorLoad)]
+    places += [n for arg in guarded.args[:-1] for n in ir.find(arg, ir.TensorLoad)]
     tensors = (each.tensor for each in places if isinstance(each, ir.TensorLoad | ir.AddressOf))
     acts = any(arg.effects & (ir.Effect.VISIBLE | ir.Effect.TRAP) for arg in guarded.args[:-1])
     return acts or any(tensor.scope != "local" for tensor in tensors)

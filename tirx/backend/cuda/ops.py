@@ -73,7 +73,7 @@ PRINTF = Op("cuda.printf", Effect.DEVICE | Effect.WRITE)  # (format, *arguments)
 
 
 def has_raw_cuda(module: ir.IRModule) -> bool:
-    return any(isinstance(node, Call) and node.op is FUNC_CALL for node in ir.walk(module))
+    return any(call.op is FUNC_CALL for call in ir.find(module, Call))
 
 
 def along(op: Op, axis: str) -> Call:

@@ -17,7 +17,7 @@ from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose, factory_calls
 from tirx.ir.function import BROKEN
-from tirx.ir.traversal import deep_recursion
+from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.script.ir_builder import IRBuilder, parser_protocol
 from tirx.script.ir_builder.builder import recorded
 from tirx.script.ir_builder.calls import FunctionRef
@@ -98,6 +98,7 @@ def _run(
     return builder.get()
 
 
+@few_collections()
 def build(
     definition: Definition,
     names: dict[str, Any],

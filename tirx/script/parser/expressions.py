@@ -1,7 +1,6 @@
 """Transpiles expressions. Only what Python cannot overload changes: arithmetic stays as written."""
 
 import ast
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -80,8 +79,9 @@ class ExprTranspiler:
 
     def parts(self, node: ast.AST) -> Any:
         """A copy of `node` with its parts transpiled; the original tree is shared."""
-        made = copy.copy(node)
-        for name, value in ast.iter_fields(node):
+        made = type(node).__new__(type(node))
+        vars(made).update(vars(node))
+        for name, value in vars(node).items():
             if isinstance(value, list):
                 setattr(made, name, [self.visit(v) if isinstance(v, ast.AST) else v for v in value])
             elif isinstance(value, ast.AST) and value._fields:

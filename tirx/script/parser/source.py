@@ -11,7 +11,7 @@ from types import CodeType
 from tirx.diagnostics import Location, error
 from tirx.diagnostics.location import from_offsets
 from tirx.diagnostics.source import split_lines
-from tirx.ir.traversal import deep_recursion
+from tirx.ir.traversal import deep_recursion, few_collections
 
 _TYPE_PARAMS = re.compile(r"([ \t]*def[ \t]+\w+)\[([^][()]+)\]\(")
 _SIZE = re.compile(r"(\w+)\s*(?::\s*(?:\w+\.)*(\w+))?")
@@ -63,7 +63,7 @@ def parse_file(path: str, text: str) -> ParsedFile:
     """Parse `text`. Python 3.11 has no `def f[n]`, so where it must, that list is blanked out."""
     lines = split_lines(text)
     sizes = {}
-    with deep_recursion():
+    with deep_recursion(), few_collections():
         try:
             tree = _parse(path, lines)
         except SyntaxError:

@@ -15,7 +15,10 @@ HOOKS = "_T"
 
 
 def at(source: Positioned, node: A) -> A:
-    return ast.copy_location(node, source)
+    made: Any = node  # `ast.copy_location` takes three times as long
+    made.lineno, made.col_offset = source.lineno, source.col_offset
+    made.end_lineno, made.end_col_offset = source.end_lineno, source.end_col_offset
+    return node
 
 
 def spanning(start: Positioned, end: Positioned) -> ast.Pass:
@@ -35,9 +38,9 @@ def assign(source: Positioned, name: str, value: ast.expr) -> ast.Assign:
 
 def hook_name(source: Positioned, name: str) -> ast.Attribute:
     # Python starts a method call's range at its attribute's last line, so give it no extent.
-    start = at(source, ast.Pass())
-    start.end_lineno, start.end_col_offset = source.lineno, source.col_offset
-    return at(start, ast.Attribute(load(start, HOOKS), name, ast.Load()))
+    hooks = load(source, HOOKS)
+    hooks.end_lineno, hooks.end_col_offset = source.lineno, source.col_offset
+    return at(hooks, ast.Attribute(hooks, name, hooks.ctx))
 
 
 def hook(source: Positioned, hook: str, /, *args: Any, **keywords: Any) -> ast.Call:
