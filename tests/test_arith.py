@@ -184,3 +184,22 @@ def test_a_guarded_division_teaches_nothing_about_its_divisor():
     facts.assume(n >= 0)
     facts.bind(ir.Var("r", T.int32), T.if_then_else(n != 0, x % n, 0))
     assert facts.decide(n > 0) is None
+
+
+@pytest.mark.parametrize(
+    ("written", "simple"),
+    [
+        ("x // 8 * 8 + x % 8", "x"),
+        ("(y + x // 8) * 24 + x % 8 * 3", "y * 24 + x * 3"),
+        ("x // 8 * 8 + x % 8 - x", "0"),
+        ("x // 8 * 9 + x % 8", "x // 8 * 9 + x % 8"),
+        ("x // 8 * 8 + y % 8", "x // 8 * 8 + y % 8"),
+    ],
+)
+def test_an_index_that_was_split_is_joined_again(written, simple):
+    built = function("x: T.int32, y: T.int32", f"result = {written}")
+    expr = built.body.seq[0].value
+    assert str(simplify(expr)) == simple
+    for values in itertools.product(edge_values(ir.INT32), repeat=2):
+        given = dict(zip(built.params, values, strict=True))
+        assert evaluate(simplify(expr), given) == evaluate(expr, given)

@@ -177,8 +177,24 @@ class _Simplifier:
             term.effects & Effect.TRAP and not total.signed(f) for f, term in total.terms.values()
         ):
             return expr  # cancelling the term would hide its fault
+        if ir.contains(expr, ir.FloorMod):
+            self.rejoin(total)
         rebuilt, operators = total.build()
         return rebuilt if operators < total.operators else expr
+
+    def rejoin(self, total: _Sum) -> None:
+        """`x // c * c + x % c` is `x`: an index that was split, and is flattened again."""
+        for key, (_, term) in list(total.terms.items()):
+            match term:
+                case ir.FloorMod(a=whole, b=IntImm(value=by)) if by > 0 and key in total.terms:
+                    quotient = self.number(ir.FloorDiv(whole, term.b))
+                    times = total.terms.get(quotient, (0,))[0]
+                    if times and times == total.terms[key][0] * by:
+                        factor = total.terms.pop(key)[0]
+                        del total.terms[quotient]
+                        before = total.terms.get(joined := self.number(whole), (0,))[0]
+                        total.terms[joined] = before + factor, whole
+                        total.operators += 2
 
     def divide(self, expr: ir.Binary, by: int) -> Expr:
         """Write the dividend as `by * whole + rest`, which pays if `rest // by` is a constant."""

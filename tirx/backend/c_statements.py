@@ -35,7 +35,6 @@ def _stepping(loop: ir.For, facts: Facts) -> Stepping:
 
 class CStatements(CExpressions):
     RESTRICT = "restrict"
-    UNROLL = ""
 
     def __init__(self) -> None:
         super().__init__()
@@ -225,11 +224,14 @@ class CStatements(CExpressions):
 
     @contextmanager
     def loop_body(self, loop: ir.For, header: Doc) -> Iterator[None]:
-        if loop.kind is ir.ForKind.UNROLLED and self.UNROLL:
-            self.line(loop.loc, self.UNROLL)
+        if pragma := self.pragma(loop):
+            self.line(loop.loc, pragma)
         self.line(loop.loc, header)
         yield
         self.line(loop.loc, "}")
+
+    def pragma(self, loop: ir.For) -> str:
+        return ""
 
     def needs_wide_counter(self, stepping: Stepping) -> bool:
         return stepping.may_overflow

@@ -90,7 +90,6 @@ class _Emitter(CStatements):
     TYPES = CUDA_TYPES
     INLINE = "__device__ __forceinline__"
     RESTRICT = "__restrict__"
-    UNROLL = "#pragma unroll"
 
     def __init__(self) -> None:
         super().__init__()
@@ -192,6 +191,13 @@ class _Emitter(CStatements):
             [call(cast.format(wide), [to]), " = ", call(cast.format(f"const {wide}"), [source])]
         )
 
+    def pragma(self, loop: ir.For) -> str:
+        """Left alone, NVRTC and ptxas each unroll a grid-stride loop four times."""
+        is_strided = isinstance(loop.step, ir.IntImm) and loop.step.value >= ops.WARP_SIZE
+        if loop.kind is ir.ForKind.UNROLLED:
+            return "#pragma unroll"
+        return "#pragma unroll 4" if is_strided and not isinstance(loop.end, ir.IntImm) else ""
+
     def needs_wide_counter(self, stepping: Stepping) -> bool:
         # Any dynamic bound may overflow, and a 64-bit counter in every such loop costs registers.
         return stepping.must_overflow
@@ -206,6 +212,9 @@ class _Emitter(CStatements):
                 plain = call_.replace(op=op_for(op.form, False), args=call_.args[:-1])
                 then_case = ir.SeqStmt((stmt.replace(value=plain),))
                 self.branch(ir.If(call_.args[-1], then_case, ir.SeqStmt(), loc=stmt.loc))
+            case ir.While():
+                self.line(stmt.loc, "#pragma unroll 1")  # copies of its body would cost registers
+                super().statement(stmt)
             case _:
                 super().statement(stmt)
 

@@ -100,4 +100,11 @@ def _lane_id(call: Call, launch: LaunchConfig | None) -> Expr:
 
 @lowering(WARP_ID)
 def _warp_id(call: Call, launch: LaunchConfig | None) -> Expr:
-    return _linear_thread_id(call, launch) >> (WARP_SIZE.bit_length() - 1)
+    """A shuffle tells the assembler that a warp's lanes agree, so they share one register."""
+    assert launch
+    warp = _linear_thread_id(call, launch) >> (WARP_SIZE.bit_length() - 1)
+    is_known = all(isinstance(extent, ir.IntImm) for extent in launch.block)
+    if not is_known or _threads(launch) % WARP_SIZE:
+        return warp
+    every_lane, width = ir.const(0xFFFFFFFF, ir.UINT32), ir.as_expr(WARP_SIZE)
+    return Call(SHUFFLES["idx"], (every_lane, warp, ir.as_expr(0), width, width), INT32)
