@@ -11,24 +11,24 @@ def kernel(A: T.Tensor((32,), "int32"), B: T.Tensor((32,), "int32")):
 """
 
 
-def _kernel(*lines):
+def kernel_of(*lines):
     return HEAD + "".join(f"    {line}\n" for line in lines)
 
 
 def long_sum(terms=2000):
-    text = _kernel("B[t] = " + " + ".join(f"A[(t + {k}) % 32]" for k in range(terms)))
+    text = kernel_of("B[t] = " + " + ".join(f"A[(t + {k}) % 32]" for k in range(terms)))
     return text, lambda a, t: sum(a[(t + k) % 32] for k in range(terms))
 
 
 def chained_bindings(length=10_000):
     steps = (f"x{k + 1} = x{k} + {k % 3}" for k in range(length))
-    text = _kernel("x0 = A[t]", *steps, f"B[t] = x{length}")
+    text = kernel_of("x0 = A[t]", *steps, f"B[t] = x{length}")
     return text, lambda a, t: a[t] + sum(k % 3 for k in range(length))
 
 
 def elif_chain(length=200):
     arms = (f"{'el' * (k > 0)}if A[t] == {k}:\n        B[t] = {k * k}" for k in range(length))
-    text = _kernel(*arms, "else:\n        B[t] = -1")
+    text = kernel_of(*arms, "else:\n        B[t] = -1")
     return text, lambda a, t: a[t] ** 2 if 0 <= a[t] < length else -1
 
 
@@ -41,7 +41,9 @@ def doubling_uses(length=30):
             x = (x * 5 + x // 3) % 1021
         return a[x % 32]
 
-    return _kernel("x = t", *["x = (x * 5 + x // 3) % 1021"] * length, "B[t] = A[x % 32]"), expected
+    return kernel_of(
+        "x = t", *["x = (x * 5 + x // 3) % 1021"] * length, "B[t] = A[x % 32]"
+    ), expected
 
 
 SHAPES = [long_sum, chained_bindings, elif_chain, doubling_uses]

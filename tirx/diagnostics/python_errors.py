@@ -21,12 +21,17 @@ _BAD_CALL = re.compile(r"(\w+)(?:\.__init__)?\(\) ((?:missing|takes|got) .*)")
 _LONGEST_CHAIN = 6  # a runaway recursion has a thousand callers
 
 
+class SourceTooLarge(SyntaxError):
+    """Text that is too long, or nests too deeply, to be parsed."""
+
+
 def diagnose(exception: BaseException, fallback: Location | None) -> tuple[Diagnostic, ...]:
     """Describe `exception`; it is placed at `fallback` if no user code is in its traceback."""
     if isinstance(exception, TirxError):
         return exception.diagnostics
     if isinstance(exception, SyntaxError) and exception.filename:
-        return (Diagnostic("syntax-error", exception.msg, _syntax_location(exception)),)
+        code = "too-large" if isinstance(exception, SourceTooLarge) else "syntax-error"
+        return (Diagnostic(code, exception.msg, _syntax_location(exception)),)
     steps = _user_steps(exception.__traceback__)
     places = [instruction_location(s.tb_frame.f_code, s.tb_lasti) for s in steps[:_LONGEST_CHAIN]]
     loc = link(places) or fallback
@@ -59,6 +64,8 @@ def _classify(exception: BaseException) -> tuple[str, str]:
             return "undefined-name", text
         case ZeroDivisionError():
             return "division-by-zero", text
+        case MemoryError():
+            return "too-large", "there is not enough memory for this"
         case ImportError():
             return "import-error", text
         case SystemExit():

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from tirx.diagnostics import Diagnostic
-from tirx.diagnostics.python_errors import diagnose
+from tirx.diagnostics.python_errors import SourceTooLarge, diagnose
 from tirx.diagnostics.source import remember, split_lines
 from tirx.script.parser.source import parse_file
 
@@ -23,6 +23,8 @@ def repaired(path: str, text: str) -> tuple[str | None, list[Diagnostic]]:
     problem = _problem(path, lines)
     while problem:
         found += diagnose(problem, None)
+        if isinstance(problem, SourceTooLarge):
+            return None, found
         line = min(problem.lineno or 1, len(lines)) - 1
         tries = (
             (stubbed, _problem(path, stubbed), end) for stubbed, end in _candidates(lines, line)

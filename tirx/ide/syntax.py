@@ -104,11 +104,13 @@ def root_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _own_parts(node: ast.AST) -> Iterator[ast.AST]:
-    yield node
-    if not isinstance(node, Definition | ast.Lambda):
-        for child in ast.iter_child_nodes(node):
-            yield from _own_parts(child)
+def _own_parts(root: ast.AST) -> Iterator[ast.AST]:
+    """Those that are no expression, and are not inside another definition."""
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        if not isinstance(node, Definition):
+            stack += [each for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr)]
 
 
 def stored_names(node: ast.AST) -> set[str]:

@@ -32,6 +32,7 @@ def main() -> None:
     from tirx.diagnostics import TirxError
     from tirx.ide.services import Services
     from tirx.ide.supervisor import InternalError
+    from tirx.ir.traversal import deep_recursion
 
     def send(reply: object) -> None:
         pickle.dump(reply, replies)
@@ -46,7 +47,8 @@ def main() -> None:
             faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
             search_path = list(sys.path)
             try:
-                result = getattr(services, service)(*arguments)
+                with deep_recursion():
+                    result = getattr(services, service)(*arguments)
             except TirxError as problem:
                 result = problem
             except Exception as problem:

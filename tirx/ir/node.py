@@ -33,7 +33,7 @@ _class_bits = {"Node": 1}  # by name
 class _Summary:
     """Worked out as a node is made, so that a traversal is quick and can skip what it must."""
 
-    __slots__ = ("classes", "under")
+    __slots__ = ("classes", "under", "written_size")
 
     if TYPE_CHECKING:
 
@@ -44,6 +44,10 @@ class _Summary:
         @property
         def classes(self) -> int:
             """A bit for each class of which it, or anything under it, is an instance."""
+
+        @property
+        def written_size(self) -> int:
+            """Its number of nodes, with a shared one counted at each use."""
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -161,8 +165,12 @@ def _add_constructor(cls: Any) -> None:
         else f"self.{name},"
         for name in cls.CHILDREN
     )
-    lines += [f"set_under(self, under := ({''.join(parts)}))", "classes = self.CLASS_BITS"]
-    lines += ["for part in under: classes |= part.classes", "set_classes(self, classes)"]
+    lines += [
+        f"set_under(self, under := ({''.join(parts)}))",
+        "classes, size = self.CLASS_BITS, 1",
+        "for part in under: classes |= part.classes; size += part.written_size",
+        "set_classes(self, classes); set_written_size(self, size)",
+    ]
     names |= {f"set_{name}": getattr(cls, name).__set__ for name in _Summary.__slots__}
     names["__name__"] = __name__
     exec("\n ".join([f"def __init__(self, {', '.join(params)}):", *lines]), names)

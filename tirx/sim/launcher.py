@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -82,14 +83,18 @@ def run_blocks(
     shared = geometry.dynamic_bytes + sum(bytes_of(t) for t in tensors if t.scope != "local")
     per_block = per_thread * geometry.threads + _SHADOWED * shared
     batch = max(min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // max(per_block, 1)), 1)
-    blocks, machine = geometry.blocks, None
+    blocks, machine, cheapest = geometry.blocks, None, math.inf
     for first in blocks[::batch]:
-        if run.steps > run.max_steps:
+        left, before = len(blocks) - first, run.steps
+        # After a few batches, the cheapest says whether the rest is hopeless.
+        to_come = cheapest * (left // batch) / 4 if first >= 8 * batch else 0
+        if before + to_come > run.max_steps:
             loc = next((each.loc for each in kernel.code if each.loc), None)
-            run.out_of_steps(loc, f"{len(blocks) - first:,} blocks have yet to run")
+            run.out_of_steps(loc, f"{left:,} blocks have yet to run")
         some, earlier = blocks[first : first + batch], machine
         machine = Machine(run, kernel.code, dict(registers), geometry, some, earlier)
         machine.execute()
+        cheapest = min(cheapest, run.steps - before)
         if earlier:
             earlier.registers.clear()  # a machine is in cycles, so it is not freed at once
     run.memory.end_launch()

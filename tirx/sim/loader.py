@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 
 from tirx import ir
 from tirx.analysis.accesses import full_launch
+from tirx.analysis.loops import has_own_jump
 from tirx.arith.arrays import Values, numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
@@ -18,6 +19,8 @@ from tirx.sim.expressions import ExprLoader, Variables
 from tirx.sim.machine import Group, Instruction, Machine
 from tirx.sim.memory import Allocation, fresh_bytes, pitch_for, unwritten
 from tirx.sim.program import Label, Value, constant, end_threads, reading
+
+_ENDLESS_ROUNDS = 2000
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,9 @@ class Loader(ExprLoader):
                 self.place(done)
             case ir.While():
                 top = self.place(Label())
-                self.repeat(stmt, top, self.value(stmt.condition))
+                is_endless = _is_endless(stmt, self.variables.in_registers)
+                watch = [_giving_up(stmt)] if is_endless else []
+                self.repeat(stmt, top, self.value(stmt.condition), *watch)
             case ir.For():
                 self.loop(stmt)
             case ir.Break() | ir.Continue():
@@ -181,6 +186,7 @@ class Loader(ExprLoader):
     def loop(self, loop: ir.For) -> None:
         var, left, step = self.register(loop.var), self.register(), self.register()
         bounds = [self.value(bound) for bound in (loop.begin, loop.end, loop.step)]
+        runs_out = not _may_be_left(loop)
 
         def start(group: Group) -> None:
             begin, end, by = (bound(group) for bound in bounds)
@@ -191,7 +197,9 @@ class Loader(ExprLoader):
                 )
             group.write(var, begin)
             group.write(step, by)
-            group.write(left, _iterations(begin, end, by))
+            group.write(left, rounds := _iterations(begin, end, by))
+            if runs_out and (most := int(rounds.max())) > group.machine.run.max_steps:
+                group.machine.run.out_of_steps(loop.loc, f"this loop runs {most:,} times")
 
         def advance(group: Group) -> None:
             group.write(var, group.read(var) + group.read(step))
@@ -259,3 +267,30 @@ def _iterations(begin: Values, end: Values, step: Values) -> Values:
     first, last, by = (values.astype(np.uint64) for values in (begin, end, step))
     span, stride = np.where(rising, last - first, first - last), np.where(rising, by, -by)
     return np.where(runs, (span - 1) // stride + 1, 0)[()]
+
+
+def _may_be_left(loop: ir.For | ir.While) -> bool:
+    """Early. Besides the jumps, an instruction may end the thread."""
+    ends = any(call.op.name.endswith(("exit", "trap")) for call in ir.find(loop.body, ir.Call))
+    return ends or ir.contains(loop.body, ir.Return | ir.AssertStmt) or has_own_jump(loop, ir.Break)
+
+
+def _is_endless(loop: ir.While, scalars: set[ir.Var]) -> bool:
+    """Whether a thread that enters it never leaves: nothing in it can change its condition."""
+    read = {load.tensor for load in ir.find(loop.condition, ir.TensorLoad)}
+    changed = {each.tensor for each in ir.find(loop.body, ir.TensorStore | ir.AddressOf)}
+    is_fixed = read <= scalars - changed and not ir.contains(loop.condition, ir.Call)
+    return is_fixed and not _may_be_left(loop)
+
+
+def _giving_up(loop: ir.While) -> Instruction:
+    """Some rounds are run first, in case they show a fault that says more."""
+    rounds = count()
+
+    def check(group: Group) -> None:
+        if next(rounds) > _ENDLESS_ROUNDS:
+            who = group.machine.describe(int(group.ids[0]))
+            message = f"{who} never leaves this loop: nothing in it changes its condition"
+            group.machine.run.halt("step-limit", loop.loc, message)
+
+    return Instruction(check, loop.loc)

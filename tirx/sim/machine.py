@@ -81,7 +81,9 @@ class Run:
 
     def out_of_steps(self, loc: Location | None, situation: str) -> NoReturn:
         hint = "if it does end, raise `max_steps` or use smaller inputs"
-        self.halt("step-limit", loc, f"{situation} after {self.max_steps:,} steps", hint)
+        self.halt(
+            "step-limit", loc, f"{situation}, and the limit is {self.max_steps:,} steps", hint
+        )
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,23 @@ MOST_STATEMENTS = 100_000
 @function_pass
 def unroll(function: ir.Function) -> ir.Function:
     """Write out each `T.unroll` loop, one copy of the body for each iteration."""
+    room = MOST_STATEMENTS
+
+    def write_out(loop: ir.Stmt, facts: Facts) -> ir.Stmt:
+        nonlocal room
+        if not isinstance(loop, ir.For) or not _is_unrolled(loop) or has_own_jump(loop):
+            return loop
+        if (count := trip_count(loop, facts)) is None:
+            return loop
+        if (room := room - (count - 1) * sum(1 for _ in ir.statements(loop.body))) < 0:
+            message = f"unrolling {count:,} iterations here would add over {MOST_STATEMENTS:,}"
+            hint = "use `range`, or unroll a part of it"
+            raise error("too-large", f"{message} statements in all", loop.loc, help=hint)
+        return _copies(loop, count, facts)
+
     # An inner loop's length may be known only once the loop around it has been written out.
     while any(map(_is_unrolled, ir.find(function, ir.For))):
-        if (done := rewrite_with_facts(function, stmt=_unroll, only=ir.For)) is function:
+        if (done := rewrite_with_facts(function, stmt=write_out, only=ir.For)) is function:
             break
         function = done
     for loop in filter(_is_unrolled, ir.find(function, ir.For)):
@@ -31,14 +45,7 @@ def _is_unrolled(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.For) and stmt.kind is ir.ForKind.UNROLLED
 
 
-def _unroll(loop: ir.Stmt, facts: Facts) -> ir.Stmt:
-    if not isinstance(loop, ir.For) or not _is_unrolled(loop) or has_own_jump(loop):
-        return loop
-    if (count := trip_count(loop, facts)) is None:
-        return loop
-    if count * sum(1 for _ in ir.statements(loop.body)) > MOST_STATEMENTS:
-        message = f"unrolling {count:,} iterations would give over {MOST_STATEMENTS:,} statements"
-        raise error("too-large", message, loop.loc, help="use `range`, or unroll a part of it")
+def _copies(loop: ir.For, count: int, facts: Facts) -> ir.Stmt:
     shared, body = _without_shared(loop.body)
     copies = []
     for iteration in range(count):

@@ -18,11 +18,13 @@ from tirx.diagnostics.python_errors import factory_calls
 from tirx.ir.node import inherit_location
 from tirx.ir.ops import UNKNOWN
 from tirx.ir.stmt import is_unknown
+from tirx.script.ir_builder.repeats import with_repeats_named
 from tirx.script.ir_builder.scopes import LOST, Binding, LoopScope, Scope
 
 S = TypeVar("S", bound=ir.Stmt)
 R = TypeVar("R")
 
+_MOST_STEPS, _LARGE = 100_000, 10_000
 _active: ContextVar[IRBuilder | None] = ContextVar("builder", default=None)
 
 
@@ -38,6 +40,14 @@ class IRBuilder:
         self.recovery: Any = None  # while the parser is looking for every mistake
         self.facts, self.facts_know = Facts(), 0  # of so many bindings
         self.result: ir.Function | None = None
+        self._steps = 0
+
+    def spend(self, steps: int = 1) -> None:
+        """Ends a build that would go on for hours."""
+        self._steps += steps
+        if self._steps > _MOST_STEPS:
+            message = f"written out, this function has over {_MOST_STEPS:,} statements"
+            raise error("too-large", message, help="use a loop that runs in the kernel")
 
     def __enter__(self) -> Self:
         self._tokens = _active.set(self), tracker.set(Tracker(sys._getframe(1)))
@@ -98,11 +108,21 @@ def folded(expr: ir.Expr) -> ir.Expr:
     return simpler if isinstance(simpler, ir.IntImm) else expr
 
 
+def _is_large(part: ir.Node) -> bool:
+    return isinstance(part, ir.Expr) and part.written_size > _LARGE // 2
+
+
 def emit(stmt: S) -> S:
     """Append `stmt` to the body that is being built."""
+    builder = current_builder()
+    builder.spend()
+    if stmt.written_size > _LARGE and any(map(_is_large, stmt.under)):
+        bindings, stmt = with_repeats_named(stmt)
+        for each in bindings:
+            emit(each)
     current_frame().body.append(stmt)
     if isinstance(stmt, ir.Bind):
-        current_builder().bindings.append(stmt)
+        builder.bindings.append(stmt)
     # An expression made outside the function, such as `2 * n`, belongs to its first use.
     return inherit_location(stmt, stmt.loc)
 

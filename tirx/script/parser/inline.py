@@ -55,6 +55,7 @@ class Inline:
         if builder.expansions >= _DEEPEST:
             hint = "a run-time `if` builds both sides; end a recursion with `if T.constexpr(...)`"
             raise error("too-large", f"inline calls nest {_DEEPEST} deep here", help=hint)
+        builder.spend(builder.expansions + 1)  # a deep call makes long locations
         outside = frame.scope, frame.is_expanding
         frame.scope, frame.is_expanding = InlineScope(self._home), True
         builder.expansions += 1

@@ -3,16 +3,20 @@
 import ast
 import linecache
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from traceback import walk_stack
 from types import CodeType
 
-from tirx.diagnostics import Location, error
+from tirx.diagnostics import Location, TirxError, error
 from tirx.diagnostics.location import from_offsets
+from tirx.diagnostics.python_errors import SourceTooLarge, diagnose
 from tirx.diagnostics.source import split_lines
 from tirx.ir.traversal import deep_recursion, few_collections
 
+_LONGEST, _DEEPEST = 4_000_000, 5000
 _TYPE_PARAMS = re.compile(r"([ \t]*def[ \t]+\w+)\[([^][()]+)\]\(")
 _SIZE = re.compile(r"(\w+)\s*(?::\s*(?:\w+\.)*(\w+))?")
 
@@ -47,25 +51,44 @@ def _functions(
 
 
 def _parse(path: str, lines: list[str]) -> ast.Module:
+    # Python's parser recurses in C, three levels for each of the limit's: too many would crash it.
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(sum(1 for _ in walk_stack(sys._getframe())) + _DEEPEST // 3 + 100)
     try:
         # With a real path, Python would measure an error's column against the file on disk.
         return ast.parse("".join(lines), "<source>")
     except SyntaxError as problem:
         problem.filename = path
         raise
-    except (MemoryError, RecursionError, ValueError) as problem:
-        reason = str(problem) if isinstance(problem, ValueError) else "the source nests too deeply"
-        raise SyntaxError(reason, (path, 1, 0, "")) from None
+    except ValueError as problem:
+        raise SyntaxError(str(problem), (path, 1, 0, "")) from None
+    except (MemoryError, RecursionError):
+        message = "this nests too deeply for Python; split it into several statements"
+        raise SourceTooLarge(message, (path, _deepest_line(lines), 0, "")) from None
+    finally:
+        sys.setrecursionlimit(before)
+
+
+def _deepest_line(lines: list[str]) -> int:
+    """Python does not say. It is a very long one, or else in a chain of `elif`."""
+    longest = max(range(len(lines)), key=lambda at: len(lines[at]))
+    chain = (at for at, line in enumerate(lines) if line.lstrip().startswith("elif"))
+    return 1 + (longest if len(lines[longest]) > 1000 else next(chain, longest))
 
 
 @lru_cache(maxsize=32)
 def parse_file(path: str, text: str) -> ParsedFile:
     """Parse `text`. Python 3.11 has no `def f[n]`, so where it must, that list is blanked out."""
+    if len(text) > _LONGEST:
+        message = f"this file has {len(text):,} characters; the limit is {_LONGEST:,}"
+        raise SourceTooLarge(message, (path, 1, 0, ""))
     lines = split_lines(text)
     sizes = {}
     with deep_recursion(), few_collections():
         try:
             tree = _parse(path, lines)
+        except SourceTooLarge:
+            raise
         except SyntaxError:
             for number, line in enumerate(lines, 1):
                 if found := _TYPE_PARAMS.match(line):
@@ -103,6 +126,8 @@ def find_definition(code: CodeType, module_globals: dict[str, object]) -> Defini
         )
     try:
         definition = parse_file(path, text).definitions.get(code.co_firstlineno)
+    except SourceTooLarge as problem:
+        raise TirxError(*diagnose(problem, None)) from None
     except SyntaxError:
         definition = None
     if definition is None or definition.node.name != code.co_name:
