@@ -9,6 +9,7 @@ import random
 import re
 import sys
 import traceback
+import warnings
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -64,12 +65,14 @@ def script_faults(seed, paths=SCRIPTS):
     def watched(problem):
         last = traceback.extract_tb(problem.__traceback__)[-1]
         is_ours = last.filename.startswith(str(ROOT / "tirx")) and "raise" not in (last.line or "")
-        if is_ours and classify(problem)[0] != "bad-call":
+        # The protocol's hooks stand in for Python's operators, and fail on its values as they do.
+        is_pythons = last.filename.endswith("protocol.py") and isinstance(problem, TypeError)
+        if is_ours and not is_pythons and classify(problem)[0] != "bad-call":
             faults.append(_place(problem))
         return classify(problem)
 
     with mock.patch.object(python_errors, "_classify", watched):
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             try:
                 file = build_file(str(path), text, Settings(), lambda line: None)
                 found = check_programs(file, lambda line: None)

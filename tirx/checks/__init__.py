@@ -6,6 +6,7 @@ from tirx.checks.speed import slow_accesses
 from tirx.checks.witnesses import Witnesses
 from tirx.diagnostics import Diagnostic, TirxError
 from tirx.diagnostics.sifting import distinct, is_ignored
+from tirx.ir.classic import BlockAxis, Init, MatchRegion, Where
 from tirx.ir.function import BROKEN
 from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.sim import Profiler
@@ -38,9 +39,18 @@ def _can_be_run(function: ir.Function) -> bool:
         return False
     if any(isinstance(p.ty, ir.PointerType) or p.dtype.lanes > 1 for p in function.params):
         return False
+    if BROKEN in function.attrs and not _is_self_contained(function):
+        return False
     try:
         if BROKEN in function.attrs:
             ir.verify(function)
     except TirxError as problem:  # a misplaced operator is merely unknown; anything else is not IR
         return all("only inside a kernel" in each.message for each in problem.diagnostics)
     return True
+
+
+def _is_self_contained(function: ir.Function) -> bool:
+    """The passes for classic TVMScript cannot finish a function that has lost a block or a view."""
+    if ir.contains(function, BlockAxis | Init | MatchRegion | Where):
+        return False
+    return not any(isinstance(var, ir.Tensor) for var in ir.free_vars(function))

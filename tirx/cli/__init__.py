@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         "explore", "Show each pass's diff, PTX beside source, and a run.", program, target, inputs
     )
     explore.add_argument("-o", "--output", metavar="PAGE.html", help="write a page instead")
+    explore.add_argument("--reference", action="store_true", help="lower with apache-tvm-tirx")
 
     emit = command("emit", "Print one stage, or the generated code.", program, target)
     emit.add_argument("--to", required=True, metavar="builder|STAGE|cuda|c|ptx|sass")
@@ -67,6 +68,8 @@ def _parser() -> argparse.ArgumentParser:
     lab = command("lab", "Copy the tour and the examples, and open them in JupyterLab.")
     lab.add_argument("--folder", default="tirx-tour", help="default: %(default)s")
     lab.epilog = "Any other option is JupyterLab's."
+
+    command("doctor", "Try each optional part, and say how to get those that are missing.")
     return parser
 
 
@@ -94,6 +97,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             from tirx.cli.ptx import describe
 
             return describe(options.form)
+        if options.command == "doctor":
+            from tirx.cli.doctor import doctor
+
+            return doctor()
         if options.command == "lab":
             from tirx_jupyter.lab import open_lab
 

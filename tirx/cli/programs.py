@@ -1,5 +1,6 @@
 """`tirx explore`, `tirx emit` and `tirx run`: the commands that take one program."""
 
+import os
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
@@ -8,13 +9,18 @@ from typing import Any
 
 from tirx import ir
 from tirx.cli import terminal
-from tirx.diagnostics import error, nearest
+from tirx.diagnostics import TirxError, error, nearest
+from tirx.diagnostics.files import read_source
+from tirx.diagnostics.python_errors import diagnose
+from tirx.diagnostics.source import remember
 from tirx.driver import executable, samples
 from tirx.driver.load import load, programs
 from tirx.driver.lowering import as_module, target_for, trace
 from tirx.script import builder_program
+from tirx.script.parser.source import parse_file
+from tirx.view import reference
 from tirx.view.explorer import Explorer, add_run
-from tirx.view.model import examine
+from tirx.view.model import Exploration, examine
 from tirx.view.results import report_run
 
 _HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
@@ -41,19 +47,22 @@ class _Chosen:
 
 def _choose(spec: str, kind: str | None = None) -> _Chosen:
     """`kind` is the target that the options imply, for a program that can have either."""
-    path, _, name = spec.partition("::")
     with redirect_stdout(sys.stderr):  # standard output is for what was asked for
-        file = load(path)
-    found = programs(file)
-    default = next(iter(found)) if len(set(found.values())) == 1 else "kernel"
+        file = load(spec.partition("::")[0])
+    program, is_default = _pick(spec, programs(file))
+    return _Chosen(as_module(program, kind), vars(file), is_default)
+
+
+def _pick(spec: str, found: dict[str, Any]) -> tuple[Any, bool]:
+    path, _, name = spec.partition("::")
+    default = next(iter(found)) if len(set(map(id, found.values()))) == 1 else "kernel"
     if (name or default) not in found:
         if not found:
             raise error("no-program", f"`{path}` has no TIRx function at its top level")
         what = f"no program `{name}`" if name else "several programs"
         hint = nearest(name, found) or f"write `{path}::NAME` with one of: {', '.join(found)}"
         raise error("no-program", f"`{path}` has {what}", help=hint)
-    program = found[name or default]
-    return _Chosen(as_module(program, kind), vars(file), program is found.get(default))
+    return found[name or default], found[name or default] is found.get(default)
 
 
 def _kind(word: str, arch: str | None = None) -> str | None:
@@ -93,11 +102,26 @@ def run(options: Namespace) -> int:
     return int(not report.passed)
 
 
+def _on_the_reference(spec: str, arch: str | None) -> Exploration:
+    text = read_source(given := spec.partition("::")[0])
+    remember(path := os.path.abspath(given), text)
+    try:
+        statements = parse_file(path, text).tree.body
+    except SyntaxError as problem:
+        raise TirxError(*diagnose(problem, None)) from None
+    with redirect_stdout(sys.stderr):
+        program, _ = _pick(spec, reference.load(path, statements))
+    return reference.examine(program, arch and {"kind": "cuda", "arch": arch})
+
+
 def explore(options: Namespace) -> int:
-    chosen = _choose(options.program, _kind(options.device, options.arch))
-    kinds = ("cuda", "ptx", "c", *["sass"] * bool(options.output))
-    found = examine(chosen.module, chosen.target(options.arch), kinds=kinds)
-    add_run(found, chosen.module, lambda: chosen.sample(dict(options.size)), options.device)
+    if options.reference:
+        found = _on_the_reference(options.program, options.arch)
+    else:
+        chosen = _choose(options.program, _kind(options.device, options.arch))
+        kinds = ("cuda", "ptx", "c", *["sass"] * bool(options.output))
+        found = examine(chosen.module, chosen.target(options.arch), kinds=kinds)
+        add_run(found, chosen.module, lambda: chosen.sample(dict(options.size)), options.device)
     console = terminal.console()
     if options.output:
         Explorer(found).save(options.output)
@@ -106,4 +130,4 @@ def explore(options: Namespace) -> int:
         console.print(f"Wrote {options.output}")
     else:
         terminal.print_exploration(console, found)
-    return int(bool(found.problems) or not (found.run and found.run.passed))
+    return int(bool(found.problems) or bool(found.run and not found.run.passed))

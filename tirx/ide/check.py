@@ -26,6 +26,7 @@ from tirx.ide.static import finished, unknown_names
 from tirx.ir.function import BROKEN
 from tirx.script.imports import forget_neighbours
 from tirx.script.parser.source import parse_file
+from tirx.view import reference
 
 OnLine = Callable[[int], None]
 
@@ -118,7 +119,20 @@ def check_programs(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:
         if is_whole and all(each.severity is not Severity.ERROR for each in own):
             own += _lowering(module, file.target_of(module))
         found += [replace(each, related=each.related + built.callers) for each in own]
+    if file.settings.reference and reference.PACKAGE in file.text:
+        found += _second_opinion(file, found, on_line)
     return file.finished(found)
+
+
+def _second_opinion(file: CheckedFile, ours: list[Diagnostic], on_line: OnLine) -> list[Diagnostic]:
+    """The reference's errors, on the lines where we have none."""
+    statements = needed_statements(parse_file(file.path, file.text).tree)
+    taken = {(e.path, e.line) for e in file.finished(ours) if e.severity is Severity.ERROR}
+    try:
+        found = list(reference.errors(file.path, statements, file.settings.arch, on_line))
+    except TirxError as problem:
+        return list(problem.diagnostics)
+    return [each for each in found if (each.path, each.line) not in taken]
 
 
 def _lowering(module: ir.IRModule, target: ir.Target) -> Iterable[Diagnostic]:

@@ -13,7 +13,8 @@ from tirx.diagnostics.source import remember
 from tirx.ir import Target
 
 VERSION = 1
-_KEYS = {"version": int, "arch": str, "ignore": list, "exclude": list}
+_KEYS = {"version": int, "arch": str, "ignore": list, "exclude": list, "reference": bool}
+_KINDS = {int: "a number", str: "a string", list: "a list of strings", bool: "true or false"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Settings:
     ignore: tuple[str, ...] = ()  # codes
     exclude: tuple[str, ...] = ()  # patterns, from `root`
     root: str = ""
+    reference: bool = False  # whether to add the errors of `apache-tvm-tirx`
 
     def with_arch(self, arch: str | None) -> "Settings":
         """A flag, or the editor's choice, goes before the project's."""
@@ -68,12 +70,11 @@ def _read(project: Path, text: str) -> Settings | None:
         if not isinstance(value, _KEYS[key]) or (
             isinstance(value, list) and not all(isinstance(v, str) for v in value)
         ):
-            raise wrong(
-                key, f"`{key}` is {'a list of strings' if _KEYS[key] is list else 'a string'}"
-            )
+            raise wrong(key, f"`{key}` is {_KINDS[_KEYS[key]]}")
     try:
         Target.of({"kind": "cuda", "arch": table.get("arch", "")})
     except TirxError as problem:
         raise wrong("arch", problem.diagnostics[0].message) from None
-    lists = (tuple(table.get(key, ())) for key in ("ignore", "exclude"))
-    return Settings(table.get("arch", ""), next(lists), next(lists), str(project.parent))
+    ignore, exclude = (tuple(table.get(key, ())) for key in ("ignore", "exclude"))
+    arch, reference = table.get("arch", ""), table.get("reference", False)
+    return Settings(arch, ignore, exclude, str(project.parent), reference)

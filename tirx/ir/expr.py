@@ -140,6 +140,11 @@ class Var(Expr):
     name: str
     ty: DType | PointerType | TensorType
 
+    def __post_init__(self) -> None:
+        set_field(self, "effects", Effect.NONE)
+        if not isinstance(self.name, str):
+            raise error("bad-call", f"a name is a string, not `{self.name!r}`", self.loc)
+
 
 @node
 class IntImm(Expr):

@@ -202,3 +202,10 @@ def as_condition(value: object) -> Expr:
     if not isinstance(value, Expr):
         return const(bool(value), BOOL)
     return value if number_type(value, None).is_bool else value != 0
+
+
+def integer(value: Any, what: str) -> int:
+    """A number that has to be known while the program is built."""
+    if not hasattr(value, "__index__"):
+        raise error("type-mismatch", f"{what} is an integer, not `{value!r}`")
+    return int(value)

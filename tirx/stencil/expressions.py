@@ -27,6 +27,7 @@ from tirx.stencil import language
 from tirx.stencil.language import Source
 from tirx.stencil.model import Storage
 
+_FARTHEST = 10_000
 _MOST_COMPONENTS = 4096
 
 
@@ -257,7 +258,10 @@ class Expressions:
                 offsets, indices = _elements(first), _elements(node.slice)
             case _:
                 raise error("unsupported-syntax", f"`{storage.name}` cannot be used like this")
-        along = tuple(map(ir.as_expr, self.offsets(offsets, storage)))
+        distances = self.offsets(offsets, storage)
+        if max(map(abs, distances), default=0) > _FARTHEST:
+            raise error("too-large", f"an offset is at most {_FARTHEST:,} points")
+        along = tuple(map(ir.as_expr, distances))
         if indices is not None:
             return Value([ir.TensorLoad(storage.tensor, along + self.indices(indices, storage))])
         return whole(storage, along)

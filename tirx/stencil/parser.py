@@ -42,11 +42,10 @@ def parse(
 
 def _called(item: ast.withitem) -> tuple[str, list[ast.expr]]:
     call = item.context_expr
-    name = ast.unparse(getattr(call, "func", call)).rpartition(".")[2]
-    return name, [
-        *getattr(call, "args", ()),
-        *(each.value for each in getattr(call, "keywords", ())),
-    ]
+    if not isinstance(call, ast.Call):
+        return ast.unparse(call).rpartition(".")[2], []
+    name = ast.unparse(call.func).rpartition(".")[2]
+    return name, [*call.args, *(each.value for each in call.keywords)]
 
 
 class _Parser(Expressions):

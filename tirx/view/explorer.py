@@ -14,7 +14,7 @@ from tirx.driver.executable import run
 from tirx.driver.lowering import Portable, Program, as_module, target_for
 from tirx.driver.samples import Sample, at_random, expecting
 from tirx.transform import Pass
-from tirx.view import page
+from tirx.view import page, reference
 from tirx.view.model import Exploration, examine
 from tirx.view.results import GLANCE, report_run, run_for_view
 
@@ -96,7 +96,12 @@ def explore(
 
     It runs on copies of `args`, or else on random inputs, whose dynamic sizes `sizes` can set.
     `expect` is given the arguments, and returns what the written tensors should then hold.
+    A function of `apache-tvm-tirx` is lowered by that package, and is not run.
     """
+    if reference.is_theirs(program):
+        if args or pipeline or sizes or expect:
+            raise error("bad-call", "a function of the reference is only lowered: give it `target`")
+        return Explorer(reference.examine(program, target))
     wants_threads = (
         target is None and isinstance(program, Portable) and device in ("cuda", "ptx", "sim")
     )

@@ -80,7 +80,7 @@ def examine(
         found.builder = Listing("builder", lines, [()] * len(lines))
     try:
         for stage in lower(module, target, pipeline):
-            found.steps.append(_step(found, stage))
+            found.steps.append(step_of(found, stage))
         _generate(found, module, kinds, is_custom=pipeline is not None)
     except TirxError as problem:
         found.problems += problem.diagnostics
@@ -90,7 +90,7 @@ def examine(
     return found
 
 
-def _step(found: Exploration, stage: Stage) -> Step:
+def step_of(found: Exploration, stage: Stage) -> Step:
     last = found.steps[-1] if found.steps else None
     if last and last.stage.module is stage.module:
         return Step(stage, last.listing)

@@ -90,7 +90,8 @@ def _compile(text: str, flags: tuple[str, ...]) -> Binary:
     # With a driver present, NVRTC's own cache would swallow the assembler's report.
     options = [*flags, "-std=c++17", "-lineinfo", "--ptxas-options=-v", "--no-cache", "-w"]
     if "#include" in text:
-        options.append(f"-I{pathfinder.find_nvidia_header_directory('cudart')}")
+        folders = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl"))
+        options += [f"-I{folder}" for folder in folders if folder]
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
@@ -150,7 +151,7 @@ def ptx_listing(binary: Binary, source: Printed) -> Printed:
 @lru_cache(maxsize=16)
 def _disassemble(cubin: bytes) -> str:
     """The SASS of a CUBIN, with its lines of CUDA in comments."""
-    from cuda import pathfinder
+    from cuda import pathfinder  # it is there, since there is a CUBIN
 
     tool: Any = pathfinder.find_nvidia_binary_utility("nvdisasm")
     if not tool:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import reduce
+from numbers import Integral
 from typing import Any
 
 from tirx import ir
 from tirx.diagnostics import error
 from tirx.ir import INT32, Expr, operators, ops
 from tirx.ir.expr import number_type
+from tirx.ir.operators import integer
 
 
 def _named(name: str, function: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -80,6 +82,7 @@ def truncdiv(a: Any, b: Any) -> Expr:
 
 def ceildiv(a: Any, b: Any) -> Expr:
     """`a / b` rounded up, for a positive `b`."""
+    a, b = (x if isinstance(x, Integral) else ir.as_expr(x) for x in (a, b))
     if isinstance(a, Expr) or isinstance(b, Expr):
         return operators.binary(ir.FloorDiv, a + b - 1 if isinstance(b, Expr) else a + (b - 1), b)
     return _integer("ceildiv", -(-a // b))
@@ -156,7 +159,7 @@ def infinity(ty: Any) -> Expr:
 
 
 def _lanes(lanes: Any) -> int:
-    if not 2 <= (count := int(lanes)) <= 64:
+    if not 2 <= (count := integer(lanes, "a number of lanes")) <= 64:
         raise error("bad-call", f"a vector has 2 to 64 lanes, not {count}")
     return count
 

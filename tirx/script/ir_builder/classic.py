@@ -233,13 +233,13 @@ AXES = {kind: _axis(kind) for kind in ("spatial", "reduce", "scan", "opaque")}
 
 def remap(kinds: str, bindings: Any, dtype: Any = None) -> Any:
     """An axis for each loop variable: `S` is spatial, and `R` a reduction."""
-    bindings = list(bindings)
-    if set(kinds) - {"S", "R"} or len(kinds) != len(bindings):
+    bindings = list(bindings) if isinstance(bindings, list | tuple) else [bindings]
+    if not isinstance(kinds, str) or set(kinds) - {"S", "R"} or len(kinds) != len(bindings):
         message = f"{len(bindings)} variables need {len(bindings)} letters, each `S` or `R`"
         raise error("bad-call", f"{message}, not `{kinds}`")
     loops = (frame for frame in current_builder().frames if isinstance(frame, frames.ForFrame))
     ranges = {var: at[:2] for loop in loops for var, at in zip(loop.vars, loop.ranges, strict=True)}
-    for stray in (each for each in bindings if each not in ranges):
+    for stray in (each for each in bindings if not isinstance(each, ir.Var) or each not in ranges):
         hint = "write `T.axis.spatial(extent, value)`"
         raise error("bad-call", f"`{stray}` is not the variable of a loop", help=hint)
     axes = [

@@ -9,7 +9,7 @@ from tirx import ir
 from tirx.diagnostics import error, nearest
 from tirx.ir.expr import number_type
 from tirx.ir.layout import MEMORY, Iter, StridedLayout, Swizzle, row_major_strides
-from tirx.ir.operators import as_indices
+from tirx.ir.operators import as_indices, integer
 
 _axes: dict[str, NamedAxis] = {}
 
@@ -118,7 +118,10 @@ def ComposeLayout(
     """`tile_layout`, then `o ^ ((o >> atom_len) & (((1 << swizzle_len) - 1) << per_element))`."""
     if not isinstance(tile_layout, StridedLayout) or tile_layout.swizzle:
         raise error("bad-call", "`ComposeLayout` swizzles a plain `T.TileLayout`")
-    swizzle = Swizzle(int(per_element), int(swizzle_len), int(atom_len), bool(swizzle_inner))
+    kept, bits, distance = (
+        integer(n, "a swizzle's size") for n in (per_element, swizzle_len, atom_len)
+    )
+    swizzle = Swizzle(kept, bits, distance, bool(swizzle_inner))
     if not (
         0 <= swizzle.bits <= swizzle.distance and 0 <= swizzle.kept < 30 - 2 * swizzle.distance
     ):

@@ -9,7 +9,7 @@ from tirx.diagnostics import caller_location, error, nearest
 from tirx.ir import ops
 from tirx.ir.expr import SCOPES, number_type
 from tirx.ir.layout import product
-from tirx.ir.operators import as_indices, note_rounding
+from tirx.ir.operators import as_indices, integer, note_rounding
 from tirx.script.ir_builder.arithmetic import reinterpret
 from tirx.script.ir_builder.builder import current_builder, emit
 
@@ -33,7 +33,7 @@ def Tensor(
         raise error(
             "bad-call", f"`{scope}` is not a memory scope", help=nearest(str(scope), SCOPES)
         )
-    if (align := max(align, 0)) & (align - 1):
+    if (align := max(integer(align, "an alignment"), 0)) & (align - 1):
         raise error("bad-call", f"an alignment is a power of two, not {align}")
     if isinstance(layout, ir.StridedLayout):
         sizes = [evaluate(product(parts), {}) for parts in (extents, layout.extents)]

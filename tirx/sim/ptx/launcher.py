@@ -10,7 +10,7 @@ from tirx import ir
 from tirx.arith.arrays import Values
 from tirx.backend.c_names import identifier
 from tirx.backend.cuda.codegen import kernel_symbol
-from tirx.diagnostics import Location
+from tirx.diagnostics import Location, error
 from tirx.sim.launcher import Launcher, run_blocks
 from tirx.sim.loader import Kernel, for_each
 from tirx.sim.machine import Geometry, Group, Run
@@ -59,7 +59,11 @@ class PtxLauncher(Launcher):
         run_blocks(run, loaded.kernel, geometry, loaded.registers, private)
 
     def _load(self, run: Run, kernel: Kernel, name: str) -> _Loaded:
-        function = self._module.functions[name]
+        assert kernel.function
+        function = self._module.functions.get(name)
+        if function is None or len(function.params) != len(kernel.function.params):
+            message = f"the simulator cannot find the kernel `{name}` in its PTX"
+            raise error("not-supported", message, kernel.function.loc)
         loaded = _Loaded(kernel, function.params)
         shared = {
             identifier(s.tensor.name): s.tensor
@@ -80,7 +84,7 @@ class PtxLauncher(Launcher):
 
         loader = PtxLoader(self._module, self._origins, address_of)
         loader.emit(allocate, None)
-        loader.loc = kernel.function.loc if kernel.function else None
+        loader.loc = kernel.function.loc
         loader.function(function, function.params)
         loaded.kernel = replace(kernel, code=loader.code, registers=len(loader.registers))
         loaded.registers = loader.initial

@@ -71,7 +71,7 @@ class PtxLoader(Program):
             elif isinstance(item, Variable):
                 scope[item.name + "<>" * item.is_family] = item
             elif item.text.endswith(":"):
-                self.place(scope[label := item.text[:-1]])
+                self.place(self.label(label := item.text[:-1], scope))
             elif item.text.startswith(".branchtargets"):
                 scope[label] = re.findall(r"[\w$%]+", item.text)[1:]
             elif not item.text.startswith("."):
@@ -87,18 +87,21 @@ class PtxLoader(Program):
             raise self.unsupported(f"`{text}`")
         opcode, operands = parts["opcode"], syntax.split_operands(parts["operands"])
         head, skipped = opcode.partition(".")[0], Label()
+        if head in ("bra", "brx", "call") and not operands:
+            raise self.unsupported(f"`{text}`")
         if guard := parts["guard"]:
-            if head == "bra" and (target := scope[operands[0]]).pc == _AHEAD:
+            if head == "bra" and (target := self.label(operands[0], scope)).pc == _AHEAD:
                 opposite = guard[1:] if guard.startswith("!") else f"!{guard}"
                 self.jump_unless(self.source(opposite, "pred", scope), target, self.loc)
                 return
             self.jump_unless(self.source(guard, "pred", scope), skipped, self.loc)
         if head == "bra":
-            self.jump(scope[operands[0]], self.loc)
+            self.jump(self.label(operands[0], scope), self.loc)
         elif head == "brx":
-            self.switch(
-                self.source(operands[0], "u32", scope), [scope[n] for n in scope[operands[1]]]
-            )
+            if not isinstance(names := scope.get(operands[-1]), list):
+                raise self.unsupported(f"`{text}`")
+            targets = [self.label(name, scope) for name in names]
+            self.switch(self.source(operands[0], "u32", scope), targets)
         elif head == "ret" and (done := self.calls[-1].done):
             self.jump(done, self.loc)
         elif head == "ret":
@@ -111,6 +114,11 @@ class PtxLoader(Program):
             )
         self.place(skipped)
 
+    def label(self, name: str, scope: Scope) -> Label:
+        if not isinstance(found := scope.get(name), Label):
+            raise self.unsupported(f"a jump to `{name}`")
+        return found
+
     def switch(self, index: Value, targets: list[Label]) -> None:
         for case, target in enumerate(targets):
             other = Label()
@@ -119,10 +127,14 @@ class PtxLoader(Program):
             self.place(other)
 
     def call(self, operands: list[str], scope: Scope) -> None:
-        name = next(each for each in operands if not each.startswith("("))
+        name = next((each for each in operands if not each.startswith("(")), "")
         lists = (each for each in operands if each.startswith("("))
-        args = [scope[each] for listed in lists for each in re.findall(r"[\w$%]+", listed)]
+        args: list[Any] = [
+            scope.get(each) for listed in lists for each in re.findall(r"[\w$%]+", listed)
+        ]
         function = self.module.functions.get(name)
+        if not all(isinstance(each, Variable) for each in args):
+            raise self.unsupported(f"these arguments of `{name}`")
         if name in library.FUNCTIONS:
             addresses = [self.address_of(each) for each in args]
             self.emit(library.FUNCTIONS[name](addresses, self.loc), self.loc)
@@ -152,6 +164,8 @@ class PtxLoader(Program):
         site = Site(form, self.loc)
         for operand, text in zip(form.operands, texts, strict=True):
             items = syntax.split_operands(text.strip("[]{}"))
+            if (operand.slot.kind == "reg" and len(items) != (operand.lanes or 1)) or not items:
+                raise self.unsupported(f"the operand `{text}`")
             if operand.is_result:
                 site.results[operand.slot.name] = [self.result(each, scope) for each in items]
             elif operand.slot.kind == "addr":
