@@ -4,7 +4,7 @@ ENV := .venv/.ready
 PACKAGES := vscode-extension/node_modules/.ready
 BENCH ?= compiler scaling simulator checker editor explorer stencil
 
-.PHONY: demo test lab env lint vsix test-browser test-ptx bench screenshots
+.PHONY: demo test lab env lint vsix test-browser test-ptx test-install bench gpu-check screenshots
 
 demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py
@@ -33,6 +33,16 @@ test-browser: $(ENV) vsix
 
 test-ptx: $(ENV)
 	$(BIN)/pytest -q -n auto tests/test_ptx_table.py -k assemble --all-forms
+
+test-install: $(ENV)
+	$(BIN)/pytest -q -n auto -m install tests/install
+
+gpu-check: $(ENV)
+	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra gpu
+	$(BIN)/python -c "import tirx.backend.cuda.runtime as r; exit(not r.find_cupy() and 'There is no GPU.')"
+	$(BIN)/pytest -q -n 4 -m gpu
+	if [ -d ../shared/accept ]; then $(BIN)/python ../shared/accept kernels --steps cuda; fi
+	$(BIN)/python benchmarks/gpu.py
 
 bench: $(ENV)
 	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra bench

@@ -71,14 +71,17 @@ def script_faults(seed, paths=SCRIPTS):
             faults.append(_place(problem))
         return classify(problem)
 
-    with mock.patch.object(python_errors, "_classify", watched):
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            try:
-                file = build_file(str(path), text, Settings(), lambda line: None)
-                found = check_programs(file, lambda line: None)
-                faults += [f"no place: {each.message}" for each in found if not each.loc]
-            except Exception as problem:
-                faults.append(f"escaped: {_place(problem)}")
+    with (
+        mock.patch.object(python_errors, "_classify", watched),
+        contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        try:
+            file = build_file(str(path), text, Settings(), lambda line: None)
+            found = check_programs(file, lambda line: None)
+            faults += [f"no place: {each.message}" for each in found if not each.loc]
+        except Exception as problem:
+            faults.append(f"escaped: {_place(problem)}")
     return text, faults
 
 

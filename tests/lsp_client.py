@@ -102,8 +102,8 @@ class Client:
 
 
 @contextmanager
-def editor(folder, *flags, encoding="utf-16", options=None):
-    line = [sys.executable, "-m", "tirx", "lsp", *flags]
+def editor(folder, *flags, encoding="utf-16", options=None, python=sys.executable):
+    line = [python, "-m", "tirx", "lsp", *flags]
     env = os.environ | {"TIRX_CONFIG_DIR": str(folder.with_name(f"{folder.name}-config"))}
     with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as process:
         try:

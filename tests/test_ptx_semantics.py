@@ -11,12 +11,14 @@ import pytest
 
 import tirx
 from ptx_forms import is_new, sample
-from support import failure, kernel, run_clean
+from support import assert_same_values, failure, kernel, run_clean
 from tirx import ir
 from tirx.arith.arrays import numpy_type
 from tirx.backend.cuda.ptx import resolve
+from tirx.backend.cuda.ptx.form import op_for
 from tirx.backend.cuda.ptx.registers import accepted_dtypes
 from tirx.backend.cuda.ptx.table import FAMILIES, TABLE
+from tirx.backend.cuda.runtime import default_arch
 from tirx.sim.ptx.site import SEMANTICS
 
 FORMATS = {"f16": (11, 15), "bf16": (8, 127), "f32": (24, 127), "f64": (53, 1023)}
@@ -300,8 +302,8 @@ def test_warp_collectives_over_some_lanes():
         assert np.flatnonzero(chosen).tolist() == [0, 20] and leader[31] == 20
 
 
-@pytest.mark.parametrize("family", FAMILIES[:6], ids=lambda family: family.title.split()[0])
-def test_inline_and_compiled_forms_agree_to_the_bit(family):
+def forms_with_inputs(family):
+    """Some forms of each entry that works on registers alone, each with random bits."""
     rng = np.random.default_rng(0)
     for entry in family.entries:
         if (entry.variant_of or entry.name) not in SEMANTICS or entry.name in ("div_int", "rem"):
@@ -320,9 +322,38 @@ def test_inline_and_compiled_forms_agree_to_the_bit(family):
                 else np.frombuffer(rng.bytes(64 * dtype.bytes), numpy_type(dtype))
                 for operand, dtype in zip(given, types, strict=True)
             ]
-            inline = execute(form, *sources)
-            compiled = execute(form, *sources, device="ptx", arch="sm_100a")
-            assert np.array(inline).tobytes() == np.array(compiled).tobytes(), form.opcode
+            yield form, sources
+
+
+IN_REGISTERS = pytest.mark.parametrize("family", FAMILIES[:6], ids=lambda f: f.title.split()[0])
+
+
+@IN_REGISTERS
+def test_inline_and_compiled_forms_agree_to_the_bit(family):
+    for form, sources in forms_with_inputs(family):
+        inline = execute(form, *sources)
+        compiled = execute(form, *sources, device="ptx", arch="sm_100a")
+        assert np.array(inline).tobytes() == np.array(compiled).tobytes(), form.opcode
+
+
+@pytest.mark.gpu
+@IN_REGISTERS
+def test_the_simulator_agrees_with_the_hardware_to_the_bit(family):
+    """Where the ISA is exact. One NaN is as good as another."""
+    different, compared = [], 0
+    for form, sources in forms_with_inputs(family):
+        if {"approx", "full"} & set(form.tokens) or not op_for(form, False).exists_on(
+            default_arch()
+        ):
+            continue
+        compared += 1
+        ours = execute(form, *sources)
+        real = execute(form, *sources, device="cuda", arch=default_arch())
+        try:
+            assert_same_values(np.atleast_2d(real), np.atleast_2d(ours))
+        except AssertionError:
+            different.append(form.opcode)
+    assert compared and not different
 
 
 def test_every_entry_through_sm_90_has_semantics_but_for_the_stated_ones():
@@ -381,7 +412,7 @@ def accumulator(matrix, name):
     return pack(matrix[G + 8 * (i // 2), 2 * T4 + i % 2], name)
 
 
-@pytest.mark.parametrize("device", ["sim", "ptx"])
+@pytest.mark.parametrize("device", ["sim", "ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", FRAGMENTS)
 def test_matrix_products_follow_the_fragment_layouts(name, device):
     shape, total, element = name.split(".")[:3]
@@ -409,7 +440,7 @@ def test_a_sparse_product_places_each_pair_by_its_metadata():
     assert np.array(got).tobytes() == accumulator(a @ b, "f32").tobytes()
 
 
-@pytest.mark.parametrize("device", ["sim", "ptx"])
+@pytest.mark.parametrize("device", ["sim", "ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_matrices_load_store_and_move(device):
     body = """
     t = T.cuda.thread_idx("x")
@@ -432,7 +463,7 @@ def test_matrices_load_store_and_move(device):
     assert got[64:].tolist() == (64 + tile.T).ravel()[:32].tolist()
 
 
-@pytest.mark.parametrize("device", ["sim", "ptx"])
+@pytest.mark.parametrize("device", ["sim", "ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_wide_and_narrow_accesses(device):
     body = """
     wide, x = T.local_scalar("uint128"), T.local_scalar("int32")

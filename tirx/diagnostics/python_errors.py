@@ -18,6 +18,7 @@ from tirx.diagnostics.location import (
 from tirx.diagnostics.source import source_line
 
 _BAD_CALL = re.compile(r"(\w+)(?:\.__init__)?\(\) ((?:missing|takes|got) .*)")
+_COMPILED = (".h", ".cc", ".pyx", ".pxi")  # an extension can put its own frames in a traceback
 _LONGEST_CHAIN = 6  # a runaway recursion has a thousand callers
 
 
@@ -86,7 +87,8 @@ def _user_steps(step: TracebackType | None) -> list[TracebackType]:
     steps = []
     while step:
         path = step.tb_frame.f_code.co_filename
-        if is_user_frame(step.tb_frame) and not path.startswith(_library_prefixes()):
+        is_library = path.startswith(_library_prefixes()) or path.endswith(_COMPILED)
+        if is_user_frame(step.tb_frame) and not is_library:
             steps.append(step)
         step = step.tb_next
     return steps[::-1]

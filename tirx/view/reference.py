@@ -27,6 +27,7 @@ from tirx.view.model import Exploration, step_of
 from tirx.view.sources import Sources
 
 PACKAGE, INSTALL = "tvm_tirx", "pip install --pre apache-tvm-tirx"
+_GROUPS = ("sequential", "_pipeline")  # passes that only run others
 _MARK = re.compile(r"\s*# @(\d+)$")
 
 
@@ -108,16 +109,18 @@ def examine(program: Any, asked: object = None) -> Exploration:
 
     class Recorder:
         def run_before_pass(self, module: Any, info: Any) -> None:
-            began[:] = [time.perf_counter()]
+            if info.name not in _GROUPS:
+                began.append(time.perf_counter())
 
         def run_after_pass(self, module: Any, info: Any) -> None:
-            # A pass that only ran others has no start left. Near the end, host and device are
-            # lowered apart, and we follow the device.
+            if info.name in _GROUPS:
+                return
+            seconds = time.perf_counter() - began.pop()
             names = {var.name_hint for var in module.get_global_vars()}
             hosts.update(() if hosts else names)
             kernels.update(names - hosts)
-            if began and names >= kernels and names:
-                seconds = time.perf_counter() - began.pop()
+            # Near the end, host and device are lowered apart, and we follow the device.
+            if not began and names and names >= kernels:
                 summary = f"The reference's `{info.name}`."
                 add(info.name.rpartition(".")[2], summary, _printed(module), seconds)
 
@@ -177,6 +180,10 @@ def load(path: str, statements: Sequence[ast.stmt]) -> dict[str, Any]:
     return {name: value for name, value in names.items() if is_theirs(value)}
 
 
+def _is_public(program: Any) -> bool:
+    return type(program).__name__ == "IRModule" or "global_symbol" in program.attrs
+
+
 def errors(
     path: str, statements: Sequence[ast.stmt], arch: str, on_line: Callable[[int], None]
 ) -> Iterator[Diagnostic]:
@@ -189,9 +196,7 @@ def errors(
                 exec(compile_statements([stmt], path), names)
                 for program in [v for v in names.values() if is_theirs(v) and id(v) not in seen]:
                     seen.add(id(program))
-                    if "global_symbol" in getattr(program, "attrs", ()) or hasattr(
-                        program, "clone"
-                    ):
+                    if _is_public(program):
                         _compile(program, _target(program, None, arch))
             except NameError:
                 continue  # we have reported it, or it follows from an earlier refusal

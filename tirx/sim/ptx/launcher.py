@@ -21,6 +21,8 @@ from tirx.sim.ptx.loader import PtxLoader
 from tirx.sim.ptx.site import held_as
 from tirx.sim.ptx.syntax import Variable
 
+_LARGEST_VARIABLE = 1 << 28
+
 
 @dataclass
 class _Loaded:
@@ -72,6 +74,9 @@ class PtxLauncher(Launcher):
         }
 
         def address_of(variable: Variable) -> Values:
+            if variable.size > _LARGEST_VARIABLE:
+                message = f"`{_source_name(variable.name)}` is too large to simulate"
+                raise error("too-large", message, loader.loc)
             if variable.space in ("global", "const"):
                 self._place(run, variable)
             elif variable not in function.params:
