@@ -417,7 +417,7 @@ def test_the_command_prints_a_profile():
 def test_ctrl_c_stops_a_simulation():
     script = (
         "from support import *\n"
-        "program = kernel('A: T.Tensor((n,), \"int32\")', 'while n > 0:\\n    A[0] += 1', 1, 1)\n"
+        "program = kernel('A: T.Tensor((1,), T.int32)', 'while A[0] >= 0:\\n  A[0] += 1', 1, 1)\n"
         "run = tirx.run\n"
         "try:\n"
         "    print(flush=True)\n"

@@ -130,4 +130,5 @@ def explore(options: Namespace) -> int:
         console.print(f"Wrote {options.output}")
     else:
         terminal.print_exploration(console, found)
-    return int(bool(found.problems) or bool(found.run and not found.run.passed))
+    has_failed = any(each.severity == "error" for each in found.problems)
+    return int(has_failed or bool(found.run and not found.run.passed))

@@ -74,8 +74,11 @@ def print_exploration(out: Console, found: Exploration) -> None:
             _print_step(out, before, step)
     if idle:
         out.print(f"\nNo change from {', '.join(idle)}.", style="dim")
-    if found.code:
+    if found.code and any(found.code[-1].origins):
         _print_beside_source(out, found, found.code[-1])
+    elif found.code:
+        _heading(out, found.code[-1].title)
+        out.print(Text("\n").join(map(code, found.code[-1].lines)), soft_wrap=True)
     if found.run:
         _heading(out, "Result")
         print_run(out, found.run)

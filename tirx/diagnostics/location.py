@@ -79,7 +79,8 @@ def instruction_location(code: CodeType, offset: int) -> Location:
 
 
 def is_user_frame(frame: FrameType) -> bool:
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    names = frame.f_globals  # under `python -m`, only `__package__` says whose it is
+    package = str(names.get("__package__") or names.get("__name__")).partition(".")[0]
     return package not in _NOT_THE_USER and id(frame.f_code) not in variant_hooks
 
 

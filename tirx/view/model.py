@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
 from tirx import ir
@@ -11,7 +11,7 @@ from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.backend.cuda.nvrtc import Resources
 from tirx.backend.cuda.occupancy import Occupancy, occupancy
 from tirx.checks import check_module
-from tirx.diagnostics import Diagnostic, Location, TirxError
+from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
 from tirx.driver.executable import Executable
 from tirx.driver.lowering import Stage, Trace, lower
 from tirx.printer import Printed
@@ -83,6 +83,9 @@ def examine(
             found.steps.append(step_of(found, stage))
         _generate(found, module, kinds, is_custom=pipeline is not None)
     except TirxError as problem:
+        if problem.diagnostics[0].code == "no-nvrtc":  # all the rest is there
+            found.problems += [replace(d, severity=Severity.INFO) for d in problem.diagnostics]
+            return found
         found.problems += problem.diagnostics
         found.culprits = _spans_of(found.steps[-1].stage.printed, problem.diagnostics)
         found.opens_at = found.steps[-1].stage.name

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tirx import ir
 from tirx.analysis import Access, storage_roots
@@ -36,8 +36,7 @@ def insert_barriers(function: ir.Function) -> ir.Function:
     return with_children(function, [block(function.body)])
 
 
-@dataclass(frozen=True)
-class _Touch:
+class _Touch(NamedTuple):
     """If each thread index is the whole index of some axis, `own` says of which."""
 
     root: Tensor
