@@ -2,6 +2,7 @@
 
 import json
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -67,10 +68,10 @@ def theirs(path, text):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "large.py")
-        small, large = (ours(path, kernel_text(size)) for size in (1000, 10_000))
-        for name in small:
-            ratio = large[name] / small[name]
-            print(f"{name}: {small[name]:.2f}, then {large[name]:.2f}: {ratio:.1f}x")
+        runs = [[ours(path, kernel_text(size)) for size in (1000, 10_000)] for _ in range(5)]
+        for name in runs[0][0]:
+            small, large = (statistics.median(run[at][name] for run in runs) for at in (0, 1))
+            print(f"{name}: {small:.2f}, then {large:.2f}: {large / small:.1f}x")
         for shape in SHAPES:
             figures = ours(path, text := shape()[0])
             said = ", ".join(f"{name} {figure:.2f}" for name, figure in figures.items())

@@ -11,7 +11,7 @@ from tirx.ide.names import outline_of
 from tirx_lsp.server import Open, Server
 
 if TYPE_CHECKING:
-    from tirx.ide.services import Explored
+    from tirx.ide.exploring import Explored
 
 _LENSES = {"lowering": "Lowering", "ptx": "PTX", "run": "Run"}
 _SECONDS = 60

@@ -83,8 +83,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         serve(trusted=options.trust)
         return 0
 
-    from tirx.cli import terminal
-
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a console that cannot show every name
             stream.reconfigure(errors="backslashreplace")
@@ -111,6 +109,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except TirxError as problem:
+        from tirx.cli import terminal
+
         terminal.print_diagnostics(terminal.console(stderr=True), problem.diagnostics)
         return 2 if problem.diagnostics[0].code in _MISUSE else 1
     except BrokenPipeError:  # as with `| head`; Python would otherwise complain again on exit

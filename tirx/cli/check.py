@@ -7,7 +7,6 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from tirx.cli import terminal
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError, error
 from tirx.diagnostics.files import read_source
 from tirx.diagnostics.source import display_path
@@ -95,6 +94,14 @@ def _check_file(supervisor: Supervisor, path: str, arch: str | None) -> list[Dia
 
 def check(options: Namespace) -> int:
     Target.of({"kind": "cuda", "arch": options.arch or ""})
+    with closing(Supervisor(_SECONDS_PER_FILE)) as supervisor:
+        supervisor.start()
+        return _check_all(supervisor, options)
+
+
+def _check_all(supervisor: Supervisor, options: Namespace) -> int:
+    from tirx.cli import terminal  # while the worker starts
+
     console = terminal.console()
     reported: dict[object, tuple[str, Diagnostic]] = {}  # once, though several files import it
     checked = 0
@@ -105,18 +112,15 @@ def check(options: Namespace) -> int:
         else:
             terminal.print_diagnostics(console, [found])
 
-    with closing(Supervisor(_SECONDS_PER_FILE)) as supervisor:
-        for path in dict.fromkeys(_files(options.paths)):
-            found = _check_file(supervisor, path, options.arch)
-            checked += found is not None
-            for each in found or ():
-                if (key := (each.code, each.loc, each.message)) in reported:
-                    continue
-                reported[key] = path, each
-                if options.format != "json" and (
-                    options.hints or each.severity is not Severity.HINT
-                ):
-                    show(path, each)
+    for path in dict.fromkeys(_files(options.paths)):
+        found = _check_file(supervisor, path, options.arch)
+        checked += found is not None
+        for each in found or ():
+            if (key := (each.code, each.loc, each.message)) in reported:
+                continue
+            reported[key] = path, each
+            if options.format != "json" and (options.hints or each.severity is not Severity.HINT):
+                show(path, each)
     errors, warnings, hints = (
         sum(each.severity is severity for _, each in reported.values())
         for severity in (Severity.ERROR, Severity.WARNING, Severity.HINT)

@@ -98,11 +98,16 @@ class _Places(dict[int, Location]):
     """The location of each instruction of some code, by its offset."""
 
     def __init__(self, code: CodeType) -> None:
-        self.path, self.positions = code.co_filename, list(code.co_positions())
+        self.code, self.path = code, code.co_filename
+        self.positions, self.next = code.co_positions(), 0  # read as the code runs: there are many
         self.is_ascii = all(map(str.isascii, source_lines(self.path)))
 
     def __missing__(self, offset: int) -> Location:
-        line, end_line, start, end = position = self.positions[offset // 2]
+        if offset // 2 < self.next:
+            self.positions, self.next = self.code.co_positions(), 0
+        position = next(islice(self.positions, offset // 2 - self.next, None))
+        self.next = offset // 2 + 1
+        line, end_line, start, end = position
         if self.is_ascii and line and end_line and start is not None and end is not None:
             made = Location(self.path, line, start + 1, end_line, end + 1)
         else:

@@ -131,7 +131,7 @@ def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
     )
 
 
-def _random_array(tensor: ir.Tensor, values: Mapping[ir.Var, int], rng: np.random.Generator) -> Any:
+def _random_array(tensor: ir.Tensor, values: Mapping[ir.Var, int], rng: Any) -> Any:
     def known(expr: ir.Expr) -> int:
         return max(evaluate(expr, values) or 0, 0)
 

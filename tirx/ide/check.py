@@ -26,7 +26,6 @@ from tirx.ide.static import finished, unknown_names
 from tirx.ir.function import BROKEN
 from tirx.script.imports import forget_neighbours
 from tirx.script.parser.source import parse_file
-from tirx.view import reference
 
 OnLine = Callable[[int], None]
 
@@ -119,13 +118,15 @@ def check_programs(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:
         if is_whole and all(each.severity is not Severity.ERROR for each in own):
             own += _lowering(module, file.target_of(module))
         found += [replace(each, related=each.related + built.callers) for each in own]
-    if file.settings.reference and reference.PACKAGE in file.text:
+    if file.settings.reference and "tvm_tirx" in file.text:
         found += _second_opinion(file, found, on_line)
     return file.finished(found)
 
 
 def _second_opinion(file: CheckedFile, ours: list[Diagnostic], on_line: OnLine) -> list[Diagnostic]:
     """The reference's errors, on the lines where we have none."""
+    from tirx.view import reference
+
     statements = needed_statements(parse_file(file.path, file.text).tree)
     taken = {(e.path, e.line) for e in file.finished(ours) if e.severity is Severity.ERROR}
     try:

@@ -19,6 +19,7 @@ from tirx.ide.syntax import (
     defines_program,
     is_script,
     local_names,
+    mentioned_names,
     name_location,
     statements_in,
     stencil_decorator,
@@ -58,7 +59,7 @@ def evaluate(
             found.lost.update(lost)
 
     names[_GUARD] = guard
-    used = {node.id for node in ast.walk(parsed.tree) if isinstance(node, ast.Name)}
+    used = mentioned_names(parsed.tree)
     for stmt in statements:
         on_line(stmt.lineno)
         try:

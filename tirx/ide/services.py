@@ -1,67 +1,60 @@
-"""What a worker can be asked. It keeps the files that it built last, so that answers are quick."""
+"""What a worker can be asked. It keeps the files that it built last, so that answers are quick.
+
+What only an editor needs is imported on first use, so that `tirx check` starts sooner.
+"""
+
+from __future__ import annotations
 
 import os
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tirx.diagnostics import Diagnostic, Location, error
+from tirx.diagnostics import Diagnostic, Location
 from tirx.diagnostics.source import remember
-from tirx.driver.samples import at_random, from_example
-from tirx.ide.check import OnLine, build_file, check_programs
-from tirx.ide.hover import hover
-from tirx.ide.insight import Insight
-from tirx.ide.names import outline_of
+from tirx.ide.check import CheckedFile, OnLine, build_file, check_programs
 from tirx.ide.supervisor import Document
-from tirx.ir.function import BROKEN
-from tirx.script.parser.source import locate
-from tirx.view.explorer import Explorer, add_run
-from tirx.view.model import examine
-from tirx.view.page import document as as_page
-from tirx.view.page import page_data
+
+if TYPE_CHECKING:
+    from tirx.ide.exploring import Explored
+    from tirx.ide.insight import Insight
 
 _KEPT = 8
 _FOR_RUNNING = ("example", "RTOL", "ATOL")
 
 
-@dataclass(frozen=True)
-class Explored:
-    """`places` has the path and line of each row of the source in `data`."""
+@dataclass
+class _Built:
+    document: Document
+    file: CheckedFile
 
-    data: dict[str, Any]
-    page: str
-    places: list[tuple[str, int]]
-    findings: list[Diagnostic]
-    summary: str
+    @cached_property
+    def insight(self) -> Insight:
+        from tirx.ide.insight import Insight
 
-
-def _is_at(loc: Location | None, line: int) -> bool:
-    return loc is not None and loc.line <= line <= loc.end_line
+        return Insight(self.file)
 
 
 class Services:
     def __init__(self, on_line: OnLine) -> None:
         self._on_line = on_line
-        self._files: OrderedDict[str, tuple[Document, Insight]] = OrderedDict()
+        self._files: OrderedDict[str, _Built] = OrderedDict()
 
-    def _built(
-        self, document: Document, again: bool = False, also: tuple[str, ...] = ()
-    ) -> Insight:
+    def _built(self, document: Document, again: bool = False, also: tuple[str, ...] = ()) -> _Built:
         with suppress(OSError):
             os.chdir(Path(document.path).parent)
-        known, insight = self._files.pop(document.path, (None, None))
-        if again or insight is None or known != document:
-            insight = Insight(
-                build_file(document.path, document.text, document.settings, self._on_line, also)
-            )
-        remember(document.path, insight.file.text or document.text)
-        self._files[document.path] = document, insight
+        built = self._files.pop(document.path, None)
+        if again or built is None or built.document != document:
+            file = build_file(document.path, document.text, document.settings, self._on_line, also)
+            built = _Built(document, file)
+        remember(document.path, built.file.text or document.text)
+        self._files[document.path] = built
         while len(self._files) > _KEPT:
             self._files.popitem(last=False)
-        return insight
+        return built
 
     def build(self, document: Document) -> tuple[list[Diagnostic], list[str]]:
         """The quick diagnostics, and the files that they depend on."""
@@ -73,65 +66,20 @@ class Services:
         return check_programs(self._built(document, again).file, self._on_line)
 
     def hover(self, document: Document, line: int, column: int) -> tuple[str, Location] | None:
-        insight = self._built(document)
+        from tirx.ide.hover import hover
+        from tirx.ide.names import outline_of
+
+        insight = self._built(document).insight
         return hover(outline_of(document.path, document.text), line, column, insight)
 
     def inlay_types(self, document: Document) -> list[tuple[Location, str]]:
-        return list(self._built(document).inlay_types(outline_of(document.path, document.text)))
+        from tirx.ide.names import outline_of
+
+        insight = self._built(document).insight
+        return list(insight.inlay_types(outline_of(document.path, document.text)))
 
     def explore(self, document: Document, line: int, runs: bool, as_html: bool) -> Explored:
-        """The program at `line`, or else the nearest one before it."""
-        insight = self._built(document, runs, _FOR_RUNNING * runs)
-        file, scripts = insight.file, outline_of(document.path, document.text).scripts
-        nearest = sorted(
-            scripts,
-            key=lambda s: (min(d.lineno for d in s.decorator_list) > line, abs(line - s.lineno)),
-        )
-        modules = chain(
-            (each for each in insight.modules if each.history and _is_at(each.loc, line)),
-            (each for script in nearest for each in insight.modules_at(locate(file.path, script))),
-        )
-        if (module := next(modules, None) or next(iter(insight.modules), None)) is None or any(
-            BROKEN in f.attrs for f in module.functions
-        ):
-            reason = next((each for each in file.problems if each.severity == "error"), None)
-            raise error(
-                "no-program",
-                reason.message if reason else "this file builds no kernel",
-                reason.loc if reason else None,
-            )
-        self._on_line(module.loc.line if module.loc and module.loc.path == file.path else line)
-        found = examine(module, file.target_of(module))
-        if runs:
-            is_only = sum(not all(f.is_private for f in m.functions) for m in insight.modules) == 1
-            is_main = getattr(file.names.get("kernel"), "loc", None) == module.loc
-            example = file.names.get("example") if is_only or is_main else None
-            add_run(
-                found,
-                module,
-                lambda: (
-                    from_example(example, file.names)
-                    if callable(example)
-                    else at_random(module.entry, {})
-                ),
-                "auto",
-            )
-        explorer = Explorer(found)
-        page = as_page(found.name, explorer.html()) if as_html else ""
-        wrong = (
-            [f" `{t.name}` {t.verdict}." for t in found.run.tensors if t.verdict]
-            if found.run
-            else []
-        )
-        summary = (
-            str(found.run.result) + "".join(wrong)
-            if found.run
-            else "".join(p.message for p in found.problems[:1])
-        )
-        return Explored(
-            page_data(found),
-            page,
-            found.source.places,
-            found.run.result.findings if found.run else [],
-            summary,
-        )
+        from tirx.ide.exploring import explore
+
+        insight = self._built(document, runs, _FOR_RUNNING * runs).insight
+        return explore(insight, document.text, line, runs, as_html, self._on_line)

@@ -3,6 +3,7 @@
 import ast
 import copy
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from tirx.ide.syntax import (
     Definition,
@@ -11,6 +12,7 @@ from tirx.ide.syntax import (
     is_primitive,
     language_names,
     lowers_schedule,
+    mentioned_names,
     root_name,
     statements_in,
     stored_names,
@@ -47,7 +49,7 @@ class _Slice:
         }
         languages = language_names(tree).items()
         self.schedules = {name for name, module in languages if module.__name__ == "tirx.te"}
-        self.used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        self.used = mentioned_names(tree)
         self.definitions = {s.name: s for s in self.body if isinstance(s, Definition)}
         self.factories = {
             name
@@ -106,9 +108,10 @@ class _Slice:
             if self.kept(stmt) and not isinstance(stmt, ast.Import | ast.ImportFrom)
         ]
         body = self.body[: roots[-1] + 1] if roots else []
+        reads_of = cache(free_names)
         while True:
             kept = [each for stmt in body for each in self.kept(stmt)]
-            reads = {name for stmt in kept for name in free_names(stmt)}
+            reads = {name for stmt in kept for name in reads_of(stmt)}
             if reads <= self.needed:
                 return kept
             self.needed |= reads

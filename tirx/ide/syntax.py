@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -131,6 +132,11 @@ def local_names(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -
     }
     params = {part.arg for part in ast.walk(function.args) if isinstance(part, ast.arg)}
     return params.union(*map(stored_names, body)) - declared
+
+
+@lru_cache(maxsize=2)
+def mentioned_names(tree: ast.Module) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
 
 
 def free_names(root: ast.AST) -> set[str]:

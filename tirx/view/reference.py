@@ -92,7 +92,9 @@ def _home(source: Printed) -> Location | None:
 
 def examine(program: Any, asked: object = None) -> Exploration:
     """Its own pipeline, as its pass instruments report it, with its CUDA and that CUDA's PTX."""
-    source, target, sources = _printed(program), _target(program, asked), Sources()
+    is_module = type(program).__name__ == "IRModule"
+    whole = program if is_module else import_module(PACKAGE).ir.IRModule.from_expr(program)
+    source, target, sources = _printed(whole), _target(program, asked), Sources()
     for loc in filter(None, source.origins):
         sources.add_around(loc)
     defined = re.findall(r"^\s*def (\w+)", source.text, re.MULTILINE)

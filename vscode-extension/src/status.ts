@@ -14,7 +14,9 @@ const TARGETS = {
 
 export const hasTvmScript = (document: vscode.TextDocument) =>
   document.languageId === "python" &&
-  /^\s*((from|import)\s+(tirx|tvm_tirx|tvm)\b|@Tx?\.(function|jit|prim_func)\b)/m.test(document.getText());
+  /^\s*((from|import)\s+(tirx|tvm_tirx|tvm)\b|@Tx?\.(function|jit|prim_func)\b)/m.test(
+    document.getText(),
+  );
 
 export async function chooseTarget(): Promise<void> {
   const usual = { label: "Default", description: "that of [tool.tirx], else sm_90" };
