@@ -25,7 +25,7 @@ from tirx.ide.syntax import (
     stencil_decorator,
     stored_names,
 )
-from tirx.script.ir_builder.classic import VARIANT
+from tirx.script.ir_builder.classic.variant import VARIANT
 from tirx.script.ir_builder.scopes import LOST
 from tirx.script.parser.entry import Options, build
 from tirx.script.parser.source import ParsedFile, compile_statements

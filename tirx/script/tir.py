@@ -11,35 +11,32 @@ from tirx.diagnostics import error as _error
 from tirx.ir import ops as _ops
 from tirx.script import registry as _registry
 from tirx.script import tirx as _tirx
-from tirx.script.ir_builder import classic as _classic
-from tirx.script.ir_builder.classic import (
-    alloc_buffer,
-    allocate,
-    block,
-    decl_buffer,
+from tirx.script.ir_builder.classic import blocks as _blocks
+from tirx.script.ir_builder.classic import buffers as _buffers
+from tirx.script.ir_builder.classic import variant as _variant
+from tirx.script.ir_builder.classic.blocks import block, init, where
+from tirx.script.ir_builder.classic.buffers import alloc_buffer, allocate, decl_buffer, match_buffer
+from tirx.script.ir_builder.classic.threads import (
     env_thread,
-    func_attr,
-    init,
     launch_thread,
-    match_buffer,
     thread_binding,
     tvm_storage_sync,
-    where,
 )
+from tirx.script.ir_builder.classic.variant import func_attr
 
 # These stand in annotations, where a type checker takes no function.
-Buffer: _Any = _classic.Buffer
-handle: _Any = _classic.handle
+Buffer: _Any = _buffers.Buffer
+handle: _Any = _buffers.handle
 
 sblock, sblock_alloc_buffer, buffer_decl = block, alloc_buffer, Buffer
-reads = writes = _classic.regions
-attr = block_attr = sblock_attr = target = _classic.hint
+reads = writes = _blocks.regions
+attr = block_attr = sblock_attr = target = _variant.hint
 axis = _registry.Namespace(
     "T.axis",
-    **_classic.AXES,
-    S=_classic.AXES["spatial"],
-    R=_classic.AXES["reduce"],
-    remap=_classic.remap,
+    **_blocks.AXES,
+    S=_blocks.AXES["spatial"],
+    R=_blocks.AXES["reduce"],
+    remap=_blocks.remap,
 )
 _RENAMED = {"indexdiv": "floordiv", "indexmod": "floormod", "all": "And", "any": "Or"}
 _RENAMED |= {"power": "pow", "ret": "return_", "Assert": "assert_"}
@@ -49,7 +46,7 @@ _RENAMED |= {"tvm_warp_activemask": "gpu_warp_activemask", "tvm_thread_invariant
 
 def prim_func(function: _Any = None, /, *, s_tir: bool = True, **options: _Any) -> _Any:
     """Build a function from the source of a Python one, in classic TVMScript."""
-    decorate = _tirx.function(variant=_classic.VARIANT, **options)
+    decorate = _tirx.function(variant=_variant.VARIANT, **options)
     return decorate if function is None else decorate(function)
 
 

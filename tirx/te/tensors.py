@@ -22,7 +22,7 @@ from tirx.ir.expr import number_type
 from tirx.ir.node import inherit_location, node, set_field
 from tirx.ir.operators import as_condition, as_indices, unify, weak_floats
 from tirx.script.ir_builder import storage
-from tirx.script.ir_builder.classic import thread_name
+from tirx.script.ir_builder.classic.threads import thread_name
 
 
 class Range(NamedTuple):

@@ -33,6 +33,8 @@ from tirx.script.parser.source import (
 from tirx.script.parser.syntax import HOOKS
 from tirx.script.parser.transpile import ENTRY, Transpiler
 
+_last_failed: set[tuple[str, str]] = set()  # the paths and names, among files being checked
+
 
 @dataclass(frozen=True)
 class Options:
@@ -98,6 +100,23 @@ def _run(
     return builder.get()
 
 
+def _run_guarded(
+    definition: Definition,
+    names: dict[str, Any],
+    options: Options,
+    fixed: Mapping[str, Any],
+    outer: Collection | None,
+) -> tuple[ir.Function, Recovery]:
+    recovery = Recovery(found := Collection(lost=set(outer.lost if outer else ())))
+    try:
+        return _run(definition, names, options, fixed, recovery), recovery
+    except Exception as problem:
+        where = whole_line(definition.path, definition.node.lineno)
+        recovery.has_signature = False
+        found.problems += [] if found.follows_on(problem) else diagnose(problem, where)
+        return ir.Function(definition.node.name, (), ir.SeqStmt(), loc=where), recovery
+
+
 @few_collections()
 def build(
     definition: Definition,
@@ -114,23 +133,25 @@ def build(
         outer.environments.setdefault(
             (definition.path, definition.node.lineno), {**names, **(fixed or {})}
         )
-    try:
-        if any(value is LOST for value in (fixed or {}).values()):
-            raise FollowOn
-        return _run(definition, names, options, fixed or {}, None)
-    except Exception as problem:
-        first = problem
-    where = whole_line(definition.path, definition.node.lineno)
-    found = Collection(lost=set(outer.lost if outer else ()))
-    recovery = Recovery(found)
-    try:
-        function = _run(definition, names, options, fixed or {}, recovery)
-    except Exception as problem:
-        function, recovery.has_signature = (
-            ir.Function(definition.node.name, (), ir.SeqStmt(), loc=where),
-            False,
-        )
-        found.problems += [] if found.follows_on(problem) else diagnose(problem, where)
+    where, key = (
+        whole_line(definition.path, definition.node.lineno),
+        (definition.path, definition.node.name),
+    )
+    tried = None
+    if outer and key in _last_failed:  # while one types, most builds fail: spare them the first try
+        tried = _run_guarded(definition, names, options, fixed or {}, outer)
+    if tried and tried[1].found.problems:
+        first: Exception = FollowOn()
+    else:
+        _last_failed.discard(key)
+        try:
+            if any(value is LOST for value in (fixed or {}).values()):
+                raise FollowOn
+            return _run(definition, names, options, fixed or {}, None)
+        except Exception as problem:
+            first = problem
+    function, recovery = tried or _run_guarded(definition, names, options, fixed or {}, outer)
+    found = recovery.found
     if not found.problems and not found.follows_on(first):
         found.problems += diagnose(first, where)
     callers = factory_calls() if outer else ()
@@ -144,6 +165,7 @@ def build(
     if outer is None:
         raise TirxError(*ordered) from None
     outer.problems += ordered
+    _last_failed.add(key)
     return function.with_attr(BROKEN, "body" if recovery.has_signature else "signature")
 
 
