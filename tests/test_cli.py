@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from support import EXAMPLES, FRONT_ENDS, TUNED, command
+from tirx.driver.samples import Sample
 
 KERNEL = """\
 from tvm_tirx.script import tirx as T
@@ -136,6 +138,29 @@ def test_explore_in_the_terminal():
     assert done.returncode == 0
     for piece in ("total += a_tile[y * 16 + 15]", "PTX beside source", "bar.sync", "matches the"):
         assert piece in done.stdout
+
+
+@pytest.mark.parametrize("device", ["sim", pytest.param("cpu", marks=pytest.mark.native)])
+@pytest.mark.parametrize("flags", [(), ("-o", "page.html")])
+def test_explore_gives_a_fault_once_whether_or_not_the_device_notices_it(tmp_path, device, flags):
+    (tmp_path / "k.py").write_text(
+        "from tirx.script import tirx as T\n"
+        "@T.function\n"
+        'def kernel(A: T.Tensor((1,), "float32")):\n'
+        '    unset = T.alloc_local((4,), "float32")\n'
+        "    A[0] = unset[1]\n"
+    )
+    done = command("explore", "k.py", "--device", device, *flags, cwd=tmp_path)
+    assert done.returncode == 1 and done.stdout.count("error[uninitialized-read]") == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "got", "want"),
+    [("uint32", 2**32 - 2, 2**32 - 1), ("int64", 2**62, 2**62 + 1), ("float64", 1.0, 1 + 1e-12)],
+)
+def test_a_mismatch_is_written_with_the_digits_that_differ(dtype, got, want):
+    sample = Sample([np.array([got], dtype)], "", {0: np.array([want], dtype)}, rtol=0, atol=0)
+    assert sample.mismatch(0).endswith(f"it is {got}, not {want}")
 
 
 @pytest.mark.parametrize(

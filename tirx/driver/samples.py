@@ -51,8 +51,15 @@ class Sample:
         if not wrong.any():
             return None
         at = tuple(int(index) for index in np.argwhere(wrong)[0])
-        first = f"at {list(at)} it is {float(got[at]):.9g}, not {float(want[at]):.9g}"
+        first = f"at {list(at)} it is {element_text(got[at])}, not {element_text(want[at])}"
         return f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements: {first}"
+
+
+def element_text(element: Any) -> str:
+    """With enough digits that two different elements of one type never read the same."""
+    if element.dtype.kind in "iu" or element.itemsize > 8:
+        return str(element)
+    return repr(float(element)) if element.itemsize == 8 else f"{float(element):.9g}"
 
 
 def from_example(example: Callable[..., Any], names: Mapping[str, Any]) -> Sample:
@@ -74,10 +81,8 @@ def from_example(example: Callable[..., Any], names: Mapping[str, Any]) -> Sampl
 def expecting(sample: Sample, module: ir.IRModule, function: Callable[..., Any]) -> Sample:
     """`function` gives an array for each written tensor: alone, in a tuple, or in a dict."""
     module = in_core_language(module)
-    names, written = (
-        [param.name for param in module.entry.params],
-        written_tensors(module.entry, module),
-    )
+    names = [param.name for param in module.entry.params]
+    written = written_tensors(module.entry, module)
     outputs = [param.name for param in module.entry.params if param in written]
     try:
         given = function(*copies(sample.args))

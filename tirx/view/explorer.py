@@ -58,7 +58,7 @@ class Explorer:
         for step in (step for step in found.steps if step.added or step.removed):
             change = f"+{step.added} -{step.removed}"
             lines.append(f"  {step.stage.name:<22} {change:<9} {step.stage.summary}")
-        lines += map(str, found.problems + [f for f in found.findings if f.severity == "error"])
+        lines += map(str, found.problems + found.unmet_errors)
         if found.run:
             lines += [str(found.run.result), *map(str, found.run.result.findings)]
             lines += [
@@ -128,10 +128,8 @@ def bisect(
 ) -> Explorer:
     """Simulate each stage, and open the explorer at the first that differs from the source."""
     module = as_module(program, target)
-    found, given = (
-        examine(module, target_for(module, target), pipeline),
-        _sample(module, args, sizes),
-    )
+    found = examine(module, target_for(module, target), pipeline)
+    given = _sample(module, args, sizes)
     explorer, right = Explorer(found), copies(given.args)
     source = run(module, *right, device="sim", max_steps=GLANCE)
     if stopped := [each for each in source.findings if each.code == "step-limit"]:

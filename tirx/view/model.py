@@ -60,6 +60,13 @@ class Exploration:
     culprits: list[tuple[int, int, int]] = field(default_factory=list)  # in the last step's text
     opens_at: str = ""  # a step
 
+    @property
+    def unmet_errors(self) -> list[Diagnostic]:
+        """The checker's errors that the run did not report too. A real device reports few."""
+        met = {(each.code, each.line) for each in (self.run.result.findings if self.run else ())}
+        errors = (each for each in self.findings if each.severity is Severity.ERROR)
+        return [each for each in errors if (each.code, each.line) not in met]
+
     def listing(self, title: str, printed: Printed, language: str) -> Listing:
         origins = [self.source.chain(loc) for loc in printed.origins]
         return Listing(title, highlight(printed.text, language), origins)

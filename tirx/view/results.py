@@ -12,7 +12,7 @@ from tirx.analysis import written_tensors
 from tirx.diagnostics import TirxError
 from tirx.driver.arguments import copies
 from tirx.driver.executable import Executable, Result, run
-from tirx.driver.samples import Sample
+from tirx.driver.samples import Sample, element_text
 from tirx.driver.timing import Timing, time_runs
 from tirx.driver.writers import last_writers
 from tirx.sim import DEFAULT_STEPS
@@ -67,10 +67,8 @@ def report_run(
             tensors.append(summary := summarize(param.name, arg, param in written))
             if position in sample.expected:
                 mismatch = sample.mismatch(position)
-                summary.verdict, summary.matches = (
-                    mismatch or "matches the expected result",
-                    not mismatch,
-                )
+                summary.verdict = mismatch or "matches the expected result"
+                summary.matches = not mismatch
                 if mismatch and (wrong := sample.wrong(position)) is not None:
                     summary.mark(wrong)
                     summary.wrong = _explained(module, sample, position, wrong, before)
@@ -90,8 +88,8 @@ def _explained(
     return [
         {
             "index": at,
-            "got": f"{float(got[at]):.9g}",
-            "want": f"{float(want[at]):.9g}",
+            "got": element_text(got[at]),
+            "want": element_text(want[at]),
             "writer": writer,
         }
         for at, writer in zip(indices, writers, strict=True)

@@ -186,9 +186,7 @@ def _bulk_copy(program: Program, site: Site) -> None:
         if (bad := (sizes % _CHUNK != 0) | (sizes <= 0) | (sizes >= 1 << 20)).any():
             who, (count,) = group.first(bad, sizes)
             code = "misaligned" if count % _CHUNK else "out-of-bounds"
-            message = (
-                f"{who} copies {count} bytes, where a bulk copy moves a multiple of 16 to 1 MiB"
-            )
+            message = f"{who} copies {count} bytes, not a positive multiple of 16 under 1 MiB"
             group.machine.run.halt(code, site.loc, message)
         if mbarrier is None:
             start(group, operands[0], operands[1], sizes, "bulk")
