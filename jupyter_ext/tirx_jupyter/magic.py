@@ -14,7 +14,7 @@ from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose
 from tirx.driver.lowering import as_module, target_for
 from tirx.driver.samples import named_size
-from tirx.ir.function import BROKEN
+from tirx.ir.function import is_broken
 from tirx.script.parser.source import compile_statements, parse_file
 from tirx.view.explorer import Explorer
 
@@ -32,7 +32,7 @@ class _Options(argparse.ArgumentParser):
 
 def _is_broken(value: object) -> bool:
     is_program = isinstance(value, ir.Function | ir.IRModule)
-    return is_program and any(BROKEN in each.attrs for each in as_module(value).functions)
+    return is_program and is_broken(as_module(value))
 
 
 def run_cell(shell: Any, line: str, cell: str) -> Explorer | None:

@@ -47,10 +47,8 @@ def register(server: Server) -> None:
             return None
         found = []
         for top, name in outline_of(opened.view.path, opened.view.text).programs():
-            place, line = (
-                opened.view.located(Location(name.path, top, 1, top, 1)),
-                opened.view.located(name).range.start.line,
-            )
+            place = opened.view.located(Location(name.path, top, 1, top, 1))
+            line = opened.view.located(name).range.start.line
             for view, title in _LENSES.items() if place.uri == uri else ():
                 found.append(
                     types.CodeLens(

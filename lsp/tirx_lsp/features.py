@@ -99,10 +99,8 @@ async def _signature_help(server: Server, opened: Open, params: types.SignatureH
     found = completion.signatures(_outline(opened), opened.view.text, *place)
 
     def converted(each: completion.Signature) -> types.SignatureInformation:
-        parameters, end = (
-            [],
-            each.label.rfind("(", 0, len(each.label) - len(", ".join(each.params))),
-        )
+        parameters = []
+        end = each.label.rfind("(", 0, len(each.label) - len(", ".join(each.params)))
         for name, doc in zip(each.params, each.param_docs, strict=True):
             end = each.label.index(name, end) + len(name)
             parameters.append(types.ParameterInformation((end - len(name), end), doc or None))

@@ -67,10 +67,8 @@ class Server(LanguageServer):
 
     def may_run(self, opened: Open) -> bool:
         """An editor that manages trust itself has the only say."""
-        path, folders = (
-            Path(opened.view.path).resolve(),
-            () if self.options.get("managesTrust") else self.trusted,
-        )
+        path = Path(opened.view.path).resolve()
+        folders = () if self.options.get("managesTrust") else self.trusted
         return self.trusts_all or any(map(path.is_relative_to, folders))
 
     def changed(self, uri: str) -> None:
@@ -105,10 +103,8 @@ class Server(LanguageServer):
                 self.changed(key)
 
     def _parts(self, uri: str) -> dict[str, tuple[str, int | None]]:
-        documents, notebook = (
-            self.workspace.text_documents,
-            self.workspace.get_notebook_document(notebook_uri=uri),
-        )
+        documents = self.workspace.text_documents
+        notebook = self.workspace.get_notebook_document(notebook_uri=uri)
         wanted = (
             [c.document for c in notebook.cells if c.kind == types.NotebookCellKind.Code]
             if notebook

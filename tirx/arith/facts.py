@@ -189,9 +189,8 @@ class Facts:
         for monomial in monomials:
             factor = fact.terms[monomial]
             if len(monomial) == 1:
-                room = fact.plus(Poly({monomial: factor}), -1).interval(self._ranges)[1] // abs(
-                    factor
-                )
+                others = fact.plus(Poly({monomial: factor}), -1)
+                room = others.interval(self._ranges)[1] // abs(factor)
                 low, high = self._ranges[monomial[0]]
                 self._narrow(monomial[0], *((-room, high) if factor > 0 else (low, room)))
             if len(monomials) > 1 or len(monomial) > 1:

@@ -57,10 +57,8 @@ def infix(a: Doc, symbol: str, b: Doc) -> Doc:
         left, right = a if a.precedence == level else a.at_least(PREFIX), b.at_least(PREFIX)
     elif symbol == "||" or level == COMPARISON:
         least = COMPARISON if symbol == "||" else _PRECEDENCE["+"]
-        left, right = (
-            a if a.precedence == level < COMPARISON else a.at_least(least),
-            b.at_least(least),
-        )
+        left = a if a.precedence == level < COMPARISON else a.at_least(least)
+        right = b.at_least(least)
     elif symbol == "&&":
         left, right = a if a.precedence == level else a.at_least(COMPARISON), b.at_least(COMPARISON)
     else:

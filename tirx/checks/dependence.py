@@ -121,10 +121,8 @@ class Dependence:
                 return {type(stmt): control}
             case ir.If():
                 inner = control | self._deciding(stmt.condition)
-                first, second = (
-                    self._block(stmt.then_case, inner),
-                    self._block(stmt.else_case, inner),
-                )
+                first = self._block(stmt.then_case, inner)
+                second = self._block(stmt.else_case, inner)
                 return {kind: first[kind] | second[kind] for kind in (*first, *second)}
             case ir.For() | ir.While():
                 if isinstance(stmt, ir.For):

@@ -11,9 +11,8 @@ from tirx.sim.machine import Group
 from tirx.sim.memory import Access
 from tirx.sim.program import Value, constant
 
-INDEX = Op(
-    "check.index", Effect.WRITE
-)  # (address, verb): an access with no memory under it; typed if it is exact
+# (address, verb): an access with no memory under it; typed if it is exact.
+INDEX = Op("check.index", Effect.WRITE)
 DIVISOR = Op("check.divisor", Effect.WRITE)
 SIGNATURE = Op("check.signature", Effect.READ)  # a number that differs from thread to thread
 SKIPPED = Op("check.skipped", Effect.WRITE)  # some iterations of the loop here were left out
@@ -23,10 +22,8 @@ SKIPPED = Op("check.skipped", Effect.WRITE)  # some iterations of the loop here 
 def _index(loader: ExprLoader, call: ir.Call) -> Value:
     place, verb = call.args
     assert isinstance(place, ir.AddressOf) and isinstance(verb, ir.StringImm)
-    element, access = (
-        loader.element(place, verb.value),
-        Access(verb.value, numpy_type(place.dtype), call.loc),
-    )
+    element = loader.element(place, verb.value)
+    access = Access(verb.value, numpy_type(place.dtype), call.loc)
 
     def run(group: Group) -> None:
         (addresses, active), state = element(group), group.machine.run

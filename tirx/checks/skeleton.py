@@ -59,7 +59,7 @@ class Skeleton:
         self.flags, self.doubts, self.proven = Dependence(function), Doubts(), proven
         self.roots = self.flags.roots
         written = written_tensors(function)
-        launches = any(isinstance(stmt, ir.DeviceEntry) for stmt in ir.statements(function))
+        launches = ir.contains(function, ir.DeviceEntry)
         params = {param for param in function.params if isinstance(param, Tensor)}
         self.untracked, self.unraced = untracked, params - written if launches else params
         ptx = (call for call in _calls(function.body) if isinstance(call.op, PtxOp))
@@ -227,10 +227,8 @@ class Skeleton:
 
     def access(self, access: ir.TensorLoad | ir.TensorStore | ir.AddressOf, verb: str) -> None:
         tensor, root = access.tensor, self.roots[access.tensor]
-        is_store, is_exact = (
-            isinstance(access, ir.TensorStore),
-            not self.flags.of(tensor, *access.indices) & _INEXACT,
-        )
+        is_store = isinstance(access, ir.TensorStore)
+        is_exact = not self.flags.of(tensor, *access.indices) & _INEXACT
         for index in access.indices if is_store else ():
             if self.flags.of(index) & DATA:
                 self.touch(index)

@@ -61,24 +61,17 @@ class _SomeBlocks(Launcher):
     ) -> None:
         runs = min(geometry.grid + geometry.block) > 0 and geometry.threads <= 4 * _MOST_THREADS
         runs &= 0 <= geometry.dynamic_bytes <= _MOST_ELEMENTS
-        if not runs or prod(geometry.grid) * geometry.threads > _MOST_THREADS:
-            self.is_partial = True
-            x, y, _ = geometry.grid
-            edges = (
-                {at % n for at in (0, 1, -1, -2 * (n == prod(geometry.grid)))}
-                for n in geometry.grid
-                if runs
-            )
-            geometry = (
-                replace(
-                    geometry,
-                    sample=tuple(sorted((k * y + j) * x + i for i, j, k in product(*edges))),
-                )
-                if runs
-                else geometry
-            )
+        is_large = prod(geometry.grid) * geometry.threads > _MOST_THREADS
+        self.is_partial |= is_large or not runs
         if runs:
-            run_blocks(run, kernel, geometry, registers)
+            run_blocks(run, kernel, _at_the_edges(geometry) if is_large else geometry, registers)
+
+
+def _at_the_edges(geometry: Geometry) -> Geometry:
+    x, y, _ = grid = geometry.grid
+    edges = ({at % n for at in (0, 1, -1, -2 * (n == prod(grid)))} for n in grid)
+    blocks = sorted((k * y + j) * x + i for i, j, k in product(*edges))
+    return replace(geometry, sample=tuple(blocks))
 
 
 @dataclass
@@ -129,10 +122,8 @@ class Witnesses:
 
     def _sizes(self, are_round: bool) -> Sizes:
         """Multiples of 8, as vectors need, but not of a tile."""
-        every, alone = (
-            self.sizes + self.scalars,
-            len(self.sizes) == 1 and all(len(t.shape) < 2 for t in self.tensors),
-        )
+        every = self.sizes + self.scalars
+        alone = len(self.sizes) == 1 and all(len(t.shape) < 2 for t in self.tensors)
         odd = {var: 1000 if alone and not at else 104 + 16 * at for at, var in enumerate(every)}
         sizes = dict.fromkeys(every, 1024) if are_round else odd
         return _fitted(sizes | {var: 64 for var in every if var in self.block_sizes})

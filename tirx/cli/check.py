@@ -59,10 +59,8 @@ def _annotation(path: str, found: Diagnostic) -> str:
     def escaped(text: object, more: str = "") -> str:
         return "".join(f"%{ord(c):02X}" if c in f"%\r\n{more}" else c for c in str(text))
 
-    record, message = (
-        _record(path, found),
-        found.message + f"\nhelp: {found.help}" * bool(found.help),
-    )
+    record = _record(path, found)
+    message = found.message + f"\nhelp: {found.help}" * bool(found.help)
     fields = {"file": record["path"], "title": found.code}
     if "cell" in record:  # its lines are not the file's
         message = f"cell {record['cell']}, line {record['line']}: {message}"

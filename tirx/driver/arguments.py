@@ -226,7 +226,7 @@ def _twins(
     """Arrays that are one and the same. Other overlaps with a written array may be refused."""
     function = module.entry
     twins: dict[Tensor, Tensor] = {}
-    launches = any(isinstance(stmt, ir.DeviceEntry | ir.Launch) for stmt in ir.statements(function))
+    launches = ir.contains(function, ir.DeviceEntry | ir.Launch)
     spans = {
         tensor: (address(array), address(array) + array.nbytes) for tensor, array in storage.items()
     }

@@ -23,7 +23,7 @@ from tirx.ide.repair import HALF_TYPED, repaired
 from tirx.ide.settings import Settings
 from tirx.ide.slicing import needed_statements
 from tirx.ide.static import finished, unknown_names
-from tirx.ir.function import BROKEN
+from tirx.ir.function import is_broken
 from tirx.script.imports import forget_neighbours
 from tirx.script.parser.source import parse_file
 
@@ -114,8 +114,7 @@ def check_programs(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:
         is_safe = isinstance(built.program, Portable)
         own = [] if is_safe else check_module(module, file.target_of(module), hints=True)
         own += [each for function in module.functions for each in reference_differences(function)]
-        is_whole = not any(BROKEN in function.attrs for function in module.functions)
-        if is_whole and all(each.severity is not Severity.ERROR for each in own):
+        if not is_broken(module) and all(each.severity is not Severity.ERROR for each in own):
             own += _lowering(module, file.target_of(module))
         found += [replace(each, related=each.related + built.callers) for each in own]
     if file.settings.reference and "tvm_tirx" in file.text:

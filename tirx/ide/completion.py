@@ -10,7 +10,7 @@ from typing import Any
 
 from tirx import ir
 from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
-from tirx.backend.cuda.ptx.script import Path
+from tirx.backend.cuda.ptx.script import Path, text_of
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.source import split_lines
 from tirx.ide.names import Outline
@@ -135,9 +135,8 @@ def completions(
         return [], 0
     call = _open_call(before, names)
     if unfinished and unfinished[0][0] in "\"'" and unfinished[0].count(unfinished[0][0]) == 1:
-        return [Completion(each, "value") for each in (_strings(call) if call else ())], len(
-            unfinished[0]
-        ) - 1
+        strings = _strings(call) if call else ()
+        return [Completion(each, "value") for each in strings], len(unfinished[0]) - 1
     if dotted := re.search(rf"({_DOTTED})\.\w*$", last):
         return list(_members(dotted[1], outline, line)), len(typed)
     params = parameters(call.callee) if call and call.argument == typed else None
@@ -152,10 +151,18 @@ def completions(
     return [Completion(f"{name}=", "keyword") for name in keywords], len(typed)
 
 
+def _kind(value: Any) -> str:
+    if isinstance(value, ir.DType):
+        return "type"
+    if isinstance(value, Namespace | Path):
+        return "module"
+    return "function" if callable(value) else "value"
+
+
 def _members(dotted: str, outline: Outline, line: int) -> Iterator[Completion]:
     owner = look_up(dotted, outline.language)
     if isinstance(owner, Path):
-        yield from _modifiers(repr(owner).removeprefix("T.ptx").lstrip("."), as_attribute=True)
+        yield from _modifiers(text_of(owner), as_attribute=True)
         for name in ("addr", "pred") * isinstance(owner, PtxNamespace):
             yield Completion(
                 name, "function", written(getattr(owner, name)), doc_of(getattr(owner, name))
@@ -164,15 +171,7 @@ def _members(dotted: str, outline: Outline, line: int) -> Iterator[Completion]:
         for name in dir(owner) if is_language(owner) else vars(owner):
             if not name.startswith("_") or (name.startswith("__") and not name.endswith("__")):
                 value = getattr(owner, name)
-                kind = (
-                    "type"
-                    if isinstance(value, ir.DType)
-                    else "module"
-                    if isinstance(value, Namespace | Path)
-                    else "function"
-                    if callable(value)
-                    else "value"
-                )
+                kind = _kind(value)
                 yield Completion(name, kind, written(value) * (kind == "function"), doc_of(value))
     elif script := outline.script_at(line):
         own = (each for each in outline.occurrences if each.owner is script and each.is_store)
@@ -240,11 +239,9 @@ def _instruction_signatures(call: _Call) -> Iterator[Signature]:
     from tirx.backend.cuda.ptx.lookup import forms
     from tirx.backend.cuda.ptx.reference import operand_text
 
-    for form in forms(repr(call.callee).removeprefix("T.ptx.")):
-        names, docs = (
-            [name for name, _ in form.arguments],
-            [operand_text(o) for _, o in form.arguments],
-        )
+    for form in forms(text_of(call.callee)):
+        names = [name for name, _ in form.arguments]
+        docs = [operand_text(o) for _, o in form.arguments]
         yield Signature(
             f"{call.name}({', '.join(names)})", names, form.entry.doc, call.position, docs
         )

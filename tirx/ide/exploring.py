@@ -9,7 +9,7 @@ from tirx.driver.samples import at_random, from_example
 from tirx.ide.check import OnLine
 from tirx.ide.insight import Insight
 from tirx.ide.names import outline_of
-from tirx.ir.function import BROKEN
+from tirx.ir.function import is_broken
 from tirx.script.parser.source import locate
 from tirx.view.explorer import Explorer, add_run
 from tirx.view.model import examine
@@ -45,9 +45,8 @@ def explore(
         (each for each in insight.modules if each.history and _is_at(each.loc, line)),
         (each for script in nearest for each in insight.modules_at(locate(file.path, script))),
     )
-    if (module := next(modules, None) or next(iter(insight.modules), None)) is None or any(
-        BROKEN in f.attrs for f in module.functions
-    ):
+    module = next(modules, None) or next(iter(insight.modules), None)
+    if module is None or is_broken(module):
         reason = next((each for each in file.problems if each.severity == "error"), None)
         raise error(
             "no-program",

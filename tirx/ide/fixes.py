@@ -29,12 +29,10 @@ class _Site:
     """A diagnostic, with the syntax around it."""
 
     def __init__(self, found: Diagnostic, loc: Location, tree: ast.Module) -> None:
-        self.found, self.loc, self.tree, self.path = (
-            found,
-            replace(loc, inlined_from=None),
-            tree,
-            loc.path,
-        )
+        self.found = found
+        self.loc = replace(loc, inlined_from=None)
+        self.tree = tree
+        self.path = loc.path
         self.nodes = path_to(tree, loc.path, loc)
         self.statements = [node for node in self.nodes if isinstance(node, ast.stmt)]
         self.language = min(language_names(tree).keys() - {"te"}, default="T")
@@ -90,12 +88,10 @@ def _legal_form(site: _Site) -> Iterator[Fix]:
 
 
 def _guard(site: _Site) -> Iterator[Fix]:
-    stmt, witness = (
-        site.statements[-1],
-        re.search(
-            r"`\w*\[([-\d, ]+)\]`, and `\w*` has (?:shape \(([\d, ]+)\)|(\d+) el)",
-            site.found.message,
-        ),
+    stmt = site.statements[-1]
+    witness = re.search(
+        r"`\w*\[([-\d, ]+)\]`, and `\w*` has (?:shape \(([\d, ]+)\)|(\d+) el)",
+        site.found.message,
     )
     target = getattr(stmt, "target", None) or next(iter(getattr(stmt, "targets", ())), None)
     access = site.nodes[-1] if site.nodes[-1] is not stmt else target

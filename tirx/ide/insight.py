@@ -18,7 +18,7 @@ from tirx.ide.check import CheckedFile
 from tirx.ide.front_ends import of_field, of_schedule_name
 from tirx.ide.hover import KINDS, fenced
 from tirx.ide.names import Occurrence, Outline
-from tirx.ir.function import BROKEN
+from tirx.ir.function import is_broken
 from tirx.ir.node import defined_vars
 from tirx.printer import Printed
 from tirx.script.parser.source import locate
@@ -81,9 +81,7 @@ class Insight:
             if field := of_field(programs, used.name, locate(self.file.path, used.owner)):
                 return field
         if not (found := self._defined_by(defined)):
-            is_whole = not any(
-                BROKEN in f.attrs for module in self.modules for f in module.functions
-            )
+            is_whole = not any(map(is_broken, self.modules))
             is_built = any(
                 self._variables.get((o.arg, o.lineno))
                 for o in ast.walk(used.owner)
@@ -135,7 +133,7 @@ class Insight:
     def _executable(self, module: ir.IRModule) -> Executable | None:
         if module not in self._executables:
             self._executables[module] = None
-            if not any(BROKEN in function.attrs for function in module.functions):
+            if not is_broken(module):
                 with suppress(TirxError):
                     self._executables[module] = Executable(
                         lowered(module, self.file.target_of(module))

@@ -159,10 +159,8 @@ def outline_of(path: str, text: str) -> Outline:
 @lru_cache(maxsize=8)
 def _outline(path: str, text: str) -> Outline:
     whole = repaired(path, text)[0] or ""
-    tree, lines = (
-        parse_file(path, whole).tree,
-        zip(split_lines(text), split_lines(whole), strict=False),
-    )
+    tree = parse_file(path, whole).tree
+    lines = zip(split_lines(text), split_lines(whole), strict=False)
     stubbed = {number for number, (a, b) in enumerate(lines, 1) if a != b}
     functions = (stmt for stmt in statements_in(tree) if isinstance(stmt, ast.FunctionDef))
     scripts = list(filter(is_script, functions))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tirx.backend.cuda.ptx.form import Form
 from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
-from tirx.backend.cuda.ptx.script import Path
+from tirx.backend.cuda.ptx.script import Path, text_of
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.ide.fixes import with_fixes
@@ -106,4 +106,4 @@ def instruction_forms(call: ast.Call, names: Languages) -> list[Form]:
 
     texts = (getattr(arg, "value", None) for arg in call.args if isinstance(arg, ast.Constant))
     modifiers = [text for text in texts if isinstance(text, str) and text]
-    return forms(".".join([repr(called).removeprefix("T.ptx."), *modifiers]))
+    return forms(".".join([text_of(called), *modifiers]))

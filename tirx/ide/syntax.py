@@ -153,10 +153,8 @@ def free_names(root: ast.AST) -> set[str]:
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             names |= {node.target.id} - hidden
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-            inner, body = (
-                hidden | local_names(node),
-                node.body if isinstance(node.body, list) else [node.body],
-            )
+            inner = hidden | local_names(node)
+            body = node.body if isinstance(node.body, list) else [node.body]
         elif generators := getattr(node, "generators", None):
             stack.append((generators[0].iter, hidden))
             hidden = hidden | assigned_names(each.target for each in generators)

@@ -138,6 +138,11 @@ class IRModule(Node):
         return chosen[0]
 
 
+def is_broken(module: IRModule) -> bool:
+    """Whether any of it could not be built."""
+    return any(BROKEN in function.attrs for function in module.functions)
+
+
 def _with_helpers(functions: list[Function]) -> list[Function]:
     """Helpers become private members, under new names where they must."""
     members = {function.name: function for function in functions}

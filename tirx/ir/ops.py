@@ -76,9 +76,8 @@ REINTERPRET = Op("reinterpret", elementwise=True, spells_type=True)
 LIKELY = Op("likely")  # its argument; only classic TVMScript keeps it
 PTR_BYTE_OFFSET = Op("ptr_byte_offset")  # (pointer, bytes)
 POINTER_CAST = Op("reinterpret", spells_type=True)  # to or from a pointer
-INVOKE = Op(
-    "call", Effect.PINNED | Effect.EXPANDS, expanded_by="inline_calls"
-)  # (function name, *arguments)
+# (function name, *arguments)
+INVOKE = Op("call", Effect.PINNED | Effect.EXPANDS, expanded_by="inline_calls")
 
 # (index, extent, tensor name): the index, or a fault if it is outside [0, extent).
 CHECKED_INDEX = Op("checked_index", Effect.TRAP, bounds=lambda call, _: (0, call.args[1]))

@@ -19,6 +19,7 @@ class _Kind(str):
 
 _KINDS = {"cuda": _Kind("cuda"), **dict.fromkeys(("cpu", "c", "llvm"), _Kind("cpu"))}
 
+_IGNORED_OPTIONS = ("host", "backend_config", "mcpu", "mattr", "num-cores")  # change no result
 TAGS: dict[str, dict[str, object]] = {}  # users' names for targets
 
 
@@ -46,13 +47,7 @@ class Target:
             options = {"kind": kind, **{key: value or True for key, _, value in pairs}}
         kind, arch = str(options.pop("kind", "")), str(options.pop("arch", ""))
         fast_math = bool(options.pop("fast_math", False))
-        for name in (
-            "host",
-            "backend_config",
-            "mcpu",
-            "mattr",
-            "num-cores",
-        ):  # they change no result
+        for name in _IGNORED_OPTIONS:
             options.pop(name, None)
         if kind not in _KINDS:
             raise error("bad-target", f"`{kind}` is not a target", help='use "cuda" or "cpu"')

@@ -37,7 +37,7 @@ from tirx.ir.stmt import (
     While,
     is_unknown,
 )
-from tirx.ir.traversal import deep_recursion, statements, walk
+from tirx.ir.traversal import contains, deep_recursion, statements, walk
 
 _START_A_KERNEL = "start a kernel first, with `T.device_entry(launch=...)`"
 _MOVE_IT = "move it into the kernel"
@@ -74,7 +74,7 @@ class _Verifier:
         self.host_only: set[Var] = set()  # the host's local tensors and pointers
 
     def function(self, function: Function) -> None:
-        self.launches = any(isinstance(s, DeviceEntry | Launch) for s in statements(function))
+        self.launches = contains(function, DeviceEntry | Launch)
         is_either = function.is_private or CLASSIC in function.attrs
         self.visible.update(function.dynamic_vars)
         self.arena: Tensor | None = None  # the kernel's dynamic shared memory

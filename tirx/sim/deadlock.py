@@ -93,8 +93,6 @@ def _why_parked(machine: Machine, thread: int) -> str:
     if queue := (rendezvous.queues or {}).get((block, mask - BARRIER)):
         have, need = len(queue) * WARP_SIZE, rendezvous.needed(block, queue) * WARP_SIZE
     else:
-        have, need = (
-            with_it[block * threads :][:threads].sum(),
-            rendezvous.counts[thread] or threads,
-        )
+        have = with_it[block * threads :][:threads].sum()
+        need = rendezvous.counts[thread] or threads
     return f"barrier {mask - BARRIER} has {have} of its {need} threads"

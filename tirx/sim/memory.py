@@ -228,10 +228,8 @@ class Memory:
             at, ids = _flat(group, indices, mask)
             if shadow := _shadow(group, allocation, access):
                 shadow.update(group, at, ids, access)
-            who, elements = (
-                np.ones(old.shape, bool) if mask is None else mask,
-                allocation.view(access.dtype),
-            )
+            who = np.ones(old.shape, bool) if mask is None else mask
+            elements = allocation.view(access.dtype)
             values = [np.broadcast_to(each, old.shape)[who] for each in operands]
             old[who] = seen = _in_turn(elements, at, update, values)
             group.machine.run.changes += seen.tobytes() != elements[at].tobytes()
@@ -263,10 +261,8 @@ def _legal(
 ) -> Values:
     """`mask` without the accesses that are outside `allocation` or misaligned."""
     size, align, name = access.size, access.align or access.size, allocation.name
-    outside, crooked = (
-        (offsets < 0) | (offsets > allocation.size - size),
-        offsets & (align - 1) != 0,
-    )
+    outside = (offsets < 0) | (offsets > allocation.size - size)
+    crooked = offsets & (align - 1) != 0
     if not (outside | crooked).any():
         return mask
     for code, bad in (("out-of-bounds", outside), ("misaligned", crooked)):

@@ -92,9 +92,8 @@ class Stencil(Portable):
             if not array.flags.c_contiguous
         }
         sizes = {a: n for a, n in domain.items() if not any(a in each.axes for each in self._used)}
-        return self._module(kind, scattered, sizes if "domain" in keywords else {}), list(
-            values.values()
-        )
+        module = self._module(kind, scattered, sizes if "domain" in keywords else {})
+        return module, list(values.values())
 
     def _domain(
         self, given: Any, origins: Mapping[Storage, Mapping[str, int]], values: Mapping[str, Any]

@@ -112,9 +112,9 @@ def _outside(program: Program, interval: Interval, k: int) -> tuple[int, int]:
     start, end = interval.start, interval.end
     needed = max((-start.offset - k) * start.from_top, (end.offset + k) * (not end.from_top))
     program.fewest_levels = max(program.fewest_levels, needed)
-    return max((-start.offset - k) * (not start.from_top), 0), max(
-        (end.offset + k) * end.from_top, 0
-    )
+    below = (-start.offset - k) * (not start.from_top)
+    above = (end.offset + k) * end.from_top
+    return max(below, 0), max(above, 0)
 
 
 def _unwritten(program: Program) -> Iterator[Diagnostic]:

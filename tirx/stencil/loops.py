@@ -16,12 +16,8 @@ from tirx.stencil.model import Assign, Interval, Level, Offset, Program, Storage
 from tirx.transform.classic.all_reduce import stores
 from tirx.transform.classic.common import guarded
 
-_BLOCKS = {
-    0: (),
-    1: (128,),
-    2: (32, 8),
-    3: (32, 4, 2),
-}  # the last axis of an array is the first here
+# By the number of axes. The last axis of an array is the first here.
+_BLOCKS = {0: (), 1: (128,), 2: (32, 8), 3: (32, 4, 2)}
 _Range = tuple[ir.Var, Expr, Expr]
 
 

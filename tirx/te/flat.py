@@ -104,6 +104,4 @@ def _repeat(store: ir.TensorStore, number: Numbering) -> Expr | None:
         if uses[key] == 1 or (not is_index and uses[key] == 2):
             stack += ir.children(expr)[::-1]
     repeats = [expr for key, expr in found.items() if uses[key] > 1]
-    return max(
-        repeats, key=lambda expr: ir.fold(expr, lambda _, sizes: 1 + sum(sizes)), default=None
-    )
+    return max(repeats, key=lambda expr: expr.written_size, default=None)

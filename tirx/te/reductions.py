@@ -8,11 +8,7 @@ from tirx.diagnostics import error
 from tirx.ir import Expr
 from tirx.ir.operators import as_condition, binary
 from tirx.script.ir_builder.arithmetic import max_value, min_value
-from tirx.te.tensors import Axis, Reducer, Reduction, building
-
-
-def _several(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, tuple | list) else [value]
+from tirx.te.tensors import Axis, Reducer, Reduction, building, several
 
 
 def comm_reducer(
@@ -21,7 +17,7 @@ def comm_reducer(
     """A reduction like `te.sum`. `fcombine` must not mind the order or grouping of its operands."""
 
     def reduction(expr: Any, axis: Any, where: Any = None, *more: Any) -> Any:
-        axes = _several(axis)
+        axes = several(axis)
         is_list = isinstance(axis, tuple | list)
         if not is_list and getattr(axis, "kind", "") != "reduce" and name in ("min", "max"):
             for operand in (axis, *[where] * (where is not None), *more):
@@ -33,11 +29,11 @@ def comm_reducer(
                 raise error("bad-call", message, help="make one with `te.reduce_axis`")
         if len(set(axes)) != len(axes):
             raise error("bad-call", "an axis is given twice")
-        sources = tuple(map(ir.as_expr, _several(expr)))
+        sources = tuple(map(ir.as_expr, several(expr)))
         types = [source.dtype for source in sources]
 
         def typed(values: Any) -> tuple[Expr, ...]:
-            if len(values := _several(values)) != len(types):
+            if len(values := several(values)) != len(types):
                 raise error("bad-call", f"`{name}` gives {len(values)} values for {len(types)}")
             return tuple(map(ir.convert, values, types))
 

@@ -11,7 +11,7 @@ from tirx.ir.layout import add
 from tirx.ir.node import set_field
 from tirx.te.axes import extents, positions
 from tirx.te.stage import Plan, Stage, memory, refusal
-from tirx.te.tensors import Axis, Operation, Range, Tensor, new_axis, operation
+from tirx.te.tensors import Axis, Operation, Range, Tensor, new_axis, operation, several
 
 Plans = dict[Stage, Plan]  # producers first
 
@@ -21,10 +21,6 @@ class Step:
     name: str
     summary: str
     plans: Plans
-
-
-def _several(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, tuple | list) else [given]
 
 
 def _in_order(outputs: Iterable[Operation]) -> list[Operation]:
@@ -77,14 +73,14 @@ class Schedule:
         return plan.op.outputs if len(plan.op.outputs) > 1 else plan.op.outputs[0]
 
     def _computed(self, tensor: Any) -> Stage:
-        if not (stage := self[_several(tensor)[0]]).op.body:
+        if not (stage := self[several(tensor)[0]]).op.body:
             raise refusal(f"`{stage.op.name}` is an input, and nothing here computes it")
         return stage
 
     @entry_point
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """A copy of `tensor` in other memory, which `readers` read in its place."""
-        source, stages = self[tensor], [self[reader] for reader in _several(readers)]
+        source, stages = self[tensor], [self[reader] for reader in several(readers)]
         if not isinstance(tensor, Tensor):
             raise refusal("`cache_read` takes a tensor")
         for stage in stages:
@@ -188,7 +184,7 @@ def _from_zero(axis: Axis) -> bool:
 @entry_point
 def create_schedule(ops: Any) -> Schedule:
     """The plain schedule for these outputs: a loop nest for each tensor, one after another."""
-    outputs = [each.op if isinstance(each, Tensor) else each for each in _several(ops)]
+    outputs = [each.op if isinstance(each, Tensor) else each for each in several(ops)]
     if not outputs or not all(isinstance(op, Operation) for op in outputs):
         raise error(
             "bad-call", "`create_schedule` takes an operation, such as `C.op`, or a list of them"

@@ -113,6 +113,10 @@ class Reduction(ir.Op):
     index: int = 0
 
 
+def several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, tuple | list) else [given]
+
+
 def operation(name: str, types: Sequence[ir.TensorType], **parts: Any) -> Operation:
     loc = caller_location()
     names = [f"{name}_v{at}" for at in range(len(types))] if len(types) > 1 else [name]
@@ -218,7 +222,7 @@ def compute(
     )
     with building():
         given = fcompute(*axes[: len(axes) * bool(inspect.signature(fcompute).parameters)])
-        body = tuple(map(ir.as_expr, given if isinstance(given, tuple | list) else [given]))
+        body = tuple(map(ir.as_expr, several(given)))
     types = [ir.TensorType(extents, number_type(each, None)) for each in body]
     parts: dict[str, Any] = {"axis": axes, "body": body}
     if isinstance(first := body[0], ir.Call) and isinstance(how := first.op, Reduction):

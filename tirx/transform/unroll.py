@@ -33,7 +33,6 @@ def unroll(function: ir.Function) -> ir.Function:
             break
         function = done
     for loop in filter(_is_unrolled, ir.find(function, ir.For)):
-        assert isinstance(loop, ir.For)
         reason = (
             "it has `break` or `continue`" if has_own_jump(loop) else "its length is not constant"
         )

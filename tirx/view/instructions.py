@@ -44,10 +44,8 @@ class Helper:
 
 
 def helper_for(form: Form, is_guarded: bool = False) -> Helper:
-    from tirx.backend.cuda.ptx.reference import (
-        operand_text,
-        signature,
-    )  # the table is slow to build
+    # Imported late, as the table is slow to build.
+    from tirx.backend.cuda.ptx.reference import operand_text, signature
 
     source = render_variant(form.entry, form.tokens, guarded=is_guarded)[2]
     constraints = {

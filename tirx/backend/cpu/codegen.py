@@ -67,7 +67,7 @@ def generate(function: ir.Function) -> CProgram:
     params = [var for var in (*function.params, *function.dynamic_vars) if var.ty is not ir.VOID]
     with deep_recursion(), few_collections():
         emitter.function(function, params)
-    may_not_end = any(isinstance(stmt, ir.While) for stmt in ir.statements(function))
+    may_not_end = ir.contains(function, ir.While)
     return CProgram(emitter.finish(_INCLUDES, _FAULT), params, emitter.sites, may_not_end)
 
 

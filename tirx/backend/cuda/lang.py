@@ -56,10 +56,8 @@ class SMEMPool:
                 f"swizzle mode {mode} does not fit {rows} rows of {columns * size} bytes",
             )
         width, stages = _SWIZZLE_BYTES[mode] // size, int(ir.layout.product(as_indices(outer)))
-        extents, strides = (
-            (stages, rows, columns // width, width),
-            (rows * columns, width, rows * width, 1),
-        )
+        extents = (stages, rows, columns // width, width)
+        strides = (rows * columns, width, rows * width, 1)
         blocks = layouts.TileLayout(layouts.S[extents:strides])
         swizzled = layouts.ComposeLayout((16 // size).bit_length() - 1, mode, 3, blocks)
         return self.alloc(shape, dtype, align=align, layout=swizzled)

@@ -16,7 +16,7 @@ from tirx.diagnostics.collection import Collection, FollowOn, collection
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose, factory_calls
-from tirx.ir.function import BROKEN
+from tirx.ir.function import BROKEN, is_broken
 from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.script.ir_builder import IRBuilder, parser_protocol
 from tirx.script.ir_builder.builder import recorded
@@ -72,7 +72,12 @@ def environment(function: FunctionType) -> dict[str, Any]:
     names = dict(function.__globals__)
     for variables in reversed(around):
         names.update(variables)
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+    return names | closure_of(function)
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    names = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
             names[name] = cell.cell_contents
     return names
@@ -85,10 +90,8 @@ def _run(
     fixed: Mapping[str, Any],
     recovery: Recovery | None,
 ) -> ir.Function:
-    hooks, kind = (
-        parser_protocol.hooks_of(options.variant),
-        GuardedTranspiler if recovery else Transpiler,
-    )
+    hooks = parser_protocol.hooks_of(options.variant)
+    kind = GuardedTranspiler if recovery else Transpiler
     if (how := (kind, tuple(fixed), options.private)) not in definition.programs:
         with deep_recursion():
             tree = kind(definition).function(tuple(fixed), options.private)
@@ -133,10 +136,8 @@ def build(
         outer.environments.setdefault(
             (definition.path, definition.node.lineno), {**names, **(fixed or {})}
         )
-    where, key = (
-        whole_line(definition.path, definition.node.lineno),
-        (definition.path, definition.node.name),
-    )
+    where = whole_line(definition.path, definition.node.lineno)
+    key = (definition.path, definition.node.name)
     tried = None
     if outer and key in _last_failed:  # while one types, most builds fail: spare them the first try
         tried = _run_guarded(definition, names, options, fixed or {}, outer)
@@ -207,10 +208,8 @@ class _FunctionDecorator:
         if function is None:
             return partial(self.builder, **options)
         code, names = require_def(function).__code__, environment(function)
-        signature, where = (
-            inspect.signature(function),
-            whole_line(code.co_filename, code.co_firstlineno),
-        )
+        signature = inspect.signature(function)
+        where = whole_line(code.co_filename, code.co_firstlineno)
 
         def resolved(annotation: Any) -> Any:
             is_postponed = type(annotation) is str
@@ -253,7 +252,7 @@ def ir_module(cls: type) -> ir.IRModule:
     references = {name: FunctionRef(name, partial(member, name)) for name in members}
     itself = {cls.__name__: SimpleNamespace(**references)}
     module = ir.IRModule(tuple(map(member, members)))
-    if not any(BROKEN in each.attrs for each in module.functions):
+    if not is_broken(module):
         ir.verify(module)
     return recorded(module)
 

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from functools import update_wrapper
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -12,6 +11,7 @@ from tirx.ir.traversal import deep_recursion
 from tirx.script.ir_builder import parser_protocol
 from tirx.script.ir_builder.builder import current_builder, current_frame, is_building
 from tirx.script.ir_builder.scopes import InlineScope
+from tirx.script.parser.entry import closure_of
 from tirx.script.parser.guarded import RECOVERY, GuardedTranspiler
 from tirx.script.parser.source import compile_statements, find_definition
 from tirx.script.parser.syntax import HOOKS
@@ -70,14 +70,8 @@ class Inline:
 
     def _names(self) -> dict[str, Any]:
         """What the function can see now. As in Python, that may have changed since its `def`."""
-        function = self._function
-        names = {**function.__globals__, HOOKS: current_builder().hooks or parser_protocol}
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            with suppress(ValueError):  # not assigned yet
-                names[name] = cell.cell_contents
-        return names
+        hooks = current_builder().hooks or parser_protocol
+        return {**self._function.__globals__, HOOKS: hooks, **closure_of(self._function)}
 
 
 def _decorator(returns: str, doc: str) -> Callable[..., Any]:

@@ -72,9 +72,8 @@ def thunk(value: ast.expr, source: Positioned) -> ast.Lambda:
 def function(
     source: Positioned, name: str, body: list[ast.stmt], params: Iterable[str] = ()
 ) -> ast.FunctionDef:
-    made = ast.parse(f"def f({', '.join(params)}): pass").body[
-        0
-    ]  # its fields differ between Python versions
+    # Parsed, as its fields differ between Python versions.
+    (made,) = ast.parse(f"def f({', '.join(params)}): pass").body
     assert isinstance(made, ast.FunctionDef)
     made.name, made.body = name, body
     return at(source, made)

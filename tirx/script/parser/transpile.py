@@ -63,10 +63,8 @@ class Transpiler:
         node = self.definition.node
         head = at(node, ast.Pass())
         line = whole_line(self.definition.path, node.lineno)
-        head.end_lineno, head.end_col_offset = (
-            node.lineno,
-            max(line.end_column - 1, node.col_offset),
-        )
+        head.end_lineno = node.lineno
+        head.end_col_offset = max(line.end_column - 1, node.col_offset)
         body: list[ast.stmt] = [statement(hook(head, "func_name_", node.name))]
         for name, dtype in self.definition.sizes:
             body.append(self.set_name(head, name, hook(head, "size_", name, dtype)))
@@ -288,10 +286,8 @@ class Transpiler:
 
     def region(self, node: ast.With) -> ast.stmt:
         first, *rest = node.items
-        frame, body = (
-            self.header("region", first.context_expr, self.expr(first.context_expr)),
-            node.body,
-        )
+        frame = self.header("region", first.context_expr, self.expr(first.context_expr))
+        body = node.body
         if rest:
             body = [at(node, ast.With(rest, body))]
         with self.block():

@@ -70,7 +70,7 @@ def definitions(root: ir.Node, reads: bool = False) -> dict[ir.Var, Expr]:
     for stmt in ir.statements(root):
         if isinstance(stmt, ir.Bind) and not stmt.value.effects & barred:
             value = written_out(stmt.value, found)
-            if ir.fold(value, lambda _, sizes: 1 + sum(sizes)) <= 400:  # it can double each time
+            if value.written_size <= 400:  # it can double each time
                 found[stmt.var] = value
     return found
 

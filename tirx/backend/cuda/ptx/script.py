@@ -66,6 +66,11 @@ class Namespace(Path):
         return start + ir.convert(ir.as_expr(offset), start.dtype)
 
 
+def text_of(path: Path) -> str:
+    """Such as "add.rn". It is no method, as every attribute of a path is a modifier."""
+    return ".".join(path._words)
+
+
 def _choose(candidates: list[Form], values: list[Any]) -> tuple[Form, list[ir.Expr]]:
     """The first form that takes these operands."""
     failures = []

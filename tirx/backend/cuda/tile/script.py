@@ -6,7 +6,7 @@ from typing import Any
 
 from tirx import ir
 from tirx.backend.cuda.ptx.form import Form, op_for
-from tirx.backend.cuda.ptx.script import Path, literal_operand
+from tirx.backend.cuda.ptx.script import Path, literal_operand, text_of
 from tirx.backend.cuda.thread_scope import ThreadScope
 from tirx.diagnostics import error
 from tirx.ir import VOID, Effect, Expr, ops, thread_scope
@@ -152,9 +152,8 @@ def _surroundings() -> Surroundings:
 
 def _perform(op: ir.Op, args: list[Expr]) -> ir.Stmt:
     call = ir.Call(op, tuple(args), VOID)
-    if (
-        around := _surroundings()
-    ).launch:  # a trial, so that a wrong operand is found on its line at once
+    around = _surroundings()
+    if around.launch:  # a trial, so that a wrong operand is found on its line at once
         assert isinstance(op, TileOp)
         op.dispatch(call, around)
     return perform(call)
@@ -179,7 +178,7 @@ def apply(
         raise error(
             "bad-call", '`apply` takes an instruction first, such as `T.ptx["ld.global.b32"]`'
         )
-    candidates = forms(repr(instruction).removeprefix("T.ptx").lstrip("."))
+    candidates = forms(text_of(instruction))
     form = next((f for f in candidates if _family(f)[2] == len(operands)), candidates[0])
     supported, pattern, count = _family(form)
     tag = _resolved(f"`{form.opcode}`", scope, supported)
