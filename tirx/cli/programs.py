@@ -125,10 +125,10 @@ def explore(options: Namespace) -> int:
     console = terminal.console()
     if options.output:
         Explorer(found).save(options.output)
-        terminal.print_diagnostics(console, found.problems + found.unmet_errors)
+        terminal.print_diagnostics(console, found.diagnostics)
         terminal.print_diagnostics(console, found.run.result.findings if found.run else ())
         console.print(f"Wrote {options.output}")
     else:
         terminal.print_exploration(console, found)
-    has_failed = any(each.severity == "error" for each in found.problems + found.unmet_errors)
+    has_failed = any(each.severity == "error" for each in found.diagnostics)
     return int(has_failed or bool(found.run and not found.run.passed))

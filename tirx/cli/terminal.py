@@ -82,7 +82,7 @@ def print_exploration(out: Console, found: Exploration) -> None:
     if found.run:
         _heading(out, "Result")
         print_run(out, found.run)
-    print_diagnostics(out, found.problems + found.unmet_errors)
+    print_diagnostics(out, found.diagnostics)
 
 
 def _print_step(out: Console, before: Step, step: Step) -> None:

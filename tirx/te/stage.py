@@ -146,8 +146,8 @@ class Stage:
         """Split two axes, and give the loops in their new order: both outer, then both inner."""
         before = self._plan
         try:
-            (xo, xi) = self._split(x_parent, x_factor, None)
-            (yo, yi) = self._split(y_parent, y_factor, None)
+            xo, xi = self._split(x_parent, x_factor, None)
+            yo, yi = self._split(y_parent, y_factor, None)
         except TirxError:
             self._plan = before
             raise

@@ -58,7 +58,7 @@ class Explorer:
         for step in (step for step in found.steps if step.added or step.removed):
             change = f"+{step.added} -{step.removed}"
             lines.append(f"  {step.stage.name:<22} {change:<9} {step.stage.summary}")
-        lines += map(str, found.problems + found.unmet_errors)
+        lines += map(str, found.diagnostics)
         if found.run:
             lines += [str(found.run.result), *map(str, found.run.result.findings)]
             lines += [

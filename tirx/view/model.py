@@ -61,11 +61,11 @@ class Exploration:
     opens_at: str = ""  # a step
 
     @property
-    def unmet_errors(self) -> list[Diagnostic]:
-        """The checker's errors that the run did not report too. A real device reports few."""
+    def diagnostics(self) -> list[Diagnostic]:
+        """`problems`, and the checker's errors that the run missed, as a real device often does."""
         met = {(each.code, each.line) for each in (self.run.result.findings if self.run else ())}
         errors = (each for each in self.findings if each.severity is Severity.ERROR)
-        return [each for each in errors if (each.code, each.line) not in met]
+        return self.problems + [each for each in errors if (each.code, each.line) not in met]
 
     def listing(self, title: str, printed: Printed, language: str) -> Listing:
         origins = [self.source.chain(loc) for loc in printed.origins]

@@ -35,7 +35,7 @@ class Path:
     def __dir__(self) -> list[str]:
         from tirx.backend.cuda.ptx.lookup import continuations, split
 
-        words = split(".".join(self._words)) if self._words else []
+        words = split(text_of(self)) if self._words else []
         return [word.replace("::", "__") for word in continuations(words)]
 
     def __call__(self, *args: Any, pred: Any = None) -> ir.Stmt:
