@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
+from playwright.sync_api import TimeoutError as NotYet
 from playwright.sync_api import expect
 
 from support import ROOT
@@ -77,6 +79,17 @@ def hover_box(page, text):
     return page.locator(".monaco-hover:not(.hidden)", has_text=text)
 
 
+def expect_hover(page, element, text):
+    """Point again, as a person would, if the editor was still settling and showed nothing."""
+    for _ in range(12):
+        page.mouse.move(0, 0)
+        page.mouse.move(*middle_of(element))
+        with suppress(NotYet):
+            hover_box(page, text).wait_for(timeout=5000)
+            return
+    pytest.fail(f"no hover said {text!r}")
+
+
 def test_trust_squiggle_fix_hover_completion_and_a_notebook(page, screenshot, open_kernel):
     open_kernel(sys.executable)
     page.get_by_role("button", name="No, I don't trust").click()
@@ -90,8 +103,7 @@ def test_trust_squiggle_fix_hover_completion_and_a_notebook(page, screenshot, op
     page.get_by_role("button", name="Close Modal Editor").click()
     squiggle.wait_for(state="attached")
     run_command(page, "Notifications: Clear All")
-    page.mouse.move(*middle_of(squiggle))
-    expect(hover_box(page, "did you mean `result`?")).to_be_visible()
+    expect_hover(page, squiggle, "did you mean `result`?")
     screenshot("vscode-squiggle")
 
     page.mouse.click(*middle_of(squiggle))
@@ -112,8 +124,7 @@ def test_trust_squiggle_fix_hover_completion_and_a_notebook(page, screenshot, op
     page.keyboard.press("Escape")
     page.get_by_role("treeitem", name="add.ipynb").click()
     (in_cell := page.locator(".notebookOverlay .squiggly-error").first).wait_for(state="attached")
-    page.mouse.move(*middle_of(in_cell))
-    expect(hover_box(page, "out-of-bounds")).to_be_visible()
+    expect_hover(page, in_cell, "out-of-bounds")
     screenshot("vscode-notebook")
 
 
@@ -147,8 +158,7 @@ def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit,
     page.keyboard.type(" + X[row + 1, c]")
     (squiggle := page.locator(".squiggly-error")).wait_for(state="attached")
     expect(panel.locator(".cuda")).to_contain_text("0.375f + X[")
-    page.mouse.move(*middle_of(squiggle))
-    expect(hover_box(page, "out-of-bounds")).to_be_visible()
+    expect_hover(page, squiggle, "out-of-bounds")
     page.wait_for_timeout(1000)  # for the picture: the hover fades in
     screenshot("vscode-ptx")
 
