@@ -17,10 +17,12 @@ from tirx.sim import overflow
 from tirx.sim.machine import Group
 from tirx.sim.memory import ACCESS_COST, Access
 from tirx.sim.program import Label, Program, Store, Value, constant, reading
+from tirx.sim.scalars import INTEGER_OPERATORS, all_of, any_of, row_major
 
 Semantics = Callable[["ExprLoader", ir.Call], Value]
 
 _semantics: dict[ir.Op | type, Semantics] = {}
+_FAR = 1 << 48  # elements: an offset under this fits int64 in bytes too
 
 
 def semantics(*operators: ir.Op | type) -> Callable[[Semantics], Semantics]:
@@ -129,9 +131,9 @@ class ExprLoader(Program):
 
         def choose(group: Group) -> Values:
             holds = test(group)
-            if holds.all():
+            if all_of(holds):
                 return first(group)
-            if not holds.any():
+            if not any_of(holds):
                 return second(group)
             if not effects & Effect.PINNED:
                 return np.where(holds, first(group), second(group))
@@ -159,14 +161,17 @@ class ExprLoader(Program):
         )
 
         def locate(group: Group) -> tuple[Values, Values]:
-            at = [index(group).astype(np.int64) for index in indices]
+            at = [index(group) for index in indices]
             shape = [group.read(extent) for extent in extents]
+            if not laid_out and (shared := row_major(at, shape)) is not None and shared < _FAR:
+                return base(group) + shared * size, None
+            at = [index.astype(np.int64) for index in at]
             offset, outside = np.int64(0), np.False_
             for index, extent in zip(at, shape, strict=True):
                 offset = offset * extent + index
                 outside = outside | (index.view(np.uint64) >= extent.view(np.uint64))
             addresses = base(group) + (laid_out(group, at, offset) if laid_out else offset) * size
-            if verb is None or not outside.any():
+            if verb is None or not any_of(outside):
                 return addresses, None
             who, values = group.first(outside, *at, *shape)
             _report_outside(group, access, f"{who} {verb}", values[: len(at)], values[len(at) :])
@@ -235,6 +240,8 @@ def _function(expr: Expr) -> Callable[..., Values]:
         case ir.Ramp(lanes=lanes):
             steps = np.arange(lanes, dtype=numpy_type(expr.ty))[:, None]
             return lambda base, stride: base + steps * stride
+        case ir.Binary() if expr.a.dtype.is_int and type(expr) in INTEGER_OPERATORS:
+            return INTEGER_OPERATORS[type(expr)]
     return OPERATORS[type(expr)]
 
 
@@ -248,7 +255,7 @@ def _applied(function: Callable[..., Values], parts: list[Value]) -> Value:
 
 
 def _division(expr: ir.Binary, a: Value, b: Value) -> Value:
-    function = OPERATORS[type(expr)]
+    function = _function(expr)
 
     def divide(group: Group) -> Values:
         dividend, divisor = a(group), b(group)
@@ -259,14 +266,14 @@ def _division(expr: ir.Binary, a: Value, b: Value) -> Value:
 
 
 def check_divisor(group: Group, dividend: Values, divisor: Values, loc: Location | None) -> None:
-    if not divisor.all():
+    if not all_of(divisor):
         who, (value,) = group.first(divisor == 0, dividend)
         group.machine.run.report("division-by-zero", loc, f"{who} divides {value} by zero")
 
 
 def _if_written(load: ir.TensorLoad, flag: int, value: Value) -> Value:
     def read(group: Group) -> Values:
-        if not (written := group.read(flag)).all():
+        if not all_of(written := group.read(flag)):
             name, (who, _) = load.tensor.name or "a scalar", group.first(~written)
             message = f"{who} reads `{name}` before anything has been written to it"
             related = [(load.tensor.loc, "declared here, with no value")]

@@ -150,6 +150,8 @@ class Group:
 
     def spread(self, values: Values) -> Values:
         """`values` with an element for each thread."""
+        if len(self.ids) == 1 and not values.ndim:
+            return np.array(values, ndmin=1)  # much quicker than broadcasting
         shape = (*values.shape[:-1], len(self.ids))
         return values if values.shape == shape else np.broadcast_to(values, shape)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from math import prod
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,6 +16,7 @@ import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
+from tirx.sim.scalars import any_of
 from tirx.sim.shadow import Shadow
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def fresh_bytes(size: int) -> Values:
     return np.full(size, _UNWRITTEN, np.uint8)
 
 
+@cache
 def _base(number: int) -> int:
     """The address of byte 0. It is in the middle, so that a negative offset is recognised."""
     short = (2 * number + 1) << _SHARED_BITS - 1 if number < _SHARED_NUMBERS else 0
@@ -263,7 +265,7 @@ def _legal(
     size, align, name = access.size, access.align or access.size, allocation.name
     outside = (offsets < 0) | (offsets > allocation.size - size)
     crooked = offsets & (align - 1) != 0
-    if not (outside | crooked).any():
+    if not any_of(outside | crooked):
         return mask
     for code, bad in (("out-of-bounds", outside), ("misaligned", crooked)):
         if (failing := bad if mask is None else bad & mask).any():

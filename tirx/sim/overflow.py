@@ -17,6 +17,7 @@ from tirx import ir
 from tirx.analysis import Access
 from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
+from tirx.sim.scalars import INTEGER_OPERATORS, any_of
 
 if TYPE_CHECKING:
     from tirx.sim.machine import Group
@@ -74,11 +75,10 @@ def watched(expr: ir.Expr, function: Callable[..., Values], parts: list[Value]) 
     if ty.bits != 32 or not (narrows or isinstance(expr, _GROWS)):
         return None
 
-    def compute(group: Group) -> Values:
-        operands = [part(group) for part in parts]
+    def check(group: Group, *operands: Values) -> Values:
         exact = operands[0] if narrows else function(operands[0].astype(np.int64), operands[1])
         result = exact.astype(np.int32)
-        if (wrong := result != exact).any():
+        if any_of(wrong := result != exact):
             who, (value, *values) = group.first(wrong, exact, *operands)
             sum_ = (
                 f"{values[0]} {expr.SYMBOL} {values[1]} = " if isinstance(expr, ir.Binary) else ""
@@ -87,6 +87,17 @@ def watched(expr: ir.Expr, function: Callable[..., Values], parts: list[Value]) 
             ids = group.ids[np.atleast_2d(group.spread(wrong)).any(axis=0)]
             group.machine.overflows.append(Overflow(ids, expr.loc, message))
         return result
+
+    if type(expr) not in INTEGER_OPERATORS:
+        return lambda group: check(group, *[part(group) for part in parts])
+    first, second = parts
+    lowest, highest = ir.INT32.lowest, ir.INT32.highest
+
+    def compute(group: Group) -> Values:
+        a, b = first(group), second(group)
+        if not (a.ndim or b.ndim) and lowest <= function(int(a), int(b)) <= highest:
+            return function(a, b)
+        return check(group, a, b)
 
     return compute
 

@@ -9,6 +9,7 @@ from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
 from tirx.sim.machine import HANDED_OVER, Group, Instruction
 from tirx.sim.rendezvous import MeetingPlace
+from tirx.sim.scalars import all_of, any_of
 
 Value = Callable[[Group], Values]
 Store = Callable[[Group, Values], None]
@@ -62,9 +63,9 @@ class Program:
 
         def branch(group: Group) -> int | None:
             holds, machine = condition(group), group.machine
-            if holds.all():
+            if all_of(holds):
                 return None
-            if not holds.any():
+            if not any_of(holds):
                 return label.pc
             if machine.run.profiler:
                 machine.run.profiler.branched(group, holds, loc)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tirx.arith.arrays import Values
+from tirx.sim.scalars import all_of
 
 if TYPE_CHECKING:
     from tirx.sim.machine import Group
@@ -180,7 +181,7 @@ class Shadow:
         machine.run.report("data-race", access.loc, message, hint, related)
 
     def _check_written(self, group: Group, cells: Values, ids: Values, access: Access) -> None:
-        if self.written is not None and not (written := self.written[cells]).all():
+        if self.written is not None and not all_of(written := self.written[cells]):
             at = np.argmin(written)
             who, element = group.machine.describe(int(ids[at])), self._element(int(cells[at]))
             message = f"{who} {access.verb} `{element}` before anything has been written to it"

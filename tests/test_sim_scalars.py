@@ -1,0 +1,48 @@
+"""The simulator's short cuts for shared values agree with its general path."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import tirx
+from tirx.arith.arrays import OPERATORS
+from tirx.script import tirx as T
+from tirx.sim.scalars import INTEGER_OPERATORS, row_major
+
+
+@pytest.mark.parametrize("dtype", [f"{sign}int{n}" for sign in ("", "u") for n in (8, 16, 32, 64)])
+def test_operators_on_scalars_give_what_arrays_do(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    edges = {low, low + 1, -7, -1, 0, 1, 2, 7, high // 2 + 1, high - 1, high}
+    values = np.array([each for each in edges if each >= low], dtype)
+    with np.errstate(all="ignore"):
+        for (node, quick), a, b in product(INTEGER_OPERATORS.items(), values, values):
+            got, (want,) = quick(a, b), OPERATORS[node](np.array([a]), np.array([b]))
+            assert (got, got.dtype) == (want, want.dtype), (node, a, b)
+
+
+def test_only_one_element_within_the_shape_has_an_offset():
+    offsets = {index: at for at, index in enumerate(np.ndindex(2, 3, 4))}
+    shape = list(np.array([2, 3, 4]))
+    for index in product(range(-1, 5), repeat=3):
+        assert row_major(list(np.array(index, np.int32)), shape) == offsets.get(index)
+    assert row_major([np.arange(2)], shape[:1]) is None
+
+
+@pytest.mark.parametrize(
+    ("i", "j", "codes"),
+    [
+        (2**31 - 2, 1, []),
+        (2**31 - 1, 1, ["index-overflow"]),
+        (-(2**31) + 1, -1, []),
+        (-(2**31), -1, ["index-overflow"]),
+    ],
+)
+def test_a_shared_index_overflows_exactly_at_the_ends_of_int32(i, j, codes):
+    @T.function
+    def mark(A: T.Tensor((3,), "int32"), i: T.int32, j: T.int32):
+        A[(i + j) % 3] = 1
+
+    result = tirx.run(mark, np.zeros(3, np.int32), i, j, device="sim")
+    assert [each.code for each in result.findings] == codes

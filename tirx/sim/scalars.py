@@ -1,0 +1,43 @@
+"""Short cuts for a value that all threads share, as in host code and CPU kernels.
+
+A NumPy function or method costs some twenty times as much on a scalar as a Python operator does.
+"""
+
+import operator
+from collections.abc import Callable
+
+from tirx import ir
+from tirx.arith.arrays import Values
+
+# On NumPy's integers these give what `arrays.OPERATORS` give. On Python's they are exact.
+INTEGER_OPERATORS: dict[type, Callable[..., Values]] = {
+    ir.Add: operator.add,
+    ir.Sub: operator.sub,
+    ir.Mul: operator.mul,
+    ir.FloorDiv: operator.floordiv,
+    ir.FloorMod: operator.mod,
+    ir.EQ: operator.eq,
+    ir.NE: operator.ne,
+    ir.LT: operator.lt,
+    ir.LE: operator.le,
+    ir.GT: operator.gt,
+    ir.GE: operator.ge,
+}
+
+
+def all_of(values: Values) -> bool:
+    return bool(values if values.size == 1 else values.all())
+
+
+def any_of(values: Values) -> bool:
+    return bool(values if values.size == 1 else values.any())
+
+
+def row_major(indices: list[Values], shape: list[Values]) -> int | None:
+    """The offset of one element that is within `shape`; None for several, or for one outside."""
+    offset = 0
+    for index, extent in zip(indices, shape, strict=True):
+        if index.ndim or extent.ndim or not 0 <= (at := int(index)) < (size := int(extent)):
+            return None
+        offset = offset * size + at
+    return offset
