@@ -46,3 +46,21 @@ def test_a_shared_index_overflows_exactly_at_the_ends_of_int32(i, j, codes):
 
     result = tirx.run(mark, np.zeros(3, np.int32), i, j, device="sim")
     assert [each.code for each in result.findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("at", "codes"), [(0, []), (1, ["uninitialized-read"]), (2, []), (3, ["out-of-bounds"])]
+)
+def test_the_host_is_still_checked_beside_elements_that_it_has_written(at, codes):
+    @T.function
+    def pick(A: T.Tensor((1,), "int32"), at: T.int32):
+        scratch = T.alloc_tensor(ty_args=[T.Tensor((3,), T.int32)])
+        longer = T.decl_tensor(scratch.data, ty_args=[T.Tensor((4,), T.int32)])
+        scratch[0] = 10
+        scratch[2] = 5
+        scratch[2] += 7
+        A[0] = longer[at]
+
+    out = np.zeros(1, np.int32)
+    assert [each.code for each in tirx.run(pick, out, at, device="sim").findings] == codes
+    assert codes or out[0] == 10 + at

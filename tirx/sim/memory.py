@@ -151,6 +151,31 @@ class Memory:
         )
         return [each.data.reshape(-1, each.pitch)[group.ids] for each in held]
 
+    def _plain(
+        self, group: Group, address: Values, access: Access, active: Values
+    ) -> tuple[Values, int] | None:
+        """An array and an index, if the host uses one legal element that is already written.
+
+        There is then nothing to report or to record. That is nearly every access of a CPU kernel.
+        """
+        machine, size = group.machine, access.size
+        if not machine.is_host or machine.run.profiler or access.lanes or access.stage:
+            return None
+        if address.ndim or active is not None:
+            return None
+        number = (at := int(address)) >> _OFFSET_BITS
+        allocation, (index, crooked) = (
+            self.allocations.get(number),
+            divmod(at - _base(number), size),
+        )
+        if allocation is None or crooked or not 0 <= index < allocation.size // size:
+            return None
+        if allocation.is_fresh and machine.run.sanitize:
+            shadow = allocation.shadow
+            if not (shadow and shadow.unit == size and shadow.is_written(index)):
+                return None
+        return allocation.view(access.dtype), index
+
     def _locate(
         self, group: Group, addresses: Values, access: Access, active: Values
     ) -> Iterator[_Touch]:
@@ -182,6 +207,9 @@ class Memory:
     def load(
         self, group: Group, addresses: Values, access: Access, active: Values = None
     ) -> Values:
+        if plain := self._plain(group, addresses, access, active):
+            elements, index = plain
+            return elements[index]
         result = None
         for allocation, indices, mask in self._locate(group, addresses, access, active):
             if shadow := _shadow(group, allocation, access):
@@ -198,6 +226,11 @@ class Memory:
         self, group: Group, addresses: Values, values: Values, access: Access, active: Values = None
     ) -> None:
         """A copy that `starts` only claims the memory."""
+        if not values.ndim and (plain := self._plain(group, addresses, access, active)):
+            elements, index = plain
+            elements[index] = values
+            group.machine.run.changes += 1
+            return
         for allocation, indices, mask in self._locate(group, addresses, access, active):
             shadow, stored = _shadow(group, allocation, access), values
             if mask is not None:

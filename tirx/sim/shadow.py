@@ -40,6 +40,9 @@ class Shadow:
         if self.written is not None:
             self.written.reshape(group.machine.size, -1)[group.ids] = False
 
+    def is_written(self, cell: int) -> bool:
+        return self.written is None or bool(self.written[cell])
+
     def read(self, group: Group, indices: Values, ids: Values, access: Access) -> None:
         cells, ids = self._cells(indices, ids, access)
         if stamp := self._stamp(group, access):
