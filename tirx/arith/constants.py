@@ -17,7 +17,6 @@ _EXACT: dict[type, Callable[..., Any]] = {
     ir.Add: operator.add,
     ir.Sub: operator.sub,
     ir.Mul: operator.mul,
-    ir.Neg: operator.neg,
     ir.EQ: operator.eq,
     ir.NE: operator.ne,
     ir.LT: operator.lt,
@@ -25,12 +24,16 @@ _EXACT: dict[type, Callable[..., Any]] = {
     ir.GT: operator.gt,
     ir.GE: operator.ge,
 }
-_ON_FLOATS: dict[type, Callable[..., Any]] = _EXACT | {ir.Div: operator.truediv}
-_ON_INTEGERS: dict[type, Callable[..., Any]] = _EXACT | {
+_ON_FLOATS: dict[type, Callable[..., Any]] = _EXACT | {
+    ir.Neg: operator.neg,
+    ir.Div: operator.truediv,
+}
+# The simulator uses these too: on NumPy's integers they give what `arrays.OPERATORS` give.
+INTEGER_OPERATORS = _EXACT | {ir.FloorDiv: operator.floordiv, ir.FloorMod: operator.mod}
+_ON_INTEGERS: dict[type, Callable[..., Any]] = INTEGER_OPERATORS | {
+    ir.Neg: operator.neg,
     ir.Div: _quotient,
     ir.Mod: lambda a, b: a - _quotient(a, b) * b,
-    ir.FloorDiv: operator.floordiv,
-    ir.FloorMod: operator.mod,
     ir.Min: min,
     ir.Max: max,
     ir.BitwiseAnd: operator.and_,

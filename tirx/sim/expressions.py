@@ -10,6 +10,7 @@ import numpy as np
 
 from tirx import ir
 from tirx.arith.arrays import OPERATORS, Values, cast, function_for, numpy_type
+from tirx.arith.constants import INTEGER_OPERATORS
 from tirx.diagnostics import Location, error
 from tirx.ir import Effect, Expr, ops
 from tirx.ir.layout import keeps_axes
@@ -17,7 +18,7 @@ from tirx.sim import overflow
 from tirx.sim.machine import Group
 from tirx.sim.memory import ACCESS_COST, Access
 from tirx.sim.program import Label, Program, Store, Value, constant, reading
-from tirx.sim.scalars import INTEGER_OPERATORS, all_of, any_of, row_major
+from tirx.sim.scalars import all_of, any_of, row_major
 
 Semantics = Callable[["ExprLoader", ir.Call], Value]
 

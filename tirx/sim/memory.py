@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import count
 from math import prod
 from typing import TYPE_CHECKING, Any, Literal
@@ -36,7 +36,6 @@ def fresh_bytes(size: int) -> Values:
     return np.full(size, _UNWRITTEN, np.uint8)
 
 
-@cache
 def _base(number: int) -> int:
     """The address of byte 0. It is in the middle, so that a negative offset is recognised."""
     short = (2 * number + 1) << _SHARED_BITS - 1 if number < _SHARED_NUMBERS else 0
@@ -130,8 +129,8 @@ class Memory:
 
     def split(self, address: int) -> tuple[Allocation, int]:
         number = address >> _OFFSET_BITS
-        nowhere = Allocation("", fresh_bytes(0), 0)
-        return self.allocations.get(number, nowhere), address - _base(number)
+        allocation = self.allocations.get(number) or Allocation("", fresh_bytes(0), 0)
+        return allocation, address - _base(number)
 
     def describe(self, address: int) -> str:
         allocation, offset = self.split(address)
@@ -163,12 +162,9 @@ class Memory:
             return None
         if address.ndim or active is not None:
             return None
-        number = (at := int(address)) >> _OFFSET_BITS
-        allocation, (index, crooked) = (
-            self.allocations.get(number),
-            divmod(at - _base(number), size),
-        )
-        if allocation is None or crooked or not 0 <= index < allocation.size // size:
+        allocation, offset = self.split(int(address))
+        index, crooked = divmod(offset, size)
+        if crooked or not 0 <= index < allocation.size // size:
             return None
         if allocation.is_fresh and machine.run.sanitize:
             shadow = allocation.shadow

@@ -16,8 +16,9 @@ import numpy as np
 from tirx import ir
 from tirx.analysis import Access
 from tirx.arith.arrays import Values
+from tirx.arith.constants import INTEGER_OPERATORS
 from tirx.diagnostics import Location
-from tirx.sim.scalars import INTEGER_OPERATORS, any_of
+from tirx.sim.scalars import any_of
 
 if TYPE_CHECKING:
     from tirx.sim.machine import Group

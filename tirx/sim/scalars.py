@@ -1,28 +1,9 @@
 """Short cuts for a value that all threads share, as in host code and CPU kernels.
 
-A NumPy function or method costs some twenty times as much on a scalar as a Python operator does.
+A NumPy function or method costs many times as much on a scalar as a Python operator does.
 """
 
-import operator
-from collections.abc import Callable
-
-from tirx import ir
 from tirx.arith.arrays import Values
-
-# On NumPy's integers these give what `arrays.OPERATORS` give. On Python's they are exact.
-INTEGER_OPERATORS: dict[type, Callable[..., Values]] = {
-    ir.Add: operator.add,
-    ir.Sub: operator.sub,
-    ir.Mul: operator.mul,
-    ir.FloorDiv: operator.floordiv,
-    ir.FloorMod: operator.mod,
-    ir.EQ: operator.eq,
-    ir.NE: operator.ne,
-    ir.LT: operator.lt,
-    ir.LE: operator.le,
-    ir.GT: operator.gt,
-    ir.GE: operator.ge,
-}
 
 
 def all_of(values: Values) -> bool:
