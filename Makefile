@@ -11,7 +11,7 @@ demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py -o build/softmax.html
 
 test: $(ENV)
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lab: $(ENV)
 	$(BIN)/tirx lab --folder . $(LAB_FLAGS)
@@ -32,7 +32,7 @@ test-browser: $(ENV) vsix
 	$(BIN)/pytest -q -m browser tests/browser
 
 test-ptx: $(ENV)
-	$(BIN)/pytest -q -n auto tests/test_ptx_table.py -k assemble --all-forms
+	$(BIN)/pytest -q -n auto tests/test_ptx_table.py -k assemble --exhaustive
 
 test-install: $(ENV)
 	$(BIN)/pytest -q -n auto -m install tests/install

@@ -13,7 +13,7 @@ from tirx.backend.cuda.runtime import find_cupy
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-forms", action="store_true", help="assemble every PTX form")
+    parser.addoption("--exhaustive", action="store_true", help="try all cases, not a sample")
 
 
 def pytest_runtest_setup(item):

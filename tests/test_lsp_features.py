@@ -144,13 +144,17 @@ def test_plain_python_gets_nothing(client):
 
 
 @pytest.mark.parametrize("path", EXAMPLES + TUNED + FRONT_ENDS, ids=lambda path: path.stem)
-def test_typing_an_example_in_never_breaks_the_server(tmp_path, path):
+def test_typing_an_example_in_never_breaks_the_server(tmp_path, path, request):
     text = path.read_text()
+    # An editor asks as a word begins and after punctuation, and filters the answer from there on.
+    triggers = r"(?s)." if request.config.getoption("--exhaustive") else r"\b\w|[^\w\s]"
+    asks_at = {found.end() for found in re.finditer(triggers, text)}
     (tmp_path / "my_ext").symlink_to(path.with_name("my_ext"))
     with editor(tmp_path, "--trust") as client:
         for length in range(1, len(text) + 1):
             client.type(text[:length])
-            client.ask("completion", "", length)
+            if length in asks_at:
+                client.ask("completion", "", length)
             if length % 23 == 0:  # a hover waits for the build, and may lower it too
                 client.ask("signatureHelp", "", length)
                 client.ask("hover", "", length - 1)

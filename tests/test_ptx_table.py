@@ -37,7 +37,7 @@ def reasons(refused):
 @every_family
 def test_forms_assemble_and_resolve_to_themselves(family, request):
     for entry in family.entries:
-        if request.config.getoption("--all-forms"):
+        if request.config.getoption("--exhaustive"):
             forms = (Form(entry, tokens) for tokens in entry.legal_tokens())
         else:
             forms = iter(sample(entry, extra=2))
