@@ -4,7 +4,7 @@ ENV := .venv/.ready
 PACKAGES := vscode-extension/node_modules/.ready
 BENCH ?= compiler scaling simulator checker editor explorer stencil
 
-.PHONY: demo test lab env lint vsix test-browser test-ptx test-install bench gpu-check screenshots
+.PHONY: demo test lab env lint vsix test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
 
 demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py
@@ -31,8 +31,11 @@ vsix: $(PACKAGES)
 test-browser: $(ENV) vsix
 	$(BIN)/pytest -q -m browser tests/browser
 
+test-exhaustive: $(ENV)
+	TIRX_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto --dist worksteal -k 'not test_forms_assemble'
+
 test-ptx: $(ENV)
-	$(BIN)/pytest -q -n auto tests/test_ptx_table.py -k assemble --exhaustive
+	TIRX_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto tests/test_ptx_table.py -k assemble
 
 test-install: $(ENV)
 	$(BIN)/pytest -q -n auto -m install tests/install

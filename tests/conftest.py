@@ -12,10 +12,6 @@ from tirx.backend.cuda import nvrtc
 from tirx.backend.cuda.runtime import find_cupy
 
 
-def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="try all cases, not a sample")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not find_cupy():
         pytest.skip("there is no GPU")

@@ -73,7 +73,8 @@ def _kernel(number, form):
             legal = (n for n in _CONSTANTS if not form.entry.imm_check(form.modifiers, {name: n}))
             constants.append(str(next(legal)))
         else:
-            args.append(f"*({CUDA_TYPES[dtype] if dtype else 'void*'}*)(p + {16 * at})")
+            # The hundred accumulators of a wgmma share places, or copying them takes all the time.
+            args.append(f"*({CUDA_TYPES[dtype] if dtype else 'void*'}*)(p + {16 * (at % 16)})")
     call = f"{helper}{f'<{chr(44).join(constants)}>' * bool(constants)}({', '.join(args)});"
     head = f'extern "C" __global__ void __launch_bounds__(128, 1) k{number}(char* p)'
     return f"namespace n{number} {{\n{source}\n{head} {{ {call} }}\n}}"

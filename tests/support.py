@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import os
 import re
 import subprocess
 import sys
@@ -17,6 +18,12 @@ ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 FRONT_ENDS = sorted((ROOT / "examples/front_ends").glob("*.py"))
 TUNED = sorted((ROOT / "examples/tuned").glob("*.py"))
+EXHAUSTIVE = bool(os.environ.get("TIRX_EXHAUSTIVE"))
+
+
+def seeds(count, first=0):
+    """For a property test that is slow: an exhaustive run takes twice as many."""
+    return range(first, first + count * (2 if EXHAUSTIVE else 1))
 
 
 def function(params, body):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lsp_client import edited, editor, position
-from support import EXAMPLES, FRONT_ENDS, TUNED
+from support import EXAMPLES, EXHAUSTIVE, FRONT_ENDS, TUNED
 
 TEXT = """\
 from tirx.script import tirx as T
@@ -144,10 +144,10 @@ def test_plain_python_gets_nothing(client):
 
 
 @pytest.mark.parametrize("path", EXAMPLES + TUNED + FRONT_ENDS, ids=lambda path: path.stem)
-def test_typing_an_example_in_never_breaks_the_server(tmp_path, path, request):
+def test_typing_an_example_in_never_breaks_the_server(tmp_path, path):
     text = path.read_text()
     # An editor asks as a word begins and after punctuation, and filters the answer from there on.
-    triggers = r"(?s)." if request.config.getoption("--exhaustive") else r"\b\w|[^\w\s]"
+    triggers = r"(?s)." if EXHAUSTIVE else r"\b\w|[^\w\s]"
     asks_at = {found.end() for found in re.finditer(triggers, text)}
     (tmp_path / "my_ext").symlink_to(path.with_name("my_ext"))
     with editor(tmp_path, "--trust") as client:

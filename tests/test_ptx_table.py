@@ -10,7 +10,7 @@ import pytest
 
 import tirx
 from ptx_forms import is_new, near_misses, refusals, sample
-from support import ROOT, command, failure, kernel, run_clean
+from support import EXHAUSTIVE, ROOT, command, failure, kernel, run_clean
 from tirx import ir
 from tirx.backend.cuda import ptx
 from tirx.backend.cuda.ptx import Form, lookup, reference, targets
@@ -35,9 +35,9 @@ def reasons(refused):
 
 
 @every_family
-def test_forms_assemble_and_resolve_to_themselves(family, request):
+def test_forms_assemble_and_resolve_to_themselves(family):
     for entry in family.entries:
-        if request.config.getoption("--exhaustive"):
+        if EXHAUSTIVE:
             forms = (Form(entry, tokens) for tokens in entry.legal_tokens())
         else:
             forms = iter(sample(entry, extra=2))

@@ -4,7 +4,7 @@ import pytest
 
 import tirx
 from random_programs import Program
-from support import assert_same_values, check_every_stage, run_clean
+from support import assert_same_values, check_every_stage, run_clean, seeds
 from tirx.script import from_source
 
 WRAPS = "index-overflow"  # these programs go to the limits of int32 on purpose
@@ -18,7 +18,7 @@ def stages_agree(made):
 
 
 @pytest.mark.parametrize("on_device", [False, True])
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(10))
 def test_every_stage_prints_parses_back_and_computes_the_same(seed, on_device):
     made = Program(2 * seed + on_device, on_device)
     stages = stages_agree(made)
@@ -33,7 +33,7 @@ def test_native_code_computes_the_same(seed):
     assert_same_values(run_clean(from_source(made.tirx), made.inputs(), "cpu"), made.expected())
 
 
-@pytest.mark.parametrize("seed", range(300, 330))
+@pytest.mark.parametrize("seed", seeds(15, first=300))
 def test_the_compiled_ptx_computes_the_same(seed):
     made = Program(seed, on_device=True)
     assert_same_values(run_clean(from_source(made.tirx), made.inputs(), "ptx"), made.expected())

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import tirx
-from support import run_clean
+from support import run_clean, seeds
 
-ROWS, COLS, SEEDS = 5, 8, range(24)
+ROWS, COLS, SEEDS = 5, 8, seeds(12)
 TYPES = ["int8", "uint8", "int32", "int64", "float32", "float64"]
 
 ON_THE_REFERENCE = """

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tirx
-from support import assert_refused, check_every_stage, command, run_clean
+from support import assert_refused, check_every_stage, command, run_clean, seeds
 from tirx import te
 
 
@@ -137,7 +137,7 @@ def random_schedule(seed, on_gpu):
     return tirx.lower(s, args), lambda: [*arrays, np.full_like(want, -99)], want
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(20))
 @pytest.mark.parametrize("on_gpu", [False, True], ids=["cpu", "gpu"])
 def test_a_random_schedule_leaves_the_result_unchanged(seed, on_gpu):
     module, make_args, want = random_schedule(seed, on_gpu)
