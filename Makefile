@@ -59,7 +59,7 @@ screenshots: $(ENV) vsix
 $(ENV): pyproject.toml uv.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra dev --extra lab
+	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra dev --extra lab --extra tvm
 	touch $@
 
 $(PACKAGES): vscode-extension/package-lock.json

@@ -20,7 +20,7 @@ import tirx
 from support import EXAMPLES, FRONT_ENDS, ROOT
 from tirx.diagnostics import python_errors
 from tirx.driver.arguments import bind
-from tirx.driver.load import programs
+from tirx.engines.loading import programs
 from tirx.ide.check import build_file, check_programs
 from tirx.ide.settings import Settings
 from tirx.sim import PtxLauncher, simulate

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import tirx
-from tirx.driver.load import programs
 from tirx.driver.lowering import as_module
 from tirx.driver.samples import at_random
+from tirx.engines.loading import programs
 from tirx.ide.check import build_file, check_programs
 from tirx.ide.settings import Settings
 from tirx.ide.syntax import is_script

@@ -6,7 +6,7 @@ import pytest
 
 import tirx
 from support import TUNED, command
-from tirx.driver.load import programs
+from tirx.engines.loading import programs
 
 WIDE = {"gemm": "cp.async.cg", "transpose": "ld.global.nc.f32"}
 

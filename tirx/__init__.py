@@ -36,18 +36,17 @@ tirx = _import_module(__name__)
 
 # These need NumPy or Pygments, so they are imported on first use.
 if TYPE_CHECKING:
-    from tirx.driver.executable import compile, run
-    from tirx.driver.load import load
-    from tirx.driver.lowering import trace
+    from tirx.engines.calls import compile, run, trace
+    from tirx.engines.loading import load
     from tirx.te.building import build, lower
     from tirx.view.explorer import bisect, explore
     from tirx.view.sweep import sweep
 else:
     _LAZY = {
-        "compile": "driver.executable",
-        "run": "driver.executable",
-        "load": "driver.load",
-        "trace": "driver.lowering",
+        "compile": "engines.calls",
+        "run": "engines.calls",
+        "load": "engines.loading",
+        "trace": "engines.calls",
         "explore": "view.explorer",
         "bisect": "view.explorer",
         "sweep": "view.sweep",

@@ -14,7 +14,8 @@ from tirx import ir
 from tirx.backend.cuda.runtime import default_arch, find_cupy
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.python_errors import diagnose
-from tirx.driver.lowering import as_module, target_for
+from tirx.driver.lowering import Portable
+from tirx.engines import compilation_of, program_in
 from tirx.transform import Pass, default_pipeline
 
 _ARCHITECTURES = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100a", "sm_120")
@@ -54,7 +55,8 @@ class _Panel:
     ) -> None:
         self.widgets, self.own_passes, self.options = widgets, list(passes), options
         self.make = getattr(program, "specialize", program)
-        is_built = isinstance(program, ir.Function | ir.IRModule) or not callable(self.make)
+        is_built = program_in(program) is not None and not isinstance(program, Portable)
+        is_built |= not callable(self.make)
         if is_built and parameters:
             raise error("bad-call", "only a factory or a `@T.jit` function takes parameters")
         self.make = (lambda: program) if is_built else self.make
@@ -69,14 +71,15 @@ class _Panel:
             for name, value in (defaults | dict(parameters)).items()
         }
         self.key = uuid.uuid4().hex
-        self.target = target_for(self._module())
+        first = compilation_of(self._program())
+        self.target, self.is_ours = first.target, first.engine.dialect.is_native
         usual = self.target.arch or default_arch()
         self.arch = self._control("architecture", sorted({*_ARCHITECTURES, usual}, key=_age))
         self.arch.value = usual
         on_gpu = ["sim", "ptx", *["cuda"] * bool(find_cupy())]
         devices = on_gpu if self.target.kind == "cuda" else ["sim", "cpu"]
         self.device = self._control("device", ["auto", *devices])
-        names = [*(each.name for each in passes), *_OPTIONAL]
+        names = [*(each.name for each in passes), *(_OPTIONAL if self.is_ours else ())]
         self.passes = {name: self._control(name, True) for name in names}
 
     def _control(self, name: str, value: Any) -> Any:
@@ -94,8 +97,9 @@ class _Panel:
         choices = list(value) if isinstance(value, list | tuple | range) else [value]
         return self.widgets.Dropdown(options=[(str(each), each) for each in choices], **look)
 
-    def _module(self) -> ir.IRModule:
-        return as_module(self.make(**{name: w.value for name, w in self.parameters.items()}))
+    def _program(self) -> Any:
+        made = self.make(**{name: w.value for name, w in self.parameters.items()})
+        return made.module() if isinstance(made, Portable) else made
 
     def _output(self) -> dict[str, str]:
         try:
@@ -108,7 +112,7 @@ class _Panel:
                 if each.name not in self.passes or self.passes[each.name].value
             ]
             explorer = tirx.explore(
-                self._module(),
+                self._program(),
                 target=target,
                 pipeline=None if chosen == usual else chosen,
                 device=self.device.value,

@@ -45,9 +45,10 @@ def _name_at(opened: Open, params: Any) -> Occurrence | None:
 
 
 async def _from_worker(server: Server, opened: Open, service: str, *more: object) -> Any:
+    """What needs the file built. With a slow engine, that must not hold up the next edit's errors."""
     if server.may_run(opened) and not opened.is_stuck:
         with suppress(TirxError):
-            return await server.quick.ask(
+            return await (server.quick if opened.dialect.is_native else server.deep).ask(
                 service,
                 opened.document,
                 *more,
@@ -56,12 +57,22 @@ async def _from_worker(server: Server, opened: Open, service: str, *more: object
     return None
 
 
+async def _from_engine(server: Server, opened: Open, service: str, *more: object) -> Any:
+    """What needs only the names of another engine. Nothing of the file is run."""
+    with suppress(TirxError):
+        return await server.quick.ask(service, opened.document, *more, is_wanted=lambda: True)
+    return None
+
+
 async def _hover(server: Server, opened: Open, params: types.HoverParams) -> types.Hover | None:
     place = opened.view.place(params.text_document.uri, params.position)
     outline = _outline(opened)
     may_know = outline.script_at(place[0]) or outline.has_schedules
-    built = may_know and await _from_worker(server, opened, "hover", *place)
-    found = built or hover(outline, *place, None)
+    found = may_know and await _from_worker(server, opened, "hover", *place)
+    if not found and opened.document.dialect.is_native:
+        found = hover(outline, *place, None)
+    elif not found:
+        found = await _from_engine(server, opened, "hover", *place, False)
     return types.Hover(_markdown(found[0]), opened.view.located(found[1]).range) if found else None
 
 
@@ -80,7 +91,10 @@ async def _inlay_hints(server: Server, opened: Open, params: types.InlayHintPara
 
 async def _complete(server: Server, opened: Open, params: types.CompletionParams) -> Any:
     line, column = opened.view.place(params.text_document.uri, params.position)
-    choices, typed = completion.completions(_outline(opened), opened.view.text, line, column)
+    if opened.document.dialect.is_native:
+        choices, typed = completion.completions(_outline(opened), opened.view.text, line, column)
+    else:
+        choices, typed = await _from_engine(server, opened, "complete", line, column) or ([], 0)
     span = opened.view.located(Location(opened.view.path, line, column - typed, line, column)).range
     return [
         types.CompletionItem(
@@ -96,7 +110,10 @@ async def _complete(server: Server, opened: Open, params: types.CompletionParams
 
 async def _signature_help(server: Server, opened: Open, params: types.SignatureHelpParams) -> Any:
     place = opened.view.place(params.text_document.uri, params.position)
-    found = completion.signatures(_outline(opened), opened.view.text, *place)
+    if opened.document.dialect.is_native:
+        found = completion.signatures(_outline(opened), opened.view.text, *place)
+    else:
+        found = await _from_engine(server, opened, "signatures", *place) or []
 
     def converted(each: completion.Signature) -> types.SignatureInformation:
         parameters = []
@@ -129,7 +146,9 @@ async def _quick_fixes(server: Server, opened: Open, params: types.CodeActionPar
 
 async def _definition(server: Server, opened: Open, params: types.DefinitionParams) -> Any:
     defined = (used := _name_at(opened, params)) and _outline(opened).definition(used)
-    return opened.view.located(defined.loc) if defined else None
+    place = opened.view.place(params.text_document.uri, params.position)
+    loc = defined.loc if defined else _outline(opened).outer_definition(*place)
+    return opened.view.located(loc) if loc else None
 
 
 async def _references(server: Server, opened: Open, params: types.ReferenceParams) -> Any:

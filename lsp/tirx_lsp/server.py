@@ -14,7 +14,8 @@ from pygls.lsp.server import LanguageServer
 
 from tirx.diagnostics import Diagnostic, TirxError
 from tirx.ide import Document, has_tvmscript, static_diagnostics
-from tirx.ide.static import finished
+from tirx.ide.static import finished, graded
+from tirx.script.dialects import Dialect
 from tirx_lsp import trust
 from tirx_lsp.views import View
 from tirx_lsp.workers import Worker
@@ -33,6 +34,7 @@ class Open:
 
     view: View
     document: Document
+    dialect: Dialect  # whose engine builds it
     found: list[Diagnostic] = field(default_factory=list)
     from_running: list[Diagnostic] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
@@ -82,9 +84,8 @@ class Server(LanguageServer):
                 self.workspace.position_encoding or "utf-16",
                 str(self.options.get("arch") or ""),
             )
-            self.open[uri] = opened = Open(
-                view, view.document(), imports=before.imports if before else []
-            )
+            self.open[uri] = opened = Open(view, document := view.document(), document.dialect)
+            opened.imports = before.imports if before else []
             opened.has_deep_errors = bool(before and before.has_deep_errors)
             self._start(self._diagnose(opened))
         for gone in before.view.versions if before else ():
@@ -137,20 +138,27 @@ class Server(LanguageServer):
 
         def static() -> list[Diagnostic]:
             return finished(
-                static_diagnostics(document.path, document.text), document.text, document.settings
+                static_diagnostics(document.path, document.text, document.dialect),
+                document.text,
+                document.settings,
             )
 
         document = opened.document
         if not self.may_run(opened):
-            opened.found = static()
+            opened.found = static() if opened.dialect.is_native else await self._static(opened)
             self.publish(opened)
             await self._ask_for_trust(opened)
             return
         try:
             if (built := await self.quick.ask("build", document, is_wanted=is_wanted)) is None:
                 return
-            self.deep.warm_up()
-            opened.found, opened.imports = built
+            self.deep.warm_up(built.dialect)
+            opened.found, opened.imports, opened.dialect = (
+                built.problems,
+                built.imports,
+                built.dialect,
+            )
+            self._name_engine(opened, built.engine)
             # An error that the deep checks found would blink at every key if we cleared it now.
             if opened.found or not opened.has_deep_errors:
                 self.publish(opened)
@@ -163,10 +171,34 @@ class Server(LanguageServer):
         except TirxError as problem:
             is_new = opened.is_stuck = True
             opened.found = (
-                [*(opened.found or static()), *problem.diagnostics] if is_wanted() else []
+                [*(opened.found or static()), *map(graded, problem.diagnostics)]
+                if is_wanted()
+                else []
             )
+            if problem.diagnostics[0].code == "no-engine":
+                self._name_engine(opened, "", problem.diagnostics[0].message)
         if is_new:
             self.publish(opened)
+
+    async def _static(self, opened: Open) -> list[Diagnostic]:
+        """Another engine's names are known only to it, so a worker is asked. It runs no file."""
+        document = opened.document
+        try:
+            found = await self.quick.ask(
+                "static", document, is_wanted=lambda: self.is_current(opened)
+            )
+        except TirxError as problem:
+            found = static_diagnostics(document.path, document.text, document.dialect)
+            found += problem.diagnostics
+        return finished(found or (), document.text, document.settings)
+
+    def _name_engine(self, opened: Open, engine: str, problem: str = "") -> None:
+        """For our extension's status item."""
+        if self.options.get("showsEngine") and self.is_current(opened):
+            uris = [opened.view.uri, *opened.view.versions]
+            self.protocol.notify(
+                "tirx/engine", {"uris": uris, "engine": engine, "problem": problem}
+            )
 
     async def _ask_for_trust(self, opened: Open) -> None:
         path = Path(opened.view.path).resolve()

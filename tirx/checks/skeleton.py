@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from tirx import ir
 from tirx.analysis import Access, written_tensors
-from tirx.analysis.accesses import pointer_base
+from tirx.analysis.accesses import UNKNOWN, pointer_base
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.checks import probes
@@ -46,7 +46,19 @@ def orders_threads(call: ir.Call) -> bool:
             form.entry.orders_memory or ".sync" in form.opcode or bool(_ORDERING & {*form.tokens})
         )
     may = abilities(call)
-    return bool(call.op.effects & Effect.SYNC) if not may else "sync" in may or "anything" in may
+    if not may:
+        return bool(call.op.effects & Effect.SYNC)
+    return any(word in may for word in ("sync", "protocol", "anything"))
+
+
+def _pointed_at(call: ir.Call) -> list[ir.Var]:
+    """What a call is given the address of. An address that is a number may be of anything."""
+    found = [pointer_base(arg) for arg in call.args if not isinstance(arg.ty, ir.DType)]
+    if isinstance(call.op, PtxOp):
+        passed = zip(call.op.form.arguments, call.args, strict=False)
+        if any(o.slot.kind == "addr" and isinstance(a.ty, ir.DType) for (_, o), a in passed):
+            found.append(UNKNOWN)
+    return found
 
 
 def _calls(root: ir.Node) -> Iterator[ir.Call]:
@@ -147,12 +159,7 @@ class Skeleton:
         nodes = [node for part in parts for node in ir.walk(part)]
         calls = [node for node in nodes if isinstance(node, ir.Call)]
         written: list[ir.Var] = [node.tensor for node in nodes if isinstance(node, ir.TensorStore)]
-        written += [
-            pointer_base(a)
-            for c in calls
-            for a in c.args
-            if not isinstance(a.ty, ir.DType) and c.op.effects & Effect.WRITE
-        ]
+        written += [var for c in calls if c.op.effects & Effect.WRITE for var in _pointed_at(c)]
         self.doubts.written.update(self.roots[var] for var in written)
         for may in map(abilities, calls):
             if "anything" in may or "memory" in may:
@@ -170,7 +177,8 @@ class Skeleton:
         if spins or any(map(orders_threads, calls)):
             # A barrier in its place orders at least as much, if the whole block is sure to come.
             self.doubts.waits = True
-            if spins or self.has_protocol or self.control & THREAD:
+            is_protocol = self.has_protocol or any("protocol" in abilities(c) for c in calls)
+            if spins or is_protocol or self.control & THREAD:
                 self.doubts.order = True
             else:
                 self.out.append(ir.Evaluate(ir.Call(cuda.CTA_SYNC, (), ir.VOID)))
@@ -273,7 +281,7 @@ class Skeleton:
 
     def call(self, call: ir.Call) -> None:
         args, steering = list(call.args), set(_steering(call))
-        roots = {self.roots[pointer_base(a)] for a in args if not isinstance(a.ty, ir.DType)}
+        roots = {self.roots[var] for var in _pointed_at(call)}
         is_exact = not self.flags.of(*(args[at] for at in steering)) & _INEXACT
         is_misplaced = call.op.effects & Effect.DEVICE and not self.on_device
         runs = is_simulated(call) and is_exact and not (is_misplaced or roots & self.untracked)

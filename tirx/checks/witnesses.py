@@ -16,6 +16,7 @@ import numpy as np
 
 from tirx import ir
 from tirx.analysis import Access, rewrite_with_facts
+from tirx.analysis.accesses import UNKNOWN
 from tirx.arith import Facts, evaluate
 from tirx.arith.arrays import Values, numpy_type
 from tirx.checks.dependence import DATA
@@ -281,7 +282,10 @@ def _believed(
         if found.code == "uninitialized-read":
             shared = [root for root in roots if root.scope != "local"]
             is_far = any(root.scope == "global" for root in shared) and is_partial
-            if roots & written or is_far or (shared and doubts.order):
+            is_aliased = (UNKNOWN in written and shared) or (
+                UNKNOWN in roots and any(root.scope != "local" for root in written)
+            )
+            if roots & written or is_aliased or is_far or (shared and doubts.order):
                 continue
         yield found
         if found.code in ("out-of-bounds", "misaligned"):

@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     program.add_argument(
         "program", metavar="FILE[::NAME]", help="NAME picks one of several programs"
     )
-    target.add_argument("--arch", help="the GPU architecture; default: this GPU's, else sm_90")
+    target.add_argument("--arch", help="the GPU architecture; default: the least that it needs")
     inputs.add_argument("--device", default="auto", choices=["auto", "sim", "ptx", "cpu", "cuda"])
     inputs.add_argument(
         "--size",
@@ -44,17 +44,17 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", "Report the errors in files, folders and notebooks.")
     check.add_argument("paths", nargs="+", metavar="PATH")
     check.add_argument("--format", choices=["text", "json", "github"], default="text")
-    check.add_argument("--arch", help="the GPU architecture; default: [tool.tirx]'s, else sm_90")
-    check.add_argument("--hints", action="store_true", help="show the hints about speed too")
+    check.add_argument("--arch", help="the GPU architecture; default: each kernel's own")
+    check.add_argument("--hints", action="store_true", help="show the hints too")
 
     explore = command(
         "explore", "Show each pass's diff, PTX beside source, and a run.", program, target, inputs
     )
     explore.add_argument("-o", "--output", metavar="PAGE.html", help="write a page instead")
-    explore.add_argument("--reference", action="store_true", help="lower with apache-tvm-tirx")
+    explore.add_argument("--reference", action="store_true", help="build with apache-tvm-tirx")
 
     emit = command("emit", "Print one stage, or the generated code.", program, target)
-    emit.add_argument("--to", required=True, metavar="builder|STAGE|cuda|c|ptx|sass")
+    emit.add_argument("--to", required=True, metavar="builder|STAGE|cuda|ptx|sass|c|llvm")
 
     run = command("run", "Run on the file's example(rng), or on random inputs.", program, inputs)
     run.add_argument("--profile", action="store_true", help="simulate, and count for each line")

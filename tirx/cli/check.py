@@ -15,7 +15,8 @@ from tirx.ide.notebooks import Notebook
 from tirx.ide.settings import settings_for
 from tirx.ir import Target
 
-_SECONDS_PER_FILE = 60
+_SECONDS = 60  # for each statement, and for checking each kernel
+_LEFT_OUT = ("not-checked", "not-analysed", "not-built")
 _NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 
 
@@ -92,7 +93,7 @@ def _check_file(supervisor: Supervisor, path: str, arch: str | None) -> list[Dia
 
 def check(options: Namespace) -> int:
     Target.of({"kind": "cuda", "arch": options.arch or ""})
-    with closing(Supervisor(_SECONDS_PER_FILE)) as supervisor:
+    with closing(Supervisor(_SECONDS)) as supervisor:
         supervisor.start()
         return _check_all(supervisor, options)
 
@@ -123,15 +124,22 @@ def _check_all(supervisor: Supervisor, options: Namespace) -> int:
         sum(each.severity is severity for _, each in reported.values())
         for severity in (Severity.ERROR, Severity.WARNING, Severity.HINT)
     )
+    left_out = [(path, each.code) for path, each in reported.values() if each.code in _LEFT_OUT]
+    unchecked = sum(code == "not-checked" for _, code in left_out)
     if options.format == "json":
         print(json.dumps([_record(*each) for each in reported.values()], indent=2))
     elif options.format == "text":
         counts = _some(errors, "error") + f" and {_some(warnings, 'warning')}" * bool(warnings)
         console.print(
             f"{counts} in {_some(checked, 'file').lower()} with TVMScript.",
-            style="error" if errors else "good",
+            style="error" if errors else "" if left_out else "good",
         )
-        if hints and not options.hints:
+        if left_out:
+            files = _some(len({path for path, _ in left_out}), "file")
+            where = f": `--hints` shows {_some(unchecked, 'place')}" if unchecked else ""
+            said = f"Not all of {files} was checked{'' if options.hints else where}."
+            console.print(said, style="warning")
+        if (hints := hints - unchecked) and not options.hints:
             console.print(f"`--hints` shows {_some(hints, 'hint')} about speed.", style="comment")
     return int(errors > 0)
 

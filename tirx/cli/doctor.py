@@ -3,6 +3,7 @@
 import platform
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from importlib import metadata
 
 from rich.table import Table
@@ -13,7 +14,8 @@ from tirx.backend.cpu.compiler import find_compiler
 from tirx.backend.cuda.runtime import default_arch, require_cupy
 from tirx.cli import terminal
 from tirx.diagnostics import TirxError, error
-from tirx.view.reference import INSTALL
+from tirx.ide import Document, Supervisor
+from tirx.script.dialects import APACHE_TVM, REFERENCE, Dialect
 
 _PROGRAM = """
 @T.function
@@ -64,6 +66,12 @@ def _gpu() -> str:
     return default_arch()
 
 
+def _engine(dialect: Dialect) -> str:
+    """In a worker: it may abort, and two of them cannot share a process."""
+    with closing(Supervisor(seconds=20)) as supervisor:
+        return str(supervisor.ask_in(dialect, "engine", Document("", "")))
+
+
 _PARTS: list[tuple[str, str, Callable[[], str]]] = [
     ("Simulator", "running anything", _simulator),
     ("NVRTC", "PTX and registers", lambda: _generates("ptx", "nvidia-cuda-nvrtc")),
@@ -72,7 +80,8 @@ _PARTS: list[tuple[str, str, Callable[[], str]]] = [
     ("CuPy", "running on a GPU", lambda: _installed("cupy-cuda13x", "pip install cupy-cuda13x")),
     ("GPU", "running on a GPU", _gpu),
     ("JupyterLab", "tirx lab", lambda: _installed("jupyterlab", "pip install 'tirx-studio[lab]'")),
-    ("Reference", "a second engine", lambda: _installed("apache-tvm-tirx", INSTALL)),
+    ("Apache TVM", "files that import tvm", lambda: _engine(APACHE_TVM)),
+    ("Reference", "tvm_tirx files that use what we lack", lambda: _engine(REFERENCE)),
 ]
 
 

@@ -4,53 +4,52 @@ import os
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from tirx import ir
 from tirx.cli import terminal
-from tirx.diagnostics import TirxError, error, nearest
+from tirx.diagnostics import error, nearest
 from tirx.diagnostics.files import read_source
-from tirx.diagnostics.python_errors import diagnose
-from tirx.diagnostics.source import remember
-from tirx.driver import executable, samples
-from tirx.driver.load import load, programs
-from tirx.driver.lowering import as_module, target_for, trace
-from tirx.script import builder_program
-from tirx.script.parser.source import parse_file
-from tirx.view import reference
+from tirx.driver import samples
+from tirx.engines import Compilation, compilation_of
+from tirx.engines.loading import load_as, programs
+from tirx.ide.settings import settings_for
+from tirx.script.dialects import APACHE_TVM, REFERENCE, dialect_of
 from tirx.view.explorer import Explorer, add_run
-from tirx.view.model import Exploration, examine
+from tirx.view.model import examine
 from tirx.view.results import report_run
 
-_HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
 _FOR_A_GPU = ("cuda", "ptx", "sass", "sim")
 
 
 @dataclass(frozen=True)
 class _Chosen:
-    module: ir.IRModule
+    compilation: Compilation
     names: dict[str, Any]  # of its file
     owns_example: bool
 
     def sample(self, sizes: dict[str, float]) -> samples.Sample:
         if self.owns_example and callable(self.names.get("example")) and not sizes:
             return samples.from_example(self.names["example"], self.names)
-        return samples.at_random(self.module.entry, sizes)
-
-    def target(self, arch: str | None) -> ir.Target:
-        usual = target_for(self.module)
-        return (
-            ir.Target.of(str(replace(usual, arch=arch))) if arch and usual.kind == "cuda" else usual
-        )
+        return samples.at_random(self.compilation.model.entry, sizes)
 
 
-def _choose(spec: str, kind: str | None = None) -> _Chosen:
-    """`kind` is the target that the options imply, for a program that can have either."""
+def _choose(options: Namespace, prefers: str | None, target: str | None = None) -> _Chosen:
+    """`prefers` is the target that the options imply, for a program that can have either."""
+    path = options.program.partition("::")[0]
+    dialect = dialect_of(absolute := os.path.abspath(path), read_source(path))
+    if getattr(options, "reference", False) and dialect is APACHE_TVM:
+        raise error("bad-usage", f"`{path}` is for Apache TVM, so `--reference` cannot build it")
+    if getattr(options, "reference", False) or (
+        dialect.fallback and settings_for(absolute).reference
+    ):
+        dialect = REFERENCE
     with redirect_stdout(sys.stderr):  # standard output is for what was asked for
-        file = load(spec.partition("::")[0])
-    program, is_default = _pick(spec, programs(file))
-    return _Chosen(as_module(program, kind), vars(file), is_default)
+        file = load_as(path, dialect)
+    program, is_default = _pick(options.program, programs(file))
+    arch = getattr(options, "arch", None) or ""
+    compilation = compilation_of(program, target=target, prefers=prefers, arch=arch)
+    return _Chosen(compilation, vars(file), is_default)
 
 
 def _pick(spec: str, found: dict[str, Any]) -> tuple[Any, bool]:
@@ -70,19 +69,16 @@ def _kind(word: str, arch: str | None = None) -> str | None:
 
 
 def emit(options: Namespace) -> int:
-    chosen = _choose(options.program, _kind(options.to, options.arch))
+    target = "cpu" if options.to == "c" else None
+    compilation = _choose(options, _kind(options.to, options.arch), target).compilation
     if options.to == "builder":
-        print("\n\n\n".join(builder_program(each) for each in chosen.module.functions))
+        print(compilation.builder_program(whole=True))
         return 0
-    target = ir.Target("cpu") if options.to == "c" else chosen.target(options.arch)
-    lowered = trace(chosen.module, target)
-    stages = [stage.name for stage in lowered.stages]
+    stages = [stage.name for stage in compilation.trace.stages]
     if options.to in stages:
-        text = lowered[options.to].text  # with its imports, it is a file that runs as it is
-        is_classic = text.startswith("# from tvm")
-        print(text.replace("# from tvm", "from tirx", 2) if is_classic else _HEADER + text)
+        print(compilation.as_file(compilation.trace[options.to]))
         return 0
-    compiled = executable.Executable(lowered)
+    compiled = compilation.executable
     if options.to not in compiled.kinds:
         choices = [*stages, *compiled.kinds]
         hint = nearest(options.to, choices) or f"it has {', '.join(choices)}"
@@ -92,36 +88,19 @@ def emit(options: Namespace) -> int:
 
 
 def run(options: Namespace) -> int:
-    chosen = _choose(options.program, _kind(options.device))
+    chosen = _choose(options, _kind(options.device))
+    chosen.compilation.require_runnable(options.device)
     sample = chosen.sample(dict(options.size))
-    result = executable.run(
-        chosen.module, *sample.args, device=options.device, profile=options.profile
-    )
-    report = report_run(chosen.module, sample, result)
+    result = chosen.compilation.run(*sample.args, device=options.device, profile=options.profile)
+    report = report_run(chosen.compilation.model, sample, result)
     terminal.print_run(terminal.console(), report)
     return int(not report.passed)
 
 
-def _on_the_reference(spec: str, arch: str | None) -> Exploration:
-    text = read_source(given := spec.partition("::")[0])
-    remember(path := os.path.abspath(given), text)
-    try:
-        statements = parse_file(path, text).tree.body
-    except SyntaxError as problem:
-        raise TirxError(*diagnose(problem, None)) from None
-    with redirect_stdout(sys.stderr):
-        program, _ = _pick(spec, reference.load(path, statements))
-    return reference.examine(program, arch and {"kind": "cuda", "arch": arch})
-
-
 def explore(options: Namespace) -> int:
-    if options.reference:
-        found = _on_the_reference(options.program, options.arch)
-    else:
-        chosen = _choose(options.program, _kind(options.device, options.arch))
-        kinds = ("cuda", "ptx", "c", *["sass"] * bool(options.output))
-        found = examine(chosen.module, chosen.target(options.arch), kinds=kinds)
-        add_run(found, chosen.module, lambda: chosen.sample(dict(options.size)), options.device)
+    chosen = _choose(options, _kind(options.device, options.arch))
+    found = examine(chosen.compilation, ("cuda", "ptx", "c", *["sass"] * bool(options.output)))
+    add_run(found, chosen.compilation, lambda: chosen.sample(dict(options.size)), options.device)
     console = terminal.console()
     if options.output:
         Explorer(found).save(options.output)

@@ -65,7 +65,7 @@ def _heading(out: Console, title: str, note: str = "") -> None:
 
 
 def print_exploration(out: Console, found: Exploration) -> None:
-    out.print(Text.assemble((found.name, "title"), f", for {found.target}"))
+    out.print(Text.assemble((found.name, "title"), found.title.removeprefix(found.name)))
     idle = []
     for before, step in zip(found.steps, found.steps[1:], strict=False):
         if before.listing.lines == step.listing.lines and not step.stage.remarks:

@@ -16,7 +16,9 @@ from types import CodeType, FrameType
 
 from tirx.diagnostics.source import display_path, source_line, source_lines
 
-_NOT_THE_USER = frozenset({"tirx", "contextlib", "dataclasses", "functools", "runpy"})
+_NOT_THE_USER = frozenset(
+    {"tirx", "tvm", "tvm_ffi", "tvm_tirx", "contextlib", "dataclasses", "functools", "runpy"}
+)
 variant_hooks: dict[int, object] = {}  # their code, by id: it is the language's, not a program's
 
 

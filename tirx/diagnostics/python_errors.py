@@ -43,7 +43,7 @@ def diagnose(exception: BaseException, fallback: Location | None) -> tuple[Diagn
             [*frame.f_locals, *_enclosing_names(steps), *frame.f_globals, *dir(builtins)],
         )
         return (Diagnostic("undefined-name", f"`{exception.name}` is not defined", loc, help=hint),)
-    return (Diagnostic(*_classify(exception), loc),)
+    return (Diagnostic(*classify(exception), loc),)
 
 
 def _enclosing_names(steps: list[TracebackType]) -> list[str]:
@@ -54,7 +54,7 @@ def _enclosing_names(steps: list[TracebackType]) -> list[str]:
     return names
 
 
-def _classify(exception: BaseException) -> tuple[str, str]:
+def classify(exception: BaseException) -> tuple[str, str]:
     text = str(exception)
     match exception:
         case TypeError() if call := _BAD_CALL.search(text):

@@ -2,11 +2,10 @@
 
 import html
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any
 
 from tirx import ir
 from tirx.backend.cpu import codegen as c_codegen
@@ -16,7 +15,6 @@ from tirx.backend.cuda import codegen as cuda_codegen
 from tirx.backend.cuda import nvrtc
 from tirx.backend.cuda.ops import has_raw_cuda
 from tirx.backend.cuda.runtime import LoadedModule, find_cupy, require_cupy
-from tirx.checks import check_module
 from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arguments import Arguments, bind, require_runnable
@@ -27,12 +25,11 @@ from tirx.driver.lowering import (
     Trace,
     as_module,
     has_kernels,
-    lowered,
+    lower,
     target_for,
 )
 from tirx.printer import Printed
 from tirx.sim import DEFAULT_STEPS, Launcher, LineProfile, Profiler, PtxLauncher, simulate
-from tirx.transform import Pass
 from tirx.transform.pipeline import in_core_language
 
 DEVICES = {"sim": "the simulator", "ptx": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
@@ -63,22 +60,31 @@ class Result:
 class Executable:
     """A compiled program. Call it with arrays, which it writes in place."""
 
+    dialect = nvrtc.PLAIN  # of its CUDA
+
     def __init__(self, trace: Trace, is_custom: bool = False) -> None:
         self.trace, self.target = trace, trace.target
-        self._module = trace.stages[-1].module
         self._is_custom = is_custom
         self._loaded: dict[tuple[int, bool], LoadedModule] = {}
+        self._code = self._generate()
+
+    def _generate(self) -> Printed:
         if self.target.kind == "cuda":
-            self._code = cuda_codegen.generate(self._module)
-        else:
-            require_runnable(self._module.entry)
-            self._c = c_codegen.generate(self._module.entry)
-            self._code = self._c.printed
+            return cuda_codegen.generate(self.launching)
+        require_runnable(self.launching.entry)
+        self._c = c_codegen.generate(self.launching.entry)
+        return self._c.printed
+
+    @cached_property
+    def launching(self) -> ir.IRModule:
+        """The host code that launches the compiled kernels."""
+        module: ir.IRModule = self.trace.stages[-1].module
+        return module
 
     @cached_property
     def simulated(self) -> ir.IRModule:
         """The simulator's findings are clearest on the source, but a custom pass must count."""
-        return self._module if self._is_custom else in_core_language(self.trace.program)
+        return self.launching if self._is_custom else in_core_language(self.trace.program)
 
     @cached_property
     def _native(self) -> NativeFunction:
@@ -90,7 +96,7 @@ class Executable:
         return self._binary().resources if self.target.kind == "cuda" else []
 
     def _binary(self, may_alias: bool = False) -> nvrtc.Binary:
-        return nvrtc.compile_cuda(self._code, self.target, may_alias=may_alias)
+        return nvrtc.compile_cuda(self._code, self.target, self.dialect, may_alias=may_alias)
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -119,9 +125,9 @@ class Executable:
         device = SimpleNamespace(inspect_source=self.source)
         return SimpleNamespace(inspect_source=self.source, imports=[device])
 
-    def device_for(self, device: str) -> str:
+    def device_for(self, device: str, profile: bool = False) -> str:
         """Which device a run that asks for this one gets."""
-        return _device(self._module, device, profile=False)
+        return choose_device(self.launching, device, profile)
 
     @entry_point
     def __call__(self, *args: Any) -> Result:
@@ -141,8 +147,8 @@ class Executable:
         profile: bool = False,
     ) -> Result:
         """As `tirx.run`."""
-        device = _device(self._module, device, profile)
-        module = self.simulated if device == "sim" else self._module
+        device = self.device_for(device, profile)
+        module = self.simulated if device == "sim" else self.launching
         arguments = bind(module, args)
         if device == "sim":
             return _simulate(module, arguments, None, max_steps, sanitize, profile)
@@ -154,13 +160,16 @@ class Executable:
             key = require_cupy().cuda.Device().id, bool(arguments.twins)
             if key not in self._loaded:
                 self._loaded[key] = LoadedModule(self._binary(may_alias=key[1]).cubin)
-            return Result(device, *run_on_gpu(self._module, self._loaded[key], arguments))
+            return Result(device, *run_on_gpu(module, self._loaded[key], arguments))
         if self.target.kind != "cpu":  # host code alone, compiled for CUDA
             return run(self.simulated, *args, device=device)
+        return self._run_on_cpu(arguments)
+
+    def _run_on_cpu(self, arguments: Arguments) -> Result:
         native = self._native
         with arguments.on_host() as values:
             start = time.perf_counter()
-            return Result(device, native(values), time.perf_counter() - start)
+            return Result("cpu", native(values), time.perf_counter() - start)
 
 
 def _simulate(
@@ -188,7 +197,7 @@ def _simulate(
     )
 
 
-def _device(module: ir.IRModule, device: str, profile: bool) -> str:
+def choose_device(module: ir.IRModule, device: str, profile: bool) -> str:
     launches = has_kernels(module)
     if device == "auto":
         available = not profile and (find_cupy() if launches else find_compiler())
@@ -206,24 +215,8 @@ def _device(module: ir.IRModule, device: str, profile: bool) -> str:
     return "ptx" if device == "sim" and has_raw_cuda(module) else device
 
 
-@entry_point
-def compile(
-    program: Program,
-    target: object = None,
-    *,
-    pipeline: Iterable[Pass] | Literal["tirx"] | None = None,
-    check: bool = True,
-) -> Executable:
-    """Lower `program` and generate its code. `target` defaults to "cuda" if it has kernels.
-
-    A fault that is sure to happen is raised, unless `check` is off.
-    """
-    passes = None if pipeline == "tirx" else pipeline  # the reference's name for the default
-    trace = lowered(program, target, passes)
-    check = check and not isinstance(program, Portable)  # which has been checked as it was built
-    if check and (faults := check_module(trace.program, trace.target, round_sizes=True)):
-        raise TirxError(*faults)
-    return Executable(trace, is_custom=passes is not None)
+def executable_for(module: ir.IRModule, target: ir.Target) -> Executable:
+    return Executable(Trace(target, list(lower(module, target, history=False)), module))
 
 
 @lru_cache(maxsize=32)
@@ -233,10 +226,9 @@ def _in_core(program: Program) -> ir.IRModule:
 
 @lru_cache(maxsize=32)
 def _compiled(program: Program, target: ir.Target) -> Executable:
-    return compile(program, target, check=False)
+    return executable_for(as_module(program), target)
 
 
-@entry_point
 def run(
     program: Program,
     *args: Any,
@@ -246,21 +238,14 @@ def run(
     profile: bool = False,
     **keywords: Any,
 ) -> Result:
-    """Run `program` on arrays, which it writes in place. Findings are returned, not raised.
-
-    `device` is "sim", "ptx", "cpu", "cuda", or "auto" for the real one if this machine has it. The
-    rest is for the simulator: a bound on its work, whether it looks for races, uninitialized reads
-    and index overflows, and whether it fills in `Result.profile`. Any other keyword is a stencil's.
-    """
+    """As `tirx.run`, for a program of ours."""
     if isinstance(program, Portable):
         is_native = device == "auto" and not profile and not find_cupy() and find_compiler()
         kind = "cpu" if device == "cpu" or is_native else "cuda"  # the simulator is fast on threads
         program, given = program.prepare(kind, args, keywords)
         args = tuple(given)
-    elif keywords:
-        raise error("bad-call", f"`tirx.run` has no option `{min(keywords)}`")
     module = _in_core(program if isinstance(program, ir.Node) else as_module(program))
-    device = _device(module, device, profile)
+    device = choose_device(module, device, profile)
     if device == "sim":
         return _simulate(module, bind(module, args), None, max_steps, sanitize, profile)
     bound = module.entry.target

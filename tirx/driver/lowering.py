@@ -14,7 +14,6 @@ from tirx import ir
 from tirx.backend.cuda.runtime import default_arch
 from tirx.checks.hardware import broken_limits
 from tirx.diagnostics import Diagnostic, Location, TirxError, error, nearest
-from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.python_errors import diagnose
 from tirx.ir.classic import is_launched
 from tirx.printer import Printed, as_html, print_node
@@ -47,11 +46,11 @@ Program = ir.Function | ir.IRModule | Portable
 
 @dataclass(frozen=True, repr=False)
 class Stage:
-    """The program after one pass. It prints only when asked to."""
+    """The program after one pass, as its engine's module. It prints only when asked to."""
 
     name: str
     summary: str
-    module: ir.IRModule
+    module: Any
     seconds: float = 0.0
     remarks: tuple[Diagnostic, ...] = ()
 
@@ -76,7 +75,7 @@ class Trace:
 
     target: ir.Target
     stages: list[Stage]
-    program: ir.IRModule  # that of "source" or, if a schedule made it, of the schedule's last step
+    program: Any  # that of "source" or, if a schedule made it, of the schedule's last step
 
     def __getitem__(self, name: str) -> Stage:
         for stage in self.stages:
@@ -121,11 +120,18 @@ def target_for(module: ir.IRModule, spec: object = None, usual_arch: str = "") -
     target = ir.Target.of(spec)
     if target.kind != "cuda" or target.arch:
         return target
-    # Some instructions exist only when code is tied to one chip, as `sm_90a` is to the H100.
-    arch = usual_arch or default_arch()
     operators = {node.op for node in ir.find(module, ir.Call)}
-    is_tied = any(op.exists_on(f"{arch}a") and not op.exists_on(arch) for op in operators)
-    return replace(target, arch=arch + "a" * is_tied)
+    choices = architectures(usual_arch)
+    able = (arch for arch in choices if all(op.exists_on(arch) for op in operators))
+    return replace(target, arch=next(able, choices[0]))
+
+
+def architectures(usual_arch: str = "") -> list[str]:
+    """Those to try for a kernel that names none, the least first."""
+    usual = usual_arch or default_arch()
+    # Some instructions exist only when code is tied to one chip, as `sm_90a` is to the H100.
+    tied = [f"{usual}a"] if int(usual[3:].rstrip("af")) >= 90 and usual[-1].isdigit() else []
+    return list(dict.fromkeys([usual, *tied, "sm_90", "sm_90a", "sm_100a"]))
 
 
 def lower(
@@ -181,22 +187,3 @@ def _apply(each: Pass, module: ir.IRModule, verify: bool) -> ir.IRModule:
         raise TirxError(
             *(replace(d, message=f"{d.message} (in the pass `{each.name}`)") for d in found)
         ) from None
-
-
-def lowered(
-    program: Program,
-    target: object = None,
-    pipeline: Iterable[Pass] | None = None,
-    history: bool = False,
-) -> Trace:
-    module = as_module(program, target)
-    resolved = target_for(module, target)
-    return Trace(resolved, list(lower(module, resolved, pipeline, history)), module)
-
-
-@entry_point
-def trace(
-    program: Program, target: object = None, *, pipeline: Iterable[Pass] | None = None
-) -> Trace:
-    """Lower `program` and keep the result of every pass, and of every step of its schedule."""
-    return lowered(program, target, pipeline, history=True)

@@ -1,33 +1,43 @@
 """Every diagnostic of a file. This runs parts of the file, so only a worker calls it."""
 
+import ast
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tirx import ir
-from tirx.backend.cuda.ops import has_raw_cuda
 from tirx.backend.cuda.runtime import DEFAULT_ARCH
-from tirx.checks import check_module
-from tirx.checks.differences import reference_differences
-from tirx.checks.speed import scalar_loops
-from tirx.diagnostics import Diagnostic, Severity, TirxError
-from tirx.diagnostics.collection import Built, collecting
+from tirx.diagnostics import Diagnostic, Label, Location, Severity, TirxError
+from tirx.diagnostics.collection import Built, Collection, collecting
 from tirx.diagnostics.source import remember
-from tirx.driver.executable import Executable
-from tirx.driver.load import new_module
-from tirx.driver.lowering import Portable, as_module, lowered, target_for
-from tirx.ide.evaluation import evaluate, try_unbuilt
+from tirx.engines import Compilation, Engine, compilation_of, engine_for
+from tirx.engines.loading import new_module
+from tirx.ide.evaluation import Evaluation, not_built, try_unbuilt
+from tirx.ide.rebuilding import CleanBuilds, Place
 from tirx.ide.repair import HALF_TYPED, repaired
 from tirx.ide.settings import Settings
-from tirx.ide.slicing import needed_statements
+from tirx.ide.slicing import Slice
 from tirx.ide.static import finished, unknown_names
-from tirx.ir.function import is_broken
-from tirx.script.imports import forget_neighbours
+from tirx.script.dialects import NATIVE
+from tirx.script.dialects.imports import forget_neighbours
 from tirx.script.parser.source import parse_file
 
 OnLine = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class Program:
+    """One that a file builds, with the calls of the factories that it came out of."""
+
+    value: Any
+    compilation: Compilation
+    callers: tuple[Label, ...]
+
+    def place_in(self, path: str) -> Location | None:
+        """Where a file defines it, or calls the factory that does."""
+        places = (self.compilation.loc, *(label.loc for label in self.callers))
+        return next((loc for loc in places if loc and loc.path == path), None)
 
 
 @dataclass
@@ -38,27 +48,23 @@ class CheckedFile:
     text: str
     settings: Settings
     problems: list[Diagnostic]
-    programs: list[Built] = field(default_factory=list)
+    programs: list[Program] = field(default_factory=list)
     names: dict[str, Any] = field(default_factory=dict)
     environments: dict[int, dict[str, Any]] = field(default_factory=dict)  # by a `def`'s line
     imports: list[str] = field(default_factory=list)  # the paths of the files beside it that it ran
-
-    def target_of(self, module: ir.IRModule) -> ir.Target:
-        """An architecture that was asked for is taken as it is; the default may become `sm_90a`."""
-        target = target_for(module, usual_arch=DEFAULT_ARCH)
-        return (
-            replace(target, arch=self.settings.arch)
-            if target.arch and self.settings.arch
-            else target
-        )
+    is_partial: bool = False  # `programs` lacks those that were known to build
 
     def finished(self, found: Iterable[Diagnostic]) -> list[Diagnostic]:
         return finished(found, self.text, self.settings)
 
+    def program_of(self, built: Built) -> Program:
+        options = {"arch": self.settings.arch, "usual_arch": DEFAULT_ARCH}
+        return Program(built.program, compilation_of(built.program, **options), built.callers)
+
 
 @contextmanager
-def module_for(path: str) -> Iterator[dict[str, Any]]:
-    module = new_module(path)
+def _module_for(path: str, engine: Engine) -> Iterator[dict[str, Any]]:
+    module = new_module(path, engine.dialect)
     try:
         yield vars(module)
     finally:
@@ -66,84 +72,107 @@ def module_for(path: str) -> Iterator[dict[str, Any]]:
 
 
 def build_file(
-    path: str, text: str, settings: Settings, on_line: OnLine, also: tuple[str, ...] = ()
+    path: str,
+    text: str,
+    settings: Settings,
+    on_line: OnLine,
+    also: tuple[str, ...] = (),
+    engine: Engine | None = None,
+    clean: CleanBuilds | None = None,
 ) -> CheckedFile:
-    """Build the file's programs, and find all that stops that. `also` are more names to define."""
+    """Build the file's programs, and find all that stops that. `also` are more names to define.
+
+    With `clean`, those that it knows to build are left out.
+    """
     whole, problems = repaired(path, text)
-    file = CheckedFile(path, whole or "", settings, problems)
+    file, engine = CheckedFile(path, whole or "", settings, problems), engine or engine_for(NATIVE)
     if whole is None:
         return file
     remember(path, whole)
     parsed = parse_file(path, whole)
-    with module_for(path) as file.names, collecting() as found:
-        found.lost.add(HALF_TYPED)
-        evaluate(path, needed_statements(parsed.tree, also), parsed, file.names, found, on_line)
-        file.programs = [each for each in found.built if _is_from(each, path)]
-        notes = list(try_unbuilt(path, parsed, file.names, found))
+    try:
+        with _module_for(path, engine) as file.names, collecting() as found, engine.recovering():
+            found.lost.add(HALF_TYPED)
+            evaluation = Evaluation(path, parsed.tree, engine, file.names, found)
+            built = _run(
+                file, evaluation, Slice(parsed.tree, also), clean or CleanBuilds(), on_line
+            )
+            if engine.dialect.is_native:
+                notes = list(try_unbuilt(path, parsed, file.names, found))
+            else:
+                notes = list(not_built(path, parsed.tree, built, found.problems))
+    finally:
+        file.imports = forget_neighbours()
+    if clean:
+        clean.ran(file.imports)
+        file.imports = list(clean.helpers)
     file.environments = {
         line: names for (at, line), names in found.environments.items() if at == path
     }
-    file.imports = forget_neighbours()
     stubbed = {each.line for each in problems}
-    built = [p for p in found.problems if not (p.path == path and p.line in stubbed)]
-    file.problems = file.finished([*problems, *built, *unknown_names(path, parsed.tree), *notes])
+    refused = [p for p in found.problems if not (p.path == path and p.line in stubbed)]
+    static = list(unknown_names(path, parsed.tree, engine))
+    if not engine.dialect.is_native:  # it words the same mistake in another way
+        static = [each for each in static if each.line not in {p.line for p in refused}]
+    file.problems = file.finished([*problems, *refused, *static, *notes])
     return file
 
 
-def _is_from(built: Built, path: str) -> bool:
-    """Whether this file defines it, or calls the factory that does."""
-    places = [built.program.loc, *(label.loc for label in built.callers)]
-    return any(loc and loc.path == path for loc in places)
+def _run(
+    file: CheckedFile, evaluation: Evaluation, sliced: Slice, clean: CleanBuilds, on_line: OnLine
+) -> set[int]:
+    """Fills in the file's programs, and gives the lines of the `def`s that are known to build."""
+    found: Collection = evaluation.found
+    is_planned = not evaluation.engine.dialect.is_native
+    statements, keys = clean.plan(sliced, file.text) if is_planned else (sliced.statements(), {})
+    file.is_partial = not set(keys) <= set(statements)
+    tops = {getattr(stmt, "name", ""): stmt for stmt in evaluation.tree.body}
+    for stmt in statements:
+        on_line(stmt.lineno)
+        before = len(found.built)
+        succeeded = evaluation.run(stmt)
+        made = (file.program_of(built) for built in found.built[before:])
+        file.programs += (own := [each for each in made if each.place_in(file.path)])
+        if succeeded and stmt in keys:
+            lines = (loc.line for each in own if (loc := each.place_in(file.path)))
+            clean.known[keys[stmt]] = {at for line in lines for at in _places(tops, line)}
+    known = (place for key in keys.values() for place in clean.known.get(key, ()))
+    remembered = {tops[name].lineno + offset for name, offset in known if name in tops}
+    return remembered | {p.compilation.loc.line for p in file.programs if p.compilation.loc}
+
+
+def _places(tops: dict[str, ast.stmt], line: int) -> Iterator[Place]:
+    for name, stmt in tops.items():
+        if name and stmt.lineno <= line <= (stmt.end_lineno or 0):
+            yield name, line - stmt.lineno
+
+
+def _each_program(
+    file: CheckedFile, on_line: OnLine, ask: Callable[[Compilation], Iterable[Diagnostic]]
+) -> Iterator[Diagnostic]:
+    for program in file.programs:
+        if here := program.place_in(file.path):
+            on_line(here.line)
+        for each in ask(program.compilation):
+            yield replace(each, related=each.related + program.callers)
 
 
 def check_programs(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:
     """What takes longer to find: faults, by running skeletons, and errors in lowering."""
-    found = list(file.problems)
-    for built in file.programs:
-        module = as_module(built.program)
-        if here := next(
-            (
-                at
-                for at in (module.loc, *(c.loc for c in built.callers))
-                if at and at.path == file.path
-            ),
-            None,
-        ):
-            on_line(here.line)
-        # A stencil's halos keep it in bounds, and its statements cannot race.
-        is_safe = isinstance(built.program, Portable)
-        own = [] if is_safe else check_module(module, file.target_of(module), hints=True)
-        own += [each for function in module.functions for each in reference_differences(function)]
-        if not is_broken(module) and all(each.severity is not Severity.ERROR for each in own):
-            own += _lowering(module, file.target_of(module))
-        found += [replace(each, related=each.related + built.callers) for each in own]
-    if file.settings.reference and "tvm_tirx" in file.text:
-        found += _second_opinion(file, found, on_line)
-    return file.finished(found)
+    own = _each_program(file, on_line, lambda compilation: compilation.diagnostics())
+    return file.finished([*file.problems, *own])
 
 
-def _second_opinion(file: CheckedFile, ours: list[Diagnostic], on_line: OnLine) -> list[Diagnostic]:
-    """The reference's errors, on the lines where we have none."""
-    from tirx.view import reference
+def refusals(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:
+    """The errors that the file's engine raises, without our checker's."""
 
-    statements = needed_statements(parse_file(file.path, file.text).tree)
-    taken = {(e.path, e.line) for e in file.finished(ours) if e.severity is Severity.ERROR}
-    try:
-        found = list(reference.errors(file.path, statements, file.settings.arch, on_line))
-    except TirxError as problem:
-        return list(problem.diagnostics)
-    return [each for each in found if (each.path, each.line) not in taken]
-
-
-def _lowering(module: ir.IRModule, target: ir.Target) -> Iterable[Diagnostic]:
-    if all(function.is_private for function in module.functions):
+    def lowering(compilation: Compilation) -> Iterable[Diagnostic]:
+        try:
+            if not compilation.is_private:
+                list(compilation.stages())
+        except TirxError as problem:
+            return problem.diagnostics
         return ()
-    try:
-        trace = lowered(module, target)
-        if target.kind == "cuda":
-            executable = Executable(trace)
-            if has_raw_cuda(module):
-                executable.source("ptx")
-    except TirxError as problem:
-        return [each for each in problem.diagnostics if each.code != "no-nvrtc"]
-    return scalar_loops(trace["vectorize"].remarks)
+
+    found = [*file.problems, *_each_program(file, on_line, lowering)]
+    return [each for each in found if each.severity is Severity.ERROR]

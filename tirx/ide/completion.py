@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tirx import ir
-from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
 from tirx.backend.cuda.ptx.script import Path, text_of
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.source import split_lines
@@ -23,6 +22,7 @@ from tirx.script.registry import Namespace
 _DOTTED = r"""(?<![\w.])\w+(?:\.\w+|\[["'][^"'\n]*["']\])*"""
 _PIECES = re.compile(r"""#.*|"[^"\n]*"?|'[^'\n]*'?|[][(){},]""")
 _THREAD_SCOPES = ("thread", "warp", "warpgroup", "cta", "cluster")
+_OF_PTX = ("addr", "pred")
 _OF_TENSORS = ("shape", "dtype", "data", "ptr_to", "view", "permute", "rearrange", "sub")
 
 
@@ -60,12 +60,13 @@ def look_up(dotted: str, names: Languages) -> Any:
     for step in steps:
         if not (is_language(value) or isinstance(value, Namespace | Path)):
             return None
-        is_text = step.startswith("[")
-        value = (
-            (value[step[2:-2]] if isinstance(value, Path) else None)
-            if is_text
-            else getattr(value, step, None)
-        )
+        try:
+            if step.startswith("["):
+                value = value[step[2:-2]] if isinstance(value, Path) else None
+            else:
+                value = getattr(value, step, None)
+        except TirxError:
+            return None
     return value
 
 
@@ -128,7 +129,9 @@ def completions(
     last = before.rpartition("\n")[2]
     if spelt := re.search(r"""(?<![\w.])(\w+)\.ptx\[["']([\w.:]*)$""", last):
         done, _, typed = spelt[2].rpartition(".")
-        return list(_modifiers(done, as_attribute=False)) if spelt[1] in names else [], len(typed)
+        owner = look_up(f'{spelt[1]}.ptx["{done}"]' if done else f"{spelt[1]}.ptx", names)
+        found = _modifiers(owner, as_attribute=False) if isinstance(owner, Path) else ()
+        return list(found), len(typed)
     unfinished = [piece[0] for piece in _PIECES.finditer(last) if piece.end() == len(last)]
     typed = re.search(r"\w*$", last)[0]  # type: ignore[index]
     if unfinished and unfinished[0][0] == "#":
@@ -162,15 +165,15 @@ def _kind(value: Any) -> str:
 def _members(dotted: str, outline: Outline, line: int) -> Iterator[Completion]:
     owner = look_up(dotted, outline.language)
     if isinstance(owner, Path):
-        yield from _modifiers(text_of(owner), as_attribute=True)
-        for name in ("addr", "pred") * isinstance(owner, PtxNamespace):
+        yield from _modifiers(owner, as_attribute=True)
+        for name in _OF_PTX * (not text_of(owner)):
             yield Completion(
                 name, "function", written(getattr(owner, name)), doc_of(getattr(owner, name))
             )
     elif is_language(owner) or isinstance(owner, Namespace):
-        for name in dir(owner) if is_language(owner) else vars(owner):
+        for name in dir(owner):
             if not name.startswith("_") or (name.startswith("__") and not name.endswith("__")):
-                value = getattr(owner, name)
+                value = getattr(owner, name, None)
                 kind = _kind(value)
                 yield Completion(name, kind, written(value) * (kind == "function"), doc_of(value))
     elif script := outline.script_at(line):
@@ -182,15 +185,16 @@ def _members(dotted: str, outline: Outline, line: int) -> Iterator[Completion]:
             )
 
 
-def _modifiers(done: str, as_attribute: bool) -> Iterator[Completion]:
+def _modifiers(owner: Path, as_attribute: bool) -> Iterator[Completion]:
     """Only those that can still lead to a legal form."""
     from tirx.backend.cuda.ptx import lookup  # the table is built on first use
 
-    words = lookup.split(done) if done else []
-    for word in lookup.continuations(words):
+    done = text_of(owner)
+    for name in (name for name in owner.__dir__() if done or name not in _OF_PTX):
+        word = name.removesuffix("_").replace("__", "::")
         label = word.replace("::", "__") + "_" * keyword.iskeyword(word) if as_attribute else word
         if label.isidentifier() or not as_attribute:
-            form = next(iter(lookup.extensions([*words, word])), None)
+            form = next(iter(lookup.extensions(lookup.split(f"{done}.{word}".lstrip(".")))), None)
             yield Completion(
                 label, "modifier", form.opcode if form else "", form.entry.doc if form else ""
             )

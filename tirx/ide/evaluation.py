@@ -1,19 +1,21 @@
-"""Runs what a file's kernels depend on, and goes on after a failure. Only a worker calls this."""
+"""Runs what a file's kernels depend on, and goes on after a failure."""
 
 import __future__
 
 import ast
 import copy
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Severity, TirxError
-from tirx.diagnostics.collection import Collection
+from tirx.diagnostics.collection import Built, Collection
 from tirx.diagnostics.location import whole_line
-from tirx.diagnostics.python_errors import diagnose, factory_calls
+from tirx.diagnostics.python_errors import factory_calls
+from tirx.engines import Engine
 from tirx.ide.syntax import (
     Definition,
     defines_program,
@@ -32,52 +34,117 @@ from tirx.script.parser.source import ParsedFile, compile_statements
 from tirx.script.parser.syntax import at, load, with_
 from tirx.script.parser.transpile import is_constexpr
 
-_GUARD = "_tirx_guard_"
+_GUARD, _RECORD = "_tirx_guard_", "_tirx_record_"
 
 
-def evaluate(
-    path: str,
-    statements: list[ast.stmt],
-    parsed: ParsedFile,
-    names: dict[str, Any],
-    found: Collection,
-    on_line: Callable[[int], None],
-) -> None:
+class Evaluation:
+    """Runs a file's top-level statements in `names`, and gathers what they build in `found`.
+
+    If it `is_for_real`, as in a notebook, its functions outlive it and are left as they are.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        tree: ast.Module,
+        engine: Engine,
+        names: dict[str, Any],
+        found: Collection,
+        is_for_real: bool = False,
+    ) -> None:
+        self.path, self.tree, self.engine, self.names, self.found = path, tree, engine, names, found
+        names.update({_GUARD: self._guard, _RECORD: self._record})
+        # Our parser can go on after a wrong annotation. A tracer needs them as the file has them.
+        is_lazy = engine.dialect.is_native or any(
+            isinstance(stmt, ast.ImportFrom) and stmt.module == "__future__" for stmt in tree.body
+        )
+        self._flags = __future__.annotations.compiler_flag if is_lazy else 0
+        self._failures, self._is_for_real = 0, is_for_real
+
+    def run(self, stmt: ast.stmt) -> bool:
+        """Whether all of it ran with no error."""
+        found, before = self.found, (self._failures, len(self.found.problems))
+        body = [stmt if self._is_for_real else _guarded(stmt)]
+        is_kept = self._is_for_real and isinstance(stmt, Definition) and not defines_program(stmt)
+        if not (self.engine.dialect.is_native or is_kept):  # ours records what it builds by itself
+            body = _recording(body[0], is_top=True)
+        try:
+            exec(compile_statements(body, self.path, self._flags), self.names)
+        except (Exception, SystemExit) as problem:
+            used = mentioned_names(self.tree) | {"*"}
+            is_idle = (
+                isinstance(stmt, ast.Import | ast.ImportFrom) and not stored_names(stmt) & used
+            )
+            is_stub = isinstance(problem, ImportError) and problem.name in found.lost
+            # What a file registers with TVM is still there from the last time that it ran.
+            is_repeat = isinstance(stmt, ast.Expr) and "already registered" in str(problem)
+            is_harmless = (is_idle or is_stub or is_repeat) and not self._is_for_real
+            if not (is_harmless or self._follows_on(problem)):
+                found.problems += self.engine.diagnose(problem, whole_line(self.path, stmt.lineno))
+            found.lost |= stored_names(stmt)
+            for name in (
+                stored_names(stmt) if not self._is_for_real or defines_program(stmt) else ()
+            ):
+                self.names.pop(name, None)
+            return False
+        return before == (self._failures, len(found.problems))
+
+    def _follows_on(self, problem: BaseException) -> bool:
+        return self.found.follows_on(self.engine.cause(problem))
+
     @contextmanager
-    def guard(lost: tuple[str, ...]) -> Iterator[None]:
+    def _guard(self, lost: tuple[str, ...], is_program: bool = False) -> Iterator[None]:
         """Any other exception may be one that the factory's caller expects."""
         try:
             yield
         except Exception as problem:
-            if not found.follows_on(problem):
-                if not isinstance(problem, TirxError | NameError):
+            if not self._follows_on(problem):
+                if not (is_program or isinstance(problem, TirxError | NameError)):
                     raise
-                found.problems += [
+                self.found.problems += [
                     replace(p, related=p.related + factory_calls()[1:])
-                    for p in diagnose(problem, None)
+                    for p in self.engine.diagnose(problem, None)
                 ]
-            found.lost.update(lost)
+            self._failures += 1
+            self.found.lost.update(lost)
 
-    names[_GUARD] = guard
-    used = mentioned_names(parsed.tree)
-    for stmt in statements:
-        on_line(stmt.lineno)
-        try:
-            # Annotations are left for the parser, which can go on after a wrong one.
-            exec(
-                compile_statements([_guarded(stmt)], path, __future__.annotations.compiler_flag),
-                names,
-            )
-        except (Exception, SystemExit) as problem:
-            is_idle = isinstance(stmt, ast.Import | ast.ImportFrom) and not stored_names(stmt) & (
-                used | {"*"}
-            )
-            is_stub = isinstance(problem, ImportError) and problem.name in found.lost
-            if not (is_idle or is_stub or found.follows_on(problem)):
-                found.problems += diagnose(problem, whole_line(path, stmt.lineno))
-            found.lost |= stored_names(stmt)
-            for name in stored_names(stmt):
-                names.pop(name, None)
+    def _record(self, value: object, line: int = 0) -> None:
+        """`line` is that of its `def`, if it has just been defined."""
+        if line:
+            frame = sys._getframe(1)
+            self.found.environments[self.path, line] = frame.f_globals | frame.f_locals
+        if isinstance(value, dict):
+            value = list(value.values())
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if (program := self.engine.program_in(each)) is not None:
+                if not any(program.same_as(known.program) for known in self.found.built):
+                    self.found.built.append(Built(program, factory_calls()))
+
+
+def _recording(node: Any, is_top: bool = False) -> list[ast.stmt]:
+    """`node`, made to record the programs that it defines, and any that a top-level call gives."""
+
+    def recorded(value: ast.expr, line: int = 0) -> ast.stmt:
+        args = [value, at(node, ast.Constant(line))]
+        return at(node, ast.Expr(at(node, ast.Call(load(node, _RECORD), args, []))))
+
+    if isinstance(node, Definition) and defines_program(node):
+        body = [node, recorded(load(node, node.name), node.lineno)]
+        if is_top:
+            return body
+        args: list[ast.expr] = [at(node, ast.Constant(each)) for each in ((node.name,), True)]  # type: ignore[arg-type]
+        return [with_(at(node, ast.Call(load(node, _GUARD), args, [])), body)]
+    if is_top and isinstance(node, ast.Expr):
+        return [recorded(node.value)]
+    if is_top and isinstance(node, ast.Assign) and isinstance(name := node.targets[0], ast.Name):
+        return [node, recorded(load(node, name.id))]
+    if is_script(node):
+        return [node]
+    made, is_top = copy.copy(node), is_top and not isinstance(node, Definition)
+    for part in ("body", "orelse", "finalbody", "handlers", "cases"):
+        if isinstance(inner := getattr(node, part, None), list):
+            setattr(made, part, [new for each in inner for new in _recording(each, is_top)])
+    return [made]
 
 
 def _guarded(node: Any) -> Any:
@@ -130,15 +197,25 @@ def try_unbuilt(
             build(definition, visible, options, dict.fromkeys(constants, LOST))
         finally:
             found.lost = before
-        message = f"nothing here builds `{node.name}`, so only what needs no values is checked"
-        hint = "specialize it" if constants else "call its factory"
-        yield Diagnostic(
-            "not-built",
-            message,
-            name_location(path, node),
-            Severity.INFO,
-            f"{hint} at the top level",
-        )
+        yield _note(path, node, "only what needs no values is checked", bool(constants))
+
+
+def not_built(
+    path: str, tree: ast.Module, built: set[int], problems: list[Diagnostic]
+) -> Iterator[Diagnostic]:
+    """For an engine that needs all of a kernel's values. `built` has the lines of `def`s."""
+    failed = {at.line for p in problems if p.loc for at in p.loc.chain() if at.path == path}
+    for node, outer in _kernels(tree, set()):
+        is_jit = any(".jit" in ast.unparse(each) for each in node.decorator_list)
+        lines = range(node.decorator_list[0].lineno, (node.end_lineno or 0) + 1)
+        if (outer or is_jit) and not any(line in lines for line in built | failed):
+            yield _note(path, node, "only the names in it are checked", is_jit)
+
+
+def _note(path: str, node: ast.FunctionDef, outcome: str, is_jit: bool) -> Diagnostic:
+    message = f"nothing here builds `{node.name}`, so {outcome}"
+    hint = f"{'specialize it' if is_jit else 'call its factory'} at the top level"
+    return Diagnostic("not-built", message, name_location(path, node), Severity.INFO, hint)
 
 
 def _kernels(node: ast.AST, outer: set[str]) -> Iterator[tuple[ast.FunctionDef, set[str]]]:

@@ -6,10 +6,10 @@ from typing import Any
 
 from tirx.diagnostics import Diagnostic, Location, error
 from tirx.driver.samples import at_random, from_example
+from tirx.engines import compilation_of, program_in
 from tirx.ide.check import OnLine
 from tirx.ide.insight import Insight
 from tirx.ide.names import outline_of
-from tirx.ir.function import is_broken
 from tirx.script.parser.source import locate
 from tirx.view.explorer import Explorer, add_run
 from tirx.view.model import examine
@@ -41,31 +41,33 @@ def explore(
         scripts,
         key=lambda s: (min(d.lineno for d in s.decorator_list) > line, abs(line - s.lineno)),
     )
-    modules = chain(
-        (each for each in insight.modules if each.history and _is_at(each.loc, line)),
-        (each for script in nearest for each in insight.modules_at(locate(file.path, script))),
+    every = insight.compilations
+    candidates = chain(
+        (each for each in every if each.is_scheduled and _is_at(each.loc, line)),
+        (each for script in nearest for each in insight.compilations_at(locate(file.path, script))),
     )
-    module = next(modules, None) or next(iter(insight.modules), None)
-    if module is None or is_broken(module):
+    chosen = next(candidates, None) or next(iter(every), None)
+    if chosen is None or chosen.is_broken:
         reason = next((each for each in file.problems if each.severity == "error"), None)
         raise error(
             "no-program",
             reason.message if reason else "this file builds no kernel",
             reason.loc if reason else None,
         )
-    on_line(module.loc.line if module.loc and module.loc.path == file.path else line)
-    found = examine(module, file.target_of(module))
+    on_line(chosen.loc.line if chosen.loc and chosen.loc.path == file.path else line)
+    found = examine(chosen)
     if runs:
-        is_only = sum(not all(f.is_private for f in m.functions) for m in insight.modules) == 1
-        is_main = getattr(file.names.get("kernel"), "loc", None) == module.loc
+        is_only = sum(not each.is_private for each in every) == 1
+        main = program_in(file.names.get("kernel"))
+        is_main = main is not None and compilation_of(main).loc == chosen.loc
         example = file.names.get("example") if is_only or is_main else None
         add_run(
             found,
-            module,
+            chosen,
             lambda: (
                 from_example(example, file.names)
                 if callable(example)
-                else at_random(module.entry, {})
+                else at_random(chosen.model.entry, {})
             ),
             "auto",
         )

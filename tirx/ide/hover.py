@@ -7,15 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
-from tirx.backend.cuda.ptx.script import Path
+from tirx.backend.cuda.ptx.descriptions import helper_for
+from tirx.backend.cuda.ptx.script import Path, text_of
 from tirx.diagnostics import Location, TirxError
 from tirx.ide.completion import doc_of, written
 from tirx.ide.names import Outline
 from tirx.ide.static import instruction_forms, quietly_resolve
 from tirx.ide.syntax import Languages, name_location, path_to
 from tirx.script.parser.source import locate
-from tirx.view.instructions import helper_for
 
 if TYPE_CHECKING:
     from tirx.ide.insight import Insight
@@ -55,16 +54,20 @@ def _answers(
         if isinstance(n, ast.Attribute | ast.Subscript)
         and quietly_resolve(n, outline.language) is not None
     ]
-    if dotted and isinstance(value := quietly_resolve(dotted[0], outline.language), Path):
+    if dotted:
+        value = quietly_resolve(dotted[0], outline.language)
         call = next((n for n in nodes if isinstance(n, ast.Call) and n.func is dotted[0]), None)
-        if not isinstance(value, PtxNamespace):
-            yield (
-                _instruction(call or ast.Call(dotted[0], [], []), outline.language),
-                locate(path, dotted[0]),
-            )
-    elif dotted:
-        head = ast.unparse(dotted[0]) + written(value)
-        yield [fenced(head), doc_of(value)], locate(path, dotted[0])
+        if not isinstance(value, Path):
+            parts = [fenced(ast.unparse(dotted[0]) + written(value)), doc_of(value)]
+        elif text_of(value):
+            parts = _instruction(call or ast.Call(dotted[0], [], []), outline.language)
+        else:
+            parts = []
+        # A call that is a statement, as a tile call is, also shows what it becomes.
+        whole = next((n for n in nodes if isinstance(n, ast.Expr) and n.value is call), None)
+        if whole and script and insight and type(value) is not Path:
+            parts[1:1] = insight.of_statement(locate(path, whole))
+        yield parts, locate(path, dotted[0])
     if script is None and insight and nodes and isinstance(last := nodes[-1], ast.Name):
         yield insight.of_schedule_name(last.id), locate(path, last)
     if script is None or not nodes:
@@ -97,11 +100,8 @@ def _instruction(call: Any, names: Languages) -> list[str]:
             next((f for f in forms if len(f.arguments) == len(call.args)), forms[0])
         )
         operands = "\n".join(f"- `{name}`: {text}" for name, text in helper.operands)
-        return [
-            fenced(helper.call),
-            helper.doc,
-            operands,
-            f"On {helper.targets}.",
-            fenced(helper.source, "cpp"),
-        ]
+        parts = [fenced(helper.call), helper.doc, operands, f"On {helper.targets}."]
+        if type(quietly_resolve(call.func, names)) is Path:  # another engine has its own helper
+            return [*parts, fenced(helper.source, "cpp")]
+        return [fenced(ast.unparse(call.func) + helper.call[helper.call.rindex("(") :]), *parts[1:]]
     return []

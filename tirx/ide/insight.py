@@ -12,13 +12,13 @@ from tirx.analysis import rewrite_with_facts
 from tirx.arith import Facts
 from tirx.arith.facts import is_integer
 from tirx.diagnostics import Location, TirxError
-from tirx.driver.executable import Executable
-from tirx.driver.lowering import as_module, has_kernels, lowered
+from tirx.driver.lowering import has_kernels
+from tirx.engines import Compilation
+from tirx.engines.base import TensorDescription
 from tirx.ide.check import CheckedFile
 from tirx.ide.front_ends import of_field, of_schedule_name
 from tirx.ide.hover import KINDS, fenced
 from tirx.ide.names import Occurrence, Outline
-from tirx.ir.function import is_broken
 from tirx.ir.node import defined_vars
 from tirx.printer import Printed
 from tirx.script.parser.source import locate
@@ -29,6 +29,7 @@ _MEMORY = {
     "shared": "shared memory, one for each block",
     "shared.dyn": "dynamic shared memory, one for each block",
     "local": "local memory, one for each thread",
+    "tmem": "tensor memory, one for each block",
 }
 
 
@@ -39,32 +40,44 @@ def _is_within(loc: Location | None, place: Location) -> bool:
 class Insight:
     def __init__(self, file: CheckedFile) -> None:
         self.file = file
-        self.modules = [as_module(built.program) for built in file.programs]
-        self._executables: dict[ir.IRModule, Executable | None] = {}
+        self.compilations = [program.compilation for program in file.programs]
+
+    def _lines_of(self, loc: Location | None, compilation: Compilation) -> set[int]:
+        """0 stands for anywhere: an engine may know of a definition only its function."""
+        lines = {at.line for at in loc.chain() if at.path == self.file.path} if loc else set()
+        return lines | {0} if loc == compilation.loc else lines
 
     @cached_property
     def _variables(self) -> dict[tuple[str, int], list[tuple[ir.Var, ir.Function]]]:
         """By name and by the line that defines them. A factory or an inline function makes many."""
         found: dict[tuple[str, int], list[tuple[ir.Var, ir.Function]]] = {}
-        for function in (each for module in self.modules for each in module.functions):
-            for var in (
-                *function.params,
-                *(v for s in ir.statements(function) for v in defined_vars(s)),
-            ):
-                lines = (
-                    {at.line for at in var.loc.chain() if at.path == self.file.path}
-                    if var.loc
-                    else ()
-                )
-                for line in lines:
-                    found.setdefault((var.name, line), []).append((var, function))
+        for compilation in self.compilations:
+            with suppress(TirxError):  # it cannot be lowered as far as its model
+                for function in compilation.model.functions:
+                    inner = (var for stmt in ir.statements(function) for var in defined_vars(stmt))
+                    for var in (*function.params, *inner):
+                        for line in self._lines_of(var.loc, compilation) - {0}:
+                            found.setdefault((var.name, line), []).append((var, function))
         return found
 
+    def _tensors(self, defined: Occurrence) -> list[TensorDescription]:
+        place, lines = defined.loc, {0, *_lines(defined)}
+        return [
+            tensor
+            for compilation in self.compilations
+            for tensor in compilation.tensors()
+            if tensor.name == defined.name
+            and (own := self._lines_of(tensor.loc, compilation)) & lines
+            if own & lines != {0} or _is_around(compilation, place)
+        ]
+
     def _defined_by(self, defined: Occurrence) -> list[tuple[ir.Var, ir.Function]]:
-        is_simple = not hasattr(defined.statement, "body")
-        last = (defined.statement.end_lineno or 0) if is_simple else defined.loc.line
-        lines = range(defined.statement.lineno, last + 1)
-        return [each for line in lines for each in self._variables.get((defined.name, line), ())]
+        places = ((defined.name, line) for line in _lines(defined))
+        if isinstance(defined.statement, ast.arg):
+            places = (
+                (defined.name, n) for n in {defined.loc.line, getattr(defined.owner, "lineno", 0)}
+            )
+        return [each for place in places for each in self._variables.get(place, ())]
 
     def inlay_types(self, outline: Outline) -> Iterator[tuple[Location, str]]:
         """For each name that is bound without an annotation."""
@@ -77,13 +90,16 @@ class Insight:
 
     def of_name(self, used: Occurrence, defined: Occurrence) -> list[str]:
         if isinstance(used.owner, ast.FunctionDef):
-            programs = (built.program for built in self.file.programs)
+            programs = (program.value for program in self.file.programs)
             if field := of_field(programs, used.name, locate(self.file.path, used.owner)):
                 return field
+        if tensors := self._tensors(defined):
+            return _tensor(tensors[0]) + _times(len(tensors))
         if not (found := self._defined_by(defined)):
-            is_whole = not any(map(is_broken, self.modules))
+            is_whole = not any(each.is_broken for each in self.compilations)
             is_built = any(
-                self._variables.get((o.arg, o.lineno))
+                self._variables.get((o.arg, line))
+                for line in {getattr(used.owner, "lineno", 0), *_header_lines(used.owner)}
                 for o in ast.walk(used.owner)
                 if isinstance(o, ast.arg)
             )
@@ -99,20 +115,14 @@ class Insight:
             parts.append(
                 KINDS["mutable"] + " The block shares it." * var.scope.startswith("shared")
             )
-        elif isinstance(var, ir.Tensor):
-            aligned = f", aligned to {var.ty.align} bytes" * bool(var.ty.align)
-            parts.append(
-                f"A tensor in {_MEMORY[var.scope]}{aligned}." + " Row-major." * (var.layout is None)
-            )
-            parts += [fenced(str(var.layout))] * (var.layout is not None)
-        else:
+        elif not isinstance(var, ir.Tensor):
             kind = (
                 "A loop variable."
                 if isinstance(defined.statement, ast.For)
                 else KINDS["parameter" if var in set(function.params) else "binding"]
             )
             parts += [kind, _range(var, function, used.loc)]
-        return parts + [f"As first built, of {len(found)} times."] * (len(found) > 1)
+        return parts + _times(len(found))
 
     def of_outer_name(self, name: str, script: ast.AST) -> list[str]:
         names = self.file.environments.get(getattr(script, "lineno", 0), self.file.names)
@@ -130,30 +140,17 @@ class Insight:
     def of_schedule_name(self, name: str) -> list[str]:
         return of_schedule_name(name, self.file.names.get(name))
 
-    def _executable(self, module: ir.IRModule) -> Executable | None:
-        if module not in self._executables:
-            self._executables[module] = None
-            if not is_broken(module):
-                with suppress(TirxError):
-                    self._executables[module] = Executable(
-                        lowered(module, self.file.target_of(module))
-                    )
-        return self._executables[module]
-
-    def modules_at(self, place: Location) -> list[ir.IRModule]:
+    def compilations_at(self, place: Location) -> list[Compilation]:
         """The programs that have code from `place`."""
-        runnable = (
-            m for m in self.modules if not all(function.is_private for function in m.functions)
-        )
-        return [
-            m
-            for m in runnable
-            if any(_is_within(n.loc, place) for n in (*m.functions, *ir.statements(m)))
-        ]
+        return [c for c in self.compilations if not c.is_private and c.has_code_from(place)]
 
     def of_statement(self, place: Location) -> list[str]:
-        executable = next(filter(None, map(self._executable, self.modules_at(place)[:1])), None)
-        if executable is None:
+        found = self.compilations_at(place)
+        if not found or found[0].is_broken:
+            return []
+        try:
+            executable = found[0].executable
+        except TirxError:
             return []
 
         def lines(printed: Printed) -> str:
@@ -174,23 +171,55 @@ class Insight:
         ]
 
     def of_function(self, script: ast.FunctionDef) -> list[str]:
-        for module in self.modules_at(locate(self.file.path, script))[:1]:
-            launches = [s.launch for s in ir.statements(module) if isinstance(s, ir.DeviceEntry)]
-            parts = [fenced(str(launch)) for launch in launches]
-            parts += ["It runs on the host."] * (not has_kernels(module))
-            executable = self._executable(module)
+        parts = []
+        for compilation in self.compilations_at(locate(self.file.path, script))[:1]:
             with suppress(TirxError):
-                for usage, room in usage_of(executable) if executable else ():
+                model, engine = compilation.model, compilation.engine
+                for region in ir.find(model, ir.DeviceEntry):
+                    written = str(region.launch)
+                    is_ours = engine.dialect.is_native  # TVM has no `LaunchConfig`
+                    parts.append(fenced(written if is_ours else written.partition("(")[2][:-1]))
+                parts += ["It runs on the host."] * (not has_kernels(model))
+                for usage, room in () if compilation.is_broken else usage_of(compilation):
                     figures = [
                         f"{usage.registers} registers",
                         f"{usage.shared_bytes:,} B of shared memory",
                         f"{usage.spilled_bytes} B spilled",
                         *([f"{room.warps / room.most_warps:.0%} occupancy"] if room else []),
                     ]
-                    arch = self.file.target_of(module).arch
+                    arch = compilation.target.arch
                     parts.append(f"`{usage.kernel}` on {arch}: {', '.join(figures)}.")
-            return parts
-        return []
+        return parts
+
+
+def _lines(defined: Occurrence) -> range:
+    is_simple = not hasattr(defined.statement, "body")
+    last = (defined.statement.end_lineno or 0) if is_simple else defined.loc.line
+    return range(defined.statement.lineno, last + 1)
+
+
+def _header_lines(owner: ast.AST) -> set[int]:
+    return {each.lineno for each in ast.walk(owner) if isinstance(each, ast.arg)}
+
+
+def _is_around(compilation: Compilation, place: Location) -> bool:
+    lines = [
+        at.line for loc in compilation.locations() for at in loc.chain() if at.path == place.path
+    ]
+    return bool(lines) and min(lines) <= place.line <= max(lines)
+
+
+def _times(count: int) -> list[str]:
+    return [f"As first built, of {count} times."] if count > 1 else []
+
+
+def _tensor(tensor: TensorDescription) -> list[str]:
+    memory = _MEMORY.get(tensor.scope, f"`{tensor.scope}` memory")
+    aligned = f", aligned to {tensor.align} bytes" if tensor.align else ""
+    parts = [fenced(f"{tensor.name}: {tensor.type}"), f"A tensor in {memory}{aligned}."]
+    return (
+        [*parts, fenced(tensor.layout)] if tensor.layout else [parts[0], f"{parts[1]} Row-major."]
+    )
 
 
 def _brief(var: ir.Var) -> str:

@@ -19,6 +19,7 @@ from tirx.ide.syntax import (
     local_names,
     lowers_schedule,
     name_location,
+    path_to,
     statements_in,
     stencil_decorator,
 )
@@ -88,7 +89,7 @@ class Outline:
 
     @property
     def has_schedules(self) -> bool:
-        return any(each.__name__ == "tirx.te" for each in self.language.values())
+        return any(getattr(each, "__name__", "") == "tirx.te" for each in self.language.values())
 
     def at(self, line: int, column: int) -> Occurrence | None:
         here = Location(self.path, line, column, line, column)
@@ -120,6 +121,26 @@ class Outline:
             ):
                 found = store
         return found or next(iter(stores), None)
+
+    def outer_definition(self, line: int, column: int) -> Location | None:
+        """For a name that a kernel takes from its factory or its file, such as an inline helper."""
+        here = Location(self.path, line, column, line, column + 1)
+        around = path_to(self.tree, self.path, here) if self.script_at(line) else []
+        if not around or not isinstance(name := around[-1], ast.Name):
+            return None
+        for scope in reversed([self.tree, *(n for n in around if isinstance(n, ast.FunctionDef))]):
+            for param in ast.walk(scope.args) if isinstance(scope, ast.FunctionDef) else ():
+                if isinstance(param, ast.arg) and param.arg == name.id:
+                    return locate(self.path, param)
+            for stmt in scope.body:
+                if isinstance(stmt, ast.FunctionDef) and stmt.name == name.id:
+                    return name_location(self.path, stmt)
+                if isinstance(stmt, ast.Assign | ast.AnnAssign):
+                    stores = (n for n in ast.walk(stmt) if isinstance(n, ast.Name))
+                    for each in stores:
+                        if each.id == name.id and isinstance(each.ctx, ast.Store):
+                            return locate(self.path, each)
+        return None
 
     def renamed(self, of: Occurrence, name: str) -> list[Location]:
         """The places to put `name` at; a `TirxError` if that would change the program."""

@@ -10,12 +10,15 @@ from tirx.ide.syntax import (
     defines_program,
     free_names,
     is_primitive,
+    is_script,
+    is_tracer,
     language_names,
     lowers_schedule,
     mentioned_names,
     root_name,
     statements_in,
     stored_names,
+    traces_function,
 )
 
 _CHANGES_ITS_ARGUMENT = {"setattr", "delattr", "shuffle", "heappush", "heappop", "insort", "copyto"}
@@ -26,17 +29,14 @@ _COMPREHENSION = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _BODIES = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
-def needed_statements(tree: ast.Module, also: Iterable[str] = ()) -> list[ast.stmt]:
-    """Those for the kernels, and for the names in `also`."""
-    return _Slice(tree, also).statements()
-
-
 def _is_main_guard(node: ast.AST) -> bool:
     return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
 
 
-class _Slice:
-    def __init__(self, tree: ast.Module, also: Iterable[str]) -> None:
+class Slice:
+    """`statements` gives those for the kernels, and for the names in `also`."""
+
+    def __init__(self, tree: ast.Module, also: Iterable[str] = ()) -> None:
         self.body = [each for stmt in tree.body for each in _one_name_each(stmt)]
         self.modules = {
             name
@@ -55,6 +55,7 @@ class _Slice:
             name
             for name, s in self.definitions.items()
             if any(map(defines_program, statements_in(s)))
+            or any(map(traces_function, statements_in(s)))
             or (self.schedules and any(map(self.is_scheduling, ast.walk(s))))
         }
         while (
@@ -83,6 +84,7 @@ class _Slice:
             is_jit = isinstance(node.func, ast.Attribute) and node.func.attr == "specialize"
             if (
                 is_jit
+                or is_tracer(node.func)
                 or self.is_scheduling(node)
                 or (isinstance(node.func, ast.Name) and node.func.id in self.factories)
             ):
@@ -137,6 +139,16 @@ class _Slice:
         if isinstance(stmt, ast.Assign) and self.is_scheduling(stmt.value):
             return [stmt]  # for hover, even if nothing reads the axes that it names
         return [ast.copy_location(ast.Expr(call), call) for call in self.factory_calls(stmt)]
+
+    def may_affect_all(self, stmt: ast.stmt) -> bool:
+        """Whether it is run for something other than the names that it sets."""
+        if isinstance(stmt, Definition):
+            return bool(stmt.decorator_list) and not (is_script(stmt) or defines_program(stmt))
+        if isinstance(stmt, ast.Import | ast.ImportFrom):
+            return not stored_names(stmt) & self.used
+        return any(
+            isinstance(s, ast.Expr | ast.Assign) and _configures(s) for s in statements_in(stmt)
+        )
 
     def compound(self, stmt: ast.stmt) -> list[ast.stmt]:
         is_needed = False

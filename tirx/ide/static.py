@@ -6,25 +6,26 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tirx.backend.cuda.ptx.form import Form
-from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
 from tirx.backend.cuda.ptx.script import Path, text_of
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.sifting import distinct, is_ignored
+from tirx.engines import Engine
 from tirx.ide.fixes import with_fixes
 from tirx.ide.repair import repaired
 from tirx.ide.settings import Settings
-from tirx.ide.syntax import Languages, is_language, language_names
+from tirx.ide.syntax import Languages, is_language, is_script, language_names, local_names
+from tirx.script.dialects import NATIVE, Dialect
 from tirx.script.parser.source import locate, parse_file
 from tirx.script.registry import Namespace
 
-_IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx|tvm)\b", re.MULTILINE)
+_IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx|tvm|tirx_kernels)\b", re.MULTILINE)
 _FOR_THE_REFERENCE = re.compile(r"^[ \t]*(from|import)[ \t]+tvm_tirx\b", re.MULTILINE)
 _DEFINITION = re.compile(
-    r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro|prim_func|stencil)\b"
-    r"|\bIRBuilder\b|\bte\.(compute|create_schedule)\b"
+    r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro|prim_func|stencil)\b|\bkernel\(\s*warps"
+    r"|\btxl\.kernel\b|\bIRBuilder\b|\bte\.(compute|create_schedule)\b"
 )
 # `T` may come from a helper.
-_UNMISTAKABLE = re.compile(r"^[ \t]*@Tx?\.(function|jit|prim_func)\b", re.MULTILINE)
+_UNMISTAKABLE = re.compile(r"^[ \t]*@(Tx?\.(function|jit|prim_func)|txl\.kernel)\b", re.MULTILINE)
 
 
 def has_tvmscript(text: str) -> bool:
@@ -32,11 +33,14 @@ def has_tvmscript(text: str) -> bool:
     return bool((_IMPORT.search(text) and _DEFINITION.search(text)) or _UNMISTAKABLE.search(text))
 
 
-def static_diagnostics(path: str, text: str) -> list[Diagnostic]:
+def static_diagnostics(
+    path: str, text: str, dialect: Dialect = NATIVE, engine: Engine | None = None
+) -> list[Diagnostic]:
+    """The names of a dialect that is not ours are checked only if its `engine` is at hand."""
     whole, found = repaired(path, text)
-    return found + (
-        [] if whole is None else list(unknown_names(path, parse_file(path, whole).tree))
-    )
+    if whole is None or not (dialect.is_native or engine):
+        return found
+    return found + list(unknown_names(path, parse_file(path, whole).tree, engine))
 
 
 def finished(found: Iterable[Diagnostic], text: str, settings: Settings) -> list[Diagnostic]:
@@ -47,10 +51,13 @@ def finished(found: Iterable[Diagnostic], text: str, settings: Settings) -> list
 
 
 def graded(found: Diagnostic) -> Diagnostic:
-    """Real TIRx that we lack is not the user's mistake."""
-    if found.code != "not-supported":
+    """Real TIRx that we lack is not the user's mistake, and nor is an engine that is missing."""
+    if found.code == "no-engine":
+        message = f"this file is not checked, because {found.message}"
+    elif found.code == "not-supported":
+        message = f"{found.message}, so what depends on it is not checked"
+    else:
         return found
-    message = f"{found.message}, so what depends on it is not checked"
     return replace(found, code="not-analysed", severity=Severity.INFO, message=message)
 
 
@@ -73,21 +80,37 @@ def resolve(node: ast.AST, names: Languages) -> object:
     return None
 
 
-def unknown_names(path: str, tree: ast.Module) -> Iterator[Diagnostic]:
-    names = language_names(tree)
-    stack: list[ast.AST] = [tree]
+def unknown_names(
+    path: str, tree: ast.Module, engine: Engine | None = None
+) -> Iterator[Diagnostic]:
+    stack: list[tuple[ast.AST, Languages]] = [(tree, language_names(tree, engine))]
     while stack:
-        node = stack.pop()
-        if not isinstance(node, ast.Try):  # which may be asking whether a name exists
-            stack += ast.iter_child_nodes(node)
+        node, names = stack.pop()
+        if isinstance(node, ast.FunctionDef) and not is_script(node):  # `T` may be a length there
+            imported = language_names(node, engine)
+            hidden = local_names(node) - imported.keys()
+            names = {name: value for name, value in names.items() if name not in hidden}
+        if not _may_ask_what_exists(node):
+            stack += ((child, names) for child in ast.iter_child_nodes(node))
         try:
-            if isinstance(node, ast.Attribute) and quietly_resolve(node.value, names) is not None:
+            if (
+                isinstance(node, ast.Attribute) and quietly_resolve(node.value, names) is not None
+            ) or (
+                isinstance(node, ast.Subscript) and quietly_resolve(node.value, names) is not None
+            ):
                 resolve(node, names)
-            elif isinstance(node, ast.Call):
+            elif isinstance(node, ast.Call) and type(quietly_resolve(node.func, names)) is Path:
                 instruction_forms(node, names)
         except TirxError as problem:
             assert isinstance(node, ast.expr)
             yield graded(replace(problem.diagnostics[0], loc=locate(path, node)))
+
+
+def _may_ask_what_exists(node: ast.AST) -> bool:
+    if isinstance(node, ast.If | ast.IfExp):
+        names = (getattr(n, "id", getattr(n, "attr", "")) for n in ast.walk(node.test))
+        return any(name in ("hasattr", "__version__") for name in names)
+    return isinstance(node, ast.Try)
 
 
 def quietly_resolve(node: ast.AST, names: Languages) -> object:
@@ -100,7 +123,7 @@ def quietly_resolve(node: ast.AST, names: Languages) -> object:
 def instruction_forms(call: ast.Call, names: Languages) -> list[Form]:
     """Those that a call of `T.ptx` may be of; none for any other call."""
     called = quietly_resolve(call.func, names)
-    if not isinstance(called, Path) or isinstance(called, PtxNamespace):
+    if not isinstance(called, Path) or not text_of(called):
         return []
     from tirx.backend.cuda.ptx.lookup import forms  # the table is built on first use
 

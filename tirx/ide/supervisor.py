@@ -1,18 +1,26 @@
-"""Keeps a warm worker, and starts another when the user's code has ended it."""
+"""Keeps a warm worker for each engine, and starts another when the user's code has ended one."""
 
 import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import remember
 from tirx.ide.settings import Settings
-from tirx.ide.static import static_diagnostics
+from tirx.ide.static import finished, graded, static_diagnostics
+from tirx.script.dialects import NATIVE, Dialect, dialect_of
+from tirx.script.dialects.detection import import_line
+
+STARTING, READY = -1, 0  # what a worker reports in place of a line, around importing its engine
+STARTUP_FACTOR = 3  # importing gets this many times a statement's seconds
+_PATIENCE = 2.0
 
 
 @dataclass(frozen=True)
@@ -23,54 +31,111 @@ class Document:
     text: str
     settings: Settings = field(default_factory=Settings)
 
+    @cached_property
+    def dialect(self) -> Dialect:
+        return dialect_of(self.path, self.text)
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    problems: list[Diagnostic]
+    imports: list[str]  # the files that they depend on
+    dialect: Dialect  # whose engine built it, which may be the document's fallback
+    engine: str  # its name and version
+
 
 class InternalError(Exception):
     """A fault of ours in the worker, which has logged it and goes on."""
 
 
+class Lacking(Exception):
+    """The file uses what this worker's engine lacks, and its dialect has another."""
+
+
 class Supervisor:
-    """Asks one thing at a time, giving each `seconds` to run."""
+    """Asks one thing at a time, giving each statement and each kernel `seconds` to run."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._worker: subprocess.Popen[bytes] | None = None
+        self._workers: dict[str, subprocess.Popen[bytes]] = {}
+        self._busy: subprocess.Popen[bytes] | None = None
+        self._overdue_at = float("inf")
+        self._startup: dict[str, float] = {}  # the seconds that importing each engine took
 
-    def start(self) -> subprocess.Popen[bytes]:
-        if self._worker is None or self._worker.poll() is not None:
-            self.close()
+    def start(self, dialect: Dialect = NATIVE) -> subprocess.Popen[bytes]:
+        worker = self._workers.get(dialect.engine)
+        if worker is None or worker.poll() is not None:
+            self._stop(dialect.engine)
             # -P keeps the working folder, which may be anyone's, off the import path.
-            command = [sys.executable, "-P", "-m", "tirx.ide.worker"]
-            self._worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        return self._worker
+            command = [sys.executable, "-P", "-m", "tirx.ide.worker", dialect.engine]
+            worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            self._workers[dialect.engine] = worker
+        return worker
 
-    def ask(self, service: str, document: Document, *more: object, seconds: float = 0) -> Any:
+    def ask(self, service: str, document: Document, *more: object, **options: Any) -> Any:
         """The result of a method of `Services`; a `TirxError` if it could not be had."""
-        worker, seconds = self.start(), seconds or self.seconds
-        assert worker.stdin and worker.stdout
-        line, start = 1, time.monotonic()
+        dialect = document.dialect
+        is_asked_for = dialect.fallback is not None and document.settings.reference
+        if not is_asked_for or service in ("build", "check"):
+            with suppress(Lacking):
+                found = self.ask_in(dialect, service, document, *more, **options)
+                if is_asked_for and service == "check" and found is not None:
+                    return found + self._second_opinion(document, found, **options)
+                return found
+        assert dialect.fallback
+        return self.ask_in(dialect.fallback, service, document, *more, **options)
+
+    def _second_opinion(
+        self, document: Document, ours: list[Diagnostic], **options: Any
+    ) -> list[Diagnostic]:
+        """The reference's errors, on the lines where we have none."""
+        assert document.dialect.fallback
+        taken = {(each.path, each.line) for each in ours if each.severity is Severity.ERROR}
         try:
-            pickle.dump((service, (document, *more), seconds), worker.stdin)
-            worker.stdin.flush()
-            while isinstance(reply := pickle.load(worker.stdout), int):
-                line = reply
+            theirs = self.ask_in(document.dialect.fallback, "refusals", document, **options) or ()
+        except TirxError as problem:
+            return [replace(each, code="reference-error") for each in problem.diagnostics]
+        remember(document.path, document.text)
+        new = (replace(e, code="reference-error") for e in theirs if (e.path, e.line) not in taken)
+        return finished(new, document.text, document.settings)
+
+    def ask_in(
+        self,
+        dialect: Dialect,
+        service: str,
+        document: Document,
+        *more: object,
+        seconds: float = 0,
+        is_wanted: Callable[[], bool] = lambda: True,
+    ) -> Any:
+        """As `ask`, of one engine. None if the answer ceases to be wanted."""
+        self._busy = worker = self.start(dialect)
+        assert worker.stdin and worker.stdout
+        seconds, line, since = seconds or self.seconds, 1, time.monotonic()
+        message: object = (service, (document, *more), seconds)
+        try:
+            while True:
+                # Ending a worker is worth it only once waiting has cost more than a new one does.
+                patience = _PATIENCE + self._startup.get(dialect.engine, 0)
+                self._overdue_at = float("inf") if line == STARTING else since + patience
+                pickle.dump(message, worker.stdin)
+                worker.stdin.flush()
+                if not isinstance(reply := pickle.load(worker.stdout), int):
+                    break
+                if reply == READY:
+                    self._startup[dialect.engine] = time.monotonic() - since
+                line, since, message = reply or 1, time.monotonic(), is_wanted()
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            self.close()
+            self._stop(dialect.engine)
             remember(document.path, document.text)
-            late = time.monotonic() - start >= seconds
-            what = f"was still running after {seconds:g} s" if late else "ended the process"
-            message = f"this {what}, so the rest of the file is not checked"
-            hint = "it is run because a kernel depends on it"
-            raise TirxError(
-                Diagnostic("not-finished", message, whole_line(document.path, line), help=hint)
-            ) from None
+            raise TirxError(_ended(document, dialect, line, since, seconds)) from None
+        finally:
+            self._busy, self._overdue_at = None, float("inf")
         if isinstance(reply[0], InternalError):
-            message = f"TIRx Studio failed on this, which is its own fault ({reply[0]})"
-            raise TirxError(
-                Diagnostic(
-                    "internal-error", message, whole_line(document.path, line), Severity.INFO
-                )
-            )
-        if isinstance(reply[0], TirxError):
+            said = f"TIRx Studio failed on this, which is its own fault ({reply[0]})"
+            where = whole_line(document.path, line)
+            raise TirxError(Diagnostic("internal-error", said, where, Severity.INFO))
+        if isinstance(reply[0], TirxError | Lacking):
             raise reply[0]
         return reply[0]
 
@@ -79,23 +144,46 @@ class Supervisor:
         found: list[Diagnostic] = []
         remember(document.path, document.text)
         try:
-            found += self.ask("build", document)[0]
+            found += self.ask("build", document).problems
             found = list(self.ask("check", document))
         except TirxError as problem:
-            return [
-                *(found or static_diagnostics(document.path, document.text)),
-                *problem.diagnostics,
-            ]
+            known = found or static_diagnostics(document.path, document.text, document.dialect)
+            return [*known, *map(graded, problem.diagnostics)]
         return found
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether one statement has been running for so long that it may never end."""
+        return time.monotonic() > self._overdue_at
 
     def interrupt(self) -> None:
         """From another thread: end the request that is running."""
-        if worker := self._worker:
+        if worker := self._busy:
             worker.kill()
 
-    def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
+    def _stop(self, engine: str) -> None:
+        if worker := self._workers.pop(engine, None):
             worker.kill()
             with suppress(OSError), worker:  # closes the pipes and waits
                 pass
+
+    def close(self) -> None:
+        for engine in list(self._workers):
+            self._stop(engine)
+
+
+def _ended(
+    document: Document, dialect: Dialect, line: int, since: float, seconds: float
+) -> Diagnostic:
+    if line == STARTING:
+        seconds *= STARTUP_FACTOR
+    late = time.monotonic() - since >= seconds * 0.95  # the worker's clock started a little sooner
+    what = f"was still running after {seconds:g} s" if late else "ended the process"
+    if line == STARTING:
+        where = whole_line(document.path, import_line(document.text))
+        return Diagnostic("no-engine", f"importing `{dialect.engine}` {what}", where)
+    message = f"this {what}, so the rest of the file is not checked"
+    hint = "it is run because a kernel depends on it"
+    if not dialect.is_native:
+        hint = f"it is run, and `{dialect.engine}` builds it, because a kernel depends on it"
+    return Diagnostic("not-finished", message, whole_line(document.path, line), help=hint)

@@ -4,19 +4,20 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from tirx.diagnostics import Location
 from tirx.diagnostics.source import source_line
+from tirx.engines import Engine, engine_for
+from tirx.script.dialects import NATIVE
 from tirx.script.parser.source import locate
 from tirx.script.parser.syntax import assigned_names
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-Languages = dict[str, ModuleType]
+Languages = dict[str, Any]  # a module of ours, or a `Namespace` for one of another engine
 
-_LANGUAGE = re.compile(r"(?:tirx|tvm_tirx(?:\.tirx)?|tvm)\.(script\.tirx?|te)")
+_LANGUAGE = re.compile(r"tirx\.(script\.tirx?|te)")
 _STENCILS = re.compile(r"tirx\.stencil(\.(stencil|function))?")
 _PROGRAM = re.compile(
     r"(?!(tf|tensorflow|numba|nb|jax|torch|triton|cuda|R|relax)\.)([\w.]+\.)?"
@@ -43,16 +44,36 @@ def _decorators(node: ast.AST) -> list[str]:
     return [ast.unparse(each).partition("(")[0] for each in getattr(node, "decorator_list", ())]
 
 
+def is_tracer(node: ast.AST) -> bool:
+    """Whether it is `txl.kernel(warps=...)`, the decorator of `tirx_kernels`."""
+    if not isinstance(node, ast.Call):
+        return False
+    name = getattr(node.func, "attr", getattr(node.func, "id", ""))
+    return name == "kernel" and any(each.arg in ("warps", None) for each in node.keywords)
+
+
+def traces_function(stmt: ast.AST) -> bool:
+    """Whether it applies that decorator by calling it."""
+    value = getattr(stmt, "value", None)
+    while isinstance(value, ast.Attribute):
+        value = value.value
+    return isinstance(value, ast.Call) and is_tracer(value.func)
+
+
+def _is_traced(node: ast.AST) -> bool:
+    return any(map(is_tracer, getattr(node, "decorator_list", ())))
+
+
 def defines_program(node: ast.AST) -> bool:
     if isinstance(node, ast.With):
         return any("IRBuilder" in ast.unparse(item) for item in node.items)
-    return any(map(_PROGRAM.fullmatch, _decorators(node)))
+    return _is_traced(node) or any(map(_PROGRAM.fullmatch, _decorators(node)))
 
 
 def is_script(node: ast.AST) -> bool:
     """Whether this is a `def` whose body is TVMScript."""
     names = _decorators(node) if isinstance(node, ast.FunctionDef) else []
-    return any(
+    return _is_traced(node) or any(
         name.endswith((".inline", ".macro"))
         or (_PROGRAM.fullmatch(name) and not name.endswith("builder"))
         for name in names
@@ -67,10 +88,11 @@ def _imports(tree: ast.AST) -> Iterator[tuple[str, str]]:
             yield from ((a.asname or a.name, prefix + a.name) for a in node.names)
 
 
-def language_names(tree: ast.AST) -> Languages:
-    """What the file calls `T` and `te`."""
-    found = ((name, _LANGUAGE.fullmatch(full)) for name, full in _imports(tree))
-    return {name: import_module(f"tirx.{match[1]}") for name, match in found if match}
+def language_names(tree: ast.AST, engine: Engine | None = None) -> Languages:
+    """What the file calls `T`, `Tx` and `te`."""
+    engine = engine or engine_for(NATIVE)
+    found = ((name, engine.language(full)) for name, full in _imports(tree))
+    return {name: language for name, language in found if language is not None}
 
 
 def is_language(value: object) -> bool:

@@ -1,7 +1,8 @@
-"""The process that runs users' files. It reads pickled requests and writes pickled replies.
+"""The process that runs users' files on one engine. It reads pickles and writes pickles.
 
-A request is `(service, arguments, seconds)`, for a method of `Services`. The replies are the line
-that is about to run, as an int, any number of times, and then the result in a tuple.
+A request is `(service, arguments, seconds)`, for a method of `Services`. The worker then sends the
+line that is about to run, as an int, any number of times, and is told each time whether to go on.
+Last comes the result, in a tuple.
 """
 
 import faulthandler
@@ -14,6 +15,10 @@ from contextlib import suppress
 _MOST_MEMORY = 8 << 30
 
 
+class _Unwanted(BaseException):
+    """The text has changed. It is no `Exception`, so that the user's code does not catch it."""
+
+
 def _limit_memory() -> None:
     with suppress(ImportError, ValueError, OSError):  # not every system can
         import resource
@@ -21,7 +26,7 @@ def _limit_memory() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
 
 
-def main() -> None:
+def main(engine: str) -> None:
     # The user's code gets standard streams that lead nowhere, so it cannot disturb ours.
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     log, nowhere = open(os.dup(2), "w"), os.open(os.devnull, os.O_RDWR)  # noqa: SIM115
@@ -29,27 +34,44 @@ def main() -> None:
         os.dup2(nowhere, stream)
     _limit_memory()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")  # or TVM would import PyTorch
     from tirx.diagnostics import TirxError
     from tirx.ide.services import Services
-    from tirx.ide.supervisor import InternalError
+    from tirx.ide.supervisor import READY, STARTING, STARTUP_FACTOR, InternalError, Lacking
     from tirx.ir.traversal import deep_recursion
+    from tirx.script.dialects import Dialect
 
     def send(reply: object) -> None:
         pickle.dump(reply, replies)
         replies.flush()
 
-    services = Services(send)
+    def on_line(line: int) -> None:
+        # This timer runs in C, so it also ends a loop that never lets go of the interpreter,
+        # and it does so even if the supervisor has been killed.
+        limit = seconds * STARTUP_FACTOR if line == STARTING else seconds
+        faulthandler.dump_traceback_later(limit, exit=True, file=nowhere)
+        send(line)
+        if not pickle.load(requests) and line != STARTING:
+            raise _Unwanted
+
+    services = Services(Dialect(engine), on_line)
+    is_ready = Dialect(engine).is_native
     with suppress(EOFError, BrokenPipeError):  # the supervisor has gone
         while True:
             service, arguments, seconds = pickle.load(requests)
-            # This timer runs in C, so it also ends a loop that never lets go of the interpreter,
-            # and it does so even if the supervisor has been killed.
             faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
             search_path = list(sys.path)
             try:
+                if not is_ready:
+                    on_line(STARTING)
+                    services.warm_up()
+                    is_ready = True
+                    on_line(READY)
                 with deep_recursion():
                     result = getattr(services, service)(*arguments)
-            except TirxError as problem:
+            except _Unwanted:
+                result = None
+            except (TirxError, Lacking) as problem:
                 result = problem
             except Exception as problem:
                 traceback.print_exc(file=log)
@@ -62,4 +84,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

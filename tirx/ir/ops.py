@@ -82,6 +82,7 @@ INVOKE = Op("call", Effect.PINNED | Effect.EXPANDS, expanded_by="inline_calls")
 # (index, extent, tensor name): the index, or a fault if it is outside [0, extent).
 CHECKED_INDEX = Op("checked_index", Effect.TRAP, bounds=lambda call, _: (0, call.args[1]))
 
-# (what it may do, *what it may change): stands for code that could not be built. It may "sync",
-# "jump", write any "memory", or do "anything". Only the checker sees a program that has one.
+# (what it may do, *what it may change): stands for code that could not be built or simulated. It
+# may "sync" its block, order threads by some other "protocol", "jump", write any "memory", or do
+# "anything". Only the checker sees a program that has one.
 UNKNOWN = Op("unknown", Effect.PINNED)

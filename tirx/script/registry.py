@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tirx.diagnostics import Diagnostic, TirxError, caller_location, nearest
-from tirx.script.unsupported import is_unsupported, is_unsupported_classic
+from tirx.script.dialects.unsupported import is_unsupported, is_unsupported_classic
 
 registered: dict[str, Any] = {}
 extensions: dict[str, SimpleNamespace] = defaultdict(SimpleNamespace)  # by the name of each

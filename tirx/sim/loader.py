@@ -17,7 +17,7 @@ from tirx.ir.layout import storage_size
 from tirx.sim import overflow
 from tirx.sim.expressions import ExprLoader, Variables
 from tirx.sim.machine import Group, Instruction, Machine
-from tirx.sim.memory import Allocation, fresh_bytes, pitch_for, unwritten
+from tirx.sim.memory import Allocation, Part, fresh_bytes, pitch_for, unwritten
 from tirx.sim.program import Label, Value, constant, end_threads, reading
 
 _ENDLESS_ROUNDS = 2000
@@ -38,6 +38,39 @@ def known_shape(tensor: Tensor) -> tuple[int, ...] | None:
     """The shape by which to name an element of its storage, if that is plain."""
     is_plain = tensor.ty.layout is None and all(isinstance(n, ir.IntImm) for n in tensor.shape)
     return tuple(map(int, tensor.shape)) if is_plain else None
+
+
+def parts_of(root: ir.Node) -> dict[Tensor, tuple[Part, ...]]:
+    """For each allocation of dynamic shared memory, the views at constant places in it."""
+    starts: dict[Tensor, tuple[Tensor, int]] = {}
+    parts: dict[Tensor, tuple[Part, ...]] = {}
+
+    def place(pointer: ir.Expr) -> tuple[Tensor, int] | None:
+        match pointer:
+            case ir.TensorData(tensor=tensor):
+                return starts.get(tensor)
+            case ir.AddressOf(tensor=tensor, indices=(ir.IntImm(value=at),)) if not tensor.layout:
+                base, distance = starts.get(tensor), at * tensor.dtype.bytes
+            case ir.Call(op=ir.ops.PTR_BYTE_OFFSET, args=(inner, ir.IntImm(value=distance))):
+                base = place(inner)
+            case _:
+                return None
+        return base and (base[0], base[1] + distance)
+
+    for stmt in ir.find(root, ir.AllocTensor | ir.DeclTensor):
+        if (tensor := stmt.tensor).scope != "shared.dyn":
+            continue
+        if isinstance(stmt, ir.AllocTensor):
+            starts[tensor] = tensor, 0
+        elif found := place(stmt.data):
+            starts[tensor] = pool, start = found
+            count, itemsize = storage_size(tensor.ty, INT64), tensor.dtype.bytes
+            if tensor.name and isinstance(count, ir.IntImm):
+                part = Part(
+                    tensor.name, start, count.value * itemsize, itemsize, known_shape(tensor)
+                )
+                parts[pool] = (*parts.get(pool, ()), part)
+    return parts
 
 
 def for_each(machine: Machine, is_shared: bool, name: str, size: int) -> Allocation:
@@ -79,9 +112,11 @@ class Loader(ExprLoader):
     ) -> None:
         super().__init__(registers, variables)
         self.module, self.loads_kernels = module, loads_kernels
+        self.parts: dict[Tensor, tuple[Part, ...]] = {}
         self.loops: list[tuple[Label, Label]] = []  # where `continue` and `break` go
 
     def body(self, body: SeqStmt) -> list[Instruction]:
+        self.parts = parts_of(body)
         self.block(body)
         self.emit(end_threads, None)
         return self.code
@@ -161,7 +196,7 @@ class Loader(ExprLoader):
                 return run.memory.place(tensor, made)
             if tensor not in machine.allocated:  # once for all its threads, however they get here
                 made = for_each(machine, tensor.scope != "local", tensor.name, size)
-                made.itemsize, made.shape = itemsize, shape
+                made.itemsize, made.shape, made.parts = itemsize, shape, self.parts.get(tensor, ())
                 machine.allocated[tensor] = run.memory.place(tensor, made)
             elif tensor.scope == "local":
                 if shadow := run.memory.split(int(machine.allocated[tensor]))[0].shadow:

@@ -51,6 +51,17 @@ def from_shared(addresses: Values) -> Values:
     return ((2 * (short >> _SHARED_BITS) + 1) << _OFFSET_BITS - 1) + short
 
 
+@dataclass(frozen=True)
+class Part:
+    """A tensor that is a piece of an allocation, as those of a pool are."""
+
+    name: str
+    start: int  # in bytes
+    size: int
+    itemsize: int
+    shape: tuple[int, ...] | None
+
+
 @dataclass(eq=False)
 class Allocation:
     """`size` bytes for everyone, or for each block or thread, their copies `pitch` bytes apart."""
@@ -63,6 +74,7 @@ class Allocation:
     shape: tuple[int, ...] | None = None
     is_fresh: bool = False  # it starts unwritten
     is_constant: bool = False  # nothing writes it, so nothing races on it
+    parts: tuple[Part, ...] = ()
     shadow: Shadow | None = None
     _views: dict[np.dtype[Any], Values] = field(default_factory=dict)
 
@@ -78,10 +90,12 @@ class Allocation:
 
     def describe(self, offset: int) -> str:
         """The element that holds a byte of one copy."""
-        index, shape = offset // self.itemsize, self.shape
+        inside = (part for part in self.parts if 0 <= offset - part.start < part.size)
+        part = next(inside, Part(self.name, 0, self.size, self.itemsize, self.shape))
+        index, shape = (offset - part.start) // part.itemsize, part.shape
         if shape is None or not 0 <= index < prod(shape):
-            return f"{self.name}[{index}]"
-        return self.name + (str([*map(int, np.unravel_index(index, shape))]) if shape else "")
+            return f"{part.name}[{index}]"
+        return part.name + (str([*map(int, np.unravel_index(index, shape))]) if shape else "")
 
 
 def pitch_for(size: int) -> int:

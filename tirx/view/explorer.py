@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tirx import ir
-from tirx.diagnostics import Diagnostic, TirxError, error
+from tirx.diagnostics import Diagnostic, Severity, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arguments import copies
 from tirx.driver.executable import run
-from tirx.driver.lowering import Portable, Program, as_module, target_for
 from tirx.driver.samples import Sample, at_random, expecting
+from tirx.engines import Compilation, compilation_of
 from tirx.transform import Pass
-from tirx.view import page, reference
+from tirx.view import page
 from tirx.view.model import Exploration, examine
 from tirx.view.results import GLANCE, report_run, run_for_view
 
@@ -54,7 +54,7 @@ class Explorer:
 
     def __repr__(self) -> str:
         found = self._found
-        lines = [f"{found.name}, for {found.target}"]
+        lines = [found.title]
         for step in (step for step in found.steps if step.added or step.removed):
             change = f"+{step.added} -{step.removed}"
             lines.append(f"  {step.stage.name:<22} {change:<9} {step.stage.summary}")
@@ -68,12 +68,16 @@ class Explorer:
 
 
 def add_run(
-    found: Exploration, module: ir.IRModule, sample: Callable[[], Sample], device: str
+    found: Exploration, compilation: Compilation, sample: Callable[[], Sample], device: str
 ) -> None:
     try:
-        found.run = run_for_view(module, found.executable, sample(), device)
+        compilation.require_runnable(device)
+        found.run = run_for_view(compilation, found.executable, sample(), device)
     except TirxError as problem:
-        found.problems += [each for each in problem.diagnostics if each not in found.problems]
+        for each in (each for each in problem.diagnostics if each not in found.problems):
+            if each.code == "not-supported":  # which is no fault of the program's
+                each = replace(each, severity=Severity.INFO)
+            found.problems.append(each)
 
 
 def _sample(module: ir.IRModule, args: Sequence[Any], sizes: Mapping[str, float] | None) -> Sample:
@@ -82,7 +86,7 @@ def _sample(module: ir.IRModule, args: Sequence[Any], sizes: Mapping[str, float]
 
 @entry_point
 def explore(
-    program: Program,
+    program: Any,
     *args: Any,
     target: object = None,
     pipeline: Iterable[Pass] | None = None,
@@ -96,29 +100,34 @@ def explore(
 
     It runs on copies of `args`, or else on random inputs, whose dynamic sizes `sizes` can set.
     `expect` is given the arguments, and returns what the written tensors should then hold.
-    A function of `apache-tvm-tirx` is lowered by that package, and is not run.
     """
-    if reference.is_theirs(program):
-        if args or pipeline or sizes or expect:
-            raise error("bad-call", "a function of the reference is only lowered: give it `target`")
-        return Explorer(reference.examine(program, target))
-    wants_threads = (
-        target is None and isinstance(program, Portable) and device in ("cuda", "ptx", "sim")
-    )
-    module = as_module(program, "cuda" if wants_threads else target)
-    found = examine(module, target_for(module, target), pipeline)
+    prefers = "cuda" if device in ("cuda", "ptx", "sim") else None
+    compilation = compilation_of(program, target=target, prefers=prefers, pipeline=pipeline)
+    return explored(compilation, args, device, sizes, expect, rtol, atol)
+
+
+def explored(
+    compilation: Compilation,
+    args: Sequence[Any] = (),
+    device: str = "auto",
+    sizes: Mapping[str, float] | None = None,
+    expect: Callable[..., Any] | None = None,
+    rtol: float = 1e-4,
+    atol: float = 1e-5,
+) -> Explorer:
+    found = examine(compilation)
 
     def sample() -> Sample:
-        made = replace(_sample(module, args, sizes), rtol=rtol, atol=atol)
-        return expecting(made, module, expect) if expect else made
+        made = replace(_sample(compilation.model, args, sizes), rtol=rtol, atol=atol)
+        return expecting(made, compilation.model, expect) if expect else made
 
-    add_run(found, module, sample, device)
+    add_run(found, compilation, sample, device)
     return Explorer(found)
 
 
 @entry_point
 def bisect(
-    program: Program,
+    program: Any,
     *args: Any,
     target: object = None,
     pipeline: Iterable[Pass] | None = None,
@@ -127,8 +136,11 @@ def bisect(
     atol: float = 1e-5,
 ) -> Explorer:
     """Simulate each stage, and open the explorer at the first that differs from the source."""
-    module = as_module(program, target)
-    found = examine(module, target_for(module, target), pipeline)
+    compilation = compilation_of(program, target=target, pipeline=pipeline)
+    if not compilation.engine.dialect.is_native:
+        message = f"the stages of {compilation.engine.title} cannot each be simulated"
+        raise error("not-supported", message, help="`tirx.explore` shows them")
+    module, found = compilation.model, examine(compilation)
     given = _sample(module, args, sizes)
     explorer, right = Explorer(found), copies(given.args)
     source = run(module, *right, device="sim", max_steps=GLANCE)

@@ -1,28 +1,25 @@
 """Everything that the explorer shows, worked out here so that a view only has to draw it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from math import prod
 
 from tirx import ir
-from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.backend.cuda.nvrtc import Resources
 from tirx.backend.cuda.occupancy import Occupancy, occupancy
-from tirx.checks import check_module
+from tirx.backend.cuda.ptx.descriptions import Helper, descriptions
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
 from tirx.driver.executable import Executable
-from tirx.driver.lowering import Stage, Trace, lower
+from tirx.driver.lowering import Stage
+from tirx.engines import Compilation
 from tirx.printer import Printed
-from tirx.script import builder_program
-from tirx.transform import Pass
 from tirx.view.highlight import Line, highlight
-from tirx.view.instructions import Helper, descriptions, helpers_in
 from tirx.view.results import RunReport
 from tirx.view.sources import Chain, Sources, sources_of
 
-_TITLES = {"cuda": "CUDA", "ptx": "PTX", "sass": "SASS", "c": "C"}
+_TITLES = {"cuda": "CUDA", "ptx": "PTX", "sass": "SASS", "c": "C", "llvm": "LLVM"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,7 @@ class Exploration:
     name: str
     target: ir.Target
     source: Sources
+    engine: str = ""  # with its version, unless it is ours
     builder: Listing | None = None
     steps: list[Step] = field(default_factory=list)
     code: list[Listing] = field(default_factory=list)
@@ -61,6 +59,10 @@ class Exploration:
     opens_at: str = ""  # a step
 
     @property
+    def title(self) -> str:
+        return f"{self.name}, for {self.target}" + (f", on {self.engine}" if self.engine else "")
+
+    @property
     def diagnostics(self) -> list[Diagnostic]:
         """`problems`, and the checker's errors that the run missed, as a real device often does."""
         met = {(each.code, each.line) for each in (self.run.result.findings if self.run else ())}
@@ -72,23 +74,19 @@ class Exploration:
         return Listing(title, highlight(printed.text, language), origins)
 
 
-def examine(
-    module: ir.IRModule,
-    target: ir.Target,
-    pipeline: Iterable[Pass] | None = None,
-    kinds: Sequence[str] = tuple(_TITLES),
-) -> Exploration:
-    """Check and lower `module`, and generate those `kinds` of code that its target has."""
-    found = Exploration(module.entry.name, target, sources_of(module))
-    found.findings = check_module(module, target, hints=True)
+def examine(compilation: Compilation, kinds: Sequence[str] = tuple(_TITLES)) -> Exploration:
+    """Check and lower a program, and generate those `kinds` of code that its target has."""
+    engine = compilation.engine
+    found = Exploration(compilation.name, compilation.target, sources_of(compilation.locations()))
+    found.engine = "" if engine.dialect.is_native else engine.label
+    found.findings = compilation.faults(hints=True)
     with suppress(TirxError):  # it was not parsed
-        text = builder_program(module.entry)
-        lines = highlight(text, "python")
+        lines = highlight(compilation.builder_program(), "python")
         found.builder = Listing("builder", lines, [()] * len(lines))
     try:
-        for stage in lower(module, target, pipeline):
+        for stage in compilation.stages():
             found.steps.append(step_of(found, stage))
-        _generate(found, module, kinds, is_custom=pipeline is not None)
+        _generate(found, compilation, kinds)
     except TirxError as problem:
         if problem.diagnostics[0].code == "no-nvrtc":  # all the rest is there
             found.problems += [replace(d, severity=Severity.INFO) for d in problem.diagnostics]
@@ -109,24 +107,19 @@ def step_of(found: Exploration, stage: Stage) -> Step:
     return Step(stage, listing, (new - old).total(), (old - new).total())
 
 
-def _generate(
-    found: Exploration, program: ir.IRModule, kinds: Sequence[str], is_custom: bool
-) -> None:
-    trace = Trace(found.target, [step.stage for step in found.steps], program)
-    found.executable = executable = Executable(trace, is_custom)
-    module = trace.stages[-1].module
-    found.helpers = helpers_in(module)
+def _generate(found: Exploration, compilation: Compilation, kinds: Sequence[str]) -> None:
+    found.executable = executable = compilation.executable
+    found.helpers = compilation.helpers()
     for kind in (kind for kind in executable.kinds if kind in kinds):
         printed = executable.listing(kind)
         found.code.append(found.listing(_TITLES[kind], printed, kind))
         found.instructions |= descriptions(printed.lines) if kind == "ptx" else {}
-    found.resources = usage_of(executable)
+    found.resources = usage_of(compilation)
 
 
-def usage_of(executable: Executable) -> list[tuple[Resources, Occupancy | None]]:
+def usage_of(compilation: Compilation) -> list[tuple[Resources, Occupancy | None]]:
     """Occupancy is known only for a launch whose block and dynamic memory are constant."""
-    statements = ir.statements(executable.trace.stages[-1].module)
-    launches = {kernel_symbol(s.kernel): s.launch for s in statements if isinstance(s, ir.Launch)}
+    executable, launches = compilation.executable, compilation.launches()
 
     def filled(usage: Resources) -> Occupancy | None:
         sizes = ir.children(launches[usage.kernel])[3:] if usage.kernel in launches else []

@@ -112,7 +112,8 @@ class _Encoder:
         ]
         return {
             "name": found.name,
-            "target": " ".join(filter(None, (found.target.kind, found.target.arch))),
+            "target": " ".join(filter(None, (found.target.kind, found.target.arch)))
+            + (f" · {found.engine}" if found.engine else ""),
             "source": self.listing(source),
             "files": list(map(display_path, paths)),
             "places": [(paths.index(path), line) for path, line in places],

@@ -11,10 +11,11 @@ from tirx import ir
 from tirx.analysis import written_tensors
 from tirx.diagnostics import TirxError
 from tirx.driver.arguments import copies
-from tirx.driver.executable import Executable, Result, run
+from tirx.driver.executable import Executable, Result
 from tirx.driver.samples import Sample, element_text
 from tirx.driver.timing import Timing, time_runs
 from tirx.driver.writers import last_writers
+from tirx.engines import Compilation
 from tirx.sim import DEFAULT_STEPS
 from tirx.transform.pipeline import in_core_language
 from tirx.view.tensors import TensorSummary, summarize
@@ -36,11 +37,11 @@ class RunReport:
 
 
 def run_for_view(
-    module: ir.IRModule, executable: Executable | None, sample: Sample, device: str
+    compilation: Compilation, executable: Executable | None, sample: Sample, device: str
 ) -> RunReport:
     before, timing = copies(sample.args), None
     if executable is None:  # a program that does not compile can still be simulated
-        result = run(module, *sample.args, device="sim", max_steps=GLANCE, profile=True)
+        result = compilation.run(*sample.args, device="sim", max_steps=GLANCE, profile=True)
     else:
         device = executable.device_for(device)
         result = executable.run(
@@ -48,8 +49,10 @@ def run_for_view(
         )
         if device in ("cpu", "cuda") and not result.findings:
             timing = time_runs(executable, copies(before), device)
-    simulated = executable.simulated if executable else module
-    return report_run(simulated, sample, result, before, timing)
+    simulated = executable.simulated if executable else compilation.model
+    # Who wrote an element is found by simulating the IR, which cannot run all that PTX can.
+    is_partial = any(call.op is ir.ops.UNKNOWN for call in ir.find(simulated, ir.Call))
+    return report_run(simulated, sample, result, None if is_partial else before, timing)
 
 
 def report_run(

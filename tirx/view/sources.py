@@ -2,9 +2,9 @@
 
 import ast
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tirx import ir
 from tirx.diagnostics import Location
 from tirx.diagnostics.source import source_line, source_lines
 from tirx.script.parser.source import parse_file
@@ -34,13 +34,11 @@ class Sources:
             self.places.append((loc.path, number))
 
 
-def sources_of(module: ir.IRModule) -> Sources:
+def sources_of(locations: Iterable[Location]) -> Sources:
     found = Sources()
-    for function in sorted(module.functions, key=lambda each: each.is_private):
-        for node in ir.walk(function):
-            if not isinstance(node, ir.Var):  # a size is declared elsewhere, but made no code there
-                for step in reversed(list(node.loc.chain()) if node.loc else []):
-                    found.add_around(step)
+    for loc in locations:
+        for step in reversed(list(loc.chain())):
+            found.add_around(step)
     return found
 
 

@@ -8,10 +8,11 @@ from typing import TypeVar
 
 from tirx.diagnostics import error
 from tirx.diagnostics.diagnostic import entry_point
-from tirx.driver.executable import DEVICES, compile
-from tirx.driver.lowering import Program, as_module
+from tirx.driver.executable import DEVICES
 from tirx.driver.samples import at_random
 from tirx.driver.timing import Timing, time_runs
+from tirx.engines import compilation_of
+from tirx.engines.calls import compile
 from tirx.printer.highlight import in_notebook
 
 T = TypeVar("T")
@@ -93,12 +94,12 @@ def _with_progress(items: Sequence[T]) -> Iterator[T]:
 
 
 @entry_point
-def sweep(program: Program, *, target: object = None, **sizes: Iterable[int] | int) -> Sweep:
+def sweep(program: object, *, target: object = None, **sizes: Iterable[int] | int) -> Sweep:
     """Time `program` on the GPU, or a host program on the CPU, as in `sweep(f, n=[1024, 4096])`.
 
     Several lists are stepped through together, and a plain number stays fixed.
     """
-    entry, executable = as_module(program, target).entry, compile(program, target)
+    entry, executable = compilation_of(program, target=target).model.entry, compile(program, target)
     lists = {name: list(given) for name, given in sizes.items() if isinstance(given, Iterable)}
     if len(lengths := set(map(len, lists.values()))) != 1 or 0 in lengths:
         raise error(

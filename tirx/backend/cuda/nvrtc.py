@@ -28,6 +28,17 @@ class Resources:
 
 
 @dataclass(frozen=True)
+class CudaDialect:
+    """What one compiler's CUDA needs of NVRTC: options, and headers by their names."""
+
+    flags: tuple[str, ...] = ()
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+PLAIN = CudaDialect()
+
+
+@dataclass(frozen=True)
 class Binary:
     ptx: str
     cubin: bytes
@@ -49,11 +60,13 @@ def _missing(what: str) -> TirxError:
     return error("no-nvrtc", f"{what} is not installed", help=f"on Linux or Windows: `{_INSTALL}`")
 
 
-def compile_cuda(source: Printed, target: Target, *, may_alias: bool = False) -> Binary:
+def compile_cuda(
+    source: Printed, target: Target, dialect: CudaDialect = PLAIN, *, may_alias: bool = False
+) -> Binary:
     """Compile all the way to a CUBIN: stopping at PTX would accept any inline assembly."""
     flags = ("--use_fast_math",) * target.fast_math + ("-D__restrict__=",) * may_alias
-    flags += ("--device-int128",) * ("__int128" in source.text)
-    binary = _compile(source.text + "\n", (f"-arch={target.arch}", *flags))
+    flags += ("--device-int128",) * ("__int128" in source.text) + dialect.flags
+    binary = _compile(source.text + "\n", (f"-arch={target.arch}", *flags), dialect.headers)
     if binary.cubin:
         return binary
     if "gpu-architecture" in binary.log:
@@ -61,7 +74,8 @@ def compile_cuda(source: Printed, target: Target, *, may_alias: bool = False) ->
     if refused := re.findall(r"ptxas .*line (\d+); (?:error|fatal)\s*: (.*)", binary.log):
         # The assembler cites lines of PTX, which a compilation that stops before it gives us.
         virtual = target.arch.replace("sm_", "-arch=compute_")
-        origins = ptx_origins(_compile(source.text + "\n", (virtual, *flags)).ptx, source)
+        unassembled = _compile(source.text + "\n", (virtual, *flags), dialect.headers)
+        origins = ptx_origins(unassembled.ptx, source)
         found = (
             error("ptx-assembler", f"ptxas refused this: {reason.strip()}", origins.get(int(line)))
             for line, reason in refused
@@ -71,12 +85,15 @@ def compile_cuda(source: Printed, target: Target, *, may_alias: bool = False) ->
 
 
 @lru_cache(maxsize=64)
-def _compile(text: str, flags: tuple[str, ...]) -> Binary:
+def _compile(text: str, flags: tuple[str, ...], headers: tuple[tuple[str, str], ...]) -> Binary:
+    names, texts = ([header[at].encode() for header in headers] for at in (0, 1))
     try:
         from cuda import pathfinder
         from cuda.bindings import nvrtc
 
-        _, program = nvrtc.nvrtcCreateProgram(text.encode(), _FILE.encode(), 0, [], [])
+        _, program = nvrtc.nvrtcCreateProgram(
+            text.encode(), _FILE.encode(), len(names), texts, names
+        )
     except (ImportError, RuntimeError):
         raise _missing("NVRTC") from None
 
@@ -89,7 +106,7 @@ def _compile(text: str, flags: tuple[str, ...]) -> Binary:
 
     # With a driver present, NVRTC's own cache would swallow the assembler's report.
     options = [*flags, "-std=c++17", "-lineinfo", "--ptxas-options=-v", "--no-cache", "-w"]
-    if "#include" in text:
+    if headers or "#include" in text:
         folders = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl"))
         options += [f"-I{folder}" for folder in folders if folder]
     try:

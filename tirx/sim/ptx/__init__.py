@@ -12,6 +12,7 @@ from tirx.sim.ptx import (  # noqa: F401  (they register themselves)
     integer,
     matrices,
     synchronization,
+    tensor_maps,
 )
 from tirx.sim.ptx.launcher import PtxLauncher
 

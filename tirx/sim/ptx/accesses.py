@@ -114,7 +114,7 @@ def _policy(program: Program, site: Site) -> None:
     program.emit(lambda group: site.write(group, "policy", np.uint64(0)), site.loc)
 
 
-def _start(
+def start_copy(
     site: Site,
     kind: str,
     group: Group,
@@ -158,7 +158,9 @@ def _copy(program: Program, site: Site) -> None:
         targets, sources = group.spread(target(group)), group.spread(source(group))
         kept = np.minimum(read(group), whole) if read else np.where(skip(group), 0, whole)
         for count, part in group.split(kept):
-            _start(site, "async", group.where(part), (targets[part], sources[part]), whole, count)
+            start_copy(
+                site, "async", group.where(part), (targets[part], sources[part]), whole, count
+            )
 
     program.emit(run, site.loc, 4 * ACCESS_COST)
 
@@ -174,7 +176,7 @@ def _bulk_copy(program: Program, site: Site) -> None:
         counts = sizes // _CHUNK
         offsets = (np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)) * _CHUNK
         ends = np.repeat(targets, counts) + offsets, np.repeat(sources, counts) + offsets
-        return _start(site, kind, group.repeated(counts), ends, _CHUNK, _CHUNK, dtype)
+        return start_copy(site, kind, group.repeated(counts), ends, _CHUNK, _CHUNK, dtype)
 
     def complete(group: Group, copy: Copy, barrier: MBarrier, total: int) -> None:
         group.machine.copies.land(copy, copy.flying)

@@ -16,6 +16,8 @@ from tirx.sim.ptx.site import Site, load, moved
 def _call(loader: ExprLoader, call: ir.Call) -> Value:
     assert isinstance(call.op, PtxOp)
     site, skipped = Site(call.op.form, call.loc), Label()
+    if "map" in site.operands and "coordinates" in site.operands:  # the IR cannot make one
+        raise site.unsupported()
     if call.op.is_guarded:
         loader.jump_unless(loader.value(call.args[-1]), skipped, call.loc)
     for (_, operand), arg in zip(site.form.arguments, call.args, strict=False):

@@ -12,9 +12,9 @@ from tirx.backend.c_names import identifier
 from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.diagnostics import Location, error
 from tirx.sim.launcher import Launcher, run_blocks
-from tirx.sim.loader import Kernel, for_each
+from tirx.sim.loader import Kernel, for_each, known_shape, parts_of
 from tirx.sim.machine import Geometry, Group, Run
-from tirx.sim.memory import Allocation
+from tirx.sim.memory import Allocation, Part
 from tirx.sim.ptx import syntax
 from tirx.sim.ptx.library import literal
 from tirx.sim.ptx.loader import PtxLoader
@@ -56,6 +56,9 @@ class PtxLauncher(Launcher):
         loaded = self._loaded[name]
         for param, value in zip(loaded.params, args, strict=True):
             data = np.frombuffer(value.tobytes(), np.uint8)
+            if param.size > len(data):  # a tensor map, which the host has the address of
+                allocation, offset = run.memory.split(int(value))
+                data = allocation.data[offset : offset + param.size].copy()
             run.memory.place(param, Allocation(param.name, data, len(data), is_constant=True))
         private = sum(each.size + 16 for each in loaded.own if each.space != "shared")
         run_blocks(run, loaded.kernel, geometry, loaded.registers, private)
@@ -73,6 +76,8 @@ class PtxLauncher(Launcher):
             if s.tensor.scope != "local"
         }
 
+        parts = parts_of(kernel.function)
+
         def address_of(variable: Variable) -> Values:
             if variable.size > _LARGEST_VARIABLE:
                 message = f"`{_source_name(variable.name)}` is too large to simulate"
@@ -85,7 +90,7 @@ class PtxLauncher(Launcher):
 
         def allocate(group: Group) -> None:
             for variable in loaded.own:
-                run.memory.place(variable, _allocation(group, variable, shared))
+                run.memory.place(variable, _allocation(group, variable, shared, parts))
 
         loader = PtxLoader(self._module, self._origins, address_of)
         loader.emit(allocate, None)
@@ -108,18 +113,25 @@ class PtxLauncher(Launcher):
         )
 
 
-def _allocation(group: Group, variable: Variable, shared: Mapping[str, ir.Tensor]) -> Allocation:
+def _allocation(
+    group: Group,
+    variable: Variable,
+    shared: Mapping[str, ir.Tensor],
+    parts: Mapping[ir.Tensor, tuple[Part, ...]],
+) -> Allocation:
     if variable.space != "shared":
         made = for_each(group.machine, False, "a thread's local memory", variable.size)
         made.is_fresh = False  # the compiler copies what it has never set, as it may
         return made
-    tensor, size = shared.get(name := _source_name(variable.name)), variable.size
+    name, size = _source_name(variable.name), variable.size
+    tensor = shared.get(name, shared.get(name.removesuffix("_ptr")))  # as TVM names them
     if not size:  # `extern`, so the launch gives it
         tensor = next((each for each in shared.values() if each.scope == "shared.dyn"), None)
         size = group.machine.geometry.dynamic_bytes
     made = for_each(group.machine, True, name, size)
     if tensor is not None:
         made.name, made.itemsize = tensor.name, tensor.dtype.bytes
+        made.shape, made.parts = known_shape(tensor), parts.get(tensor, ())
     return made
 
 

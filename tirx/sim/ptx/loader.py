@@ -155,11 +155,11 @@ class PtxLoader(Program):
             candidates = forms(opcode)
         except TirxError:
             candidates = []
+        if candidates and any(each.slot.joins == "^" for each in candidates[0].operands):
+            texts = [part for text in texts for part in _map_and_coordinates(text)]
         if (
             form := next((each for each in candidates if self.fits(each, texts, scope)), None)
         ) is None:
-            if candidates and any(each.slot.joins == "^" for each in candidates[0].operands):
-                raise Site(candidates[0], self.loc).unsupported()
             raise self.unsupported(f"`{opcode}`")
         site = Site(form, self.loc)
         for operand, text in zip(form.operands, texts, strict=True):
@@ -237,6 +237,12 @@ class PtxLoader(Program):
             return base(group).astype(np.int64) + offset
 
         return compute
+
+
+def _map_and_coordinates(text: str) -> list[str]:
+    """`[map, {x, y}]` is two operands."""
+    found = re.fullmatch(r"\[([^,]+),\s*(\{.*\})\s*\]", text, re.S)
+    return [f"[{found[1]}]", found[2]] if found else [text]
 
 
 def _equals(index: Value, case: int) -> Value:

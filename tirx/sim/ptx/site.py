@@ -115,12 +115,16 @@ def instruction(*entries: str) -> Callable[[Semantics], Semantics]:
     return register
 
 
+def has_semantics(form: Form) -> bool:
+    name = form.entry.variant_of or form.entry.name
+    return name in SEMANTICS and "multicast::cluster" not in form.tokens
+
+
 def load(program: Program, site: Site) -> None:
-    entry = site.form.entry
-    semantics = SEMANTICS.get(entry.variant_of or entry.name)
-    if semantics is None or "multicast::cluster" in site.form.tokens:
+    if not has_semantics(site.form):
         raise site.unsupported()
-    semantics(program, site)
+    entry = site.form.entry
+    SEMANTICS[entry.variant_of or entry.name](program, site)
 
 
 def lanewise(*entries: str) -> Callable[[Meaning], Meaning]:

@@ -48,22 +48,27 @@ def helper_for(form: Form, is_guarded: bool = False) -> Helper:
     from tirx.backend.cuda.ptx.reference import operand_text, signature
 
     source = render_variant(form.entry, form.tokens, guarded=is_guarded)[2]
-    constraints = {
-        f'"{mode}{letter}"': f"{_ACCESS[mode]} a {_REGISTERS[letter]} register"
-        if letter != "n"
-        else "a constant"
-        for mode, letter in re.findall(r'"([=+]?)([hrlqfdn])"\(', source)
-    }
-    if '"memory"' in source:
-        constraints['"memory"'] = "the compiler must not move accesses to memory across it"
     return Helper(
         f"T.ptx{form.spelling}({signature(form)})",
         form.entry.doc,
         targets.describe(form.requirements),
         [(each.slot.name, operand_text(each)) for each in form.operands if each.names],
         source,
-        list(constraints.items()),
+        constraints_in(source),
     )
+
+
+def constraints_in(source: str) -> list[tuple[str, str]]:
+    """What each constraint of some inline assembly asks for."""
+    constraints = {
+        f'"{mode}{letter}"': f"{_ACCESS[mode]} a {_REGISTERS[letter]} register"
+        if letter != "n"
+        else "a constant"
+        for mode, letter in re.findall(r'"([=+]?)([hrlqfdn])"\s*\(', source)
+    }
+    if '"memory"' in source:
+        constraints['"memory"'] = "the compiler must not move accesses to memory across it"
+    return list(constraints.items())
 
 
 def helpers_in(module: ir.IRModule) -> list[tuple[Helper, list[Location | None]]]:

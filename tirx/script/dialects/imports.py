@@ -1,7 +1,7 @@
-"""Makes `tvm_tirx` and `tvm` mean `tirx` in the files that we run, and nowhere else.
+"""The `__import__` of the files that we run. It finds their helper modules and their dialect.
 
-Those files get their own `__import__`. Nothing is put in `sys.modules` under the other names, so
-the real packages can be used in the same process.
+Where our compiler builds a file, `tvm_tirx` and `tvm` mean `tirx` in it. Nothing is put in
+`sys.modules` under those names, so the real packages can be used in the same process.
 """
 
 import builtins
@@ -14,22 +14,34 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tirx.diagnostics import error
+from tirx.diagnostics import Location, error
+from tirx.script.dialects.detection import NATIVE, Dialect
 
 _FOREIGN = re.compile(r"(tvm_tirx\.tirx|tvm_tirx|tvm)(?=\.|$)")
+_EXCLUDES = {"tvm": "tvm_tirx", "tvm_tirx": "tvm"}
 _loaded: dict[str, str] = {}  # the path of each neighbour, by its module's name
 
 
-def module_builtins(folder: Path | None) -> dict[str, Any]:
-    """Builtins for a file in `folder`. What it imports from that folder gets them too."""
-    finder = _NeighbourFinder(folder) if folder else None
+def refuse_second_compiler(package: str, loc: Location | None = None) -> None:
+    """The two register the same names with their FFI, which then aborts the process."""
+    if (other := _EXCLUDES.get(package)) and other in sys.modules:
+        message = f"`{package}` cannot be imported in a process that has imported `{other}`"
+        hint = "together they would abort it; use each from a process or a notebook of its own"
+        raise error("import-error", message, loc, help=hint)
+
+
+def module_builtins(folders: Sequence[Path], dialect: Dialect = NATIVE) -> dict[str, Any]:
+    """Builtins for a file whose helper modules are in `folders`. Those get them too."""
 
     def import_(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         if not level and _FOREIGN.match(name):
-            return _import_ours(name, fromlist or ())
-        if finder is None or finder in sys.meta_path:
+            if dialect.is_native:
+                return _import_ours(name, fromlist or ())
+            refuse_second_compiler(name.partition(".")[0])
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        if finder in sys.meta_path:
             return builtins.__import__(name, globals, locals, fromlist, level)
         sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
         try:
@@ -37,7 +49,9 @@ def module_builtins(folder: Path | None) -> dict[str, Any]:
         finally:
             sys.meta_path.remove(finder)
 
-    return {**vars(builtins), "__import__": import_}
+    made = {**vars(builtins), "__import__": import_}
+    finder = _NeighbourFinder(folders, made)
+    return made
 
 
 def _import_ours(name: str, fromlist: Sequence[str]) -> ModuleType:
@@ -53,31 +67,29 @@ def _import_ours(name: str, fromlist: Sequence[str]) -> ModuleType:
 
 
 class _NeighbourFinder:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folders: Sequence[Path], its_builtins: dict[str, Any]) -> None:
+        self.folders, self.builtins = folders, its_builtins
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        home = self.folder.joinpath(*name.split(".")[:-1])
-        if path is not None and str(home) not in path:
-            return None
-        spec = PathFinder.find_spec(name, [str(home)])
+        homes = (str(folder.joinpath(*name.split(".")[:-1])) for folder in self.folders)
+        spec = PathFinder.find_spec(name, [home for home in homes if path is None or home in path])
         if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _NeighbourLoader(name, spec.origin, self.folder)
+            spec.loader = _NeighbourLoader(name, spec.origin, self.builtins)
             return spec
         # A bare folder is a package only if nothing installed has its name.
         return spec if spec and not PathFinder.find_spec(name, path) else None
 
 
 class _NeighbourLoader(SourceFileLoader):
-    def __init__(self, name: str, path: str, folder: Path) -> None:
+    def __init__(self, name: str, path: str, its_builtins: dict[str, Any]) -> None:
         super().__init__(name, path)
-        self.folder = folder
+        self.builtins = its_builtins
 
     def exec_module(self, module: ModuleType) -> None:
         _loaded[self.name] = self.path
-        vars(module)["__builtins__"] = module_builtins(self.folder)
+        vars(module)["__builtins__"] = self.builtins
         exec(self.source_to_code(self.get_data(self.path), self.path), vars(module))
 
 

@@ -1,0 +1,72 @@
+"""Runs a user's file, with the engine that its imports choose."""
+
+import itertools
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tirx.diagnostics import TirxError
+from tirx.diagnostics.diagnostic import entry_point
+from tirx.diagnostics.files import read_source
+from tirx.diagnostics.location import whole_line
+from tirx.diagnostics.source import remember
+from tirx.engines import engine_for, program_in
+from tirx.script.dialects import Dialect, dialect_of
+from tirx.script.dialects.detection import import_line, package_of
+from tirx.script.dialects.imports import forget_neighbours, module_builtins
+from tirx.script.parser.source import compile_statements, parse_file
+
+_serial = itertools.count()
+
+
+def new_module(path: str, dialect: Dialect) -> ModuleType:
+    """An empty module for the file at `path`. Its name is not `__main__`, and is nobody else's."""
+    module, folders = ModuleType(f"_tirx_file_{next(_serial)}"), [Path(path).parent]
+    root, package = package_of(Path(path))
+    if package and package.partition(".")[0] != "tirx":  # as TVM calls a folder of its tests
+        module.__package__ = package
+        # An installed library stays imported: it may register things, which it can do only once.
+        if dialect.is_native or str(root) not in sys.path:
+            folders.append(root)
+    vars(module).update(__file__=path, __builtins__=module_builtins(folders, dialect))
+    sys.modules[module.__name__] = module  # dataclasses and pickle look a class's module up
+    return module
+
+
+def fallback_of(dialect: Dialect) -> Dialect | None:
+    """The one to try on a file that uses what its engine lacks, if that is installed."""
+    return dialect.fallback if dialect.fallback and find_spec(dialect.fallback.engine) else None
+
+
+@entry_point
+def load(path: str | os.PathLike[str]) -> ModuleType:
+    """Run a file and return it as a module. The compiler that it imports builds its kernels."""
+    return load_as(os.fspath(path))
+
+
+def load_as(path: str, dialect: Dialect | None = None) -> ModuleType:
+    text, absolute = read_source(path), os.path.abspath(path)
+    remember(absolute, text)
+    dialect = dialect or dialect_of(absolute, text)
+    engine = engine_for(dialect)
+    engine.activate(whole_line(absolute, import_line(text)))
+    module = new_module(absolute, dialect)
+    try:
+        exec(compile_statements(parse_file(absolute, text).tree.body, absolute), vars(module))
+    except (Exception, SystemExit) as problem:
+        found = engine.diagnose(problem, whole_line(absolute, 1))
+    else:
+        return module
+    if any(each.code == "not-supported" for each in found) and (other := fallback_of(dialect)):
+        forget_neighbours()
+        return load_as(path, other)
+    raise TirxError(*found)
+
+
+def programs(module: ModuleType) -> dict[str, Any]:
+    """Those that a file has at its top level."""
+    found = {name: program_in(value) for name, value in vars(module).items()}
+    return {name: program for name, program in found.items() if program is not None}

@@ -1,0 +1,141 @@
+"""Our own compiler, as an engine."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module, metadata
+from typing import Any
+
+from tirx import ir
+from tirx.backend.cuda.codegen import kernel_symbol
+from tirx.backend.cuda.ops import has_raw_cuda
+from tirx.backend.cuda.ptx.descriptions import Helper, helpers_in
+from tirx.checks import check_module
+from tirx.checks.differences import reference_differences
+from tirx.checks.speed import scalar_loops
+from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
+from tirx.driver.executable import Executable, Result, run
+from tirx.driver.lowering import Portable, Program, Stage, Trace, as_module, lower, target_for
+from tirx.engines.base import Compilation, Engine, Options, TensorDescription
+from tirx.ir.function import is_broken
+from tirx.ir.node import defined_vars
+from tirx.script import builder_program
+from tirx.script.dialects import NATIVE
+
+_LANGUAGE = re.compile(r"(?:tirx|tvm_tirx(?:\.tirx)?|tvm)\.(script\.tirx?|te)")
+_HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
+
+
+class NativeEngine(Engine):
+    dialect, title = NATIVE, "TIRx Studio"
+
+    def activate(self, loc: Location | None = None) -> str:
+        return self._version
+
+    @cached_property
+    def _version(self) -> str:
+        return metadata.version("tirx-studio")
+
+    def program_in(self, value: object) -> Any:
+        return value if isinstance(value, Program) else None
+
+    def compilation(self, program: Any, options: Options) -> Compilation:
+        return NativeCompilation(self, program, options)
+
+    def language(self, module: str) -> Any:
+        found = _LANGUAGE.fullmatch(module)
+        return found and import_module(f"tirx.{found[1]}")
+
+
+class NativeCompilation(Compilation):
+    def __init__(self, engine: Engine, program: Program, options: Options) -> None:
+        self.engine, self._program, self._options = engine, program, options
+        self._module = module = as_module(program, options.target or options.prefers)
+        self.loc, self.is_broken = module.loc, is_broken(module)
+        self.is_scheduled = module.history is not None
+        self.is_private = all(function.is_private for function in module.functions)
+        self.target = target_for(module, options.target, options.usual_arch)
+        if options.arch and self.target.kind == "cuda":
+            self.target = ir.Target.of(str(replace(self.target, arch=options.arch)))
+        self._stages: list[Stage] = []
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self._module.entry.name
+
+    @property
+    def model(self) -> ir.IRModule:
+        return self._module
+
+    def stages(self) -> Iterator[Stage]:
+        done = []
+        for stage in lower(
+            self._module, self.target, self._options.pipeline, self._options.history
+        ):
+            done.append(stage)
+            yield stage
+        self._stages = done
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(self.target, self._stages or list(self.stages()), self._module)
+
+    @cached_property
+    def executable(self) -> Executable:
+        return Executable(self.trace, is_custom=self._options.pipeline is not None)
+
+    def run(self, *args: Any, **options: Any) -> Result:
+        return run(self._module, *args, **options)  # the simulator needs no generated code
+
+    def faults(self, *, hints: bool = False, round_sizes: bool = False) -> list[Diagnostic]:
+        return check_module(self._module, self.target, hints=hints, round_sizes=round_sizes)
+
+    def diagnostics(self) -> list[Diagnostic]:
+        # A stencil's halos keep it in bounds, and its statements cannot race.
+        found = [] if isinstance(self._program, Portable) else self.faults(hints=True)
+        found += [each for f in self._module.functions for each in reference_differences(f)]
+        has_errors = any(each.severity is Severity.ERROR for each in found)
+        if has_errors or self.is_broken or self.is_private:
+            return found
+        try:
+            remarks = self.trace["vectorize"].remarks
+            if self.target.kind == "cuda":
+                self.executable.source("ptx" if has_raw_cuda(self._module) else "cuda")
+        except TirxError as problem:
+            return found + [each for each in problem.diagnostics if each.code != "no-nvrtc"]
+        return [*found, *scalar_loops(remarks)]
+
+    def locations(self) -> Iterator[Location]:
+        for function in sorted(self._module.functions, key=lambda each: each.is_private):
+            for node in ir.walk(function):
+                # A size is declared elsewhere, but made no code there.
+                if node.loc and not isinstance(node, ir.Var):
+                    yield node.loc
+
+    def tensors(self) -> Iterator[TensorDescription]:
+        for function in self._module.functions:
+            inner = (var for stmt in ir.statements(function) for var in defined_vars(stmt))
+            for var in (*function.params, *inner):
+                if isinstance(var, ir.Tensor) and var.shape:
+                    written = f"{var.dtype}[{', '.join(map(str, var.shape))}]"
+                    layout = "" if var.layout is None else str(var.layout)
+                    yield TensorDescription(
+                        var.name, var.loc, written, var.scope, layout, var.ty.align
+                    )
+
+    def launches(self) -> dict[str, ir.LaunchConfig]:
+        found = ir.find(self.trace.stages[-1].module, ir.Launch)
+        return {kernel_symbol(each.kernel): each.launch for each in found}
+
+    def helpers(self) -> list[tuple[Helper, list[Location | None]]]:
+        return helpers_in(self.trace.stages[-1].module)
+
+    def as_file(self, stage: Stage) -> str:
+        if stage.text.startswith("# from tvm"):  # classic TVMScript
+            return stage.text.replace("# from tvm", "from tirx", 2)
+        return _HEADER + stage.text
+
+    def builder_program(self, whole: bool = False) -> str:
+        functions = self._module.functions if whole else (self._module.entry,)
+        return "\n\n\n".join(map(builder_program, functions))

@@ -1,0 +1,82 @@
+"""Picks the helper functions, and their inline PTX, out of the CUDA that TVM generates."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tirx.backend.cuda.ptx.descriptions import Helper, constraints_in, helper_for
+from tirx.diagnostics import Location, TirxError
+from tirx.printer import Printed
+
+_HEAD = re.compile(
+    r"(?!.*__global__)[^\s/#].*?__device__[^(]*?(\w+)\s*\(|__device__[^(]*?(\w+)\s*\("
+)
+_ASM = re.compile(r'\b(?:asm|__asm__)\b[\s\w]*\(((?:\s*"(?:\\.|[^"\\])*")+)')
+_OPCODE = re.compile(r"(?:^|[;{}]|\w:\s)\s*(?:@!?%*\w+\s+)?([a-z][\w.:]*[\w])(?=[\s;])")
+_GLUE = ("setp", "selp", "mov", "cvt", "cvta", "bra")  # what a helper puts around its instruction
+
+
+@dataclass(frozen=True)
+class CudaFunction:
+    name: str
+    text: str
+
+    @cached_property
+    def opcodes(self) -> list[str]:
+        """Those of its inline PTX, the one that it is there for first."""
+        pieces = (re.findall(r'"((?:\\.|[^"\\])*)"', each) for each in _ASM.findall(self.text))
+        texts = (re.sub(r"\\[nt]", " ", "".join(each)) for each in pieces)
+        found = dict.fromkeys(opcode for text in texts for opcode in _OPCODE.findall(text + ";"))
+
+        def is_glue(opcode: str) -> tuple[bool, bool]:
+            head = opcode.partition(".")[0]
+            return head in _GLUE, head not in self.name
+
+        return sorted(found, key=is_glue)
+
+
+def functions_in(lines: Sequence[str]) -> list[CudaFunction]:
+    found, at = [], 0
+    while at < len(lines):
+        head, end = _HEAD.match(lines[at]), at
+        if head and not lines[at].rstrip().endswith(";"):
+            depth, has_opened = 0, False
+            for end in range(at, len(lines)):
+                code = re.sub(r'"(?:\\.|[^"\\])*"|//.*', "", lines[end])
+                depth += code.count("{") - code.count("}")
+                has_opened |= "{" in code
+                if has_opened and depth <= 0:
+                    break
+            found.append(CudaFunction(head[1] or head[2], "\n".join(lines[at : end + 1])))
+        at = end + 1
+    return found
+
+
+def calls_in(cuda: Printed) -> dict[str, list[Location | None]]:
+    """For each name that a kernel calls, the origins of those calls."""
+    calls: dict[str, list[Location | None]] = {}
+    for line, origin in zip(cuda.lines, cuda.origins, strict=True):
+        for name in re.findall(r"(\w+)\(", line) if origin else ():
+            calls.setdefault(name, []).append(origin)
+    return calls
+
+
+def helpers_in(cuda: Printed) -> list[tuple[Helper, list[Location | None]]]:
+    """In the order of their first calls. The text is TVM's, and the description our table's."""
+    functions = {each.name: each for each in functions_in(cuda.lines) if each.opcodes}
+    calls = calls_in(cuda)
+    return [(_described(functions[name]), calls[name]) for name in calls if name in functions]
+
+
+def _described(function: CudaFunction) -> Helper:
+    from tirx.backend.cuda.ptx.lookup import resolve  # the table is built on first use
+
+    opcode = function.opcodes[0]
+    helper = Helper("", "An instruction that our table does not have.", "", [], "", [])
+    with suppress(TirxError):
+        helper = helper_for(resolve(opcode))
+    return replace(
+        helper, call=opcode, source=function.text, constraints=constraints_in(function.text)
+    )

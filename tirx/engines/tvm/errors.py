@@ -1,0 +1,255 @@
+"""Puts what TVM raises on the user's own span, in plain words."""
+
+import builtins
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from traceback import walk_tb
+from typing import Any
+
+from tirx.diagnostics import Diagnostic, Location, TirxError, nearest
+from tirx.diagnostics.location import instruction_location, is_user_frame, link
+from tirx.diagnostics.python_errors import classify, diagnose
+from tirx.diagnostics.source import source_line
+from tirx.engines.tvm import nodes
+from tirx.engines.tvm.engine import TvmEngine
+from tirx.engines.tvm.nodes import Node
+
+_UNDEFINED = re.compile(r"Undefined variable: (\w+)")
+_CHECK = re.compile(r"^(\w*Error: )?(Check failed: .*? is false|Check failed: .*?\))\s*: +(?=\S)")
+_FREE = re.compile(r"variables [\[(](\w+)|undefined variable (\w+)|variable (\w+)", re.IGNORECASE)
+_INDICES = re.compile(
+    r"Buffer (\w+) is (\d+)-dimensional, cannot be indexed with the (\d+)-dimensional"
+)
+_ABOUT_OPERANDS = re.compile(r"operand|destination|argument")
+_ROW = re.compile(r"^\| (\S+) \(prio=[^|]*\| (.*?) *\|$", re.MULTILINE)
+_WRAPPERS = ("DiagnosticError", "ParserError")
+_LONGEST = 300
+
+
+def build_errors(
+    problem: BaseException, fallback: Location | None, title: str
+) -> tuple[Diagnostic, ...]:
+    """For what was raised by a parser, a builder, or the user's Python around them."""
+    if isinstance(problem, TirxError | SyntaxError):
+        return diagnose(problem, fallback)
+    cause = root_cause(problem)
+    frames = [frame for frame, _ in walk_tb(problem.__traceback__)]
+    is_theirs = any(not nodes.is_users(frame.f_code.co_filename) for frame in frames[-1:])
+    loc = link(_steps(problem)[:6]) or fallback
+    if cause is problem and not is_theirs and not type(cause).__module__.startswith("tvm"):
+        (found,) = diagnose(problem, fallback)
+        if found.code == "undefined-name" and "ptx" not in _text_at(loc):
+            return (replace(found, loc=loc),)
+    if name := undefined_name(problem):
+        tables = (getattr(frame.f_locals.get("self"), "value_table", {}) for frame in frames)
+        known = [each for table in tables for each in table if not each.startswith("__")]
+        hint = nearest(name, [*known, *dir(builtins)])
+        return (Diagnostic("undefined-name", f"`{name}` is not defined", loc, help=hint),)
+    code, message, hint = _describe(cause, _text_at(loc), title)
+    if "not well-formed" in str(cause) and loc:  # which it says of the whole function
+        loc = _first_use(message, _checked_function(problem)) or _header(loc)
+    return (Diagnostic(code, message, loc, help=hint),)
+
+
+def root_cause(problem: BaseException) -> BaseException:
+    while type(problem).__name__ in _WRAPPERS and problem.__context__:
+        problem = problem.__context__
+    return problem
+
+
+def undefined_name(problem: BaseException) -> str | None:
+    cause = root_cause(problem)
+    if isinstance(cause, NameError):
+        return cause.name
+    return found[1] if (found := _UNDEFINED.search(str(cause))) else None
+
+
+def _steps(problem: BaseException) -> list[Location]:
+    """Where the user's Python was, and each script that it was in, innermost first.
+
+    A message has only the statement, but the parser's frames hold the node that failed.
+    """
+    steps: list[Location | None] = []
+    source, is_new, step = None, True, problem.__traceback__
+    while step:
+        frame, names = step.tb_frame, step.tb_frame.f_locals
+        owner = names.get("self") if not is_user_frame(frame) else None
+        if is_user_frame(frame) and nodes.is_users(path := frame.f_code.co_filename):
+            if path.endswith(".py") or source_line(path, 1) or source_line(path, 2):
+                steps.append(instruction_location(frame.f_code, step.tb_lasti))
+                is_new = True
+        elif frame.f_code.co_name == "parse" and nodes.kind(names.get("source")) == "Source":
+            source, is_new, steps = names["source"], True, []  # its callers are not its text
+            names = {"node": source.as_ast().body[0]}
+        elif (
+            frame.f_code.co_name == "__call__"
+            and nodes.kind(getattr(owner, "source", 0)) == "Source"
+        ):
+            source, is_new = owner.source, True  # type: ignore[union-attr]  # an inline function
+        elif source is None and nodes.kind(owner) == "Parser":
+            source = owner.diag.source  # type: ignore[union-attr]
+        if source is not None and not is_user_frame(frame) and _is_written(names.get("node")):
+            if place := _place(source, names["node"]):
+                outer = None if is_new else steps[-1]
+                if outer is None or outer.contains(place):  # else the parser made the node up
+                    steps[len(steps) - (not is_new) :] = [place]
+                    is_new = False
+        step = step.tb_next
+    return [each for each in reversed(steps) if each]
+
+
+def _is_written(node: Any) -> bool:
+    return bool(getattr(node, "lineno", None) and getattr(node, "end_col_offset", None))
+
+
+def _place(source: Any, node: Any) -> Location | None:
+    lines, columns = source.start_line - 1, source.start_column + 1
+    return nodes.user_location(
+        source.source_name or "",
+        node.lineno + lines,
+        node.col_offset + columns,
+        node.end_lineno + lines,
+        node.end_col_offset + columns,
+    )
+
+
+def _header(loc: Location) -> Location:
+    return replace(loc, end_line=loc.line, end_column=len(source_line(loc.path, loc.line)) + 1)
+
+
+def _text_at(loc: Location | None) -> str:
+    if loc is None:
+        return ""
+    line = source_line(loc.path, loc.line)
+    return line[loc.column - 1 : loc.end_column - 1 if loc.end_line == loc.line else None]
+
+
+def _checked_function(problem: BaseException) -> Node:
+    made = (frame.f_locals.get("ret") for frame, _ in walk_tb(problem.__traceback__))
+    return next((each for each in made if each is not None), None)
+
+
+def _describe(cause: BaseException, written: str, title: str) -> tuple[str, str, str]:
+    """A code, a message and a help."""
+    message, more = plain_words(cause)
+    if called := re.match(r"\w+\.ptx\b[^(]*", written):
+        if isinstance(cause, AttributeError | KeyError) or not _ABOUT_OPERANDS.search(message):
+            what, _, choices = message.partition("; ")
+            return "ptx-form", f"`{called[0]}` is not an instruction: {what}", _cut(choices or more)
+        return "ptx-operand", message, more
+    if wrong := _INDICES.search(message):
+        name, rank, given = wrong.groups()
+        axes = "1 axis" if rank == "1" else f"{rank} axes"
+        indices = "1 index" if given == "1" else f"{given} indices"
+        return "rank-mismatch", f"`{name}` has {axes} but is given {indices}", ""
+    if isinstance(cause, AttributeError) and re.fullmatch(r"[\w.]+", written):
+        owner, _, name = written.rpartition(".")
+        known = (each for each in dir(cause.obj) if not each.startswith("_"))
+        return "undefined-name", f"`{written}` does not exist", nearest(name, known, f"{owner}.")
+    code, text = classify(cause)
+    if code not in ("python-error", "undefined-name"):
+        return code, text if code == "bad-call" else message, more
+    is_theirs = type(cause).__module__.startswith("tvm") or any(
+        not is_user_frame(frame) or not nodes.is_users(frame.f_code.co_filename)
+        for frame, _ in list(walk_tb(cause.__traceback__))[-1:]
+    )
+    if is_theirs or not source_line(*_raised_at(cause)):
+        return "engine-error", f"{title} refuses this: {message}", more
+    return code, text, ""
+
+
+def _raised_at(cause: BaseException) -> tuple[str, int]:
+    places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(cause.__traceback__)]
+    path, line = places[-1] if places else ("", 0)
+    return (path, line) if path.endswith(".py") or not re.search(r"\.\w+$", path) else ("", 0)
+
+
+def plain_words(problem: BaseException) -> tuple[str, str]:
+    """The first sentence of a message, and the rest, without the C++ check that failed."""
+    is_key = isinstance(problem, KeyError) and problem.args
+    text = str(problem.args[0] if is_key else problem).removeprefix("error: ")
+    if "not well-formed" in text and "Traceback: " in text:
+        text = text.partition("Traceback: ")[2]
+    text = re.split(r"\n --> |\n+Location \(|\n+Access path", text)[0]
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    first = _CHECK.sub("", lines[0]) if lines else type(problem).__name__
+    if first.endswith(":") and len(lines) > 1:
+        first, lines = f"{first} {lines[1]}", lines[1:]
+    return _cut(first), "\n".join(map(_cut, lines[1:6]))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST else text[:_LONGEST] + "…"
+
+
+def dispatch_error(problem: BaseException, call: Node, title: str) -> Diagnostic:
+    """TVM gives a table, with a row for each implementation that it tried."""
+    reasons = {
+        variant: re.sub(r"^(declined|exception) — (\w+Error: )?|rejected: (\w+ — )?", "", reason)
+        for variant, reason in _ROW.findall(str(problem))
+    }
+    name, loc = nodes.op_name(call).rpartition(".")[2], nodes.location(call)
+    if not reasons:
+        reason = str(problem).strip().rpartition("\n")[2]
+        return Diagnostic("engine-error", f"{title} cannot lower this `{name}`: {reason}", loc)
+    # One that got past its conditions came closest.
+    tried = {v for v, reason in _ROW.findall(str(problem)) if not reason.startswith("rejected")}
+    closest = max(reasons, key=lambda variant: (variant in tried, "scope" not in reasons[variant]))
+    message = f"{title} cannot lower this `{name}`: {_cut(reasons[closest])}"
+    hint = "\n".join(f"`{variant}`: {_cut(reason)}" for variant, reason in reasons.items())
+    help = f"it tried\n{hint}" if len(reasons) > 1 else ""
+    return Diagnostic("engine-error", message, loc, help=help)
+
+
+def lowering_error(
+    problem: BaseException, engine: TvmEngine, module: Node, fallback: Location | None
+) -> Diagnostic:
+    """`module` is what the pass, or the code generator, that failed was given."""
+    message, more = plain_words(problem)
+    loc = _failing_call(problem, engine, module) or _first_use(message, module, engine)
+    if free := re.search(r"variables [\[(](.*?)[\])] are used, but are not passed", message):
+        message = f"`{free[1]}` has no value here: no parameter or earlier statement gives it one"
+        return Diagnostic("out-of-scope", message, loc or fallback)
+    message = f"{engine.title} cannot compile this: {message}"
+    return Diagnostic("engine-error", message, loc or fallback, help=more)
+
+
+def _statements(root: Node) -> Iterator[Node]:
+    """The simple ones, and then those with a body."""
+    package = sys.modules.get("tvm") or sys.modules["tvm_tirx"]
+    found = nodes.find(root, getattr(package.tirx, "Stmt", None) or package.ir.Stmt)
+    compound = [s for s in found if nodes.kind(s) in ("For", "While", "If")]
+    yield from (
+        s for s in found if not hasattr(s, "body") and nodes.kind(s) not in ("If", "SeqStmt")
+    )
+    yield from reversed(compound)
+
+
+def _first_use(message: str, root: Node, engine: TvmEngine | None = None) -> Location | None:
+    """Of the variable that a message names."""
+    if root is None or not (named := _FREE.search(message)):
+        return None
+    variable = (sys.modules.get("tvm") or sys.modules["tvm_tirx"]).ir.Var
+    for stmt in _statements(root):
+        if named[named.lastindex or 0] in map(nodes.name_of, nodes.find(stmt, variable)):
+            if loc := nodes.origin(stmt):
+                return loc
+    return None
+
+
+def _failing_call(problem: BaseException, engine: TvmEngine, module: Node) -> Location | None:
+    """The statement with an intrinsic for which generating code fails in the same way."""
+    codegen_of = sys.modules["tvm_ffi"].get_global_func("tirx.intrinsics.cuda.get_codegen")
+    for stmt in _statements(module):
+        for call in filter(nodes.op_name, nodes.find(stmt, engine.package.ir.Call)):
+            try:
+                if codegen := codegen_of(call.op.name):
+                    codegen(call.args)
+            except Exception as again:
+                with suppress(Exception):
+                    if plain_words(again) == plain_words(problem):
+                        return nodes.origin(stmt)
+    return None

@@ -1,0 +1,111 @@
+"""What TVM generated for a program, and the ways to run it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from tirx import ir
+from tirx.arith import evaluate
+from tirx.backend.cuda.nvrtc import CudaDialect
+from tirx.diagnostics import error
+from tirx.driver.arguments import Arguments
+from tirx.driver.executable import Executable, Result, choose_device
+from tirx.driver.lowering import Trace
+from tirx.engines.tvm import listings, nodes
+from tirx.engines.tvm.lowering import Lowering, source_only
+from tirx.engines.tvm.model import Model, launches_of
+from tirx.printer import Printed
+from tirx.transform.pipeline import in_core_language
+
+# What TVM's code takes from a toolkit's host headers, which NVRTC's wheels do not have.
+_PRELUDE = """
+#include <cuda/std/cstdint>
+using cuda::std::int8_t, cuda::std::int16_t, cuda::std::int32_t, cuda::std::int64_t;
+using cuda::std::uint8_t, cuda::std::uint16_t, cuda::std::uint32_t, cuda::std::uint64_t;
+typedef struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
+#define __asm__ asm
+#define __volatile__ volatile
+#define INFINITY __builtin_huge_valf()
+"""
+
+
+class TvmExecutable(Executable):
+    dialect = CudaDialect(
+        ("--pre-include=prelude.h", "-default-device", "--ptxas-options=--register-usage-level=10"),
+        (("prelude.h", _PRELUDE), ("cuda.h", "\n"), ("cstdint", "\n")),
+    )
+
+    def __init__(self, trace: Trace, lowering: Lowering, model: Callable[[], Model]) -> None:
+        self._lowering, self._model = lowering, model
+        super().__init__(trace)
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return super().kinds if self.target.kind == "cuda" else ("llvm",)
+
+    def _generate(self) -> Printed:
+        lowering, engine = self._lowering, self._lowering.engine
+        if self.target.kind != "cuda" or not lowering.built.imports:
+            return listings.plain(lowering.shipped)
+        with source_only(), engine.target(self.target) as target:
+            return listings.generated(engine, lowering.shipped, lowering.last, target)
+
+    @cached_property
+    def simulated(self) -> ir.IRModule:
+        return in_core_language(self._model().module)
+
+    @cached_property
+    def launching(self) -> ir.IRModule:
+        split = self._lowering.after("SplitHostDevice")
+        if self.target.kind != "cuda" or split is None:
+            return self.simulated
+        return launches_of(self._lowering.engine, split, self._model())
+
+    def device_for(self, device: str, profile: bool = False) -> str:
+        model = self._model()
+        if model.odd_parameter:
+            message = f"a program that takes {model.odd_parameter.what} cannot be run yet"
+            raise error("not-supported", message, model.odd_parameter.loc)
+        if device == "auto" and self.target.kind == "cpu":
+            device = "sim"  # TVM's own code checks no index, and would take the process with it
+        device = choose_device(model.module, device, profile)
+        is_partial = model.gaps or model.has_users_cuda
+        if device == "sim" and is_partial and self.target.kind == "cuda":
+            device = "ptx"  # which needs to understand no C++
+        stoppers = {
+            "sim": model.gaps,
+            "ptx": [gap for gap in model.gaps if gap.is_instruction],
+            "cuda": [gap for gap in model.gaps if gap.is_on_host],
+        }
+        for gap in stoppers.get(device, ()):
+            who = "our launcher" if device == "cuda" else "the simulator"
+            raise error("not-supported", f"{who} cannot run {gap.what} yet", gap.loc)
+        clustered = (r for r in ir.find(model.module, ir.DeviceEntry) if r.launch.cluster)
+        for region in clustered if device == "cuda" else ():
+            raise error("not-supported", "our launcher cannot run TVM's clusters yet", region.loc)
+        return device
+
+    def _run_on_cpu(self, arguments: Arguments) -> Result:
+        """Through TVM's runtime, on copies that are aligned as it requires."""
+        entry, runtime = self.launching.entry, self._lowering.engine.package.runtime
+        theirs = nodes.functions_of(self.trace.program)[entry.name]
+        function = self._lowering.built[str(nodes.attribute(theirs, "global_symbol"))]
+        with arguments.on_host() as values:
+            sizes = {var: value for var, value in values.items() if isinstance(value, int)}
+            passed = [
+                runtime.tensor(values[p].reshape([evaluate(n, sizes) for n in p.shape]))
+                if isinstance(p, ir.Tensor)
+                else values[p]
+                for p in entry.params
+            ]
+            start = time.perf_counter()
+            function(*passed)
+            seconds = time.perf_counter() - start
+            for param, tensor in zip(entry.params, passed, strict=True):
+                if param in arguments.written:
+                    np.copyto(values[param], tensor.numpy().ravel())
+        return Result("cpu", [], seconds)

@@ -1,0 +1,80 @@
+"""TVM's `T`, `Tx` and `T.ptx` as an editor sees them: in the shapes that ours have."""
+
+import inspect
+from typing import Any
+
+from tirx.backend.cuda.ptx.script import Path, text_of
+from tirx.diagnostics import Diagnostic, error, nearest
+from tirx.engines.tvm.errors import plain_words
+from tirx.script.registry import MissingName, Namespace
+
+_TITLES = {"tile": "Tx", "ir": "I", "tirx_lite": "txl"}
+
+
+class TheirNamespace(Namespace):
+    def __init__(self, title: str, theirs: Any) -> None:
+        super().__init__(title, _theirs=theirs)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._theirs)
+
+    def __getattr__(self, name: str) -> Any:
+        title, theirs = vars(self)["_title"], vars(self)["_theirs"]
+        try:
+            return _wrapped(f"{title}.{name}", getattr(theirs, name))
+        except AttributeError:
+            hint = nearest(name, [each for each in dir(self) if each[0] != "_"], f"{title}.")
+            code = "ptx-form" if ".ptx" in title else "undefined-name"
+            raise MissingName(
+                Diagnostic(code, f"`{title}.{name}` does not exist", help=hint)
+            ) from None
+
+
+class TheirPath(Path):
+    """An instruction from a table, so far. TVM's table says what can follow; ours describes it."""
+
+    def __init__(self, theirs: Any, *words: str) -> None:
+        super().__init__(*words)
+        self._theirs = theirs
+
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(self._theirs) if not name.startswith("_")]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        word = name.removesuffix("_").replace("__", "::")
+        return self._then(word, lambda: getattr(self._theirs, name))
+
+    def __getitem__(self, text: str) -> Any:
+        if self._words:
+            return None
+        return self._then(text, lambda: self._theirs[text])
+
+    def _then(self, text: str, look_up: Any) -> Any:
+        try:
+            found = look_up()
+        except (AttributeError, KeyError) as problem:
+            what, _, choices = plain_words(problem)[0].partition("; ")
+            written = ".".join(filter(None, (text_of(self), text)))
+            message = f"`{written}` is not an instruction: {what}"
+            raise error("ptx-form", message, help=choices) from None
+        is_chain = type(found).__name__ == "_InstrChain"
+        return TheirPath(found, *self._words, *text.split(".")) if is_chain else found
+
+
+def namespace_for(module: str) -> Namespace | None:
+    try:
+        # Importing one of its aliases by name would run the module again, and break its parser.
+        parent, _, name = module.rpartition(".")
+        theirs = getattr(__import__(parent, fromlist=[name]), name)
+    except (ImportError, AttributeError):
+        return None
+    return TheirNamespace(_TITLES.get(module.rpartition(".")[2], "T"), theirs)
+
+
+def _wrapped(title: str, value: Any) -> Any:
+    if title.endswith(".ptx") and hasattr(value, "SINK"):  # from 0.27, and in the reference
+        return TheirPath(value)
+    is_namespace = "Namespace" in type(value).__name__ or inspect.ismodule(value)
+    return TheirNamespace(title, value) if is_namespace else value

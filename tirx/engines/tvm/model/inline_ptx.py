@@ -1,0 +1,128 @@
+"""The text of an `asm` statement, as calls of our table's instructions."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from tirx import ir
+from tirx.backend.cuda import ops as cuda
+from tirx.backend.cuda.ptx.form import Form, Operand, op_for
+from tirx.backend.cuda.ptx.registers import type_bits
+from tirx.diagnostics import TirxError
+from tirx.engines.tvm.model import pointers
+from tirx.engines.tvm.model.gaps import Untranslatable
+from tirx.ir.operators import as_condition
+from tirx.script import tirx as T
+from tirx.script.ir_builder.builder import emit
+from tirx.sim.ptx import syntax
+from tirx.sim.ptx.site import has_semantics
+
+_INSTRUCTION = re.compile(r"(?:@(!?)\s*([\w%]+)\s+)?([a-z][\w.:]*)(?:\s+(.*))?", re.S)
+_REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+([\w%,\s]+)")
+
+
+def emit_assembly(text: str, operands: list[ir.Expr]) -> None:
+    registers = {f"%{at}": value for at, value in enumerate(operands)}
+    statements = [each.strip(" {}") + "}" * _ends_in_vector(each) for each in text.split(";")]
+    for statement in filter(None, statements):
+        if declared := _REGISTERS.fullmatch(statement):
+            bits = 32 if declared[1] == "pred" else type_bits(declared[1])
+            for name in declared[2].split(","):
+                registers[name.strip()] = T.local_scalar(f"uint{bits}", 0 if bits <= 64 else None)
+        elif parts := _INSTRUCTION.fullmatch(statement):
+            negated, guard, opcode, rest = parts.groups()
+            made = _instruction(opcode, syntax.split_operands(rest or ""), registers)
+            if guard:
+                test = as_condition(_source(guard, None, registers))
+                made = ir.If(~test if negated else test, ir.SeqStmt((made,)), ir.SeqStmt())
+            emit(made)
+        else:
+            raise Untranslatable(f"`{statement}`")
+
+
+def _ends_in_vector(statement: str) -> bool:
+    inner = statement.strip(" {}")
+    return inner.count("{") > inner.count("}")
+
+
+def _instruction(opcode: str, texts: list[str], registers: dict[str, ir.Expr]) -> ir.Stmt:
+    if opcode == "setp.ne.b32" and texts[2:] == ["0"]:  # how a helper makes a predicate
+        return _assignment(_result(texts[0], registers), _source(texts[1], None, registers) != 0)
+    if opcode.startswith("mov.") and texts[1:] == ["%%laneid"]:
+        return _assignment(_result(texts[0], registers), T.cuda.lane_id())
+    form = _form(opcode, tuple(re.sub(r"[^\s,{}\[\]]*[^\s,{}\[\]_]\w*", "x", t) for t in texts))
+    args = [
+        arg
+        for operand, text in zip(form.operands, texts, strict=True)
+        for arg in _arguments(operand, text, registers)
+    ]
+    return ir.Evaluate(ir.Call(op_for(form, False), tuple(args), ir.VOID))
+
+
+def _assignment(place: ir.AddressOf, value: ir.Expr) -> ir.Stmt:
+    return ir.TensorStore(place.tensor, place.indices, ir.convert(value, place.dtype))
+
+
+@cache
+def _form(opcode: str, shapes: tuple[str, ...]) -> Form:
+    """`shapes` are the operands, with an "x" for each name or number."""
+    from tirx.backend.cuda.ptx.lookup import forms  # the table is built on first use
+
+    def matches(operand: Operand, shape: str) -> bool:
+        if shape.startswith("{"):
+            return shape.count(",") + 1 == (operand.lanes or 1) and operand.slot.kind == "reg"
+        if operand.slot.name == "_":
+            return shape == "_"
+        return shape.startswith("[") == (operand.slot.kind == "addr") and (operand.lanes or 1) == 1
+
+    try:
+        known = forms(opcode)
+    except TirxError:
+        raise Untranslatable(f"`{opcode}`", is_instruction=not opcode.startswith("bra")) from None
+    for form in filter(has_semantics, known):
+        if len(form.operands) == len(shapes) and all(map(matches, form.operands, shapes)):
+            return form
+    raise Untranslatable(f"`{opcode}`", is_instruction=not any(map(has_semantics, known)))
+
+
+def _arguments(operand: Operand, text: str, registers: dict[str, ir.Expr]) -> Iterator[ir.Expr]:
+    for item in syntax.split_operands(text.strip("[]{}")) if operand.names else ():
+        if operand.is_result:
+            yield _result(item, registers)
+        elif operand.is_address:
+            yield _address(item, operand, registers)
+        else:
+            yield _source(item, operand, registers)
+
+
+def _result(text: str, registers: dict[str, ir.Expr]) -> ir.AddressOf:
+    place = T.local_scalar("uint64") if text == "_" else registers.get(text)
+    if not isinstance(place, ir.TensorLoad):
+        raise Untranslatable(f"`{text}`")
+    return ir.AddressOf(place.tensor, place.indices)
+
+
+def _source(text: str, operand: Operand | None, registers: dict[str, ir.Expr]) -> ir.Expr:
+    if text.startswith("!"):
+        return ~as_condition(_source(text[1:].strip(), operand, registers))
+    if text in registers:
+        return registers[text]
+    number = syntax.number(text)
+    if number is None or operand is None:
+        raise Untranslatable(f"`{text}`")
+    if isinstance(number, float):
+        return ir.const(number, ir.FLOAT64 if operand.type == "f64" else ir.FLOAT32)
+    dtype = ir.INT32 if operand.slot.kind == "imm" else ir.INT64
+    return ir.const(dtype.wrap(number), dtype)
+
+
+def _address(text: str, operand: Operand, registers: dict[str, ir.Expr]) -> ir.Expr:
+    name, _, rest = text.partition("+")
+    base, offset = _source(name.strip(), operand, registers), syntax.number(rest.strip() or "0")
+    if not isinstance(offset, int):
+        raise Untranslatable(f"`{text}`")
+    if isinstance(base, ir.Call) and base.op is cuda.TO_SHARED and operand.space == "shared":
+        base = base.args[0]  # the checker can follow a pointer, but not a number
+    if pointers.is_pointer(base):
+        return pointers.moved(base, offset)
+    return base + ir.const(base.dtype.wrap(offset), base.dtype) if offset else base

@@ -1,0 +1,113 @@
+"""TVM's host code after the split, as host code of ours that launches its compiled kernels."""
+
+from collections.abc import Iterator
+
+from tirx import ir
+from tirx.analysis import storage_roots, written_tensors
+from tirx.analysis.accesses import UNKNOWN, pointer_base
+from tirx.engines.tvm import nodes
+from tirx.engines.tvm.engine import TvmEngine
+from tirx.engines.tvm.model import pointers
+from tirx.engines.tvm.model.gaps import Untranslatable, unknown
+from tirx.engines.tvm.model.statements import Geometry, Translator
+from tirx.engines.tvm.nodes import Node
+from tirx.ir.dtype import TYPE_NAME
+from tirx.script.ir_builder.builder import emit
+from tirx.sim.ptx import tensor_maps
+
+_SWIZZLES: dict[int | None, int] = {0: 0, 1: 32, 2: 64, 3: 128}  # bytes, by the driver's numbers
+
+
+class HostTranslator(Translator):
+    """`model` is the same function before the split. It knows the names, and what is written."""
+
+    def __init__(self, engine: TvmEngine, functions: dict[str, Node], model: ir.Function) -> None:
+        super().__init__(engine, {})
+        self.functions, self.kernels = functions, dict[str, ir.Function]()
+        self.regions = ir.find(model, ir.DeviceEntry)
+        self.roots = storage_roots(model)
+        self.unwritten = {p.name for p in model.params} - {t.name for t in written_tensors(model)}
+        self.owners: dict[ir.Var, ir.Var] = {}
+
+    def view(self, buffer: Node, data: ir.Expr) -> None:
+        super().view(buffer, data)
+        self.owners[self.tensor(buffer)] = self.owners.get(base := pointer_base(data), base)
+
+    def call(self, node: Node) -> ir.Expr:
+        if nodes.op_name(node) == "stack_alloca" and node.args[0].value == "tensormap":
+            ty = ir.TensorType((ir.as_expr(tensor_maps.WORDS),), ir.INT64)
+            return emit(ir.AllocTensor(ir.Tensor("a tensor map", ty))).tensor.data
+        return super().call(node)
+
+    def evaluate(self, node: Node) -> None:
+        op = nodes.op_name(node)
+        is_call = op in ("call_ffi_kernel", "call_packed")
+        name = str(getattr(node.args[0], "value", "")) if is_call else ""
+        if name in self.functions:
+            self.launch(name, node)
+        elif name == "runtime.cuTensorMapEncodeTiled":
+            _, place, dtype, rank, *args = node.args
+            count = 4 * int(rank)  # the tensor, its sizes and strides, the box and its strides
+            interleave, swizzle, _, fill, *forced = map(nodes.constant, args[count:])
+            is_plain = not (interleave or fill) and forced in ([], [-1])
+            self.encode(place, str(dtype.value), swizzle if is_plain else None, args[:count])
+        elif op.endswith("tensormap_encode_tiled"):
+            attrs = node.attrs
+            is_plain = not (attrs.interleave or attrs.oob_fill) and attrs.force_cu_dtype == -1
+            swizzle = int(attrs.swizzle) if is_plain else None
+            self.encode(node.args[0], str(attrs.descriptor_dtype), swizzle, list(node.args)[1:])
+        else:
+            super().evaluate(node)
+
+    def encode(self, place: Node, dtype: str, swizzle: int | None, args: list[Node]) -> None:
+        data, *sizes = map(self.value, args)
+        rank = len(args) // 4
+        dims, strides, box = sizes[:rank], sizes[rank : 2 * rank - 1], sizes[2 * rank - 1 : -rank]
+        is_dense = all(nodes.constant(step) == 1 for step in args[-rank:])
+        if swizzle not in _SWIZZLES or not is_dense or not TYPE_NAME.fullmatch(dtype):
+            raise Untranslatable("this kind of tensor map")
+        address = ir.Call(ir.ops.POINTER_CAST, (data,), ir.INT64)
+        words = tensor_maps.encoded(
+            address, ir.as_dtype(dtype).bytes, _SWIZZLES[swizzle], dims, strides, box
+        )
+        for at, word in enumerate(words):
+            element = pointers.pointee(pointers.moved(self.value(place), 8 * at, ir.INT64))
+            emit(ir.TensorStore(element.tensor, element.indices, word))
+
+    def launch(self, name: str, node: Node) -> None:
+        theirs, geometry = self.functions[name], Geometry()
+        values = [self.value(arg) for arg in node.args[1:]]
+        count = len(theirs.params)
+        tags = getattr(node.attrs, "launch_fields", None) or getattr(
+            node.attrs, "launch_params", ()
+        )
+        tags = tags or nodes.attribute(theirs, "tirx.kernel_launch_params")
+        # Some tags are flags, which have no value.
+        valued = (tag for tag in map(str, tags) if "tirx.use_" not in tag or "memory" in tag)
+        for tag, extent in zip(valued, values[count:], strict=False):
+            geometry.set(tag, extent)
+        args = tuple(map(self.argument, values[:count]))
+        params = tuple(
+            arg.replace() if isinstance(arg, ir.Tensor) else ir.Var("", arg.ty) for arg in args
+        )
+        written = (p for p in params if isinstance(p, ir.Tensor) and p.name not in self.unwritten)
+        body = (*self.shared_memory(), ir.Evaluate(unknown(ir.VOID, *written)))
+        self.kernels[name] = ir.Function(name, params, ir.SeqStmt(body), {"tirx.kernel": True})
+        emit(ir.Launch(name, geometry.launch(), args))
+
+    def argument(self, value: ir.Expr) -> ir.Expr:
+        if not pointers.is_pointer(value):
+            return value
+        name = self.owners.get(base := pointer_base(value), base).name
+        return emit(ir.DeclTensor(ir.Tensor(name, ir.TensorType((), value.dtype)), value)).tensor
+
+    def shared_memory(self) -> Iterator[ir.Stmt]:
+        """The next kernel's declarations, by which findings name what the PTX has only offsets of."""
+        region = next(self.regions, None)
+        for stmt in ir.statements(region) if region else ():
+            if isinstance(stmt, ir.AllocTensor | ir.DeclTensor):
+                if (
+                    stmt.tensor.scope.startswith("shared")
+                    and self.roots[stmt.tensor] is not UNKNOWN
+                ):
+                    yield stmt

@@ -1,0 +1,314 @@
+"""A function of TVM's as one of ours."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tirx import ir
+from tirx.backend.cuda import ops as cuda
+from tirx.diagnostics import Location, TirxError
+from tirx.diagnostics.location import building_location, placed_at
+from tirx.engines.tvm import nodes
+from tirx.engines.tvm.engine import TvmEngine
+from tirx.engines.tvm.model import pointers
+from tirx.engines.tvm.model.expressions import Expressions
+from tirx.engines.tvm.model.gaps import Gap, Untranslatable, anywhere, unknown
+from tirx.engines.tvm.model.tensors import is_exact, tensor_type, value_type
+from tirx.engines.tvm.nodes import Node
+from tirx.script.ir_builder.builder import capture, emit
+
+_JUMPS: dict[str, Callable[[], ir.Stmt]] = {
+    **dict.fromkeys(("Break", "break_loop"), ir.Break),
+    **dict.fromkeys(("Continue", "continue_loop"), ir.Continue),
+    **dict.fromkeys(("Return", "ret", "thread_return"), ir.Return),
+}
+_POOL_SIZES = ("tirx.dyn_smem_bytes", "tirx.pool_max_bytes")
+_VECTORIZED = 2  # a `ForKind`
+_AXES = {"blockIdx": "grid", "threadIdx": "block", "clusterCtaIdx": "cluster"}
+
+
+@dataclass
+class Geometry:
+    """A launch's extents, by names such as "grid.x"."""
+
+    extents: dict[str, ir.Expr] = field(default_factory=dict)
+
+    def set(self, name: str, extent: ir.Expr) -> None:
+        """`name` may also be a thread's tag."""
+        vector, _, axis = name.partition(".")
+        if name in ("tirx.use_dyn_shared_memory", "dynamic_smem_bytes"):
+            self.extents["shared"] = extent
+        else:
+            self.extents.setdefault(f"{_AXES.get(vector, vector)}.{axis}", extent)
+
+    def launch(self) -> ir.LaunchConfig:
+        one = ir.as_expr(1)
+        grid, block, cluster = (
+            tuple(self.extents.get(f"{vector}.{axis}", one) for axis in cuda.AXES)
+            for vector in _AXES.values()
+        )
+        sizes = tuple(each.value if isinstance(each, ir.IntImm) else 1 for each in cluster)
+        return ir.LaunchConfig(grid, block, sizes * (max(sizes) > 1), self.extents.get("shared"))
+
+
+class Translator(Expressions):
+    """For one function. `declared` has the places of variables whose statements have none."""
+
+    def __init__(self, engine: TvmEngine, declared: Mapping[Node, Location]) -> None:
+        super().__init__()
+        self.engine, self.declared = engine, declared
+        self.odd_parameter: Gap | None = None  # one that no array or number can be passed for
+        self.geometry = Geometry()
+        self.scalars: set[Node] = set()
+        self.pool_bytes = 0
+
+    def function(self, function: Node, name: str, loc: Location | None) -> ir.Function:
+        self.scalars = self._scalars(function)
+
+        def whole() -> tuple[ir.Var, ...]:
+            for size in self._sizes(function):
+                self.values[size] = ir.Var(nodes.name_of(size), value_type(size.ty))
+            params = tuple(map(self.parameter, function.params))
+            self.statement(function.body)
+            return params
+
+        body, params = capture(whole, loc)
+        return ir.Function(name, params, _without_idle_copies(body), loc=loc)
+
+    def _sizes(self, function: Node) -> list[Node]:
+        """The variables of its signature."""
+        tensors = [param.ty for param in function.params if nodes.is_tensor(param)]
+        parts = [e for ty in tensors for e in (*ty.shape, *getattr(ty, "strides", ()))]
+        return nodes.find(parts, self.engine.package.ir.Var)
+
+    def _scalars(self, function: Node) -> set[Node]:
+        """TVM keeps a mutable scalar in a local buffer of one element; we give it no axis."""
+        found, indexed = set(), set()
+        load = (
+            nodes.field(self.engine.package.ir, "TensorLoad") or self.engine.package.tirx.BufferLoad
+        )
+        for node in nodes.find(function.body, (self.engine.statement_class, load)):
+            if nodes.kind(node) in ("TensorLoad", "TensorStore"):
+                if [nodes.constant(index) for index in node.indices] != [0]:
+                    indexed.add(nodes.field(node, "source", "buffer", "dest"))
+            elif _allocates(node) and (tensor := nodes.declared_tensor(node)) is not None:
+                is_one = [nodes.constant(extent) for extent in tensor.ty.shape] == [1]
+                if is_one and nodes.scope_of(tensor.ty) == "local":
+                    found.add(tensor)
+        return found - indexed
+
+    def parameter(self, param: Node) -> ir.Var:
+        name = nodes.name_of(param)
+        try:
+            if nodes.is_tensor(param):
+                return self.tensor_parameter(param)
+            if not isinstance(ty := value_type(param.ty), ir.DType) or ty is ir.VOID:
+                raise Untranslatable(
+                    "a tensor map" if "Map" in repr(param.ty) else "a bare pointer"
+                )
+        except Untranslatable as problem:
+            self.odd_parameter = Gap(f"{problem.what}, as `{name}` is,", building_location())
+            if nodes.is_tensor(param):
+                self.tensors[param], self.data[param] = problem, anywhere()
+            else:
+                self.values[param] = anywhere()
+            return ir.Var(name, ir.VOID)
+        made = self.values.setdefault(param, ir.Var(name, ty))
+        assert isinstance(made, ir.Var)
+        return made
+
+    def tensor_parameter(self, param: Node) -> ir.Tensor:
+        """TVM takes a dense array, unless the buffer has strides, and then applies its layout."""
+        ty, name = tensor_type(param.ty, self.value), nodes.name_of(param)
+        if not is_exact(param.ty) or ty.element.lanes > 1:
+            what = f"a tensor of `{nodes.dtype_name(param.ty)}`"
+            if ty.element.lanes > 1:
+                raise Untranslatable(what)
+            self.odd_parameter = Gap(f"{what}, as `{name}` is,", building_location())
+        is_strided = param.ty.layout is None or param.ty.layout.is_trivial()
+        made = ir.Tensor(name, ty.replace(scope="global", layout=ty.layout if is_strided else None))
+        self.tensors[param], self.data[param] = made, ir.TensorData(made)
+        offset = getattr(param.ty, "elem_offset", None)
+        if nodes.kind(offset) == "Var":
+            self.values[offset] = ir.const(0, value_type(offset.ty))
+        if not is_strided:
+            self.view(param, ir.TensorData(made))
+        return made
+
+    def block(self, body: Node | None) -> ir.SeqStmt:
+        return capture(lambda: body is None or self.statement(body), building_location())[0]
+
+    def statement(self, node: Node) -> None:
+        kind = nodes.kind(node)
+        if kind == "SeqStmt":
+            for each in node.seq:
+                self.statement(each)
+            return
+        is_wrapper = kind == "AttrStmt"  # its span, if it has one, is not that of what follows
+        with placed_at(None if is_wrapper else nodes.origin(node)):
+            try:
+                self._statement(node, kind)
+            except (Untranslatable, TirxError) as problem:
+                is_simple = kind in ("TensorStore", "Bind")
+                self.note(problem, orders_threads=not is_simple)
+                target = self.data.get(nodes.field(node, "buffer", "dest"), anywhere())
+                may = "compute" if is_simple else "protocol anything"
+                emit(ir.Evaluate(unknown(ir.VOID, target, may=may)))
+
+    def _statement(self, node: Node, kind: str) -> None:
+        if (tensor := nodes.declared_tensor(node)) is not None:
+            with placed_at(self.declared.get(tensor)):
+                self.declare(node, tensor)
+            return
+        match kind:
+            case "Bind":
+                self.bind(node.var, self.value(node.value), self.declared.get(node.var))
+            case "TensorStore":
+                value = self.value(node.value)
+                place = self.element(nodes.field(node, "buffer", "dest"), node.indices)
+                emit(ir.TensorStore(place.tensor, place.indices, ir.convert(value, place.ty)))
+            case "Evaluate":
+                self.evaluate(node.value)
+            case "If":
+                test = ir.operators.as_condition(self.value(node.condition))
+                emit(ir.If(test, self.block(node.then_case), self.block(node.else_case)))
+            case "For":
+                self.loop(node)
+            case "While":
+                before, test = self.apart(
+                    lambda: ir.operators.as_condition(self.value(node.condition))
+                )
+                body = self.block(node.body)
+                if before.seq:
+                    leave = ir.If(~test, ir.SeqStmt((ir.Break(),)), ir.SeqStmt())
+                    test, body = ir.as_expr(True), ir.SeqStmt((before, leave, body))
+                emit(ir.While(test, body))
+            case "AssertStmt":
+                message = "".join(str(part.value) for part in node.message_parts)
+                emit(ir.AssertStmt(ir.operators.as_condition(self.value(node.condition)), message))
+            case "AttrStmt" if node.attr_key == "thread_extent":
+                self.thread(node, node.node.var, str(node.node.thread_tag), node.value)
+            case "AttrStmt":
+                self.statement(node.body)
+            case "RegionStmt" if nodes.op_name(node) in ("device_scope", "device_entry"):
+                geometry = Geometry()
+                for name, extent in zip(node.attrs["cuda.launch_fields"], node.args, strict=False):
+                    geometry.set(str(name), self.value(extent))
+                self.kernel(node, geometry, lambda: self.statement(node.body))
+            case _ if kind in _JUMPS:
+                emit(_JUMPS[kind]())
+            case _:
+                raise Untranslatable(f"a `{nodes.op_name(node) or kind}`")
+
+    def evaluate(self, node: Node) -> None:
+        if jump := _JUMPS.get(nodes.op_name(node)):
+            emit(jump())
+        elif (value := self.value(node)).effects:
+            emit(ir.Evaluate(value))
+
+    def declare(self, node: Node, buffer: Node) -> None:
+        is_allocated = _allocates(node)
+        data = None if is_allocated else node.data if hasattr(node, "data") else node.value.args[0]
+        try:
+            if nodes.scope_of(buffer.ty) == "tmem":  # which has no pointer
+                raise Untranslatable("tensor memory")
+            if not is_allocated:
+                self.view(buffer, self.value(data))
+                return
+            ty = tensor_type(buffer.ty, self.value)
+            if buffer in self.scalars:
+                ty = ty.replace(shape=(), layout=None)
+            elif ty.scope == "shared.dyn":
+                ty = self.dynamic_shared(ty)
+            elif not self.is_on_host and ty.scope == "global":  # in a kernel, it is each thread's
+                ty = ty.replace(scope="local")
+            tensor = emit(ir.AllocTensor(ir.Tensor(nodes.name_of(buffer), ty))).tensor
+            self.tensors[buffer], self.data[buffer] = tensor, tensor.data
+        except Untranslatable as problem:  # which is noted where the buffer is used
+            self.tensors[buffer] = problem
+            self.data.setdefault(buffer, anywhere())
+
+    def dynamic_shared(self, ty: ir.TensorType) -> ir.TensorType:
+        """A pool is declared empty, and an attribute gives its size."""
+        if self.pool_bytes and [nodes.constant(extent) for extent in ty.shape] == [0]:
+            ty = ty.replace(shape=(ir.as_expr(self.pool_bytes // ty.element.bytes),), layout=None)
+        size = ir.layout.mul(ir.layout.storage_size(ty, ir.INT32), ir.as_expr(ty.element.bytes))
+        known = self.geometry.extents.get("shared")
+        self.geometry.extents["shared"] = size if known is None else ir.Max(size, known)
+        return ty
+
+    def view(self, buffer: Node, data: ir.Expr) -> None:
+        self.data[buffer] = data = pointers.moved(data, scope=nodes.scope_of(buffer.ty))
+        ty = tensor_type(buffer.ty, self.value)
+        offset = self.value(getattr(buffer.ty, "elem_offset", 0))
+        start = pointers.advanced(data, offset, ty.element)
+        assert isinstance(start.ty, ir.PointerType)
+        tensor = ir.Tensor(nodes.name_of(buffer), ty.replace(scope=start.ty.scope))
+        self.tensors[buffer] = emit(ir.DeclTensor(tensor, start)).tensor
+
+    def loop(self, node: Node) -> None:
+        theirs = nodes.field(node, "loop_var", "var")
+        if (thread := getattr(node, "thread_binding", None)) is not None:
+            self.thread(node, theirs, str(thread.thread_tag), node.extent)
+            return
+        dtype = value_type(theirs.ty)
+        counter = dtype if isinstance(dtype, ir.DType) and dtype.bits >= 32 else ir.INT32
+        begin = ir.convert(self.value(nodes.field(node, "min", "begin")), counter)
+        end = ir.convert(self.value(nodes.field(node, "extent", "end")), counter)
+        end = ir.layout.add(begin, end) if hasattr(node, "extent") else end
+        step = ir.convert(1 if node.step is None else self.value(node.step), counter)
+        var = ir.Var(nodes.name_of(theirs), counter)
+        self.values[theirs] = ir.convert(var, dtype)
+        body = self.block(node.body)
+        read = {load.tensor for part in (end, step) for load in ir.find(part, ir.TensorLoad)}
+        if read and any(store.tensor in read for store in ir.find(body, ir.TensorStore)):
+            raise Untranslatable("a loop that changes its own bound")  # which C reads each time
+        kind = ir.ForKind.VECTORIZED if int(node.kind) == _VECTORIZED else ir.ForKind.SERIAL
+        emit(ir.For(var, begin, end, step, body, kind))
+
+    def thread(self, node: Node, var: Node, tag: str, extent: Node) -> None:
+        """The outermost of these starts a kernel."""
+        if self.is_on_host:
+            self.kernel(node, Geometry(), lambda: self.thread(node, var, tag, extent))
+            return
+        size = self.value(extent)
+        self.geometry.set(tag, size)
+        vector, _, axis = tag.partition(".")
+        if vector in _AXES:
+            index = cuda.along(cuda.THREAD_IDX if vector == "threadIdx" else cuda.BLOCK_IDX, axis)
+            position = index % size if vector == "clusterCtaIdx" else index
+            self.bind(var, ir.convert(position, value_type(var.ty)))
+        else:
+            self.values[var] = unknown(value_type(var.ty))
+        self.statement(node.body)
+
+    def kernel(self, node: Node, geometry: Geometry, translate: Callable[[], None]) -> None:
+        attributes = nodes.find(node, self.engine.statement_class)
+        sizes = (s.value for s in attributes if getattr(s, "attr_key", "") in _POOL_SIZES)
+        self.pool_bytes = max((nodes.constant(size) or 0 for size in sizes), default=0)
+        self.geometry, self.is_on_host = geometry, False
+        try:
+            body, _ = capture(translate, building_location())
+        finally:
+            self.is_on_host = True
+        emit(ir.DeviceEntry(geometry.launch(), body))
+
+
+def _without_idle_copies(body: ir.SeqStmt) -> ir.SeqStmt:
+    """TVM's tile calls copy unset registers into scalars that nothing reads, which does no harm."""
+    read = {node.tensor for node in ir.find(body, ir.TensorLoad | ir.AddressOf)}
+
+    def rule(stmt: ir.Node) -> ir.Node:
+        match stmt:
+            case ir.TensorStore(indices=(), value=ir.TensorLoad(tensor=source)):
+                if stmt.tensor not in read and stmt.tensor.scope == source.scope == "local":
+                    return ir.SeqStmt()
+        return stmt
+
+    return ir.rewrite(body, rule, ir.TensorStore)
+
+
+def _allocates(stmt: Node) -> bool:
+    with suppress(AttributeError):
+        return nodes.kind(stmt) == "AllocBuffer" or nodes.op_name(stmt.value) == "alloc_tensor"
+    return False

@@ -1,0 +1,67 @@
+"""TVM's types and layouts as ours."""
+
+import re
+from collections.abc import Callable
+
+from tirx import ir
+from tirx.engines.tvm import nodes
+from tirx.engines.tvm.model.gaps import Untranslatable
+from tirx.engines.tvm.nodes import Node
+from tirx.ir.dtype import TYPE_NAME
+from tirx.ir.layout import MEMORY, Swizzle, strided
+
+_SCOPES = {"global", "shared", "shared.dyn", "local"}
+
+
+def is_exact(ty: Node) -> bool:
+    """Whether we have this type of number, and not just its bits."""
+    return bool(TYPE_NAME.fullmatch(nodes.dtype_name(ty)))
+
+
+def number_type(ty: Node) -> ir.DType:
+    """A float of 8 bits that we lack is held as a byte."""
+    name = re.sub(r"^float8_(?!e4m3fn(x|$)|e5m2(x|$))[^x]+", "uint8", nodes.dtype_name(ty))
+    if not TYPE_NAME.fullmatch(name):
+        raise Untranslatable(f"the type `{name}`")
+    return ir.as_dtype(name)
+
+
+def value_type(ty: Node) -> ir.DType | ir.PointerType:
+    if nodes.kind(ty) in ("PointerType", "PtrType") or nodes.dtype_name(ty) == "handle":
+        element = getattr(ty, "element_type", None)
+        is_known = nodes.kind(element) == "PrimType" and is_exact(element)
+        return ir.PointerType(number_type(element) if is_known else ir.as_dtype("uint8"))
+    if nodes.kind(ty) != "PrimType" or nodes.dtype_name(ty) in ("", "void"):
+        return ir.VOID
+    return number_type(ty)
+
+
+def tensor_type(ty: Node, translate: Callable[[Node], ir.Expr]) -> ir.TensorType:
+    if (scope := nodes.scope_of(ty)) not in _SCOPES:
+        raise Untranslatable("tensor memory" if scope == "tmem" else f"`{scope}` memory")
+    shape = tuple(map(translate, ty.shape))
+    layout = None
+    if ty.layout is not None and not ty.layout.is_trivial():
+        layout = _layout(ty.layout, translate)
+    elif strides := tuple(map(translate, getattr(ty, "strides", ()))):
+        layout = strided(shape, strides)
+    return ir.TensorType(shape, number_type(ty), scope, layout=layout)
+
+
+def _layout(layout: Node, translate: Callable[[Node], ir.Expr]) -> ir.StridedLayout:
+    """Where each element is in the memory of the thread that holds it."""
+    if nodes.kind(layout) == "ComposeLayout":
+        swizzle = Swizzle(
+            int(layout.per_element),
+            int(layout.swizzle_len),
+            int(layout.atom_len),
+            bool(layout.swizzle_inner),
+        )
+        return _layout(layout.tile_layout, translate).replace(swizzle=swizzle)
+    zero = ir.as_expr(0)
+    extents = tuple(translate(each.extent) for each in layout.shard)
+    strides = tuple(
+        translate(each.stride) if each.axis.name == MEMORY else zero for each in layout.shard
+    )
+    offsets = (translate(by) for axis, by in layout.offset.items() if axis.name == MEMORY)
+    return strided(extents, strides).replace(offset=next(offsets, zero))

@@ -1,0 +1,126 @@
+"""Tells a file's dialect from its imports, and those of its helper modules. Nothing is run."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from tirx.diagnostics import TirxError
+from tirx.diagnostics.files import read_source
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """`engine` builds the file; `fallback`, if it is installed, builds what that lacks."""
+
+    engine: str
+    fallback: Dialect | None = None
+
+    @property
+    def is_native(self) -> bool:
+        """Whether our compiler builds it, so that `tvm` and `tvm_tirx` mean `tirx` in it."""
+        return self.engine == "tirx"
+
+
+NATIVE = Dialect("tirx")  # also classic TVM, which no current TVM has
+APACHE_TVM = Dialect("tvm")
+REFERENCE = Dialect("tvm_tirx")
+REFERENCE_LANGUAGE = Dialect("tirx", fallback=REFERENCE)
+
+# The text may be half typed, so imports are picked out of it one at a time.
+_IMPORT = re.compile(
+    r"^[ \t]*(from[ \t]+[\w.]+[ \t]+import[ \t]*(?:\([^)]*\)|[^\n#;]*)|import[ \t]+[^\n#;]*)", re.M
+)
+_STRING_OR_COMMENT = re.compile(
+    r"""#.*|(?s:'''.*?'''|\"\"\".*?\"\"\")|'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
+)
+_CURRENT_TVM = re.compile(r"(?<![\w.])(tvm\.(script\.)?(tirx|s_tir)|tvm\.backend|tirx_kernels)\b")
+_NOT_HELPERS = {"tirx", "tirx_jupyter", "tirx_lsp", "tvm", "tvm_tirx", *sys.stdlib_module_names}
+_MOST_HELPERS = 200
+
+
+def dialect_of(path: str, text: str) -> Dialect:
+    """The nearest module that names a dialect decides."""
+    folder = Path(path).parent
+    queue, seen = [(Path(path), _summary(text))], {Path(path)}
+    for file, (dialect, imported) in queue:
+        if dialect:
+            return dialect
+        for helper in (each for name in imported for each in _files_of(name, file, folder)):
+            if helper not in seen and len(seen) < _MOST_HELPERS:
+                seen.add(helper)
+                with suppress(OSError, TirxError):
+                    found, its_imports = _summary_of(helper, helper.stat().st_mtime_ns)
+                    # An installed library is looked into, but not followed further.
+                    is_installed = "site-packages" in helper.parts
+                    queue.append((helper, (found, () if is_installed else its_imports)))
+    return NATIVE
+
+
+@lru_cache(maxsize=512)
+def _summary_of(file: Path, version: int) -> tuple[Dialect | None, tuple[str, ...]]:
+    return _summary(read_source(str(file)))
+
+
+@lru_cache(maxsize=8)
+def _summary(text: str) -> tuple[Dialect | None, tuple[str, ...]]:
+    """The dialect that a text itself names, if it does, and all that it imports."""
+    code = _STRING_OR_COMMENT.sub("", text).replace("\\\n", " ")
+    names = tuple(_imported_names(code))
+    packages = {name.partition(".")[0] for name in names}
+    if any(map(_CURRENT_TVM.match, names)) or ("tvm" in packages and _CURRENT_TVM.search(code)):
+        return APACHE_TVM, names
+    if "tvm_tirx" in packages:
+        return REFERENCE_LANGUAGE, names
+    return (NATIVE if "tvm.script.tir" in names else None), names
+
+
+def _imported_names(code: str) -> Iterator[str]:
+    """In full: `from a import b` gives "a.b"."""
+    for statement in _IMPORT.findall(code):
+        with suppress(SyntaxError, ValueError):
+            match ast.parse(statement).body[0]:
+                case ast.Import(names=aliases):
+                    yield from (alias.name for alias in aliases)
+                case ast.ImportFrom(module=module, names=aliases, level=level):
+                    prefix = "." * level + (f"{module}." if module else "")
+                    yield from (prefix + alias.name for alias in aliases)
+
+
+def _files_of(name: str, importer: Path, folder: Path) -> Iterator[Path]:
+    """The source files that importing `name` would run."""
+    parts = name.lstrip(".").split(".")
+    if level := len(name) - len(name.lstrip(".")):
+        roots = list(importer.parents)[level - 1 : level]
+    elif parts[0] in _NOT_HELPERS:
+        return
+    else:
+        roots = [folder, package_of(importer)[0], *map(Path, filter(None, sys.path))]
+    for root in roots:
+        stems = [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
+        candidates = (file for s in stems for file in (s / "__init__.py", Path(f"{s}.py")))
+        with suppress(OSError):
+            if files := [file for file in candidates if file.is_file()]:
+                yield from files
+                return
+
+
+def package_of(file: Path) -> tuple[Path, str]:
+    """The folder that a file's outermost package is in, and the name of its own package."""
+    root, names = file.parent, list[str]()
+    while root.name.isidentifier() and (root / "__init__.py").is_file():
+        root, names = root.parent, [root.name, *names]
+    return root, ".".join(names)
+
+
+def import_line(text: str) -> int:
+    """The line to blame if a file's engine cannot be used."""
+    own = re.search(r"^[ \t]*(from|import)[ \t]+(tvm|tirx_kernels)", text, re.M)
+    found = own or _IMPORT.search(text)
+    return text.count("\n", 0, found.start()) + 1 if found else 1
