@@ -60,7 +60,7 @@ def script_faults(seed, paths=SCRIPTS):
     code, mark, rest = path.read_text().partition("def example(")
     start = code.index("\n\n", code.rindex("import "))
     text = code[:start] + damaged(code[start:], rng, _ODD.split()) + mark + rest
-    classify = python_errors._classify
+    classify = python_errors.classify
 
     def watched(problem):
         last = traceback.extract_tb(problem.__traceback__)[-1]
@@ -72,7 +72,7 @@ def script_faults(seed, paths=SCRIPTS):
         return classify(problem)
 
     with (
-        mock.patch.object(python_errors, "_classify", watched),
+        mock.patch.object(python_errors, "classify", watched),
         contextlib.redirect_stdout(io.StringIO()),
         warnings.catch_warnings(action="ignore"),
     ):

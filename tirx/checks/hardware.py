@@ -26,7 +26,8 @@ def broken_limits(function: ir.Function) -> list[Diagnostic]:
             extents = [facts.value(extent).constant for extent in ir.children(full_launch(region))]
             allocations = [s for s in ir.statements(region) if isinstance(s, ir.AllocTensor)]
             if 0 not in extents[:3]:  # an empty grid launches nothing
-                broken = limits.broken(extents, region.launch.cluster, allocations, region.loc)
+                cluster = region.launch.cluster
+                broken = limits.broken(extents, cluster, allocations, region.loc, function.target)
                 found.extend(Diagnostic("launch-limit", text, loc) for loc, text in broken)
         return region
 

@@ -99,6 +99,7 @@ class Witnesses:
             var for block in blocks for extent in block for var in ir.free_vars(extent)
         }
         self._proven = set() if profiler else _proven(function)
+        self._consulted = set(ir.free_vars(function.body))
         self._skeletons: dict[frozenset[Tensor], Skeleton] = {}
         self._trials: dict[tuple[int, ...], _Trial] = {}
 
@@ -148,7 +149,11 @@ class Witnesses:
         own = {var for root in roots for var in ir.free_vars(root.ty)}
         grown = [var for var in free if var in own] if found.code == "out-of-bounds" else free
         if grown:
-            yield _fitted(usual | {var: usual[var] * _ENLARGED for var in grown})
+            large = {var: usual[var] * _ENLARGED for var in grown}
+            if found.code == "out-of-bounds":
+                # A size that the program never looks at is for its caller to make large enough.
+                large |= {var: 1 << 30 // len(own) for var in grown if var not in self._consulted}
+            yield _fitted(usual | large)
         if len(grown) == len(free) and self.block_sizes:
             yield _fitted(usual | {var: 256 for var in usual if var in self.block_sizes})
 

@@ -14,7 +14,7 @@ from tirx.backend.cpu.runtime import NativeFunction
 from tirx.backend.cuda import codegen as cuda_codegen
 from tirx.backend.cuda import nvrtc
 from tirx.backend.cuda.ops import has_raw_cuda
-from tirx.backend.cuda.runtime import LoadedModule, find_cupy, require_cupy
+from tirx.backend.cuda.runtime import LoadedModule, default_arch, find_cupy, gpu_can_run, require_cupy
 from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arguments import Arguments, bind, require_runnable
@@ -127,7 +127,7 @@ class Executable:
 
     def device_for(self, device: str, profile: bool = False) -> str:
         """Which device a run that asks for this one gets."""
-        return choose_device(self.launching, device, profile)
+        return choose_device(self.launching, device, profile, self.target.arch)
 
     @entry_point
     def __call__(self, *args: Any) -> Result:
@@ -197,8 +197,13 @@ def _simulate(
     )
 
 
-def choose_device(module: ir.IRModule, device: str, profile: bool) -> str:
+def choose_device(module: ir.IRModule, device: str, profile: bool, arch: str = "") -> str:
     launches = has_kernels(module)
+    if arch and launches and device in ("auto", "cuda") and find_cupy() and not gpu_can_run(arch):
+        if device == "cuda":
+            message = f"this is compiled for {arch}, and the GPU is an {default_arch()}"
+            raise error("bad-target", message, module.loc)
+        device = "sim"
     if device == "auto":
         available = not profile and (find_cupy() if launches else find_compiler())
         device = "sim" if not available else "cuda" if launches else "cpu"

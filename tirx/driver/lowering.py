@@ -122,6 +122,9 @@ def target_for(module: ir.IRModule, spec: object = None, usual_arch: str = "") -
         return target
     operators = {node.op for node in ir.find(module, ir.Call)}
     choices = architectures(usual_arch)
+    # A newer form of an old instruction, such as `max` of three, is more likely a slip.
+    if not any(op.is_new_since(choices[0]) for op in operators):
+        choices = [arch for arch in choices if arch.startswith(choices[0])]
     able = (arch for arch in choices if all(op.exists_on(arch) for op in operators))
     return replace(target, arch=next(able, choices[0]))
 

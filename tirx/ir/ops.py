@@ -48,6 +48,10 @@ class Op:
     def exists_on(self, arch: str) -> bool:
         return True
 
+    def is_new_since(self, arch: str) -> bool:
+        """Whether `arch` has nothing of its kind, as sm_90 has no `tcgen05`."""
+        return False
+
     def check_target(self, call: Call, target: Target) -> None:
         """Raise a `TirxError` if `target` cannot run `call`."""
 

@@ -156,6 +156,21 @@ def _to_shared(loader: ExprLoader, call: ir.Call) -> Value:
     return lambda group: to_shared(pointer(group))
 
 
+@semantics(ops.ALIGNED)
+def _aligned(loader: ExprLoader, call: ir.Call) -> Value:
+    pointer, size = loader.value(call.args[0]), int(call.args[1])
+
+    def run(group: Group) -> None:
+        if (misaligned := (addresses := pointer(group)) % size != 0).any():
+            who, (address,) = group.first(misaligned, addresses)
+            allocation, offset = group.machine.run.memory.split(address)
+            place = f"`{allocation.describe(offset)}`, which is at byte {offset}"
+            message = f"{who} accesses a vector at {place}, not at a multiple of {size}"
+            group.machine.run.report("misaligned", call.loc, message)
+
+    return run
+
+
 @semantics(ops.MBARRIER_WAIT)
 def _mbarrier_wait(loader: ExprLoader, call: ir.Call) -> Value:
     place, parity = (loader.assign(loader.register(), loader.value(a), call.loc) for a in call.args)

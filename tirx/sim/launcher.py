@@ -61,7 +61,7 @@ class Launcher:
     def broken_limits(
         self, kernel: Kernel, extents: list[int], loc: Location | None
     ) -> Iterable[tuple[Location | None, str]]:
-        return limits.broken(extents, kernel.cluster, kernel.allocations, loc)
+        return limits.broken(extents, kernel.cluster, kernel.allocations, loc, kernel.target)
 
     def execute(
         self,

@@ -32,6 +32,7 @@ class Kernel:
     function: ir.Function | None
     registers: int  # how many it adds to the host's
     cluster: tuple[int, ...]
+    target: ir.Target | None
 
 
 def known_shape(tensor: Tensor) -> tuple[int, ...] | None:
@@ -266,7 +267,8 @@ class Loader(ExprLoader):
         code = inner.body(body) if self.loads_kernels else []
         allocations = [each for each in ir.statements(body) if isinstance(each, ir.AllocTensor)]
         config = full_launch(stmt) if isinstance(stmt, ir.DeviceEntry) else stmt.launch
-        kernel = Kernel(code, allocations, function, len(self.registers) - before, config.cluster)
+        added, target = len(self.registers) - before, self.module.entry.target
+        kernel = Kernel(code, allocations, function, added, config.cluster, target)
         extents = [self.value(extent) for extent in ir.children(config)]
         passed: dict[int, Value] = {}
         params = [self.register(param) for param in (function.params if function else ())]

@@ -6,6 +6,7 @@ from math import prod
 from tirx import ir
 from tirx.analysis.guards import MAX_BLOCK, MAX_GRID
 from tirx.backend.cuda.ops import AXES, MAX_THREADS
+from tirx.backend.cuda.ptx.targets import ARCHITECTURES
 from tirx.diagnostics import Location
 from tirx.ir.layout import storage_size
 
@@ -25,12 +26,13 @@ def broken(
     cluster: Sequence[int],
     allocations: Iterable[ir.AllocTensor],
     loc: Location | None,
+    target: ir.Target | None = None,
 ) -> Iterator[tuple[Location | None, str]]:
     """Each broken limit. `extents` is the grid, the block and the dynamic bytes, where known."""
     grid, block, dynamic = extents[:3], extents[3:6], sum(filter(None, extents[6:]))
     fits = True
-    for what, given, most in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):
-        for axis, extent, limit in zip(AXES, given, most, strict=True):
+    for what, given, largest in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):
+        for axis, extent, limit in zip(AXES, given, largest, strict=True):
             if extent is not None and not 1 <= extent <= limit:
                 fits = False
                 yield loc, f"the {what} is {extent} along {axis}; it can be 1 to {limit}"
@@ -40,14 +42,17 @@ def broken(
         if (extent or 0) % size:
             yield loc, f"the grid is {extent} along {axis}, which is not whole clusters of {size}"
 
-    used = dict.fromkeys(_MOST_BYTES, 0)
+    most, used = dict(_MOST_BYTES), dict.fromkeys(_MOST_BYTES, 0)
+    if target and target.arch.endswith("a"):  # code that is tied to its chip may declare it all
+        most["shared"] = _ALL_SHARED
     for stmt in allocations:
         if (scope := stmt.tensor.scope) == "shared.dyn":
             loc = stmt.loc
-        elif used[scope] <= _MOST_BYTES[scope]:
+        elif used[scope] <= most[scope]:
             used[scope] += bytes_of(stmt.tensor)
-            if used[scope] > _MOST_BYTES[scope]:
+            if used[scope] > most[scope]:
                 message = f"this brings {scope} memory to {used[scope]:,} bytes"
-                yield stmt.loc, f"{message}; the limit is {_MOST_BYTES[scope]:,}"
-    if dynamic and not 0 < (total := dynamic + used["shared"]) <= _ALL_SHARED:
+                yield stmt.loc, f"{message}; the limit is {most[scope]:,}"
+    is_known = not (target and target.arch) or target.arch in ARCHITECTURES
+    if dynamic and is_known and not 0 < (total := dynamic + used["shared"]) <= _ALL_SHARED:
         yield loc, f"a block has {total:,} bytes of shared memory; it can have {_ALL_SHARED:,}"

@@ -70,6 +70,8 @@ MBARRIER_WAIT = Op("cuda.mbarrier_wait", _COLLECTIVE | Effect.READ)  # (address,
 TO_SHARED = Op("cuda.cvta_generic_to_shared", Effect.DEVICE)
 SPECIAL_REGISTER = Op("cuda.mov_sreg", Effect.DEVICE | Effect.WRITE)  # (bits, name); clocks move
 PRINTF = Op("cuda.printf", Effect.DEVICE | Effect.WRITE)  # (format, *arguments)
+# (pointer, bytes): what an access of a whole vector requires. Only the simulator sees it.
+ALIGNED = Op("cuda.aligned", Effect.DEVICE | Effect.WRITE, read_only=(0,))
 
 
 def has_raw_cuda(module: ir.IRModule) -> bool:

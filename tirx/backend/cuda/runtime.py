@@ -39,6 +39,12 @@ def default_arch() -> str:
     return f"sm_{cupy.cuda.Device().compute_capability}" if cupy else DEFAULT_ARCH
 
 
+def gpu_can_run(arch: str) -> bool:
+    """A CUBIN loads on its own chip and, unless it is tied to that, on later ones of its family."""
+    ours, its = (int(each[3:].rstrip("af")) for each in (default_arch(), arch))
+    return ours == its or (ours // 10 == its // 10 and ours > its and not arch.endswith("a"))
+
+
 class LoadedModule:
     """A CUBIN on the current GPU. PTX is never loaded: an older driver would refuse it."""
 

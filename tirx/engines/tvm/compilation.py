@@ -104,7 +104,7 @@ class TvmCompilation(Compilation):
             stage = lowering.after("LowerOpaqueBlock")
         if stage is None:
             raise TirxError(*lowering.problems)
-        return model_of(self.engine, stage, self._declared, self.name, self.loc)
+        return model_of(self.engine, stage, self._declared, self.name, self.loc, self.target)
 
     @cached_property
     def _declared(self) -> dict[Node, Location]:
@@ -131,7 +131,9 @@ class TvmCompilation(Compilation):
         found += check_module(
             self._model.checked, self.target, hints=hints, round_sizes=round_sizes
         )
-        for gap in self._model.gaps if hints else ():
+        # Of those on one line the first is kept, so those that cost the most come first.
+        gaps = sorted(self._model.gaps, key=lambda gap: not gap.orders_threads)
+        for gap in gaps if hints else ():
             message = f"the checker cannot simulate {gap.what} yet, so {gap.consequence}"
             found.append(Diagnostic("not-checked", message, gap.loc, Severity.HINT))
         return [each for each in distinct(found) if not is_ignored(each)]
@@ -173,7 +175,7 @@ class TvmCompilation(Compilation):
             return [Diagnostic("not-checked", message, self.loc, Severity.HINT)]
         found = problems or self.faults(hints=True)
         is_clean = all(each.severity is not Severity.ERROR for each in found)
-        if is_clean and self._model.has_users_cuda:
+        if is_clean and self.target.kind == "cuda" and self._model.needs_nvrtc:
             found += self._assembler_errors()
         return found
 

@@ -10,9 +10,7 @@ from tirx.backend.cuda.ptx.descriptions import Helper, constraints_in, helper_fo
 from tirx.diagnostics import Location, TirxError
 from tirx.printer import Printed
 
-_HEAD = re.compile(
-    r"(?!.*__global__)[^\s/#].*?__device__[^(]*?(\w+)\s*\(|__device__[^(]*?(\w+)\s*\("
-)
+_HEAD = re.compile(r"(?!\s*(?://|#))[^(]*?__device__[^(]*?(\w+)\s*\(")
 _ASM = re.compile(r'\b(?:asm|__asm__)\b[\s\w]*\(((?:\s*"(?:\\.|[^"\\])*")+)')
 _OPCODE = re.compile(r"(?:^|[;{}]|\w:\s)\s*(?:@!?%*\w+\s+)?([a-z][\w.:]*[\w])(?=[\s;])")
 _GLUE = ("setp", "selp", "mov", "cvt", "cvta", "bra")  # what a helper puts around its instruction
@@ -22,6 +20,7 @@ _GLUE = ("setp", "selp", "mov", "cvt", "cvta", "bra")  # what a helper puts arou
 class CudaFunction:
     name: str
     text: str
+    start: int = 0  # its first line, from 0
 
     @cached_property
     def opcodes(self) -> list[str]:
@@ -41,7 +40,7 @@ def functions_in(lines: Sequence[str]) -> list[CudaFunction]:
     found, at = [], 0
     while at < len(lines):
         head, end = _HEAD.match(lines[at]), at
-        if head and not lines[at].rstrip().endswith(";"):
+        if head and ("{" in lines[at] or not lines[at].rstrip().endswith(";")):
             depth, has_opened = 0, False
             for end in range(at, len(lines)):
                 code = re.sub(r'"(?:\\.|[^"\\])*"|//.*', "", lines[end])
@@ -49,7 +48,7 @@ def functions_in(lines: Sequence[str]) -> list[CudaFunction]:
                 has_opened |= "{" in code
                 if has_opened and depth <= 0:
                     break
-            found.append(CudaFunction(head[1] or head[2], "\n".join(lines[at : end + 1])))
+            found.append(CudaFunction(head[1], "\n".join(lines[at : end + 1]), at))
         at = end + 1
     return found
 
@@ -61,6 +60,15 @@ def calls_in(cuda: Printed) -> dict[str, list[Location | None]]:
         for name in re.findall(r"(\w+)\(", line) if origin else ():
             calls.setdefault(name, []).append(origin)
     return calls
+
+
+def with_helpers_placed(cuda: Printed) -> Printed:
+    """The same text, where each helper's lines have the origin of its first call."""
+    origins, calls = list(cuda.origins), calls_in(cuda)
+    for function in (each for each in functions_in(cuda.lines) if each.name in calls):
+        for at in range(function.text.count("\n") + 1):
+            origins[function.start + at] = calls[function.name][0]
+    return Printed(cuda.lines, origins, [])
 
 
 def helpers_in(cuda: Printed) -> list[tuple[Helper, list[Location | None]]]:

@@ -3,7 +3,7 @@
 import builtins
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from traceback import walk_tb
@@ -18,13 +18,51 @@ from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.nodes import Node
 
 _UNDEFINED = re.compile(r"Undefined variable: (\w+)")
-_CHECK = re.compile(r"^(\w*Error: )?(Check failed: .*? is false|Check failed: .*?\))\s*: +(?=\S)")
+_CHECK = re.compile(r"^(Check failed: .*? is false|Check failed: .*?\))\s*: +(?=\S)")
 _FREE = re.compile(r"variables [\[(](\w+)|undefined variable (\w+)|variable (\w+)", re.IGNORECASE)
-_INDICES = re.compile(
-    r"Buffer (\w+) is (\d+)-dimensional, cannot be indexed with the (\d+)-dimensional"
-)
+_ACCESS_PATH = re.compile(r"<root>((?:\.\w+|\[[^]]*\])+)")
+# What TVM says, and the code and the words that we have for it.
+_REWORDINGS = {
+    r"Buffer\w* (\w+) is (\d+)-dimensional, cannot be indexed with the (\d+)-": (
+        "rank-mismatch",
+        r"`\1` has rank \2, but the number of indices here is \3",
+    ),
+    r"BufferStore\(.*Expected `ir.Expr` but got `[\w.]*Region`": (
+        "rank-mismatch",
+        "a region cannot be stored as one element: give an index for every axis",
+    ),
+    r"Mismatched type on argument .*Expected `(?:\w+\.)*(.*)` but got `(?:\w+\.)*(.*)`": (
+        "type-mismatch",
+        r"a value of the wrong kind is given here: TVM needs `\1`, and this is `\2`",
+    ),
+    r"unknown dtype `(.*)`": ("type-mismatch", r"`\1` is not a type"),
+    r"Cannot use and / or / not operator to Expr": (
+        "type-mismatch",
+        "Python needs true or false here, but this has no value until the kernel runs",
+    ),
+    r"multiple types of integer divisions": (
+        "type-mismatch",
+        "`/` does not apply to integers: write `//`, or convert them to floats",
+    ),
+    r"Visitor of AST node is not implemented: (\w+)": (
+        "unsupported-syntax",
+        r"TVMScript has nothing like Python's `\1`",
+    ),
+    r"Expect the for loop to be one of the following: (.*)": (
+        "unsupported-syntax",
+        r"a loop is over one of \1",
+    ),
+    r"^(missing a required argument|too many positional|got an unexpected keyword)(.*)": (
+        "bad-call",
+        r"in this call: \1\2",
+    ),
+    r"(?:undefined variable |variables [\[(])(\w+)": (
+        "out-of-scope",
+        r"`\1` has no value here: no parameter or earlier statement gives it one",
+    ),
+}
 _ABOUT_OPERANDS = re.compile(r"operand|destination|argument")
-_ROW = re.compile(r"^\| (\S+) \(prio=[^|]*\| (.*?) *\|$", re.MULTILINE)
+_ROW = re.compile(r"^\| (\S+) \(prio=[^|]*\| (.*?) *\|?$", re.MULTILINE)
 _WRAPPERS = ("DiagnosticError", "ParserError")
 _LONGEST = 300
 
@@ -41,7 +79,7 @@ def build_errors(
     loc = link(_steps(problem)[:6]) or fallback
     if cause is problem and not is_theirs and not type(cause).__module__.startswith("tvm"):
         (found,) = diagnose(problem, fallback)
-        if found.code == "undefined-name" and "ptx" not in _text_at(loc):
+        if isinstance(problem, NameError):
             return (replace(found, loc=loc),)
     if name := undefined_name(problem):
         tables = (getattr(frame.f_locals.get("self"), "value_table", {}) for frame in frames)
@@ -49,8 +87,8 @@ def build_errors(
         hint = nearest(name, [*known, *dir(builtins)])
         return (Diagnostic("undefined-name", f"`{name}` is not defined", loc, help=hint),)
     code, message, hint = _describe(cause, _text_at(loc), title)
-    if "not well-formed" in str(cause) and loc:  # which it says of the whole function
-        loc = _first_use(message, _checked_function(problem)) or _header(loc)
+    if "not well-formed" in str(problem) and loc:  # which it says of the whole function
+        loc = _culprit(cause, _checked_function(problem)) or _header(loc)
     return (Diagnostic(code, message, loc, help=hint),)
 
 
@@ -78,7 +116,7 @@ def _steps(problem: BaseException) -> list[Location]:
         frame, names = step.tb_frame, step.tb_frame.f_locals
         owner = names.get("self") if not is_user_frame(frame) else None
         if is_user_frame(frame) and nodes.is_users(path := frame.f_code.co_filename):
-            if path.endswith(".py") or source_line(path, 1) or source_line(path, 2):
+            if source_line(path, step.tb_lineno or 0):
                 steps.append(instruction_location(frame.f_code, step.tb_lasti))
                 is_new = True
         elif frame.f_code.co_name == "parse" and nodes.kind(names.get("source")) == "Source":
@@ -140,11 +178,8 @@ def _describe(cause: BaseException, written: str, title: str) -> tuple[str, str,
             what, _, choices = message.partition("; ")
             return "ptx-form", f"`{called[0]}` is not an instruction: {what}", _cut(choices or more)
         return "ptx-operand", message, more
-    if wrong := _INDICES.search(message):
-        name, rank, given = wrong.groups()
-        axes = "1 axis" if rank == "1" else f"{rank} axes"
-        indices = "1 index" if given == "1" else f"{given} indices"
-        return "rank-mismatch", f"`{name}` has {axes} but is given {indices}", ""
+    if known := _reworded(message):
+        return *known, ""
     if isinstance(cause, AttributeError) and re.fullmatch(r"[\w.]+", written):
         owner, _, name = written.rpartition(".")
         known = (each for each in dir(cause.obj) if not each.startswith("_"))
@@ -175,7 +210,8 @@ def plain_words(problem: BaseException) -> tuple[str, str]:
         text = text.partition("Traceback: ")[2]
     text = re.split(r"\n --> |\n+Location \(|\n+Access path", text)[0]
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    first = _CHECK.sub("", lines[0]) if lines else type(problem).__name__
+    lines = [line for line in lines if not line.startswith("Error in pass")]
+    first = _CHECK.sub("", re.sub(r"^(\w+Error: )+", "", lines[0])) if lines else type(problem).__name__
     if first.endswith(":") and len(lines) > 1:
         first, lines = f"{first} {lines[1]}", lines[1:]
     return _cut(first), "\n".join(map(_cut, lines[1:6]))
@@ -191,6 +227,9 @@ def dispatch_error(problem: BaseException, call: Node, title: str) -> Diagnostic
         variant: re.sub(r"^(declined|exception) — (\w+Error: )?|rejected: (\w+ — )?", "", reason)
         for variant, reason in _ROW.findall(str(problem))
     }
+    for variant, reason in reasons.items():
+        if "not well-formed" in reason and problem.__cause__:
+            reasons[variant] = f"its own code is at fault: {plain_words(problem.__cause__)[0]}"
     name, loc = nodes.op_name(call).rpartition(".")[2], nodes.location(call)
     if not reasons:
         reason = str(problem).strip().rpartition("\n")[2]
@@ -209,12 +248,17 @@ def lowering_error(
 ) -> Diagnostic:
     """`module` is what the pass, or the code generator, that failed was given."""
     message, more = plain_words(problem)
-    loc = _failing_call(problem, engine, module) or _first_use(message, module, engine)
-    if free := re.search(r"variables [\[(](.*?)[\])] are used, but are not passed", message):
-        message = f"`{free[1]}` has no value here: no parameter or earlier statement gives it one"
-        return Diagnostic("out-of-scope", message, loc or fallback)
-    message = f"{engine.title} cannot compile this: {message}"
-    return Diagnostic("engine-error", message, loc or fallback, help=more)
+    loc = _failing_call(problem, engine, module) or _culprit(problem, module) or fallback
+    if known := _reworded(message):
+        return Diagnostic(*known, loc)
+    return Diagnostic("engine-error", f"{engine.title} cannot compile this: {message}", loc, help=more)
+
+
+def _reworded(message: str) -> tuple[str, str] | None:
+    for pattern, (code, words) in _REWORDINGS.items():
+        if found := re.search(pattern, message):
+            return code, found.expand(words)
+    return None
 
 
 def _statements(root: Node) -> Iterator[Node]:
@@ -228,16 +272,43 @@ def _statements(root: Node) -> Iterator[Node]:
     yield from reversed(compound)
 
 
-def _first_use(message: str, root: Node, engine: TvmEngine | None = None) -> Location | None:
-    """Of the variable that a message names."""
-    if root is None or not (named := _FREE.search(message)):
+def _culprit(problem: BaseException, root: Node) -> Location | None:
+    """The statement that a message with no line is about, if it gives enough to tell."""
+    if root is None:
         return None
+    text = str(problem)
+    if (path := _ACCESS_PATH.search(text)) and (loc := _follow(path[1], root)):
+        return loc
+    statements: Iterable[Node] = ()
+    if "scope binding" in text or "scope_id" in text:  # the ids disagree, as of the last one
+        statements = [s for s in _statements(root) if nodes.kind(s) == "ScopeIdDefStmt"][-1:]
+    elif named := _FREE.search(text):
+        name = named[named.lastindex or 0]
+        statements = (stmt for stmt in _statements(root) if _reads(stmt, name))
+    return next(filter(None, map(nodes.origin, statements)), None)
+
+
+def _follow(path: str, node: Node) -> Location | None:
+    """The innermost statement along a path such as `.functions[...].body.seq[2].value`."""
+    loc = None
+    with suppress(AttributeError, LookupError, TypeError, StopIteration):
+        for name, key in re.findall(r"\.(\w+)|\[([^]]*)\]", path):
+            if name == "functions":
+                node = nodes.functions_of(node) if hasattr(node, name) else {"": node}
+            elif isinstance(node, dict):
+                node = next(each for own, each in node.items() if not own or f'"{own}"' in key)
+            else:
+                node = getattr(node, name) if name else node[int(key)]
+            is_statement = hasattr(node, "span") and not hasattr(node, "ty")
+            loc = (is_statement and nodes.origin(node)) or loc
+    return loc
+
+
+def _reads(stmt: Node, name: str) -> bool:
     variable = (sys.modules.get("tvm") or sys.modules["tvm_tirx"]).ir.Var
-    for stmt in _statements(root):
-        if named[named.lastindex or 0] in map(nodes.name_of, nodes.find(stmt, variable)):
-            if loc := nodes.origin(stmt):
-                return loc
-    return None
+    declared = nodes.declared_tensor(stmt)
+    used = (var for var in nodes.find(stmt, variable) if not var.same_as(declared))
+    return name in map(nodes.name_of, used)
 
 
 def _failing_call(problem: BaseException, engine: TvmEngine, module: Node) -> Location | None:

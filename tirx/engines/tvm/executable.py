@@ -10,12 +10,13 @@ import numpy as np
 
 from tirx import ir
 from tirx.arith import evaluate
-from tirx.backend.cuda.nvrtc import CudaDialect
-from tirx.diagnostics import error
+from tirx.backend.cuda.nvrtc import Binary, CudaDialect, compile_cuda
+from tirx.diagnostics import TirxError, error
 from tirx.driver.arguments import Arguments
 from tirx.driver.executable import Executable, Result, choose_device
 from tirx.driver.lowering import Trace
 from tirx.engines.tvm import listings, nodes
+from tirx.engines.tvm.cuda_source import with_helpers_placed
 from tirx.engines.tvm.lowering import Lowering, source_only
 from tirx.engines.tvm.model import Model, launches_of
 from tirx.printer import Printed
@@ -54,6 +55,13 @@ class TvmExecutable(Executable):
         with source_only(), engine.target(self.target) as target:
             return listings.generated(engine, lowering.shipped, lowering.last, target)
 
+    def _binary(self, may_alias: bool = False) -> Binary:
+        """An error in a helper, such as one that the user wrote, is placed at its first call."""
+        try:
+            return super()._binary(may_alias)
+        except TirxError:
+            return compile_cuda(with_helpers_placed(self._code), self.target, self.dialect, may_alias=may_alias)
+
     @cached_property
     def simulated(self) -> ir.IRModule:
         return in_core_language(self._model().module)
@@ -72,7 +80,7 @@ class TvmExecutable(Executable):
             raise error("not-supported", message, model.odd_parameter.loc)
         if device == "auto" and self.target.kind == "cpu":
             device = "sim"  # TVM's own code checks no index, and would take the process with it
-        device = choose_device(model.module, device, profile)
+        device = choose_device(model.module, device, profile, self.target.arch)
         is_partial = model.gaps or model.has_users_cuda
         if device == "sim" and is_partial and self.target.kind == "cuda":
             device = "ptx"  # which needs to understand no C++

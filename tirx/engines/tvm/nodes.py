@@ -2,6 +2,7 @@
 
 import re
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -156,6 +157,8 @@ def user_location(path: str, line: int, column: int, end_line: int, end: int) ->
 
 @lru_cache(maxsize=1024)
 def is_users(path: str) -> bool:
+    if path.startswith(sysconfig.get_path("stdlib")) and "site-packages" not in path:
+        return False
     packages = (sys.modules.get(name) for name in _MACHINERY)
     folders = tuple(folder for each in packages if each for folder in each.__path__)
     return not any(re.match(rf"{re.escape(folder)}[/\\]", path) for folder in folders)

@@ -113,6 +113,15 @@ class PtxOp(ir.Op):
     def exists_on(self, arch: str) -> bool:
         return self.form.exists_on(arch)
 
+    def is_new_since(self, arch: str) -> bool:
+        from tirx.backend.cuda.ptx.table import TABLE  # which is built by now
+
+        head = self.form.entry.mnemonic.partition(".")[0]
+        family = (each for each in TABLE.values() if each.mnemonic.partition(".")[0] == head)
+        return not self.exists_on(arch) and not any(
+            "" not in each.targets or targets.satisfies(arch, [each.targets[""]]) for each in family
+        )
+
     def check_target(self, call: ir.Call, target: ir.Target) -> None:
         if target.arch and not self.exists_on(target.arch):
             where = targets.describe(self.form.requirements)

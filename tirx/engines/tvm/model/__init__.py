@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tirx import ir
-from tirx.backend.cuda import ops as cuda
-from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.diagnostics import Location, error
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
-from tirx.engines.tvm.model.gaps import Gap, unknown
+from tirx.engines.tvm.model.adjustments import without_doubtful_mbarriers
+from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap
 from tirx.engines.tvm.model.launches import HostTranslator
 from tirx.engines.tvm.model.statements import Translator
 from tirx.engines.tvm.nodes import Node
@@ -24,30 +23,14 @@ class Model:
     odd_parameter: Gap | None = None
     has_users_cuda: bool = False
 
+    @property
+    def needs_nvrtc(self) -> bool:
+        """Whether it has what TVM passes on unchecked, and only a C++ compiler can judge."""
+        return self.has_users_cuda or any(gap.what == ILL_TYPED for gap in self.gaps)
+
     @cached_property
     def checked(self) -> ir.IRModule:
-        """Where a gap may arrive at an mbarrier, waiting for one would end the check early."""
-
-        def without_mbarriers(node: ir.Node) -> ir.Node:
-            if isinstance(node, ir.Call) and _uses_mbarrier(node):
-                return unknown(ir.VOID, *node.args, may="protocol")
-            return node
-
-        def kernel(node: ir.Node) -> ir.Node:
-            if isinstance(node, ir.DeviceEntry) and any(map(_may_arrive, ir.find(node, ir.Call))):
-                return ir.rewrite(node, without_mbarriers, ir.Call)
-            return node
-
-        return ir.rewrite(self.module, kernel, ir.DeviceEntry)
-
-
-def _uses_mbarrier(call: ir.Call) -> bool:
-    is_instruction = isinstance(call.op, PtxOp) and "mbarrier" in call.op.form.opcode
-    return is_instruction or call.op is cuda.MBARRIER_WAIT
-
-
-def _may_arrive(call: ir.Call) -> bool:
-    return call.op is ir.ops.UNKNOWN and "protocol" in getattr(call.args[0], "value", "")
+        return without_doubtful_mbarriers(self.module)
 
 
 def model_of(
@@ -56,6 +39,7 @@ def model_of(
     declared: Mapping[Node, Location],
     entry: str,
     loc: Location | None,
+    target: ir.Target,
 ) -> Model:
     """`loc` is that of the function `entry`."""
     model, functions = Model(ir.IRModule(())), []
@@ -64,7 +48,7 @@ def model_of(
             translator = Translator(engine, declared)
             own = loc if name == entry else nodes.definition(engine.statement_class, theirs)
             with deep_recursion(), few_collections():
-                functions.append(translator.function(theirs, name, own))
+                functions.append(translator.function(theirs, name, own).with_attr("target", target))
             model.gaps += translator.gaps
             model.has_users_cuda |= translator.has_users_cuda
             model.odd_parameter = translator.odd_parameter if name == entry else model.odd_parameter
@@ -76,7 +60,7 @@ def launches_of(engine: TvmEngine, split: Node, model: Model) -> ir.IRModule:
     entry, functions = model.module.entry, nodes.functions_of(split)
     translator = HostTranslator(engine, functions, entry)
     with deep_recursion():
-        host = translator.function(functions[entry.name], entry.name, entry.loc)
+        host = translator.function(functions[entry.name], entry.name, entry.loc).replace(attrs=entry.attrs)
     for gap in translator.gaps:
         raise error("not-supported", f"the simulator cannot run {gap.what}", gap.loc)
     return ir.IRModule((host, *translator.kernels.values()))

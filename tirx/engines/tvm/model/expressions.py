@@ -9,7 +9,7 @@ from tirx.diagnostics import Location, TirxError
 from tirx.diagnostics.location import building_location, placed_at
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.model import intrinsics, pointers
-from tirx.engines.tvm.model.gaps import Gap, Untranslatable, unknown
+from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap, Untranslatable, unknown
 from tirx.engines.tvm.model.tensors import is_exact, number_type, value_type
 from tirx.engines.tvm.nodes import Node
 from tirx.script import tirx as T
@@ -38,7 +38,7 @@ class Expressions:
         self.has_users_cuda = False
 
     def note(self, problem: Exception, orders_threads: bool = False) -> None:
-        lack = problem if isinstance(problem, Untranslatable) else Untranslatable("this")
+        lack = problem if isinstance(problem, Untranslatable) else Untranslatable(ILL_TYPED)
         where = building_location()
         self.gaps.append(
             Gap(lack.what, where, lack.is_instruction, self.is_on_host, orders_threads)
@@ -101,6 +101,9 @@ class Expressions:
         raise Untranslatable(f"`{nodes.name_of(node)}`" if kind == "Var" else f"a `{kind}`")
 
     def bind(self, var: Node, value: ir.Expr, loc: Location | None = None) -> None:
+        if isinstance(value, ir.StringImm):
+            self.values[var] = value
+            return
         with placed_at(loc):
             self.values[var] = emit(ir.Bind(ir.Var(nodes.name_of(var), value.ty), value)).var
 

@@ -6,6 +6,8 @@ from tirx import ir
 from tirx.diagnostics import Location
 from tirx.ir.ops import POINTER_CAST, UNKNOWN
 
+ILL_TYPED = "a statement with these types"  # which our IR refuses, and CUDA C++ may too
+
 
 class Untranslatable(Exception):
     """`what` completes a sentence such as "the simulator cannot run ..."."""

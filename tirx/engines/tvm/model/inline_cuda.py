@@ -42,7 +42,7 @@ _TYPES = {
     "unsigned long long": "uint64",
     "float": "float32",
     "double": "float64",
-    "float2": "float32x2",
+    **{f"{name}{n}": f"{name}32x{n}" for name in ("int", "uint", "float") for n in (2, 4)},
     "__uint128_t": "uint128",
     **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     **{f"{mark}half{n}": f"float16{x}" for mark in ("", "__") for n, x in (("", ""), (2, "x2"))},
@@ -213,7 +213,12 @@ class _Reader:
             mode.startswith(('"=', '"+')) and each == name
             for mode, each in zip(later, later[2:], strict=False)
         )
-        if value is not None and (ty.is_pointer or not (is_assigned or is_output)):
+        if ty.name and not ty.is_pointer and (lanes := ir.as_dtype(ty.name).lanes) > 1:
+            array = T.alloc_local((lanes,), ir.as_dtype(ty.name).element)  # for its members
+            self.names[name] = _Value(array[ir.Ramp(ir.as_expr(0), ir.as_expr(1), lanes)])
+            if value is not None:
+                self.names[name].set(value)
+        elif value is not None and (ty.is_pointer or not (is_assigned or is_output)):
             self.names[name] = _Value(_converted(value, ty))
         elif ty.is_pointer or not ty.name:
             raise Untranslatable("this variable")
@@ -300,7 +305,7 @@ class _Reader:
         while self.accept("["):
             value = _dereferenced(_applied(ir.Add, value.get(), self.expression().get()))
             self.take("]")
-        return value
+        return _member(value.held, self.take()) if self.accept(".") else value
 
     def parenthesized(self) -> _Value:
         _, value, _ = self.take("("), self.expression(), self.take(")")
@@ -321,6 +326,14 @@ class _Reader:
             return _Value(_bits_as(self.parenthesized().get(), ir.as_dtype(_BITS_AS[token])))
         if token in _CONVERTS_TO:
             return _Value(ir.convert(self.parenthesized().get(), _CONVERTS_TO[token]))
+        if token.startswith("make_") and token[5:] in _TYPES:
+            self.take("(")
+            lanes = self.listed(lambda: self.expression().get())
+            self.take(")")
+            array = T.alloc_local((len(lanes),), ir.as_dtype(_TYPES[token[5:]]).element)
+            for at, lane in enumerate(lanes):
+                _Value(array[at]).set(lane)
+            return _Value(array[ir.Ramp(ir.as_expr(0), ir.as_expr(1), len(lanes))])
         if token == "__ldg":
             return _Value(_dereferenced(self.parenthesized().get()).get())
         if token == "__cvta_generic_to_shared":
@@ -357,6 +370,12 @@ def _converted(value: ir.Expr, ty: _Type) -> ir.Expr:
     if ty.is_pointer:
         return pointers.moved(value, element=ir.as_dtype(ty.name))
     return ir.convert(_bits_as(value, ir.UINT64) if pointers.is_pointer(value) else value, ty.name)
+
+
+def _member(vector: ir.Expr, name: str) -> _Value:
+    if not isinstance(vector, ir.TensorLoad) or name not in list("xyzw"[: vector.dtype.lanes]):
+        raise Untranslatable(f"`.{name}`")
+    return _Value(vector.tensor["xyzw".index(name)])
 
 
 def _dereferenced(pointer: ir.Expr) -> _Value:

@@ -78,7 +78,8 @@ def translate(outer: Expressions, node: Node) -> ir.Expr:
 
 def _spelling(node: Node) -> str:
     name = nodes.op_name(node)
-    if "tensormap" in name or "TensorMap" in str(getattr(next(iter(node.args), 0), "value", "")):
+    first = getattr(next(iter(node.args), None), "value", "")
+    if "tensormap" in f"{name} {first if isinstance(first, str) else ''}".lower():
         return "a tensor map"
     return f"`T.{name}`" if name else f"a call of `{nodes.name_of(node.op)}`"
 

@@ -11,6 +11,7 @@ from tirx.diagnostics.location import building_location, placed_at
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.model import pointers
+from tirx.engines.tvm.model.adjustments import with_alignment_checks, without_idle_copies
 from tirx.engines.tvm.model.expressions import Expressions
 from tirx.engines.tvm.model.gaps import Gap, Untranslatable, anywhere, unknown
 from tirx.engines.tvm.model.tensors import is_exact, tensor_type, value_type
@@ -73,7 +74,7 @@ class Translator(Expressions):
             return params
 
         body, params = capture(whole, loc)
-        return ir.Function(name, params, _without_idle_copies(body), loc=loc)
+        return ir.Function(name, params, without_idle_copies(body), loc=loc)
 
     def _sizes(self, function: Node) -> list[Node]:
         """The variables of its signature."""
@@ -120,13 +121,15 @@ class Translator(Expressions):
     def tensor_parameter(self, param: Node) -> ir.Tensor:
         """TVM takes a dense array, unless the buffer has strides, and then applies its layout."""
         ty, name = tensor_type(param.ty, self.value), nodes.name_of(param)
+        if ty.scope != "global":
+            raise Untranslatable(f"a tensor in {ty.scope} memory")
         if not is_exact(param.ty) or ty.element.lanes > 1:
             what = f"a tensor of `{nodes.dtype_name(param.ty)}`"
             if ty.element.lanes > 1:
                 raise Untranslatable(what)
             self.odd_parameter = Gap(f"{what}, as `{name}` is,", building_location())
         is_strided = param.ty.layout is None or param.ty.layout.is_trivial()
-        made = ir.Tensor(name, ty.replace(scope="global", layout=ty.layout if is_strided else None))
+        made = ir.Tensor(name, ty.replace(layout=ty.layout if is_strided else None))
         self.tensors[param], self.data[param] = made, ir.TensorData(made)
         offset = getattr(param.ty, "elem_offset", None)
         if nodes.kind(offset) == "Var":
@@ -291,21 +294,7 @@ class Translator(Expressions):
             body, _ = capture(translate, building_location())
         finally:
             self.is_on_host = True
-        emit(ir.DeviceEntry(geometry.launch(), body))
-
-
-def _without_idle_copies(body: ir.SeqStmt) -> ir.SeqStmt:
-    """TVM's tile calls copy unset registers into scalars that nothing reads, which does no harm."""
-    read = {node.tensor for node in ir.find(body, ir.TensorLoad | ir.AddressOf)}
-
-    def rule(stmt: ir.Node) -> ir.Node:
-        match stmt:
-            case ir.TensorStore(indices=(), value=ir.TensorLoad(tensor=source)):
-                if stmt.tensor not in read and stmt.tensor.scope == source.scope == "local":
-                    return ir.SeqStmt()
-        return stmt
-
-    return ir.rewrite(body, rule, ir.TensorStore)
+        emit(ir.DeviceEntry(geometry.launch(), with_alignment_checks(body)))
 
 
 def _allocates(stmt: Node) -> bool:

@@ -8,7 +8,7 @@ from tirx.engines.tvm import nodes
 from tirx.engines.tvm.model.gaps import Untranslatable
 from tirx.engines.tvm.nodes import Node
 from tirx.ir.dtype import TYPE_NAME
-from tirx.ir.layout import MEMORY, Swizzle, strided
+from tirx.ir.layout import MEMORY, Swizzle, product, strided
 
 _SCOPES = {"global", "shared", "shared.dyn", "local"}
 
@@ -42,10 +42,21 @@ def tensor_type(ty: Node, translate: Callable[[Node], ir.Expr]) -> ir.TensorType
     shape = tuple(map(translate, ty.shape))
     layout = None
     if ty.layout is not None and not ty.layout.is_trivial():
-        layout = _layout(ty.layout, translate)
+        layout = _covering(_layout(ty.layout, translate), shape)
     elif strides := tuple(map(translate, getattr(ty, "strides", ()))):
         layout = strided(shape, strides)
     return ir.TensorType(shape, number_type(ty), scope, layout=layout)
+
+
+def _covering(layout: ir.StridedLayout, shape: tuple[ir.Expr, ...]) -> ir.StridedLayout:
+    """A layout may be of one tile: its outermost extent counts on for as long as the tensor does."""
+    total, inner = product(shape), product(layout.extents[1:])
+    if not layout.extents or not (isinstance(total, ir.IntImm) and isinstance(inner, ir.IntImm)):
+        return layout
+    needed, first = -(-total.value // max(inner.value, 1)), layout.extents[0]
+    if not isinstance(first, ir.IntImm) or first.value >= needed:
+        return layout
+    return layout.replace(extents=(ir.as_expr(needed), *layout.extents[1:]))
 
 
 def _layout(layout: Node, translate: Callable[[Node], ir.Expr]) -> ir.StridedLayout:
