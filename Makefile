@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/.ready
 PACKAGES := vscode-extension/node_modules/.ready
-BENCH ?= compiler scaling simulator checker editor explorer stencil
+OLDER_TVM := .venv/tvm-0.26
+BENCH ?= compiler scaling simulator checker editor explorer stencil engine
 
-.PHONY: demo test lab env lint vsix test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
+.PHONY: demo test lab env lint vsix test-tvm test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
 
 demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py
@@ -27,6 +28,11 @@ lint: $(ENV) $(PACKAGES)
 
 vsix: $(PACKAGES)
 	cd vscode-extension && npm run --silent package
+
+# Apart from the rest, which import the reference: the two cannot share a process.
+test-tvm: $(ENV) $(OLDER_TVM)
+	$(BIN)/pytest -q -n auto --dist worksteal -m tvm tests/apache_tvm
+	PYTHONPATH=$(abspath $(OLDER_TVM)) $(BIN)/pytest -q -n auto --dist worksteal -m 'tvm and not newer_tvm' tests/apache_tvm
 
 test-browser: $(ENV) vsix
 	$(BIN)/pytest -q -m browser tests/browser
@@ -61,6 +67,9 @@ $(ENV): pyproject.toml uv.lock
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra dev --extra lab --extra tvm
 	touch $@
+
+$(OLDER_TVM): | $(ENV)
+	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --target $@ apache-tvm==0.26.0
 
 $(PACKAGES): vscode-extension/package-lock.json
 	cd vscode-extension && npm ci --ignore-scripts

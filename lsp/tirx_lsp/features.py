@@ -45,7 +45,7 @@ def _name_at(opened: Open, params: Any) -> Occurrence | None:
 
 
 async def _from_worker(server: Server, opened: Open, service: str, *more: object) -> Any:
-    """What needs the file built. With a slow engine, that must not hold up the next edit's errors."""
+    """What needs the file built. A slow engine must not hold up the next edit's errors."""
     if server.may_run(opened) and not opened.is_stuck:
         with suppress(TirxError):
             return await (server.quick if opened.dialect.is_native else server.deep).ask(

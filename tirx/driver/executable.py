@@ -14,7 +14,13 @@ from tirx.backend.cpu.runtime import NativeFunction
 from tirx.backend.cuda import codegen as cuda_codegen
 from tirx.backend.cuda import nvrtc
 from tirx.backend.cuda.ops import has_raw_cuda
-from tirx.backend.cuda.runtime import LoadedModule, default_arch, find_cupy, gpu_can_run, require_cupy
+from tirx.backend.cuda.runtime import (
+    LoadedModule,
+    default_arch,
+    find_cupy,
+    gpu_can_run,
+    require_cupy,
+)
 from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arguments import Arguments, bind, require_runnable

@@ -7,16 +7,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tirx import ir
-from tirx.backend.cuda.ptx.descriptions import Helper
 from tirx.diagnostics import Diagnostic, Location, error
 from tirx.diagnostics.python_errors import diagnose
-from tirx.driver.executable import Executable, Result
-from tirx.driver.lowering import Stage, Trace
 from tirx.script.dialects import Dialect
-from tirx.transform import Pass
+
+if TYPE_CHECKING:
+    from tirx.backend.cuda.ptx.descriptions import Helper
+    from tirx.driver.executable import Executable, Result
+    from tirx.driver.lowering import Stage, Trace
+    from tirx.transform import Pass
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,16 @@ class Engine(ABC):
     title: str
 
     @abstractmethod
-    def activate(self, loc: Location | None = None) -> str:
-        """Make it ready and give its version. If it cannot be used, a `TirxError` at `loc`."""
+    def activate(self, loc: Location | None = None) -> None:
+        """Make it ready. If it cannot be used, raise a `TirxError` at `loc` that says why."""
+
+    @property
+    @abstractmethod
+    def version(self) -> str: ...
 
     @property
     def label(self) -> str:
-        return f"{self.title} {self.activate()}"
+        return f"{self.title} {self.version}"
 
     @abstractmethod
     def program_in(self, value: object) -> Any:

@@ -154,7 +154,8 @@ def _each_program(
         if here := program.place_in(file.path):
             on_line(here.line)
         for each in ask(program.compilation):
-            yield replace(each, related=each.related + program.callers)
+            # What a builder made has no lines.
+            yield replace(each, loc=each.loc or here, related=each.related + program.callers)
 
 
 def check_programs(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:

@@ -128,7 +128,9 @@ class Outline:
         around = path_to(self.tree, self.path, here) if self.script_at(line) else []
         if not around or not isinstance(name := around[-1], ast.Name):
             return None
-        for scope in reversed([self.tree, *(n for n in around if isinstance(n, ast.FunctionDef))]):
+        functions = [node for node in reversed(around) if isinstance(node, ast.FunctionDef)]
+        scopes: list[ast.FunctionDef | ast.Module] = [*functions, self.tree]
+        for scope in scopes:
             for param in ast.walk(scope.args) if isinstance(scope, ast.FunctionDef) else ():
                 if isinstance(param, ast.arg) and param.arg == name.id:
                     return locate(self.path, param)

@@ -59,9 +59,12 @@ class Services:
 
     def engine(self, document: Document) -> str:
         """Its name and version."""
+        self._activate(document)
+        return self._engine.label
+
+    def _activate(self, document: Document) -> None:
         remember(document.path, document.text)
         self._engine.activate(whole_line(document.path, import_line(document.text)))
-        return self._engine.label
 
     def _built(
         self,
@@ -70,7 +73,7 @@ class Services:
         also: tuple[str, ...] = (),
         clean: CleanBuilds | None = None,
     ) -> _Built:
-        self.engine(document)
+        self._activate(document)
         with suppress(OSError):
             os.chdir(Path(document.path).parent)
         built = self._files.pop(document.path, None)
@@ -109,7 +112,7 @@ class Services:
 
     def static(self, document: Document) -> list[Diagnostic]:
         """What can be said with the engine at hand, but without running the file."""
-        self.engine(document)
+        self._activate(document)
         return static_diagnostics(document.path, document.text, self._engine.dialect, self._engine)
 
     def _outline(self, document: Document) -> Outline:
@@ -119,7 +122,7 @@ class Services:
         outline = outline_of(document.path, document.text)
         if self._engine.dialect.is_native:
             return outline
-        self.engine(document)
+        self._activate(document)
         usual = {"T": self._engine.language(f"{self._engine.dialect.engine}.script.tirx")}
         return replace(outline, language=language_names(outline.tree, self._engine) or usual)
 

@@ -93,11 +93,8 @@ def unknown_names(
         if not _may_ask_what_exists(node):
             stack += ((child, names) for child in ast.iter_child_nodes(node))
         try:
-            if (
-                isinstance(node, ast.Attribute) and quietly_resolve(node.value, names) is not None
-            ) or (
-                isinstance(node, ast.Subscript) and quietly_resolve(node.value, names) is not None
-            ):
+            owner = node.value if isinstance(node, ast.Attribute | ast.Subscript) else None
+            if owner and quietly_resolve(owner, names) is not None:
                 resolve(node, names)
             elif isinstance(node, ast.Call) and type(quietly_resolve(node.func, names)) is Path:
                 instruction_forms(node, names)

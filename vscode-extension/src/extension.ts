@@ -3,7 +3,7 @@ import * as vscode from "vscode";
 import { LanguageClient, type LanguageClientOptions } from "vscode-languageclient/node";
 import { Panels, type View } from "./panels";
 import { findPython, pythonEnvironments, SAFE_PATH } from "./python";
-import { chooseTarget, hasTvmScript, Status } from "./status";
+import { chooseTarget, type Engine, hasTvmScript, Status } from "./status";
 
 const NAME = "TIRx Studio";
 
@@ -30,13 +30,14 @@ async function start(log: vscode.LogOutputChannel, panels: Panels, status: Statu
       { notebook: "*", language: "python" },
     ],
     outputChannel: log,
-    initializationOptions: () => ({ managesTrust: true, arch: arch() }),
+    initializationOptions: () => ({ managesTrust: true, showsEngine: true, arch: arch() }),
     middleware: {
       // The server's own lens opens a browser. Here the explorer has a panel.
       executeCommand: (_, [uri, line, view]) => panels.show(view, uri, line),
     },
   };
   client = new LanguageClient("tirx", NAME, { command, args }, options);
+  client.onNotification("tirx/engine", (engine: Engine) => status.setEngine(engine));
   await client.start();
 }
 

@@ -1,4 +1,4 @@
-// The status item, which shows the target and lets one choose another.
+// The status item, which shows the engine and the target, and lets one choose another.
 import * as vscode from "vscode";
 
 const TARGETS = {
@@ -14,12 +14,12 @@ const TARGETS = {
 
 export const hasTvmScript = (document: vscode.TextDocument) =>
   document.languageId === "python" &&
-  /^\s*((from|import)\s+(tirx|tvm_tirx|tvm)\b|@Tx?\.(function|jit|prim_func)\b)/m.test(
+  /^\s*((from|import)\s+(tirx|tvm_tirx|tvm|tirx_kernels)\b|@(Tx?\.(function|jit|prim_func)|txl\.kernel)\b)/m.test(
     document.getText(),
   );
 
 export async function chooseTarget(): Promise<void> {
-  const usual = { label: "Default", description: "that of [tool.tirx], else sm_90" };
+  const usual = { label: "Default", description: "that of [tool.tirx], else each kernel's own" };
   const items = Object.entries(TARGETS).map(([label, description]) => ({ label, description }));
   const chosen = await vscode.window.showQuickPick([usual, ...items], { title: "TIRx target" });
   if (!chosen) return;
@@ -28,8 +28,12 @@ export async function chooseTarget(): Promise<void> {
   await vscode.workspace.getConfiguration("tirx").update("arch", value, isGlobal);
 }
 
+/** What builds some documents, such as "Apache TVM 0.27.0", or why nothing can. */
+export type Engine = { uris: string[]; engine: string; problem: string };
+
 export class Status implements vscode.Disposable {
   isMissing = false;
+  private engines = new Map<string, Engine>();
   private item = vscode.window.createStatusBarItem("tirx", vscode.StatusBarAlignment.Right, 99);
   private listener = vscode.window.onDidChangeActiveTextEditor(() => this.update());
 
@@ -37,18 +41,29 @@ export class Status implements vscode.Disposable {
     this.item.name = "TIRx Studio";
   }
 
+  setEngine(engine: Engine): void {
+    for (const uri of engine.uris) this.engines.set(vscode.Uri.parse(uri).toString(), engine);
+    this.update();
+  }
+
+  private describe(document?: vscode.TextDocument): [string, string, string] {
+    if (this.isMissing) {
+      return ["$(warning) TIRx", "No Python has tirx-studio. Click to look again.", "tirx.restart"];
+    }
+    if (!vscode.workspace.isTrusted) {
+      const why = "Kernels are not run until you trust this workspace.";
+      return ["$(shield) TIRx", why, "workbench.trust.manage"];
+    }
+    const { engine, problem } = this.engines.get(document?.uri.toString() ?? "") ?? {};
+    if (problem) return ["$(warning) TIRx: no engine", problem, "tirx.restart"];
+    const text = `$(chip) TIRx: ${this.arch() || "default"}${engine ? ` · ${engine}` : ""}`;
+    return [text, "Choose the target", "tirx.chooseTarget"];
+  }
+
   update(): void {
-    const [text, tooltip, command] = this.isMissing
-      ? ["$(warning) TIRx", "No Python has tirx-studio. Click to look again.", "tirx.restart"]
-      : !vscode.workspace.isTrusted
-        ? [
-            "$(shield) TIRx",
-            "Kernels are not run until you trust this workspace.",
-            "workbench.trust.manage",
-          ]
-        : [`$(chip) TIRx: ${this.arch() || "default"}`, "Choose the target", "tirx.chooseTarget"];
-    Object.assign(this.item, { text, tooltip, command });
     const document = vscode.window.activeTextEditor?.document;
+    const [text, tooltip, command] = this.describe(document);
+    Object.assign(this.item, { text, tooltip, command });
     if (document && hasTvmScript(document)) this.item.show();
     else if (document) this.item.hide();
   }

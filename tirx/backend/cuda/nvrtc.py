@@ -85,7 +85,9 @@ def compile_cuda(
 
 
 @lru_cache(maxsize=64)
-def _compile(text: str, flags: tuple[str, ...], headers: tuple[tuple[str, str], ...] = ()) -> Binary:
+def _compile(
+    text: str, flags: tuple[str, ...], headers: tuple[tuple[str, str], ...] = ()
+) -> Binary:
     names, texts = ([header[at].encode() for header in headers] for at in (0, 1))
     try:
         from cuda import pathfinder

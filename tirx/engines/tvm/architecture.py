@@ -78,7 +78,9 @@ def lacking(cuda: Sequence[str], arch: str) -> Iterator[tuple[str, Form]]:
     from tirx.backend.cuda.ptx.lookup import forms  # the table is built on first use
 
     for function in functions_in(cuda):
-        for opcode in function.opcodes if "#if" not in function.text else ():
+        for opcode, count in function.instructions.items() if "#if" not in function.text else ():
             with suppress(TirxError):
-                if not any(form.exists_on(arch) for form in forms(opcode)):
-                    yield function.name, forms(opcode)[0]
+                known = [form for form in forms(opcode) if len(form.operands) == count]
+                known = known or forms(opcode)
+                if not any(form.exists_on(arch) for form in known):
+                    yield function.name, known[0]

@@ -9,10 +9,11 @@ from functools import cached_property
 from tirx.backend.cuda.ptx.descriptions import Helper, constraints_in, helper_for
 from tirx.diagnostics import Location, TirxError
 from tirx.printer import Printed
+from tirx.sim.ptx.syntax import split_operands
 
 _HEAD = re.compile(r"(?!\s*(?://|#))[^(]*?__device__[^(]*?(\w+)\s*\(")
 _ASM = re.compile(r'\b(?:asm|__asm__)\b[\s\w]*\(((?:\s*"(?:\\.|[^"\\])*")+)')
-_OPCODE = re.compile(r"(?:^|[;{}]|\w:\s)\s*(?:@!?%*\w+\s+)?([a-z][\w.:]*[\w])(?=[\s;])")
+_INSTRUCTION = re.compile(r"[\s{}]*(?:\w+:\s)?\s*(?:@!?%*\w+\s+)?([a-z][\w.:]*\w)(?:\s+(.*))?", re.S)
 _GLUE = ("setp", "selp", "mov", "cvt", "cvta", "bra")  # what a helper puts around its instruction
 
 
@@ -23,17 +24,22 @@ class CudaFunction:
     start: int = 0  # its first line, from 0
 
     @cached_property
-    def opcodes(self) -> list[str]:
-        """Those of its inline PTX, the one that it is there for first."""
+    def instructions(self) -> dict[str, int]:
+        """The opcodes of its inline PTX, each with its number of operands."""
         pieces = (re.findall(r'"((?:\\.|[^"\\])*)"', each) for each in _ASM.findall(self.text))
-        texts = (re.sub(r"\\[nt]", " ", "".join(each)) for each in pieces)
-        found = dict.fromkeys(opcode for text in texts for opcode in _OPCODE.findall(text + ";"))
+        text = re.sub(r"\\[nt]", " ", ";".join(map("".join, pieces)))
+        found = filter(None, map(_INSTRUCTION.fullmatch, text.split(";")))
+        return {each[1]: len(split_operands(each[2] or "")) for each in found}
+
+    @cached_property
+    def opcodes(self) -> list[str]:
+        """The one that it is there for comes first."""
 
         def is_glue(opcode: str) -> tuple[bool, bool]:
             head = opcode.partition(".")[0]
             return head in _GLUE, head not in self.name
 
-        return sorted(found, key=is_glue)
+        return sorted(self.instructions, key=is_glue)
 
 
 def functions_in(lines: Sequence[str]) -> list[CudaFunction]:

@@ -31,7 +31,7 @@ class TvmEngine(Engine):
     def package(self) -> Any:
         return import_module(self.dialect.engine)
 
-    def activate(self, loc: Location | None = None) -> str:
+    def activate(self, loc: Location | None = None) -> None:
         name = self.dialect.engine
         if name not in sys.modules:
             refuse_second_compiler(name, loc)
@@ -39,13 +39,16 @@ class TvmEngine(Engine):
             if not ((spec := find_spec(name)) and spec.origin):
                 raise self.unusable("is not installed", loc)
         try:
-            version = str(self.package.__version__)
+            version = self.version
         except Exception as problem:
             reason = str(problem).strip().partition("\n")[0]
             raise self.unusable(f"cannot be imported ({reason})", loc) from None
         if not self.supports(version):
             raise self.unusable(f"{version} is a version that TIRx Studio does not know", loc)
-        return version
+
+    @property
+    def version(self) -> str:
+        return str(self.package.__version__)
 
     def unusable(self, why: str, loc: Location | None) -> TirxError:
         return error("no-engine", f"{self.title} {why}: run `{self.install}`", loc)

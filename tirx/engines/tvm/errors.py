@@ -182,8 +182,8 @@ def _describe(cause: BaseException, written: str, title: str) -> tuple[str, str,
         return *known, ""
     if isinstance(cause, AttributeError) and re.fullmatch(r"[\w.]+", written):
         owner, _, name = written.rpartition(".")
-        known = (each for each in dir(cause.obj) if not each.startswith("_"))
-        return "undefined-name", f"`{written}` does not exist", nearest(name, known, f"{owner}.")
+        names = (each for each in dir(cause.obj) if not each.startswith("_"))
+        return "undefined-name", f"`{written}` does not exist", nearest(name, names, f"{owner}.")
     code, text = classify(cause)
     if code not in ("python-error", "undefined-name"):
         return code, text if code == "bad-call" else message, more
@@ -211,7 +211,9 @@ def plain_words(problem: BaseException) -> tuple[str, str]:
     text = re.split(r"\n --> |\n+Location \(|\n+Access path", text)[0]
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     lines = [line for line in lines if not line.startswith("Error in pass")]
-    first = _CHECK.sub("", re.sub(r"^(\w+Error: )+", "", lines[0])) if lines else type(problem).__name__
+    first = (
+        _CHECK.sub("", re.sub(r"^(\w+Error: )+", "", lines[0])) if lines else type(problem).__name__
+    )
     if first.endswith(":") and len(lines) > 1:
         first, lines = f"{first} {lines[1]}", lines[1:]
     return _cut(first), "\n".join(map(_cut, lines[1:6]))
@@ -251,7 +253,9 @@ def lowering_error(
     loc = _failing_call(problem, engine, module) or _culprit(problem, module) or fallback
     if known := _reworded(message):
         return Diagnostic(*known, loc)
-    return Diagnostic("engine-error", f"{engine.title} cannot compile this: {message}", loc, help=more)
+    return Diagnostic(
+        "engine-error", f"{engine.title} cannot compile this: {message}", loc, help=more
+    )
 
 
 def _reworded(message: str) -> tuple[str, str] | None:

@@ -30,7 +30,7 @@ using cuda::std::uint8_t, cuda::std::uint16_t, cuda::std::uint32_t, cuda::std::u
 typedef struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
 #define __asm__ asm
 #define __volatile__ volatile
-#define INFINITY __builtin_huge_valf()
+#define INFINITY __int_as_float(0x7f800000)
 """
 
 
@@ -60,7 +60,9 @@ class TvmExecutable(Executable):
         try:
             return super()._binary(may_alias)
         except TirxError:
-            return compile_cuda(with_helpers_placed(self._code), self.target, self.dialect, may_alias=may_alias)
+            return compile_cuda(
+                with_helpers_placed(self._code), self.target, self.dialect, may_alias=may_alias
+            )
 
     @cached_property
     def simulated(self) -> ir.IRModule:
@@ -91,7 +93,8 @@ class TvmExecutable(Executable):
         }
         for gap in stoppers.get(device, ()):
             who = "our launcher" if device == "cuda" else "the simulator"
-            raise error("not-supported", f"{who} cannot run {gap.what} yet", gap.loc)
+            hint = '`device="cpu"` runs what TVM compiled' if self.target.kind == "cpu" else ""
+            raise error("not-supported", f"{who} cannot run {gap.what} yet", gap.loc, help=hint)
         clustered = (r for r in ir.find(model.module, ir.DeviceEntry) if r.launch.cluster)
         for region in clustered if device == "cuda" else ():
             raise error("not-supported", "our launcher cannot run TVM's clusters yet", region.loc)

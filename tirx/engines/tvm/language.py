@@ -12,16 +12,21 @@ _TITLES = {"tile": "Tx", "ir": "I", "tirx_lite": "txl"}
 
 
 class TheirNamespace(Namespace):
-    def __init__(self, title: str, theirs: Any) -> None:
-        super().__init__(title, _theirs=theirs)
+    def __init__(self, title: str, theirs: Any, outer: Any = None) -> None:
+        super().__init__(title, _theirs=theirs, _outer=outer)
 
     def __dir__(self) -> list[str]:
-        return dir(self._theirs)
+        if type(self._theirs).__name__ != "ScopeNamespace":
+            return dir(self._theirs)
+        # `Tx.cta` and the like list nothing, and take any tile operation.
+        tile = getattr(self._outer, "tile", self._outer)
+        names = (name for name in dir(tile) if inspect.isfunction(getattr(tile, name)))
+        return [name for name in names if hasattr(self._theirs, name)]
 
     def __getattr__(self, name: str) -> Any:
         title, theirs = vars(self)["_title"], vars(self)["_theirs"]
         try:
-            return _wrapped(f"{title}.{name}", getattr(theirs, name))
+            return _wrapped(f"{title}.{name}", getattr(theirs, name), theirs)
         except AttributeError:
             hint = nearest(name, [each for each in dir(self) if each[0] != "_"], f"{title}.")
             code = "ptx-form" if ".ptx" in title else "undefined-name"
@@ -73,8 +78,8 @@ def namespace_for(module: str) -> Namespace | None:
     return TheirNamespace(_TITLES.get(module.rpartition(".")[2], "T"), theirs)
 
 
-def _wrapped(title: str, value: Any) -> Any:
+def _wrapped(title: str, value: Any, outer: Any) -> Any:
     if title.endswith(".ptx") and hasattr(value, "SINK"):  # from 0.27, and in the reference
         return TheirPath(value)
     is_namespace = "Namespace" in type(value).__name__ or inspect.ismodule(value)
-    return TheirNamespace(title, value) if is_namespace else value
+    return TheirNamespace(title, value, outer) if is_namespace else value

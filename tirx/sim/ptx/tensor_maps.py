@@ -88,10 +88,8 @@ def _copy_box(program: Program, site: Site) -> None:
     def start(one: Group) -> tuple[list[Copy], int]:
         place = int(one.spread(shared(one))[0])
         if place % _BOX_ALIGNMENT:
-            message = (
-                f"{one.first(np.True_)[0]} copies a box at `{one.machine.run.memory.describe(place)}`,"
-                f" which is not at a multiple of {_BOX_ALIGNMENT} bytes"
-            )
+            who, element = one.first(np.True_)[0], one.machine.run.memory.describe(place)
+            message = f"{who} copies a box at `{element}`, not at a multiple of 128 bytes"
             one.machine.run.halt("misaligned", site.loc, message)
         tensor = _decoded(one, int(one.spread(maps(one))[0]), site)
         far, near, inside = tensor.elements(corners(one)[:, 0].astype(np.int64), place)

@@ -60,7 +60,9 @@ def launches_of(engine: TvmEngine, split: Node, model: Model) -> ir.IRModule:
     entry, functions = model.module.entry, nodes.functions_of(split)
     translator = HostTranslator(engine, functions, entry)
     with deep_recursion():
-        host = translator.function(functions[entry.name], entry.name, entry.loc).replace(attrs=entry.attrs)
+        host = translator.function(functions[entry.name], entry.name, entry.loc).replace(
+            attrs=entry.attrs
+        )
     for gap in translator.gaps:
         raise error("not-supported", f"the simulator cannot run {gap.what}", gap.loc)
     return ir.IRModule((host, *translator.kernels.values()))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import TypeVar
 
 from tirx import ir
 from tirx.backend.cuda import ops as cuda
@@ -20,6 +21,8 @@ from tirx.engines.tvm.model.gaps import Untranslatable
 from tirx.ir.operators import as_condition
 from tirx.script import tirx as T
 from tirx.script.ir_builder.builder import emit
+
+Item = TypeVar("Item")
 
 _TOKEN = re.compile(
     r'//.*|/\*(?s:.*?)\*/|("(?:\\.|[^"\\])*"|\d[\w.]*|\w+|<<=?|>>=?|[-+*/%&|^<>=!]=|&&|\|\||\S)'
@@ -175,7 +178,7 @@ class _Reader:
         self.at += (found := self.peek() in choices)
         return found
 
-    def listed(self, item: Callable[[], object], *ends: str) -> list:  # type: ignore[type-arg]
+    def listed(self, item: Callable[[], Item], *ends: str) -> list[Item]:
         items = [] if self.peek() in ends else [item()]
         while items and self.accept(","):
             items.append(item())
@@ -296,8 +299,8 @@ class _Reader:
         if self.accept("*"):
             return _dereferenced(self.unary().get())
         if self.peek() in ("-", "~"):
-            symbol, (value, _) = self.take(), _promoted(self.unary().get(), ir.as_expr(0))
-            return _Value(-value if symbol == "-" else ~value)
+            symbol, (number, _) = self.take(), _promoted(self.unary().get(), ir.as_expr(0))
+            return _Value(-number if symbol == "-" else ~number)
         if self.peek() == "(" and self.starts_type(1):
             _, ty, _ = self.take(), self.type(), self.take(")")
             return _Value(_converted(self.unary().get(), ty))

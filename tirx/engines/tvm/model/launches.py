@@ -102,7 +102,7 @@ class HostTranslator(Translator):
         return emit(ir.DeclTensor(ir.Tensor(name, ir.TensorType((), value.dtype)), value)).tensor
 
     def shared_memory(self) -> Iterator[ir.Stmt]:
-        """The next kernel's declarations, by which findings name what the PTX has only offsets of."""
+        """The next kernel's declarations, which give findings names in place of offsets."""
         region = next(self.regions, None)
         for stmt in ir.statements(region) if region else ():
             if isinstance(stmt, ir.AllocTensor | ir.DeclTensor):

@@ -131,7 +131,7 @@ class Translator(Expressions):
         is_strided = param.ty.layout is None or param.ty.layout.is_trivial()
         made = ir.Tensor(name, ty.replace(layout=ty.layout if is_strided else None))
         self.tensors[param], self.data[param] = made, ir.TensorData(made)
-        offset = getattr(param.ty, "elem_offset", None)
+        offset = nodes.field(param.ty, "elem_offset")
         if nodes.kind(offset) == "Var":
             self.values[offset] = ir.const(0, value_type(offset.ty))
         if not is_strided:
@@ -139,7 +139,9 @@ class Translator(Expressions):
         return made
 
     def block(self, body: Node | None) -> ir.SeqStmt:
-        return capture(lambda: body is None or self.statement(body), building_location())[0]
+        if body is None:
+            return ir.SeqStmt()
+        return capture(lambda: self.statement(body), building_location())[0]
 
     def statement(self, node: Node) -> None:
         kind = nodes.kind(node)

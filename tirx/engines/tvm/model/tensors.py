@@ -49,7 +49,7 @@ def tensor_type(ty: Node, translate: Callable[[Node], ir.Expr]) -> ir.TensorType
 
 
 def _covering(layout: ir.StridedLayout, shape: tuple[ir.Expr, ...]) -> ir.StridedLayout:
-    """A layout may be of one tile: its outermost extent counts on for as long as the tensor does."""
+    """A layout may be of one tile: its outermost extent counts on to the tensor's end."""
     total, inner = product(shape), product(layout.extents[1:])
     if not layout.extents or not (isinstance(total, ir.IntImm) and isinstance(inner, ir.IntImm)):
         return layout

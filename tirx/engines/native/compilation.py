@@ -1,10 +1,8 @@
-"""Our own compiler, as an engine."""
+"""A function, a module or a stencil of ours, on its way through our pipeline."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from importlib import import_module, metadata
 from typing import Any
 
 from tirx import ir
@@ -21,31 +19,8 @@ from tirx.engines.base import Compilation, Engine, Options, TensorDescription
 from tirx.ir.function import is_broken
 from tirx.ir.node import defined_vars
 from tirx.script import builder_program
-from tirx.script.dialects import NATIVE
 
-_LANGUAGE = re.compile(r"(?:tirx|tvm_tirx(?:\.tirx)?|tvm)\.(script\.tirx?|te)")
 _HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
-
-
-class NativeEngine(Engine):
-    dialect, title = NATIVE, "TIRx Studio"
-
-    def activate(self, loc: Location | None = None) -> str:
-        return self._version
-
-    @cached_property
-    def _version(self) -> str:
-        return metadata.version("tirx-studio")
-
-    def program_in(self, value: object) -> Any:
-        return value if isinstance(value, Program) else None
-
-    def compilation(self, program: Any, options: Options) -> Compilation:
-        return NativeCompilation(self, program, options)
-
-    def language(self, module: str) -> Any:
-        found = _LANGUAGE.fullmatch(module)
-        return found and import_module(f"tirx.{found[1]}")
 
 
 class NativeCompilation(Compilation):
