@@ -109,7 +109,8 @@ def test_each_kernel_gets_the_least_architecture_that_it_needs(tmp_path):
     assert arch("T.ptx.wgmma.fence.sync.aligned()") == "sm_90a"
     assert arch("T.ptx.tcgen05.fence__after_thread_sync()") == "sm_100a"
     assert arch("T.ptx.max.f32(A[0], A[1], A[2], A[3])") == "sm_100a"
-    assert arch('T.func_attr({"tirx.cuda_arch": "sm_103a"})') == "sm_103a"
+    named = loaded(tmp_path, kernel("A[t] = 0")).kernel.with_attr("tirx.cuda_arch", "sm_103a")
+    assert tirx.trace(named).target.arch == "sm_103a"
     theirs = sys.modules["tvm"].target.Target({"kind": "cuda", "arch": "sm_86"})
     assert arch("T.cuda.cta_sync()", theirs) == "sm_86"
 

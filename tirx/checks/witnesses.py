@@ -152,7 +152,9 @@ class Witnesses:
             large = {var: usual[var] * _ENLARGED for var in grown}
             if found.code == "out-of-bounds":
                 # A size that the program never looks at is for its caller to make large enough.
-                large |= {var: 1 << 30 // len(own) for var in grown if var not in self._consulted}
+                for root in roots:
+                    ignored = set(ir.free_vars(root.ty)).intersection(grown) - self._consulted
+                    large |= {v: max(large[v], 1 << 30 // len(root.shape)) for v in ignored}
             yield _fitted(usual | large)
         if len(grown) == len(free) and self.block_sizes:
             yield _fitted(usual | {var: 256 for var in usual if var in self.block_sizes})

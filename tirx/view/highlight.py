@@ -1,6 +1,7 @@
 """Splits code into lines of classified tokens, which each view colours in its own way."""
 
-from functools import cache
+import re
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 from pygments import token
@@ -68,6 +69,25 @@ def _kind(of: Any) -> str:
 
 def highlight(text: str, language: str) -> list[Line]:
     """One `Line` for each line of `text`. `language` is "python", "cuda", "c", "ptx" or "sass"."""
+    if language == "python" and not re.search(r"\"\"\"|'''|\\\n", text):  # no token spans lines
+        return list(map(_python_line, text.split("\n")))
+    return _lines(text, language)
+
+
+def _python_line(line: str) -> Line:
+    indent, tokens = line[: len(line) - len(line.lstrip())], _python_tokens(line.lstrip())
+    if tokens and not tokens[0][0]:
+        indent, tokens = indent + tokens[0][1], tokens[1:]
+    return (("", indent), *tokens) if indent else tokens
+
+
+@lru_cache(maxsize=20_000)
+def _python_tokens(line: str) -> Line:
+    """Stages share most of their lines, and lexing them is most of an exploration's time."""
+    return _lines(line, "python")[0]
+
+
+def _lines(text: str, language: str) -> list[Line]:
     lines: list[list[tuple[str, str]]] = [[]]
     for _, of, value in _lexer(language).get_tokens_unprocessed(text + "\n"):
         for number, piece in enumerate(value.split("\n")):

@@ -13,7 +13,9 @@ from tirx.sim.ptx.syntax import split_operands
 
 _HEAD = re.compile(r"(?!\s*(?://|#))[^(]*?__device__[^(]*?(\w+)\s*\(")
 _ASM = re.compile(r'\b(?:asm|__asm__)\b[\s\w]*\(((?:\s*"(?:\\.|[^"\\])*")+)')
-_INSTRUCTION = re.compile(r"[\s{}]*(?:\w+:\s)?\s*(?:@!?%*\w+\s+)?([a-z][\w.:]*\w)(?:\s+(.*))?", re.S)
+_INSTRUCTION = re.compile(
+    r"[\s{}]*(?:\w+:\s)?\s*(?:@!?%*\w+\s+)?([a-z][\w.:]*\w)(?:\s+(.*))?", re.S
+)
 _GLUE = ("setp", "selp", "mov", "cvt", "cvta", "bra")  # what a helper puts around its instruction
 
 

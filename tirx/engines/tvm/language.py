@@ -1,6 +1,7 @@
 """TVM's `T`, `Tx` and `T.ptx` as an editor sees them: in the shapes that ours have."""
 
 import inspect
+from types import SimpleNamespace
 from typing import Any
 
 from tirx.backend.cuda.ptx.script import Path, text_of
@@ -12,16 +13,11 @@ _TITLES = {"tile": "Tx", "ir": "I", "tirx_lite": "txl"}
 
 
 class TheirNamespace(Namespace):
-    def __init__(self, title: str, theirs: Any, outer: Any = None) -> None:
-        super().__init__(title, _theirs=theirs, _outer=outer)
+    def __init__(self, title: str, theirs: Any) -> None:
+        super().__init__(title, _theirs=theirs)
 
     def __dir__(self) -> list[str]:
-        if type(self._theirs).__name__ != "ScopeNamespace":
-            return dir(self._theirs)
-        # `Tx.cta` and the like list nothing, and take any tile operation.
-        tile = getattr(self._outer, "tile", self._outer)
-        names = (name for name in dir(tile) if inspect.isfunction(getattr(tile, name)))
-        return [name for name in names if hasattr(self._theirs, name)]
+        return dir(self._theirs)
 
     def __getattr__(self, name: str) -> Any:
         title, theirs = vars(self)["_title"], vars(self)["_theirs"]
@@ -81,5 +77,9 @@ def namespace_for(module: str) -> Namespace | None:
 def _wrapped(title: str, value: Any, outer: Any) -> Any:
     if title.endswith(".ptx") and hasattr(value, "SINK"):  # from 0.27, and in the reference
         return TheirPath(value)
+    if type(value).__name__ == "ScopeNamespace":  # `Tx.cta` lists nothing, and hides signatures
+        tile = vars(getattr(outer, "tile", outer))
+        operations = {name: op for name, op in tile.items() if type(op).__name__ == "ScopedOp"}
+        return TheirNamespace(title, SimpleNamespace(**operations))
     is_namespace = "Namespace" in type(value).__name__ or inspect.ismodule(value)
-    return TheirNamespace(title, value, outer) if is_namespace else value
+    return TheirNamespace(title, value) if is_namespace else value

@@ -1,6 +1,7 @@
 """Has Apache TVM's parser go on after an error, so that every kernel's mistakes are reported."""
 
 import ast
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -50,6 +51,10 @@ class _Recovery:
 
 @contextmanager
 def recovering(engine: TvmEngine) -> Iterator[None]:
+    # The parser calls `inspect.stack()` for each inline call, which searches every module for each
+    # frame that has no file. That is most of its time, unless the answer is on record.
+    for name in ("<ast>", "<frozen runpy>"):
+        inspect.modulesbyfile.setdefault(name, "")
     cls = import_module("tvm.script.parser.core.parser").Parser
     their_parse, their_visit_body = cls.parse, cls.visit_body
     active: dict[int, _Recovery] = {}

@@ -144,7 +144,7 @@ def references(function: CudaFunction) -> set[int] | None:
     """The positions of the parameters that are references; None if that cannot be told."""
     name = re.escape(function.name.partition("<")[0])
     found = re.search(rf"\b{name}\s*\(([^()<>]*)\)", function.text)
-    if found is None:
+    if found is None or "#define" in function.text:
         return None
     params = enumerate(found[1].split(","))
     return {at for at, each in params if "&" in each and "const" not in each}

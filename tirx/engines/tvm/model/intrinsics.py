@@ -20,7 +20,7 @@ from tirx.checks.dependence import is_simulated
 from tirx.diagnostics import TirxError
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.cuda_source import CudaFunction
-from tirx.engines.tvm.model import inline_cuda
+from tirx.engines.tvm.model import inline_cuda, pointers
 from tirx.engines.tvm.model.gaps import Untranslatable, anywhere, unknown
 from tirx.engines.tvm.model.tensors import value_type
 from tirx.engines.tvm.nodes import Node
@@ -171,7 +171,11 @@ def _opaque(
     for at, arg in enumerate(args):
         with suppress(Untranslatable, TirxError, AttributeError):
             is_place = nodes.kind(arg) == "TensorLoad" and (references is None or at in references)
-            touched.append(outer.address(arg) if is_place else outer.value(arg))
+            value = outer.address(arg) if is_place else outer.value(arg)
+            # A macro may set a register before it evaluates an argument that reads it.
+            reads = {load.tensor.scope for load in ir.find(value, ir.TensorLoad)}
+            if pointers.is_pointer(value) or value.effects & ir.Effect.VISIBLE or reads - {"local"}:
+                touched.append(value)
     del outer.gaps[known:]
     outer.note(lack, may_order)
     may = "protocol" if may_order else "compute"
