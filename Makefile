@@ -58,9 +58,9 @@ bench: $(ENV)
 	for name in $(BENCH); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
 
 screenshots: $(ENV) vsix
-	TIRX_SCREENSHOTS=build/screenshots $(BIN)/pytest -q -m browser -k 'panels or control'
+	TIRX_SCREENSHOTS=build/screenshots $(BIN)/pytest -q -m browser -k 'control or file_for_apache'
 	cp build/screenshots/lab-controls.png docs/notebook.png
-	cp build/screenshots/vscode-ptx.png docs/editor.png
+	cp build/screenshots/vscode-tvm.png docs/editor.png
 
 $(ENV): pyproject.toml uv.lock
 	$(PYTHON) -m venv .venv

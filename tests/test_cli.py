@@ -80,7 +80,9 @@ def test_each_function_is_checked_and_follow_on_errors_are_dropped(tmp_path):
 
 
 def test_what_is_real_but_unsupported_is_not_an_error(tmp_path):
-    (tmp_path / "k.py").write_text(KERNEL.replace("= i\n", "= T.vscale()\n"), "utf-8")
+    (tmp_path / "k.py").write_text(
+        KERNEL.replace("= i\n", "= T.vscale()\n").replace("tvm_tirx", "tirx"), "utf-8"
+    )
     status, (item,) = checked(tmp_path, "k.py")
     assert (status, item["severity"], item["code"]) == (0, "info", "not-analysed")
 

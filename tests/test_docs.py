@@ -1,11 +1,14 @@
 """The manual's code runs, prints what it says, and its links lead somewhere."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
 import tirx
 from support import ROOT
+from tirx.script.dialects import dialect_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -19,9 +22,13 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(CODE.findall(page.read_text("utf-8")))
     (tmp_path / "page.py").write_text(code, "utf-8")
-    module = tirx.load(tmp_path / "page.py")
-    assert any(type(value).__module__.startswith("tirx.") for value in vars(module).values())
-    printed = capsys.readouterr().out
+    if dialect_of(str(tmp_path / "page.py"), code).is_native:
+        module = tirx.load(tmp_path / "page.py")
+        assert any(type(value).__module__.startswith("tirx.") for value in vars(module).values())
+        printed = capsys.readouterr().out
+    else:  # Apache TVM cannot share this process with the reference
+        assert SHOWN_OUTPUT.search(code)
+        printed = subprocess.check_output([sys.executable, "page.py"], encoding="utf-8")
     for shown in SHOWN_OUTPUT.findall(code):
         assert re.sub(r"^# ", "", shown, flags=re.MULTILINE) in printed
 

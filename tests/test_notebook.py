@@ -18,6 +18,7 @@ SAYS = {
     "05": ["`cheap_division` is the first stage that goes wrong"],
     "07": ["cache_read", "error[bad-schedule]"],
     "08": ["True", "has no K axis"],
+    "09": ["TilePrimitiveDispatch", "data-race", "`factr` is not defined", "rank-mismatch"],
 }
 
 

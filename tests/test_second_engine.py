@@ -3,11 +3,14 @@
 import json
 import runpy
 
+import numpy as np
 import pytest
 
 import tirx
 from lsp_client import editor
-from support import command, failure
+from support import ROOT, command
+from tirx.driver.samples import from_example
+from tirx.engines import program_in
 from tirx.view.page import page_data
 
 KERNEL = """\
@@ -36,26 +39,59 @@ def test_its_function_is_explored_through_its_own_passes(tmp_path):
     names = [step.stage.name for step in found.steps]
     assert names[0] == "source" and {"FlattenTensor", "SplitHostDevice"} <= set(names)
     assert "sequential" not in names and "LowerTVMBuiltin" not in names
-    cuda, ptx = ("\n".join("".join(t for _, t in line) for line in c.lines) for c in found.code)
+    cuda, ptx, _ = ("\n".join("".join(t for _, t in line) for line in c.lines) for c in found.code)
     assert "halve_kernel(half* __restrict__ A_ptr)" in cuda and ".target sm_80" in ptx
     assert found.resources[0][0].registers > 0
 
     first = found.steps[0]
     (store,) = (at for at, line in enumerate(first.stage.printed.lines) if "A[i] =" in line)
     assert found.source.places[first.listing.origins[store][0]][1] == 8
-    assert "@0" not in first.stage.text and page_data(found)["name"] == "halve (reference)"
+    assert "@0" not in first.stage.text and "apache-tvm-tirx" in page_data(found)["target"]
+    for listing in found.code:
+        assert 8 in {found.source.places[rows[0]][1] for rows in listing.origins if rows}
+    assert found.run.passed and found.run.result.device == "sim"
 
 
 def test_its_refusal_is_shown_after_the_passes_that_ran(tmp_path):
     found = tirx.explore(theirs(tmp_path), target="cpu")._found
-    assert [each.code for each in found.problems] == ["reference-error"] and found.steps
-    assert failure(tirx.explore, theirs(tmp_path), 1).code == "bad-call"
+    assert [each.code for each in found.problems] == ["engine-error"] and found.steps
+
+
+@pytest.mark.parametrize("name", ["ptx_add", "softmax", "tile_mma", "tiled_matmul"])
+@pytest.mark.parametrize("device", ["sim", "ptx"])
+def test_what_it_builds_of_the_examples_gives_numpys_answer(tmp_path, name, device):
+    path = ROOT / f"examples/{name}.py"
+    (copy := tmp_path / "k.py").write_text(path.read_text().replace("from tirx", "from tvm_tirx"))
+    case = runpy.run_path(str(copy))
+    (program,) = filter(program_in, case.values())
+    sample = from_example(case["example"], case)
+    result = tirx.run(program, *sample.args, device=device)
+    assert (result.device, result.findings) == (device, [])
+    assert sample.expected and not any(map(sample.mismatch, sample.expected))
+
+
+def test_a_file_that_uses_what_we_lack_goes_to_it(tmp_path):
+    text = KERNEL.replace(
+        "A[i] * T.float16(0.5)", 'T.call_pure_extern("__habs", A[i], ty="float16")'
+    )
+    (tmp_path / "k.py").write_text(text)
+    program = tirx.load(tmp_path / "k.py").halve
+    tirx.run(program, values := np.full(32, -2, np.float16), device="sim")
+    assert type(program).__module__.startswith("tvm_tirx") and (values == 2).all()
+
+    (tmp_path / "k.py").write_text(text + "    A[i + 1] = 0\n")
+    found = json.loads(command("check", "k.py", "--format", "json", cwd=tmp_path).stdout)
+    assert [(each["code"], each["line"]) for each in found] == [
+        ("not-checked", 8),
+        ("out-of-bounds", 9),
+    ]
 
 
 def test_the_command_explores_on_it(tmp_path):
     (tmp_path / "k.py").write_text(KERNEL)
     done = command("explore", "k.py", "--reference", cwd=tmp_path)
-    assert done.returncode == 0 and "SplitHostDevice" in done.stdout and ".entry" in done.stdout
+    assert done.returncode == 0 and "SplitHostDevice" in done.stdout
+    assert "PTX beside source" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,33 @@ def test_squiggles_stepping_and_linking_in_both_themes(page, screenshot, expect_
     screenshot("lab-dark")
 
 
+def test_the_notebook_for_apache_tvm(page, screenshot, expect_lit, lab):
+    lab("docmanager:save")
+    lab("application:close")
+    lab("application:toggle-left-area")
+    lab("docmanager:open", path="notebooks/09-apache-tvm.ipynb")
+    page.wait_for_function(f"{KERNEL}?.status === 'idle'")
+    expect(page.locator(".cm-lintRange-error", has_text="tile[t % 32, row]").first).to_be_attached()
+    lab("notebook:run-all-cells")
+    expect(page.locator(".jp-OutputArea", has_text="`factr` is not defined")).to_be_attached()
+    explorer = page.locator(".tirx-explorer")
+    expect(explorer.locator("header")).to_contain_text("Apache TVM 0.27")
+    explorer.get_by_role("tab", name="TilePrimitiveDispatch").click()
+    expect(explorer.locator(".removed", has_text=".copy(")).to_be_visible()
+    expect(explorer.get_by_role("tab", name="VerifyMemory")).to_be_hidden()  # it changes nothing
+    screenshot("lab-tvm-lowering")
+
+    explorer.get_by_role("tab", name="Helpers").click()
+    expect(explorer).to_contain_text("tvm_builtin_ptx_ld")
+    screenshot("lab-tvm-helpers")
+    lab("apputils:change-theme", theme="JupyterLab Dark")
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+    explorer.get_by_role("tab", name="Code", exact=True).click()
+    explorer.locator(".source .line", has_text="Tx.cta.copy").hover()
+    expect_lit(explorer.locator(".ptx .line", has_text="ld.global.v4").first)
+    screenshot("lab-tvm")
+
+
 def test_a_control_recompiles_and_the_saved_notebook_keeps_it(page, screenshot, lab, tmp_path):
     name = "notebooks/02-lowering.ipynb"
     lab("docmanager:save")

@@ -48,6 +48,7 @@ def open_kernel(page, serve, tmp_path):
         text = (ROOT / "examples/ptx_add.py").read_text()
         (folder / "add.py").write_text(text.replace("C[i] = result", "C[i] = reslt"))
         shutil.copy(ROOT / "examples/softmax.py", folder)
+        shutil.copy(ROOT / "examples/apache_tvm/transpose.py", folder)
         cells = text.replace("if i < n", "if i <= n").split("\n\n\n")[:2]
         nbformat.write(new_notebook(cells=list(map(new_code_cell, cells))), folder / "add.ipynb")
         places = {"config": "config.yaml", "user-data-dir": "data", "extensions-dir": "extensions"}
@@ -165,6 +166,38 @@ def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit,
     run_command(page, "TIRx: Run Kernel")
     expect(panel.locator(".run .note").first).to_contain_text("out-of-bounds")
     screenshot("vscode-run")
+
+
+def test_a_file_for_apache_tvm(page, screenshot, expect_lit, open_kernel):
+    page.set_viewport_size({"width": 1600, "height": 860})
+    open_kernel(sys.executable, "--disable-workspace-trust")
+    page.get_by_role("treeitem", name="transpose.py").dblclick()
+    expect(page.locator(".statusbar")).to_contain_text("Apache TVM 0.27")
+    expect(page.locator(".view-lines")).to_contain_text("t: int32")  # an inlay hint
+    page.keyboard.press("Control+b")
+    copy = page.locator(".view-line", has_text="Tx.cta.copy").get_by_text("Tx.cta.copy").first
+    expect_hover(page, copy, "Lowers to")
+    screenshot("vscode-tvm-hover")
+
+    page.keyboard.press("Escape")
+    page.locator(".view-line", has_text="cta_sync").click()
+    run_command(page, "TIRx: Show PTX")
+    panel = page.frame_locator("iframe.webview.ready").last.frame_locator("#active-frame")
+    expect(panel.locator("header")).to_contain_text("Apache TVM")
+    expect_lit(panel.locator(".ptx .line", has_text="bar.sync"))
+
+    page.emulate_media(color_scheme="dark")
+    page.keyboard.press("Control+1")
+    page.keyboard.press("Control+/")  # the barrier becomes a comment
+    (squiggle := page.locator(".squiggly-error").first).wait_for(state="attached")
+    expect(panel.locator(".ptx")).not_to_contain_text("bar.sync")
+    expect_hover(page, squiggle, "data-race")
+    page.wait_for_timeout(1000)  # for the picture: the hover fades in
+    screenshot("vscode-tvm")
+
+    page.keyboard.press("End")
+    page.keyboard.type("\nTx.cta.")
+    expect(page.locator(".suggest-widget")).to_contain_text("copy_async")
 
 
 def test_a_missing_package_is_explained(page, open_kernel):

@@ -68,7 +68,8 @@ def notebooks_served(program, folder):
 )
 def test_the_commands_work_when_installed(version, source, tmp_path):
     url = f"git+{ROOT.as_uri()}" if source == "git" else wheel(tmp_path).as_uri()
-    programs = environment(tmp_path, version, f"tirx-studio[lab] @ {url}")
+    extras = "lab,tvm" if source == "wheel" else "lab"
+    programs = environment(tmp_path, version, f"tirx-studio[{extras}] @ {url}")
     tirx = programs / "tirx"
     assert notebooks_served(tirx, tmp_path) == sorted(
         p.name for p in ROOT.glob("notebooks/*.ipynb")
@@ -79,6 +80,10 @@ def test_the_commands_work_when_installed(version, source, tmp_path):
     call(tirx, "explore", "examples/tile_mma.py", "-o", "page.html", cwd=tour)
     assert '"title":"SASS"' in (tour / "page.html").read_text("utf-8")
     assert "No errors" in call(tirx, "check", "examples", cwd=tour)
+    if "tvm" in extras:
+        assert "matches the expected" in call(
+            tirx, "explore", "examples/apache_tvm/transpose.py", cwd=tour
+        )
     with editor(tour, "--trust", python=programs / "python") as server:
         text = (tour / "examples/softmax.py").read_text().replace("/ total", "/ totl")
         assert [each["code"] for each in server.edit(text, until=bool)] == ["undefined-name"]
@@ -93,9 +98,12 @@ def test_what_is_missing_is_named_and_the_rest_works(tmp_path):
         return call(programs / "tirx", *args, status=status, cwd=ROOT / "examples", env=env)
 
     said = tirx("doctor")
-    assert "✓ Simulator" in said and said.count("✗") == 7
+    assert "✓ Simulator" in said and said.count("✗") == 8
     assert all(word in said for word in ("nvidia-cuda-nvrtc", "gcc", "cupy", "apache-tvm-tirx"))
     assert "No errors" in tirx("check", ".")
+    (note,) = json.loads(tirx("check", "apache_tvm", "--format", "json"))
+    assert note["code"] == "not-analysed" and 'pip install "apache-tvm' in note["message"]
+    assert "pip install" in tirx("explore", "apache_tvm/transpose.py", status=1)
     assert "Simulated" in tirx("run", "softmax.py") + tirx("run", "front_ends/diffusion.py")
     assert "__global__" in tirx("emit", "softmax.py", "--to", "cuda")
     assert "pip install" in tirx("emit", "softmax.py", "--to", "ptx", status=1)

@@ -177,7 +177,7 @@ def _describe(cause: BaseException, written: str, title: str) -> tuple[str, str,
         if isinstance(cause, AttributeError | KeyError) or not _ABOUT_OPERANDS.search(message):
             what, _, choices = message.partition("; ")
             return "ptx-form", f"`{called[0]}` is not an instruction: {what}", _cut(choices or more)
-        return "ptx-operand", message, more
+        return "ptx-operand", message.replace("_InstrChain.__call__()", f"`{called[0]}`"), more
     if known := _reworded(message):
         return *known, ""
     if isinstance(cause, AttributeError) and re.fullmatch(r"[\w.]+", written):
