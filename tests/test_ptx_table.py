@@ -150,7 +150,7 @@ def test_predicates_offsets_and_odd_spellings_print_parse_back_and_run():
 def test_what_the_simulator_lacks_compiles_and_is_refused_by_name(call, arch):
     program = kernel(BUFFERS, f"T.ptx{'.' * call[0].isalpha()}{call}")
     ir.assert_structural_equal(from_source(program.script()), program)
-    compiled = tirx.compile(program, f"cuda -arch={arch}" if "100" in arch else "cuda")
+    compiled = tirx.compile(program, "cuda")
     assert compiled.target.arch == arch and compiled.resources
     for device in ("sim", "ptx"):
         got = failure(compiled.run, np.zeros(4, np.float32), np.zeros(4, np.uint32), device=device)

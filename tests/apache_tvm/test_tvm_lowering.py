@@ -30,6 +30,9 @@ def test_the_stages_are_its_own_passes_and_the_unchanged_ones_fold():
     assert stages[idle].module is stages[idle - 1].module
     assert "copy(" in stages[1].text and "copy(" not in stages[2].text
     assert stages[2].text == stages[2].module.script().rstrip("\n")
+    # This pass changes its input in place, which must not show in the stage before it.
+    split = names.index("SplitHostDevice")
+    assert [len(stage.module.functions) for stage in stages[split - 1 : split + 1]] == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -113,6 +116,21 @@ def test_each_kernel_gets_the_least_architecture_that_it_needs(tmp_path):
     assert tirx.trace(named).target.arch == "sm_103a"
     theirs = sys.modules["tvm"].target.Target({"kind": "cuda", "arch": "sm_86"})
     assert arch("T.cuda.cta_sync()", theirs) == "sm_86"
+
+
+@pytest.mark.newer_tvm
+def test_nvrtc_takes_an_exact_block_size_and_128_bit_operands(tmp_path):
+    body = """
+    with T.attr({"tirx.required_block_size": 1, "tirx.launch_bounds_min_blocks_per_sm": 1}):
+        wide = T.alloc_local((1,), "uint128")
+        halves = T.alloc_local((2,), "uint64")
+        T.ptx.mov.b128(wide[0], T.uint64(1), T.uint64(t))
+        T.ptx.mov.b128(halves[0], halves[1], wide[0])
+        A[t] = T.Cast("float32", halves[1])
+    """
+    compiled = tirx.compile(loaded(tmp_path, kernel(body)).kernel)
+    assert all(w in compiled.source("cuda") for w in ("__launch_bounds__(64, 1)", "__uint128_t"))
+    assert ".reqntid 64" in compiled.source("ptx") and "cuda3std" not in compiled.source("ptx")
 
 
 def test_the_commands_take_its_files(tmp_path):

@@ -177,6 +177,7 @@ def test_a_file_for_apache_tvm(page, screenshot, expect_lit, open_kernel):
     page.keyboard.press("Control+b")
     copy = page.locator(".view-line", has_text="Tx.cta.copy").get_by_text("Tx.cta.copy").first
     expect_hover(page, copy, "Lowers to")
+    page.wait_for_timeout(1000)  # for the picture: its code is coloured later
     screenshot("vscode-tvm-hover")
 
     page.keyboard.press("Escape")

@@ -14,6 +14,9 @@ from tirx.printer import Printed
 
 _FILE = "kernel.cu"
 _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+) (\d+) (\d+))?")
+# NVRTC 13.0 refuses a bound on threads beside an exact block size. Later versions drop the bound.
+_BOUNDED_TWICE = re.compile(r"(__block_size__\([\d, ()]*\) __launch_bounds__\()\d+")
+_LIBRARY_CONSTANT = re.compile(r"\.global .* (_ZN\w*4cuda3std\w+)")  # from libcu++'s headers
 _INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-nvdisasm"
 
 
@@ -65,8 +68,9 @@ def compile_cuda(
 ) -> Binary:
     """Compile all the way to a CUBIN: stopping at PTX would accept any inline assembly."""
     flags = ("--use_fast_math",) * target.fast_math + ("-D__restrict__=",) * may_alias
-    flags += ("--device-int128",) * ("__int128" in source.text) + dialect.flags
-    binary = _compile(source.text + "\n", (f"-arch={target.arch}", *flags), dialect.headers)
+    flags += ("--device-int128",) * ("int128" in source.text) + dialect.flags
+    text = _BOUNDED_TWICE.sub(r"\g<1>0", source.text) + "\n"
+    binary = _compile(text, (f"-arch={target.arch}", *flags), dialect.headers)
     if binary.cubin:
         return binary
     if "gpu-architecture" in binary.log:
@@ -74,7 +78,7 @@ def compile_cuda(
     if refused := re.findall(r"ptxas .*line (\d+); (?:error|fatal)\s*: (.*)", binary.log):
         # The assembler cites lines of PTX, which a compilation that stops before it gives us.
         virtual = target.arch.replace("sm_", "-arch=compute_")
-        unassembled = _compile(source.text + "\n", (virtual, *flags), dialect.headers)
+        unassembled = _compile(text, (virtual, *flags), dialect.headers)
         origins = ptx_origins(unassembled.ptx, source)
         found = (
             error("ptx-assembler", f"ptxas refused this: {reason.strip()}", origins.get(int(line)))
@@ -160,6 +164,8 @@ def ptx_listing(binary: Binary, source: Printed) -> Printed:
     origins, listing = ptx_origins(binary.ptx, source), Printed([], [], [])
     for number, text in enumerate(binary.ptx.split("\t.file")[0].rstrip().split("\n"), 1):
         if _LOC.match(text) or text.rstrip().endswith(("// begin inline asm", "// end inline asm")):
+            continue
+        if (constant := _LIBRARY_CONSTANT.match(text)) and binary.ptx.count(constant[1]) == 1:
             continue
         if text.strip() or (listing.lines and listing.lines[-1]):
             listing.lines.append(re.sub(r"(?<=\S) *\t *", " ", text.rstrip()).expandtabs(2))

@@ -130,7 +130,7 @@ class Lowering:
         self._runs[short] += 1
         unique = short if self._runs[short] == 1 else f"{short}_{self._runs[short]}"
         summary = _SUMMARIES.get(short, f"`{name}`, a pass of {self.engine.title}.")
-        same = None
+        same, module = None, module.clone()  # the next pass may change it in place
         if sys.modules["tvm_ffi"].structural_equal(before.module, module):
             same, module = before.same_as or before, before.module
         self.stages.append(

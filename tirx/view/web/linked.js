@@ -64,6 +64,9 @@ export function codeView(data, state, link) {
       make("div", "caption", make("h3", "", listing.title), make("span", "quiet", about)),
       list.element,
     );
+    // Generated code opens at the user's own, which may follow a long preamble.
+    const first = isSource ? 0 : listing.origins.findIndex(Boolean);
+    if (first > 0) requestAnimationFrame(() => list.reveal(first));
     link.panes.set(element, (isLit) => {
       const row = listing.origins.findIndex(isLit);
       if (row >= 0) list.reveal(row);
