@@ -97,6 +97,6 @@ for path in [Path(each).resolve() for each in sys.argv[1:]] or USUAL:
     print(
         f"{path.name}: an edit {ours * 1e3:.0f} ms, TVM's parse {parsing * 1e3:.0f} ms: "
         f"{(ours - parsing) * 1e3:+.0f} ms\n"
-        f"  exploring {exploring:.2f} s, tvm.compile {compiling:.2f} s and NVRTC {assembling:.2f} s: "
-        f"{exploring / (compiling + assembling):.1f}x"
+        f"  exploring {exploring:.2f} s, tvm.compile {compiling:.2f} s and "
+        f"NVRTC {assembling:.2f} s: {exploring / (compiling + assembling):.1f}x"
     )

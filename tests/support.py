@@ -17,6 +17,7 @@ from tirx.script import from_source
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 FRONT_ENDS = sorted((ROOT / "examples/front_ends").glob("*.py"))
+TRANSPOSE = ROOT / "examples/apache_tvm/transpose.py"
 TUNED = sorted((ROOT / "examples/tuned").glob("*.py"))
 EXHAUSTIVE = bool(os.environ.get("TIRX_EXHAUSTIVE"))
 

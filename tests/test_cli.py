@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support import EXAMPLES, FRONT_ENDS, TUNED, command
+from support import EXAMPLES, FRONT_ENDS, TRANSPOSE, TUNED, command
 from tirx.driver.samples import Sample
 
 KERNEL = """\
@@ -27,9 +27,8 @@ def checked(folder, *paths):
 
 def test_the_examples_are_clean():
     done = command("check", "examples")
-    assert done.returncode == 0 and done.stdout.startswith(
-        f"No errors in {len(EXAMPLES + TUNED + FRONT_ENDS)} files with"
-    )
+    count = len([*EXAMPLES, *TUNED, *FRONT_ENDS, TRANSPOSE])
+    assert done.returncode == 0 and done.stdout.startswith(f"No errors in {count} files with")
 
 
 def test_an_error_as_a_code_frame_and_as_json(tmp_path):

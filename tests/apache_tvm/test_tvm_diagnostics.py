@@ -4,13 +4,18 @@ import re
 
 import pytest
 
-from support import command
-from tvm_support import IMPORTS, KERNELS, TRANSPOSE, checked, kernel, line_of, marked_ranges
+from support import TRANSPOSE, command
+from tvm_support import IMPORTS, KERNELS, checked, kernel, line_of, marked_ranges
 
 pytestmark = pytest.mark.tvm
 
 INLINE = "@T.inline\ndef put(X, i):\n    «X[i] = 1»\n"
-POOL = 'pool = T.SMEMPool()\nfirst = pool.alloc((8,), "int32")\nsecond = pool.alloc((8, 8), "int32")\npool.commit()\n'
+POOL = """\
+pool = T.SMEMPool()
+first = pool.alloc((8,), "int32")
+second = pool.alloc((8, 8), "int32")
+pool.commit()
+"""
 SHARED = 's = T.alloc_shared((64,), "float32")\n'
 FACTORY = """
 def make(n):
@@ -163,9 +168,10 @@ def test_correct_files_are_quiet_however_they_are_saved(tmp_path):
     (tmp_path / "tabs.py").write_text(text.replace("    ", "\t"))
     (tmp_path / "script.py").write_text(text + "\nimport torch_of_another_name\nexit(1)\n")
     (tmp_path / "any_length.py").write_text(
-        IMPORTS
-        + '@T.prim_func\ndef f(a: T.handle):\n    n = T.int64()\n    A = T.match_buffer(a, (n,), "int32")\n'
-        "    T.device_entry()\n    b = T.cta_id([4096])\n    t = T.thread_id([64])\n    A[b * 64 + t] = 0\n"
+        IMPORTS + "@T.prim_func\ndef f(a: T.handle):\n    n = T.int64()\n"
+        '    A = T.match_buffer(a, (n,), "int32")\n'
+        "    T.device_entry()\n    b = T.cta_id([4096])\n"
+        "    t = T.thread_id([64])\n    A[b * 64 + t] = 0\n"
     )
     assert {each["code"] for each in checked(tmp_path, ".")} <= {"bank-conflict"}
 

@@ -7,12 +7,18 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
 from lsp_client import editor, position
+from support import TRANSPOSE
 from tirx.ide import Document, Supervisor
-from tvm_support import IMPORTS, TRANSPOSE, kernel, line_of
+from tvm_support import IMPORTS, kernel, line_of
 
 pytestmark = pytest.mark.tvm
 TEXT = TRANSPOSE.read_text()
-OURS = 'from tirx.script import tirx as T\n@T.function\ndef f(A: T.Tensor((1,), "int32")):\n    A[0] = x\n'
+OURS = """\
+from tirx.script import tirx as T
+@T.function
+def f(A: T.Tensor((1,), "int32")):
+    A[0] = x
+"""
 
 
 @pytest.fixture(scope="module")

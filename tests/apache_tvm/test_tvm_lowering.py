@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import tirx
-from support import command, failure
-from tvm_support import IMPORTS, KERNELS, TRANSPOSE, kernel, line_of, loaded
+from support import TRANSPOSE, command, failure
+from tvm_support import IMPORTS, KERNELS, kernel, line_of, loaded
 
 pytestmark = pytest.mark.tvm
 TEXT = TRANSPOSE.read_text()

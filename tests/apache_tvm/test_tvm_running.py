@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tirx
-from support import failure, seeds
-from tvm_support import KERNELS, TRANSPOSE, assert_example, kernel, line_of, loaded
+from support import TRANSPOSE, failure, seeds
+from tvm_support import KERNELS, assert_example, kernel, line_of, loaded
 
 pytestmark = pytest.mark.tvm
 LAYOUTS = "from tvm.tirx.layout import ComposeLayout, S, TileLayout\n"

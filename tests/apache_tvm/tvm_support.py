@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import tirx
-from support import ROOT, command
+from support import command
 
-TRANSPOSE = ROOT / "examples/apache_tvm/transpose.py"
 KERNELS = Path(__file__).with_name("kernels")
 IMPORTS = "from tvm.script import tirx as T\nfrom tvm.script.tirx import tile as Tx\n"
 PARAMS = 'A: T.Buffer((64,), "float32"), B: T.Buffer((8, 8), "int32")'
