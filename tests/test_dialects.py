@@ -5,11 +5,11 @@ import os
 
 import pytest
 
-from support import ROOT, command
+from support import ROOT, TRANSPOSE, command
 from tirx.ide import Document, Supervisor, has_tvmscript
 from tirx.script.dialects import APACHE_TVM, NATIVE, REFERENCE_LANGUAGE, dialect_of
 
-TRANSPOSE = (ROOT / "examples/apache_tvm/transpose.py").read_text()
+TEXT = TRANSPOSE.read_text()
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def stand_in(folder, source):
     ],
 )
 def test_a_tvm_that_cannot_be_used_costs_one_note(tmp_path, source, words):
-    (tmp_path / "a.py").write_text(TRANSPOSE)
+    (tmp_path / "a.py").write_text(TEXT)
     (tmp_path / "b.py").write_text(
         (ROOT / "examples/softmax.py").read_text().replace("/ total", "/ x")
     )
@@ -77,7 +77,7 @@ def test_a_tvm_that_hangs_on_import_costs_one_note(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", stand_in(tmp_path, "while True: pass")["PYTHONPATH"])
     supervisor = Supervisor(1)
     try:
-        (note,) = supervisor.check(Document(str(tmp_path / "k.py"), TRANSPOSE))
+        (note,) = supervisor.check(Document(str(tmp_path / "k.py"), TEXT))
     finally:
         supervisor.close()
     assert note.code == "not-analysed" and "still running after 3 s" in note.message
