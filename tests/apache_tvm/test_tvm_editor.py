@@ -62,6 +62,7 @@ def test_hover_definition_and_lenses(server):
     assert "from 0 to 127" in hover("+ t)", 2) and "int32" in hover("+ t)", 2)
     assert "THREADS = 128" in hover("THREADS])")
     assert all(w in hover("Tx.cta.copy", 8) for w in ("Lowers to", "In CUDA", "threadIdx"))
+    assert "template" not in hover("Tx.cta.copy", 8)  # a helper's source is left out
     assert "B_ptr[" in hover("= tile[col, row]")
     assert "registers" in hover("kernel(A")
     for use, defined in (("tile[:, :]", "tile = T."), ("put_turned(B, tile, y", "put_turned(B")):

@@ -66,6 +66,7 @@ def test_every_listing_leads_back_through_inline_helpers_and_tile_calls():
         assert copy in lines_from(printed, "Tx.cta.copy")
         assert store in lines_from(printed, "B[left + row", "put_turned(B, tile, y")
         assert store not in lines_from(printed, "Tx.cta.copy")
+    assert all("for " in lines_from(printed, "Tx.cta.copy") for printed in listings[:2])
 
 
 def test_the_explorer_has_helpers_resources_and_a_run():
@@ -82,6 +83,15 @@ def test_the_explorer_has_helpers_resources_and_a_run():
     assert {call.line for call in calls} == {line_of(TEXT, "Tx.cta.copy")}
     ((usage, room),) = found.resources
     assert usage.shared_bytes == 4096 and room.warps > 0
+
+
+def test_shared_memory_and_occupancy_count_a_pool(tmp_path):
+    body = 'pool = T.SMEMPool()\ns = pool.alloc((25_600,), "float32")\npool.commit()\n'
+    program = loaded(
+        tmp_path, kernel(body + "s[t] = 1\nT.cuda.cta_sync()\nA[t] = s[63 - t]")
+    ).kernel
+    ((usage, room),) = tirx.explore(program)._found.resources
+    assert (usage.shared_bytes, room.blocks) == (102_400, 2)
 
 
 def test_a_failed_pass_leaves_the_stages_before_it(tmp_path):

@@ -1,6 +1,7 @@
 """What a built file says of its names, statements and functions."""
 
 import ast
+import re
 import reprlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -162,6 +163,7 @@ class Insight:
 
         kind = executable.kinds[0]
         last, code = lines(executable.trace.stages[-1].printed), lines(executable.listing(kind))
+        last = re.sub(r'source_code="(\\.|[^"\\])*"', "source_code=...", last)
         if not last:
             return ["Nothing is left of this after lowering."]
         return [

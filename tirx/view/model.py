@@ -118,17 +118,18 @@ def _generate(found: Exploration, compilation: Compilation, kinds: Sequence[str]
 
 
 def usage_of(compilation: Compilation) -> list[tuple[Resources, Occupancy | None]]:
-    """Occupancy is known only for a launch whose block and dynamic memory are constant."""
+    """Occupancy and dynamic shared memory are known only for a launch with constant sizes."""
     executable, launches = compilation.executable, compilation.launches()
 
-    def filled(usage: Resources) -> Occupancy | None:
+    def filled(usage: Resources) -> tuple[Resources, Occupancy | None]:
         sizes = ir.children(launches[usage.kernel])[3:] if usage.kernel in launches else []
         if not sizes or not all(isinstance(size, ir.IntImm) and size.value > 0 for size in sizes):
-            return None
-        shared = usage.shared_bytes + sum(map(int, sizes[3:]))
-        return occupancy(executable.target.arch, prod(map(int, sizes[:3])), usage.registers, shared)
+            return usage, None
+        threads, shared = prod(map(int, sizes[:3])), usage.shared_bytes + sum(map(int, sizes[3:]))
+        room = occupancy(executable.target.arch, threads, usage.registers, shared)
+        return replace(usage, shared_bytes=shared), room
 
-    return [(usage, filled(usage)) for usage in executable.resources]
+    return list(map(filled, executable.resources))
 
 
 def _spans_of(printed: Printed, problems: Sequence[Diagnostic]) -> list[tuple[int, int, int]]:

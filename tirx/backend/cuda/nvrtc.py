@@ -16,7 +16,7 @@ _FILE = "kernel.cu"
 _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+) (\d+) (\d+))?")
 # NVRTC 13.0 refuses a bound on threads beside an exact block size. Later versions drop the bound.
 _BOUNDED_TWICE = re.compile(r"(__block_size__\([\d, ()]*\) __launch_bounds__\()\d+")
-_LIBRARY_CONSTANT = re.compile(r"\.global .* (_ZN\w*4cuda3std\w+)")  # from libcu++'s headers
+_LIBRARY_CONSTANT = re.compile(r"\.global .* (_ZN\w+)")  # in a namespace of NVIDIA's headers
 _INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-nvdisasm"
 
 

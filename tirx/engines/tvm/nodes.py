@@ -106,7 +106,13 @@ def origin(stmt: Node) -> Location | None:
     if loc := location(stmt):
         return loc
     part = field(stmt, "condition", "loop_var", "buffer", "var", "value")
-    return location(part) if hasattr(part, "ty") else None
+    if hasattr(part, "ty") and (loc := location(part)):
+        return loc
+    if kind(stmt) == "For":  # one that a tile call made has all its body from that call
+        body = stmt.body.seq if kind(stmt.body) == "SeqStmt" else [stmt.body]
+        if len(origins := set(filter(None, map(origin, body)))) == 1:
+            return origins.pop()
+    return None
 
 
 def definition(statement_class: Any, function: Node) -> Location | None:
