@@ -1,6 +1,7 @@
 """What `tirx check` says of files for Apache TVM."""
 
 import re
+import textwrap
 
 import pytest
 
@@ -62,6 +63,13 @@ WRONG = {
     "division": (kernel("B[0, 0] = «t / 2»"), "type-mismatch: `//`"),
     "free_variable": (kernel("n = T.int32()\n«A[t] = n»"), "out-of-scope: `n`"),
     "scope_ids": (kernel("«T.warp_id([3])»"), "engine-error: not divisible"),
+    "no_threads": (
+        re.sub("def .*", r"«\g<0>»", kernel("A[0] = 0", threads=-1)),
+        "engine-error: this: kernel has non-positive",
+    ),
+    "redefined": (kernel("«t: T.let = 1»"), "bad-assignment: `t`"),
+    "long_signature": (kernel("pass", "A: «T.Buffer((4,), -1)»"), "type-mismatch: this is `int`"),
+    "ptx_of_a_value": (kernel("«t.ptx».trap()"), "undefined-name: `t.ptx`"),
     "independent_mistakes": (
         kernel("x = «one»\nA[t] = x\nfor i in «rang»(3):\n    y = i\nA[0] = y\nA[1] = «two»"),
         "undefined-name: `one`",
@@ -137,6 +145,10 @@ WRONG = {
 WRONG_FROM_0_27 = {
     "ptx_form": (kernel("«T.ptx.popc.u32»(B[0, 0], t)"), "ptx-form: 'u32'"),
     "ptx_operands": (kernel("«T.ptx.add.f32(A[t], A[t])»"), "ptx-operand: 3 operand"),
+    "wild_address": (
+        kernel("«T.ptx.ld.shared.f32(A[t], T.uint32(1001))»"),
+        "out-of-bounds: an address that is in no tensor",
+    ),
     "in_code_generation": (kernel("«T.cuda.wgmma.noop_barrier(A[0])»"), "engine-error: compile"),
 }
 
@@ -190,6 +202,89 @@ def test_a_helper_module_chooses_the_engine(tmp_path):
         "library/language.py",
         7,
     )
+
+
+def test_a_private_function_is_not_called_clean(tmp_path):
+    text = IMPORTS + kernel("A[t + 1] = 0").replace("prim_func", "prim_func(private=True)")
+    (tmp_path / "k.py").write_text(text)
+    (found,) = checked(tmp_path, "k.py")
+    assert (found["code"], found["line"]) == ("not-checked", line_of(text, "def kernel"))
+
+
+BUILDER = """\
+with IRBuilder() as builder, T.prim_func():
+    T.func_attr({"global_symbol": "fill"})
+    out = T.arg("out", T.buffer((32,), "int32"))
+    T.device_entry()
+    T.cta_id([1])
+    t = T.thread_id([threads])
+    T.buffer_store(out, t, [t])
+"""
+
+
+def test_what_a_builder_made_is_checked_on_the_statement_that_made_it(tmp_path):
+    factory = f"def make(threads):\n{textwrap.indent(BUILDER, '    ')}    return builder.get()\n"
+    text = (
+        "from tvm.script.ir_builder import IRBuilder\n"
+        "from tvm.tirx.script.builder import ir as T\n"
+        f"threads = 33\n{BUILDER}{factory}right = make(32)\nwrong = make(64)\n"
+        "with IRBuilder() as empty:\n    pass\n"
+    )
+    (tmp_path / "k.py").write_text(text)
+    found = [(each["code"], each["line"]) for each in checked(tmp_path, "k.py")]
+    assert found == [("out-of-bounds", line_of(text, at)) for at in ("with IR", "wrong =")]
+
+
+TRACER = """
+from tvm.script.ir_builder import IRBuilder
+from tvm.tirx.script.builder import ir as T
+
+
+class Kernel:
+    def __init__(self, func):
+        self.func = func
+
+
+def kernel(warps):
+    def trace(body):
+        with IRBuilder() as builder, T.prim_func():
+            T.func_name(body.__name__)
+            out = T.arg("out", T.buffer((32,), "int32"))
+            T.device_entry()
+            T.cta_id([1])
+            body(out, T.thread_id([32 * warps]))
+        return Kernel(builder.get())
+
+    return trace
+
+
+store = T.buffer_store
+"""
+TRACED = """\
+import tirx_kernels.tirx_lite as txl
+
+
+@txl.kernel(warps=1)
+def misspelt(out, t):
+    txl.store(outt, t, [t])
+
+
+@txl.kernel(warps=2)
+def overrun(out, t):
+    txl.store(out, t, [t])
+"""
+
+
+@pytest.mark.newer_tvm
+def test_traced_kernels_are_found_and_checked(tmp_path):
+    """With a stand-in for the tracing layer of `tirx_kernels`."""
+    (package := tmp_path / "tirx_kernels/tirx_lite").mkdir(parents=True)
+    (package.parent / "__init__.py").write_text("")
+    (package / "__init__.py").write_text(TRACER)
+    (tmp_path / "k.py").write_text(TRACED)
+    misspelt, overrun = checked(tmp_path, "k.py")
+    assert (misspelt["code"], misspelt["line"]) == ("undefined-name", line_of(TRACED, "outt"))
+    assert overrun["code"] == "out-of-bounds" and "`out[32]`" in overrun["message"]
 
 
 def test_a_kernel_that_nothing_builds_gets_a_note_and_its_names_checked(tmp_path):

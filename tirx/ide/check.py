@@ -10,6 +10,7 @@ from typing import Any
 from tirx.backend.cuda.runtime import DEFAULT_ARCH
 from tirx.diagnostics import Diagnostic, Label, Location, Severity, TirxError
 from tirx.diagnostics.collection import Built, Collection, collecting
+from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import remember
 from tirx.engines import Compilation, Engine, compilation_of, engine_for
 from tirx.engines.loading import new_module
@@ -33,10 +34,12 @@ class Program:
     value: Any
     compilation: Compilation
     callers: tuple[Label, ...]
+    statement: Location | None = None  # that made it, for a program that has no lines
 
     def place_in(self, path: str) -> Location | None:
         """Where a file defines it, or calls the factory that does."""
-        places = (self.compilation.loc, *(label.loc for label in self.callers))
+        callers = (label.loc for label in self.callers)
+        places = (self.compilation.loc or self.statement, *callers)
         return next((loc for loc in places if loc and loc.path == path), None)
 
 
@@ -57,9 +60,10 @@ class CheckedFile:
     def finished(self, found: Iterable[Diagnostic]) -> list[Diagnostic]:
         return finished(found, self.text, self.settings)
 
-    def program_of(self, built: Built) -> Program:
+    def program_of(self, built: Built, statement: Location | None = None) -> Program:
         options = {"arch": self.settings.arch, "usual_arch": DEFAULT_ARCH}
-        return Program(built.program, compilation_of(built.program, **options), built.callers)
+        compilation = compilation_of(built.program, **options)
+        return Program(built.program, compilation, built.callers, statement)
 
 
 @contextmanager
@@ -131,7 +135,8 @@ def _run(
         on_line(stmt.lineno)
         before = len(found.built)
         succeeded = evaluation.run(stmt)
-        made = (file.program_of(built) for built in found.built[before:])
+        here = whole_line(file.path, stmt.lineno)
+        made = (file.program_of(built, here) for built in found.built[before:])
         file.programs += (own := [each for each in made if each.place_in(file.path)])
         if succeeded and stmt in keys:
             lines = (loc.line for each in own if (loc := each.place_in(file.path)))

@@ -6,7 +6,7 @@ import ast
 import copy
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -113,6 +113,9 @@ class Evaluation:
         if line:
             frame = sys._getframe(1)
             self.found.environments[self.path, line] = frame.f_globals | frame.f_locals
+        if type(value).__name__ == "IRBuilder":
+            with suppress(Exception):  # it has built nothing yet
+                value = value.get()  # type: ignore[attr-defined]
         if isinstance(value, dict):
             value = list(value.values())
         for each in value if isinstance(value, list | tuple) else [value]:
@@ -138,6 +141,9 @@ def _recording(node: Any, is_top: bool = False) -> list[ast.stmt]:
         return [recorded(node.value)]
     if is_top and isinstance(node, ast.Assign) and isinstance(name := node.targets[0], ast.Name):
         return [node, recorded(load(node, name.id))]
+    if is_top and isinstance(node, ast.With) and defines_program(node):
+        builders = (item.optional_vars for item in node.items)
+        return [node, *(recorded(load(node, b.id)) for b in builders if isinstance(b, ast.Name))]
     if is_script(node):
         return [node]
     made, is_top = copy.copy(node), is_top and not isinstance(node, Definition)

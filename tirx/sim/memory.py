@@ -315,7 +315,7 @@ def _legal(
             who, (offset,) = group.first(failing, offsets)
             count = allocation.size // allocation.itemsize
             place = f"`{allocation.describe(offset)}`"
-            if bad is crooked:
+            if code == "misaligned":
                 place += f", which is at byte {offset}, not at a multiple of {align}"
             elif allocation.name:
                 place += f", and `{name}` has {count} element{'s' * (count != 1)}"

@@ -165,7 +165,8 @@ class TvmCompilation(Compilation):
 
     def diagnostics(self) -> list[Diagnostic]:
         if self.is_private:
-            return []
+            message = "this has no `global_symbol`, so it is neither lowered nor checked"
+            return [Diagnostic("not-checked", message, self.loc, Severity.HINT)]
         try:
             problems = self._lowering.problems
         except TirxError as problem:

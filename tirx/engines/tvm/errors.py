@@ -18,7 +18,9 @@ from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.nodes import Node
 
 _UNDEFINED = re.compile(r"Undefined variable: (\w+)")
-_CHECK = re.compile(r"^(Check failed: .*? is false|Check failed: .*?\))\s*: +(?=\S)")
+_PREAMBLE = re.compile(
+    r"^(\w+Error: |(Check failed: .*? is false|Check failed: .*?\))\s*: +(?=\S))+"
+)
 _FREE = re.compile(r"variables [\[(](\w+)|undefined variable (\w+)|variable (\w+)", re.IGNORECASE)
 _ACCESS_PATH = re.compile(r"<root>((?:\.\w+|\[[^]]*\])+)")
 # What TVM says, and the code and the words that we have for it.
@@ -34,6 +36,10 @@ _REWORDINGS = {
     r"Mismatched type on argument .*Expected `(?:\w+\.)*(.*)` but got `(?:\w+\.)*(.*)`": (
         "type-mismatch",
         r"a value of the wrong kind is given here: TVM needs `\1`, and this is `\2`",
+    ),
+    r"Variable (\w+) already defined in current scope": (
+        "bad-assignment",
+        r"`\1` already has a value here, and cannot be given another",
     ),
     r"unknown dtype `(.*)`": ("type-mismatch", r"`\1` is not a type"),
     r"Cannot use and / or / not operator to Expr": (
@@ -88,7 +94,7 @@ def build_errors(
         return (Diagnostic("undefined-name", f"`{name}` is not defined", loc, help=hint),)
     code, message, hint = _describe(cause, _text_at(loc), title)
     if "not well-formed" in str(problem) and loc:  # which it says of the whole function
-        loc = _culprit(cause, _checked_function(problem)) or _header(loc)
+        loc = _header(_culprit(cause, _checked_function(problem)) or loc)
     return (Diagnostic(code, message, loc, help=hint),)
 
 
@@ -155,6 +161,8 @@ def _place(source: Any, node: Any) -> Location | None:
 
 
 def _header(loc: Location) -> Location:
+    if loc.end_line == loc.line:
+        return loc
     return replace(loc, end_line=loc.line, end_column=len(source_line(loc.path, loc.line)) + 1)
 
 
@@ -173,12 +181,12 @@ def _checked_function(problem: BaseException) -> Node:
 def _describe(cause: BaseException, written: str, title: str) -> tuple[str, str, str]:
     """A code, a message and a help."""
     message, more = plain_words(cause)
-    if called := re.match(r"\w+\.ptx\b[^(]*", written):
+    if called := re.match(r"\w+\.ptx[.[][^(]*", written):
         if isinstance(cause, AttributeError | KeyError) or not _ABOUT_OPERANDS.search(message):
             what, _, choices = message.partition("; ")
             return "ptx-form", f"`{called[0]}` is not an instruction: {what}", _cut(choices or more)
         return "ptx-operand", message.replace("_InstrChain.__call__()", f"`{called[0]}`"), more
-    if known := _reworded(message):
+    if known := _reworded(cause):
         return *known, ""
     if isinstance(cause, AttributeError) and re.fullmatch(r"[\w.]+", written):
         owner, _, name = written.rpartition(".")
@@ -203,20 +211,25 @@ def _raised_at(cause: BaseException) -> tuple[str, int]:
 
 
 def plain_words(problem: BaseException) -> tuple[str, str]:
-    """The first sentence of a message, and the rest, without the C++ check that failed."""
+    """The first sentence of a message, and the rest."""
+    first, *rest = _lines_of(problem)
+    return _cut(first), "\n".join(map(_cut, rest[:5]))
+
+
+def _lines_of(problem: BaseException) -> list[str]:
+    """A message, without the C++ check that failed and the paths into the IR."""
     is_key = isinstance(problem, KeyError) and problem.args
     text = str(problem.args[0] if is_key else problem).removeprefix("error: ")
     if "not well-formed" in text and "Traceback: " in text:
         text = text.partition("Traceback: ")[2]
     text = re.split(r"\n --> |\n+Location \(|\n+Access path", text)[0]
+    text = re.sub(rf" at {_ACCESS_PATH.pattern}", "", text)
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     lines = [line for line in lines if not line.startswith("Error in pass")]
-    first = (
-        _CHECK.sub("", re.sub(r"^(\w+Error: )+", "", lines[0])) if lines else type(problem).__name__
-    )
+    first = _PREAMBLE.sub("", lines[0]) if lines else type(problem).__name__
     if first.endswith(":") and len(lines) > 1:
         first, lines = f"{first} {lines[1]}", lines[1:]
-    return _cut(first), "\n".join(map(_cut, lines[1:6]))
+    return [first, *lines[1:]]
 
 
 def _cut(text: str) -> str:
@@ -251,14 +264,15 @@ def lowering_error(
     """`module` is what the pass, or the code generator, that failed was given."""
     message, more = plain_words(problem)
     loc = _failing_call(problem, engine, module) or _culprit(problem, module) or fallback
-    if known := _reworded(message):
+    if known := _reworded(problem):
         return Diagnostic(*known, loc)
     return Diagnostic(
         "engine-error", f"{engine.title} cannot compile this: {message}", loc, help=more
     )
 
 
-def _reworded(message: str) -> tuple[str, str] | None:
+def _reworded(problem: BaseException) -> tuple[str, str] | None:
+    message = _lines_of(problem)[0]
     for pattern, (code, words) in _REWORDINGS.items():
         if found := re.search(pattern, message):
             return code, found.expand(words)
