@@ -63,7 +63,7 @@ screenshots: $(ENV) vsix
 	cp build/screenshots/vscode-tvm.png docs/editor.png
 
 $(ENV): pyproject.toml uv.lock
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra dev --extra lab --extra tvm
 	touch $@
