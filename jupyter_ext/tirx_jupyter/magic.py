@@ -12,7 +12,7 @@ from tirx.diagnostics.collection import Collection, collecting
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose
 from tirx.driver.lowering import as_module
-from tirx.driver.samples import named_size
+from tirx.driver.samples import at_random, named_size
 from tirx.engines import Engine, compilation_of, engine_for
 from tirx.ide.evaluation import Evaluation
 from tirx.ide.syntax import defines_program
@@ -20,7 +20,8 @@ from tirx.ir.function import is_broken
 from tirx.script.dialects import Dialect, dialect_of
 from tirx.script.dialects.detection import import_line
 from tirx.script.parser.source import parse_file
-from tirx.view.explorer import Explorer, explored
+from tirx.view.explorer import Explorer, add_run
+from tirx.view.model import examine
 
 
 class _Options(argparse.ArgumentParser):
@@ -81,7 +82,9 @@ def run_cell(shell: Any, line: str, cell: str) -> Explorer | None:
     if not found.built:
         return None
     compilation = compilation_of(found.built[-1].program, arch=options.arch or "")
-    return explored(compilation, device=options.device, sizes=dict(options.size))
+    shown, sizes = examine(compilation), dict(options.size)
+    add_run(shown, compilation, lambda: at_random(compilation.model.entry, sizes), options.device)
+    return Explorer(shown)
 
 
 def _errors(found: Collection) -> list[Diagnostic]:

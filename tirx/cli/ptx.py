@@ -7,6 +7,7 @@ from rich.text import Text
 
 from tirx.backend.cuda.ptx import Form, lookup, reference, targets
 from tirx.backend.cuda.ptx.render import render_variant
+from tirx.backend.cuda.ptx.script import word_of
 from tirx.cli import terminal
 from tirx.diagnostics import TirxError
 from tirx.view.highlight import highlight
@@ -15,7 +16,7 @@ from tirx.view.highlight import highlight
 def describe(text: str) -> int:
     """Show a form in full or, for the start of one, how it can go on."""
     text = text.removeprefix("T.").removeprefix("ptx.").strip(".")
-    text = ".".join(word.removesuffix("_").replace("__", "::") for word in text.split("."))
+    text = ".".join(map(word_of, text.split(".")))
     out, words = terminal.console(), lookup.split(text) if text else []
     try:
         forms = lookup.forms(text)

@@ -19,7 +19,7 @@ from tirx.diagnostics.source import source_line
 
 _BAD_CALL = re.compile(r"(\w+)(?:\.__init__)?\(\) ((?:missing|takes|got) .*)")
 _COMPILED = (".h", ".cc", ".pyx", ".pxi")  # an extension can put its own frames in a traceback
-_LONGEST_CHAIN = 6  # a runaway recursion has a thousand callers
+LONGEST_CHAIN = 6  # a runaway recursion has a thousand callers
 
 
 class SourceTooLarge(SyntaxError):
@@ -34,7 +34,7 @@ def diagnose(exception: BaseException, fallback: Location | None) -> tuple[Diagn
         code = "too-large" if isinstance(exception, SourceTooLarge) else "syntax-error"
         return (Diagnostic(code, exception.msg, _syntax_location(exception)),)
     steps = _user_steps(exception.__traceback__)
-    places = [instruction_location(s.tb_frame.f_code, s.tb_lasti) for s in steps[:_LONGEST_CHAIN]]
+    places = [instruction_location(s.tb_frame.f_code, s.tb_lasti) for s in steps[:LONGEST_CHAIN]]
     loc = link(places) or fallback
     if isinstance(exception, NameError) and exception.name and steps:
         frame = steps[0].tb_frame
@@ -103,7 +103,7 @@ def factory_calls() -> tuple[Label, ...]:
     """The calls in users' files that led to the definition that is being built."""
     steps: list[Location] = []
     frame: FrameType | None = sys._getframe(1)
-    while frame and len(steps) < _LONGEST_CHAIN:
+    while frame and len(steps) < LONGEST_CHAIN:
         if is_user_frame(frame) and not frame.f_code.co_filename.startswith(_library_prefixes()):
             steps.append(instruction_location(frame.f_code, frame.f_lasti))
             if frame.f_code.co_name == "<module>":

@@ -226,10 +226,6 @@ def choose_device(module: ir.IRModule, device: str, profile: bool, arch: str = "
     return "ptx" if device == "sim" and has_raw_cuda(module) else device
 
 
-def executable_for(module: ir.IRModule, target: ir.Target) -> Executable:
-    return Executable(Trace(target, list(lower(module, target, history=False)), module))
-
-
 @lru_cache(maxsize=32)
 def _in_core(program: Program) -> ir.IRModule:
     return in_core_language(as_module(program))
@@ -237,7 +233,8 @@ def _in_core(program: Program) -> ir.IRModule:
 
 @lru_cache(maxsize=32)
 def _compiled(program: Program, target: ir.Target) -> Executable:
-    return executable_for(as_module(program), target)
+    module = as_module(program)
+    return Executable(Trace(target, list(lower(module, target, history=False)), module))
 
 
 def run(

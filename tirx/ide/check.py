@@ -9,7 +9,7 @@ from typing import Any
 
 from tirx.backend.cuda.runtime import DEFAULT_ARCH
 from tirx.diagnostics import Diagnostic, Label, Location, Severity, TirxError
-from tirx.diagnostics.collection import Built, Collection, collecting
+from tirx.diagnostics.collection import Built, collecting
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import remember
 from tirx.engines import Compilation, Engine, compilation_of, engine_for
@@ -98,9 +98,7 @@ def build_file(
         with _module_for(path, engine) as file.names, collecting() as found, engine.recovering():
             found.lost.add(HALF_TYPED)
             evaluation = Evaluation(path, parsed.tree, engine, file.names, found)
-            built = _run(
-                file, evaluation, Slice(parsed.tree, also), clean or CleanBuilds(), on_line
-            )
+            built = _run(file, evaluation, Slice(parsed.tree, also), clean, on_line)
             if engine.dialect.is_native:
                 notes = list(try_unbuilt(path, parsed, file.names, found))
             else:
@@ -123,12 +121,15 @@ def build_file(
 
 
 def _run(
-    file: CheckedFile, evaluation: Evaluation, sliced: Slice, clean: CleanBuilds, on_line: OnLine
+    file: CheckedFile,
+    evaluation: Evaluation,
+    sliced: Slice,
+    clean: CleanBuilds | None,
+    on_line: OnLine,
 ) -> set[int]:
     """Fills in the file's programs, and gives the lines of the `def`s that are known to build."""
-    found: Collection = evaluation.found
-    is_planned = not evaluation.engine.dialect.is_native
-    statements, keys = clean.plan(sliced, file.text) if is_planned else (sliced.statements(), {})
+    found = evaluation.found
+    statements, keys = clean.plan(sliced, file.text) if clean else (sliced.statements(), {})
     file.is_partial = not set(keys) <= set(statements)
     tops = {getattr(stmt, "name", ""): stmt for stmt in evaluation.tree.body}
     for stmt in statements:
@@ -138,10 +139,10 @@ def _run(
         here = whole_line(file.path, stmt.lineno)
         made = (file.program_of(built, here) for built in found.built[before:])
         file.programs += (own := [each for each in made if each.place_in(file.path)])
-        if succeeded and stmt in keys:
+        if clean and succeeded and stmt in keys:
             lines = (loc.line for each in own if (loc := each.place_in(file.path)))
             clean.known[keys[stmt]] = {at for line in lines for at in _places(tops, line)}
-    known = (place for key in keys.values() for place in clean.known.get(key, ()))
+    known = (place for places in clean.known.values() for place in places) if clean else ()
     remembered = {tops[name].lineno + offset for name, offset in known if name in tops}
     return remembered | {p.compilation.loc.line for p in file.programs if p.compilation.loc}
 

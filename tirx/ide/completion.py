@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tirx import ir
-from tirx.backend.cuda.ptx.script import Path, text_of
+from tirx.backend.cuda.ptx.script import Path, text_of, word_of
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.source import split_lines
 from tirx.ide.names import Outline
@@ -191,7 +191,7 @@ def _modifiers(owner: Path, as_attribute: bool) -> Iterator[Completion]:
 
     done = text_of(owner)
     for name in (name for name in owner.__dir__() if done or name not in _OF_PTX):
-        word = name.removesuffix("_").replace("__", "::")
+        word = word_of(name)
         label = word.replace("::", "__") + "_" * keyword.iskeyword(word) if as_attribute else word
         if label.isidentifier() or not as_attribute:
             form = next(iter(lookup.extensions(lookup.split(f"{done}.{word}".lstrip(".")))), None)

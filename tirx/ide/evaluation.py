@@ -17,6 +17,7 @@ from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import factory_calls
 from tirx.engines import Engine
 from tirx.ide.syntax import (
+    BODIES,
     Definition,
     defines_program,
     is_script,
@@ -147,7 +148,7 @@ def _recording(node: Any, is_top: bool = False) -> list[ast.stmt]:
     if is_script(node):
         return [node]
     made, is_top = copy.copy(node), is_top and not isinstance(node, Definition)
-    for part in ("body", "orelse", "finalbody", "handlers", "cases"):
+    for part in BODIES:
         if isinstance(inner := getattr(node, part, None), list):
             setattr(made, part, [new for each in inner for new in _recording(each, is_top)])
     return [made]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from tirx.ide.syntax import (
+    BODIES,
     Definition,
     defines_program,
     free_names,
@@ -26,7 +27,6 @@ _CHANGES_ITS_OBJECT = """
     append extend insert pop popitem remove clear update setdefault add discard sort reverse fill
 """
 _COMPREHENSION = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-_BODIES = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 def _is_main_guard(node: ast.AST) -> bool:
@@ -132,7 +132,7 @@ class Slice:
             return [stmt] * bool(is_root or registers or stored_names(stmt) & self.needed)
         if _is_main_guard(stmt):
             return [each for inner in getattr(stmt, "orelse", ()) for each in self.kept(inner)]
-        if any(hasattr(stmt, name) for name in _BODIES):
+        if any(hasattr(stmt, name) for name in BODIES):
             return self.compound(stmt)
         if self.changes(stmt) & self.needed or _configures(stmt):
             return [stmt]
@@ -156,7 +156,7 @@ class Slice:
         def pruned(node: ast.AST) -> ast.AST:
             nonlocal is_needed
             node = copy.copy(node)
-            for name in (name for name in _BODIES if getattr(node, name, None)):
+            for name in (name for name in BODIES if getattr(node, name, None)):
                 inner = getattr(node, name)
                 if not isinstance(inner[0], ast.stmt):
                     setattr(node, name, list(map(pruned, inner)))

@@ -17,6 +17,8 @@ from tirx.script.parser.syntax import assigned_names
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Languages = dict[str, Any]  # a module of ours, or a `Namespace` for one of another engine
 
+BODIES = ("body", "orelse", "finalbody", "handlers", "cases")  # the fields that hold statements
+
 _LANGUAGE = re.compile(r"tirx\.(script\.tirx?|te)")
 _STENCILS = re.compile(r"tirx\.stencil(\.(stencil|function))?")
 _PROGRAM = re.compile(

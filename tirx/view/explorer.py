@@ -103,18 +103,6 @@ def explore(
     """
     prefers = "cuda" if device in ("cuda", "ptx", "sim") else None
     compilation = compilation_of(program, target=target, prefers=prefers, pipeline=pipeline)
-    return explored(compilation, args, device, sizes, expect, rtol, atol)
-
-
-def explored(
-    compilation: Compilation,
-    args: Sequence[Any] = (),
-    device: str = "auto",
-    sizes: Mapping[str, float] | None = None,
-    expect: Callable[..., Any] | None = None,
-    rtol: float = 1e-4,
-    atol: float = 1e-5,
-) -> Explorer:
     found = examine(compilation)
 
     def sample() -> Sample:

@@ -81,7 +81,7 @@ class TvmEngine(Engine):
     def diagnose(self, problem: BaseException, fallback: Location | None) -> tuple[Diagnostic, ...]:
         from tirx.engines.tvm.errors import build_errors
 
-        return build_errors(problem, fallback, self.title)
+        return build_errors(problem, fallback, self)
 
     def cause(self, problem: BaseException) -> BaseException:
         from tirx.engines.tvm.errors import root_cause, undefined_name

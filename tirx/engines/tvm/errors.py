@@ -2,7 +2,6 @@
 
 import builtins
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 
 from tirx.diagnostics import Diagnostic, Location, TirxError, nearest
 from tirx.diagnostics.location import instruction_location, is_user_frame, link
-from tirx.diagnostics.python_errors import classify, diagnose
+from tirx.diagnostics.python_errors import LONGEST_CHAIN, classify, diagnose
 from tirx.diagnostics.source import source_line
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
@@ -74,7 +73,7 @@ _LONGEST = 300
 
 
 def build_errors(
-    problem: BaseException, fallback: Location | None, title: str
+    problem: BaseException, fallback: Location | None, engine: TvmEngine
 ) -> tuple[Diagnostic, ...]:
     """For what was raised by a parser, a builder, or the user's Python around them."""
     if isinstance(problem, TirxError | SyntaxError):
@@ -82,19 +81,18 @@ def build_errors(
     cause = root_cause(problem)
     frames = [frame for frame, _ in walk_tb(problem.__traceback__)]
     is_theirs = any(not nodes.is_users(frame.f_code.co_filename) for frame in frames[-1:])
-    loc = link(_steps(problem)[:6]) or fallback
-    if cause is problem and not is_theirs and not type(cause).__module__.startswith("tvm"):
+    loc = link(_steps(problem)[:LONGEST_CHAIN]) or fallback
+    if isinstance(problem, NameError) and not is_theirs:
         (found,) = diagnose(problem, fallback)
-        if isinstance(problem, NameError):
-            return (replace(found, loc=loc),)
+        return (replace(found, loc=loc),)
     if name := undefined_name(problem):
         tables = (getattr(frame.f_locals.get("self"), "value_table", {}) for frame in frames)
         known = [each for table in tables for each in table if not each.startswith("__")]
         hint = nearest(name, [*known, *dir(builtins)])
         return (Diagnostic("undefined-name", f"`{name}` is not defined", loc, help=hint),)
-    code, message, hint = _describe(cause, _text_at(loc), title)
+    code, message, hint = _describe(cause, _text_at(loc), engine.title)
     if "not well-formed" in str(problem) and loc:  # which it says of the whole function
-        loc = _header(_culprit(cause, _checked_function(problem)) or loc)
+        loc = _header(_culprit(cause, engine, _checked_function(problem)) or loc)
     return (Diagnostic(code, message, loc, help=hint),)
 
 
@@ -263,7 +261,7 @@ def lowering_error(
 ) -> Diagnostic:
     """`module` is what the pass, or the code generator, that failed was given."""
     message, more = plain_words(problem)
-    loc = _failing_call(problem, engine, module) or _culprit(problem, module) or fallback
+    loc = _failing_call(problem, engine, module) or _culprit(problem, engine, module) or fallback
     if known := _reworded(problem):
         return Diagnostic(*known, loc)
     return Diagnostic(
@@ -279,10 +277,9 @@ def _reworded(problem: BaseException) -> tuple[str, str] | None:
     return None
 
 
-def _statements(root: Node) -> Iterator[Node]:
+def _statements(engine: TvmEngine, root: Node) -> Iterator[Node]:
     """The simple ones, and then those with a body."""
-    package = sys.modules.get("tvm") or sys.modules["tvm_tirx"]
-    found = nodes.find(root, getattr(package.tirx, "Stmt", None) or package.ir.Stmt)
+    found = nodes.find(root, engine.statement_class)
     compound = [s for s in found if nodes.kind(s) in ("For", "While", "If")]
     yield from (
         s for s in found if not hasattr(s, "body") and nodes.kind(s) not in ("If", "SeqStmt")
@@ -290,7 +287,7 @@ def _statements(root: Node) -> Iterator[Node]:
     yield from reversed(compound)
 
 
-def _culprit(problem: BaseException, root: Node) -> Location | None:
+def _culprit(problem: BaseException, engine: TvmEngine, root: Node) -> Location | None:
     """The statement that a message with no line is about, if it gives enough to tell."""
     if root is None:
         return None
@@ -299,10 +296,12 @@ def _culprit(problem: BaseException, root: Node) -> Location | None:
         return loc
     statements: Iterable[Node] = ()
     if "scope binding" in text or "scope_id" in text:  # the ids disagree, as of the last one
-        statements = [s for s in _statements(root) if nodes.kind(s) == "ScopeIdDefStmt"][-1:]
+        statements = [s for s in _statements(engine, root) if nodes.kind(s) == "ScopeIdDefStmt"][
+            -1:
+        ]
     elif named := _FREE.search(text):
         name = named[named.lastindex or 0]
-        statements = (stmt for stmt in _statements(root) if _reads(stmt, name))
+        statements = (stmt for stmt in _statements(engine, root) if _reads(engine, stmt, name))
     return next(filter(None, map(nodes.origin, statements)), None)
 
 
@@ -322,8 +321,8 @@ def _follow(path: str, node: Node) -> Location | None:
     return loc
 
 
-def _reads(stmt: Node, name: str) -> bool:
-    variable = (sys.modules.get("tvm") or sys.modules["tvm_tirx"]).ir.Var
+def _reads(engine: TvmEngine, stmt: Node, name: str) -> bool:
+    variable = engine.package.ir.Var
     declared = nodes.declared_tensor(stmt)
     used = (var for var in nodes.find(stmt, variable) if not var.same_as(declared))
     return name in map(nodes.name_of, used)
@@ -331,12 +330,11 @@ def _reads(stmt: Node, name: str) -> bool:
 
 def _failing_call(problem: BaseException, engine: TvmEngine, module: Node) -> Location | None:
     """The statement with an intrinsic for which generating code fails in the same way."""
-    codegen_of = sys.modules["tvm_ffi"].get_global_func("tirx.intrinsics.cuda.get_codegen")
-    for stmt in _statements(module):
+    for stmt in _statements(engine, module):
         for call in filter(nodes.op_name, nodes.find(stmt, engine.package.ir.Call)):
             try:
-                if codegen := codegen_of(call.op.name):
-                    codegen(call.args)
+                if generate := nodes.cuda_generator(call):
+                    generate(call.args)
             except Exception as again:
                 with suppress(Exception):
                     if plain_words(again) == plain_words(problem):

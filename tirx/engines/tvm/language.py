@@ -4,7 +4,7 @@ import inspect
 from types import SimpleNamespace
 from typing import Any
 
-from tirx.backend.cuda.ptx.script import Path, text_of
+from tirx.backend.cuda.ptx.script import Path, text_of, word_of
 from tirx.diagnostics import Diagnostic, error, nearest
 from tirx.engines.tvm.errors import plain_words
 from tirx.script.registry import MissingName, Namespace
@@ -44,8 +44,7 @@ class TheirPath(Path):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        word = name.removesuffix("_").replace("__", "::")
-        return self._then(word, lambda: getattr(self._theirs, name))
+        return self._then(word_of(name), lambda: getattr(self._theirs, name))
 
     def __getitem__(self, text: str) -> Any:
         if self._words:

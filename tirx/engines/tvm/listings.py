@@ -83,12 +83,9 @@ def _with_markers(engine: TvmEngine, module: Node) -> tuple[Node, list[Location 
     package, statement = engine.package, engine.statement_class
     sequence = getattr(package.tirx, "SeqStmt", None) or package.ir.SeqStmt
 
-    def spliced(stmt: Node) -> list[Node]:
-        return list(stmt.seq) if nodes.kind(stmt) == "SeqStmt" else [stmt]
-
     def mark(stmt: Node) -> Node:
         if nodes.kind(stmt) == "SeqStmt":
-            return sequence([part for each in stmt.seq for part in spliced(each)])
+            return sequence([part for each in stmt.seq for part in nodes.spliced(each)])
         if not isinstance(stmt, statement) or nodes.kind(stmt) in _STRUCTURE:
             return stmt
         places.append(nodes.origin(stmt))

@@ -74,6 +74,17 @@ def find(root: Node, wanted: Any) -> list[Node]:
     return found
 
 
+def spliced(stmt: Node) -> list[Node]:
+    return list(stmt.seq) if kind(stmt) == "SeqStmt" else [stmt]
+
+
+def cuda_generator(call: Node) -> Callable[[Node], Node] | None:
+    """What TVM gives an intrinsic's arguments to, to generate its CUDA."""
+    look_up = sys.modules["tvm_ffi"].get_global_func("tirx.intrinsics.cuda.get_codegen")
+    found: Callable[[Node], Node] | None = look_up(call.op.name)
+    return found
+
+
 def functions_of(module: Node) -> dict[str, Node]:
     named = ((name_of(var), function) for var, function in module.functions.items())
     return {name: each for name, each in sorted(named) if hasattr(each, "body")}
@@ -109,8 +120,7 @@ def origin(stmt: Node) -> Location | None:
     if hasattr(part, "ty") and (loc := location(part)):
         return loc
     if kind(stmt) == "For":  # one that a tile call made has all its body from that call
-        body = stmt.body.seq if kind(stmt.body) == "SeqStmt" else [stmt.body]
-        if len(origins := set(filter(None, map(origin, body)))) == 1:
+        if len(origins := set(filter(None, map(origin, spliced(stmt.body))))) == 1:
             return origins.pop()
     return None
 

@@ -22,7 +22,7 @@ class Path:
     def __getattr__(self, name: str) -> "Path":
         if name.startswith("_"):
             raise AttributeError(name)
-        return Path(*self._words, name.removesuffix("_").replace("__", "::"))
+        return Path(*self._words, word_of(name))
 
     def __getitem__(self, text: str) -> "Path":
         if not isinstance(text, str):
@@ -64,6 +64,11 @@ class Namespace(Path):
         if isinstance(start.ty, ir.PointerType):
             return ptr_byte_offset(start, offset)
         return start + ir.convert(ir.as_expr(offset), start.dtype)
+
+
+def word_of(name: str) -> str:
+    """The modifier that an attribute stands for, as `global_` and `shared__cta` do."""
+    return name.removesuffix("_").replace("__", "::")
 
 
 def text_of(path: Path) -> str:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -133,9 +132,9 @@ def _require_simulated(call: ir.Call) -> None:
 def _helper(node: Node) -> tuple[CudaFunction, list[Node]] | None:
     """The function that TVM calls for an operator, and the arguments that it passes."""
     if nodes.op_name(node) and nodes.op_name(node) != "cuda.func_call":
-        codegen_of = sys.modules["tvm_ffi"].get_global_func("tirx.intrinsics.cuda.get_codegen")
         with suppress(Exception):  # as when an operand is constant only after unrolling
-            node = codegen_of(node.op.name)(node.args)[0]
+            if generate := nodes.cuda_generator(node):
+                node = generate(node.args)[0]
     if nodes.op_name(node) != "cuda.func_call":
         return None
     name, *args, source = node.args
