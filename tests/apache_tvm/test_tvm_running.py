@@ -195,3 +195,11 @@ def test_blackwell_is_refused_by_name_and_still_explored():
     explored = tirx.explore(program)._found
     assert [each.severity for each in explored.diagnostics] == ["info"]
     assert explored.target.arch == "sm_100a" and any(explored.code[1].origins)
+
+
+def test_an_assumption_is_verified_by_the_simulator(tmp_path):
+    program = loaded(tmp_path, text := kernel("T.assume(A[t] >= 0)\nA[t] = T.sqrt(A[t])")).kernel
+    b = np.zeros((8, 8), np.int32)
+    assert not tirx.run(program, np.ones(64, np.float32), b, device="sim").findings
+    (found,) = tirx.run(program, -np.ones(64, np.float32), b, device="sim").findings
+    assert (found.code, found.line) == ("assertion-failed", line_of(text, "T.assume") + 2)

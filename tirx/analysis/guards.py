@@ -118,5 +118,5 @@ class _Walker:
                 self.facts.bind(stmt.var, stmt.value)
             case ir.If() if ends_in_jump(stmt.then_case):
                 self.facts.assume(stmt.condition, holds=False)
-            case ir.AssertStmt():
+            case ir.AssertStmt(is_assumed=False):  # a broken promise must not drop a check
                 self.facts.assume(stmt.condition)

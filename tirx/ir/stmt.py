@@ -8,7 +8,7 @@ from tirx.diagnostics import error
 from tirx.ir.dtype import BOOL
 from tirx.ir.expr import Call, Expr, IntImm, PointerType, Tensor, Var, access_type, expect
 from tirx.ir.node import Binds, Node, node, set_field
-from tirx.ir.ops import UNKNOWN
+from tirx.ir.ops import UNKNOWN, Effect
 
 
 class Stmt(Node):
@@ -153,11 +153,24 @@ class Return(Jump):
 
 @node
 class AssertStmt(Stmt):
+    """With `is_assumed`, a promise: the simulator verifies it, and compiled code need not."""
+
     condition: Expr
     message: str
+    is_assumed: bool = False
 
     def __post_init__(self) -> None:
         _check_condition(self)
+        if self.is_assumed and self.condition.effects & Effect.VISIBLE:
+            message = "compiled code leaves an assumption out, so it cannot have an effect"
+            raise error("bad-call", message, self.loc, help="give the operation's result a name")
+
+    @property
+    def failure(self) -> str:
+        """What to say when the condition is false."""
+        if self.is_assumed:
+            return f"the assumption `{self.condition}` is false"
+        return self.message or "the assertion is false"
 
 
 @node

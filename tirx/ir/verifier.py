@@ -24,6 +24,7 @@ from tirx.ir.node import Node, children, defined_vars
 from tirx.ir.ops import Effect
 from tirx.ir.stmt import (
     AllocTensor,
+    AssertStmt,
     Break,
     Continue,
     DeviceEntry,
@@ -145,7 +146,8 @@ class _Verifier:
             elif isinstance(node, AddressOf | TensorData) and place.on_device:
                 self.not_the_hosts(node.tensor, stmt)
             elif isinstance(node, TensorLoad) and not place.on_device:
-                self.not_the_devices(node)
+                if not (isinstance(stmt, AssertStmt) and stmt.is_assumed):  # only simulated
+                    self.not_the_devices(node)
             elif isinstance(node, Call) and node.op.effects & Effect.DEVICE:
                 if not (place.on_device or place.is_either):
                     message = f"`{node.op}` works only inside a kernel"

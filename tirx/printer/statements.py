@@ -191,6 +191,8 @@ class Printer(ExprPrinter):
                 self.line(
                     stmt, "return 0" if isinstance(stmt, ir.Return) else type(stmt).__name__.lower()
                 )
+            case ir.AssertStmt(is_assumed=True):
+                self.line(stmt, call("T.assume", [self.expr(stmt.condition)]))
             case ir.AssertStmt():
                 message = f", {literal(stmt.message)}" if stmt.message else ""
                 self.line(stmt, "assert ", self.expr(stmt.condition), message)

@@ -37,6 +37,8 @@ from tirx.script.ir_builder.arithmetic import (
 )
 from tirx.script.ir_builder.control import (
     assume,
+    assume_aligned,
+    assume_always,
     constexpr,
     device_entry,
     evaluate,
@@ -122,7 +124,6 @@ parser_protocol = _protocol
 void = _ir.VOID
 ptr, PrimType, dtype = Ptr, _ir.as_dtype, _ir.as_dtype
 ramp, broadcast, emit, func_ret = Ramp, Broadcast, emit_, func_ret_type_
-assume_aligned = assume_always = assume
 handle_add_byte_offset, tensor_data_ptr = ptr_byte_offset, address_of
 IntImm = FloatImm = _math.immediate
 

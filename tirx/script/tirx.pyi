@@ -78,12 +78,12 @@ def asinh(x: Any) -> Any: ...
 def assert_(condition: Any, message: Any = ...) -> Any: ...
 def assign(dst: Any, value: Any) -> Any:
     """Store `value`, converted, to a tensor element or a mutable scalar."""
-def assume(*claim: Any) -> Any:
-    """A promise to the optimiser, which this compiler does not use."""
-def assume_aligned(*claim: Any) -> Any:
-    """A promise to the optimiser, which this compiler does not use."""
-def assume_always(*claim: Any) -> Any:
-    """A promise to the optimiser, which this compiler does not use."""
+def assume(cond: Any, *, dtype: Any = ...) -> Any:
+    """Promise that `cond` holds here. The checker believes it, and a simulated run verifies it."""
+def assume_aligned(tensor: Any, alignment_bytes: Any) -> Any:
+    """Promise that a tensor's address is a multiple of a power of two. It is not used."""
+def assume_always(predicate: Any) -> Any:
+    """Promise that `predicate` holds throughout this block. It is verified where it stands."""
 def atan(x: Any) -> Any: ...
 def atan2(x: Any, y: Any) -> Any: ...
 def atanh(x: Any) -> Any: ...

@@ -250,9 +250,8 @@ class Loader(ExprLoader):
 
         def check(group: Group) -> None:
             if not (holds := condition(group)).all():
-                message = stmt.message or "the assertion is false"
                 who = "" if group.machine.is_host else f" (in {group.first(~holds)[0]})"
-                group.machine.run.halt("assertion-failed", stmt.loc, message + who)
+                group.machine.run.halt("assertion-failed", stmt.loc, stmt.failure + who)
 
         self.emit(check, stmt.loc)
 

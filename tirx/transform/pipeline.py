@@ -10,6 +10,7 @@ from tirx.transform.dispatch_tiles import dispatch_tiles
 from tirx.transform.expand_operators import expand_operators
 from tirx.transform.flatten import flatten, lower_layouts
 from tirx.transform.inline_calls import inline_calls
+from tirx.transform.lower_assumptions import lower_assumptions
 from tirx.transform.lower_division import lower_division
 from tirx.transform.lower_intrinsics import lower_intrinsics
 from tirx.transform.lower_vectors import lower_vectors
@@ -36,6 +37,7 @@ def default_pipeline(target: object = "cuda") -> list[Pass]:
     on_cpu = Target.of(target).kind == "cpu"
     return [
         *_TO_CORE,
+        lower_assumptions,
         *([check_bounds] if on_cpu else []),
         widen_indices,
         lower_layouts,

@@ -67,9 +67,7 @@ def _finding(site: ir.Node, fault: _Fault) -> Diagnostic:
             message = f"`{view}` reaches element {fault.value} of storage that has {fault.limit}"
             return Diagnostic("out-of-bounds", message, site.loc)
         case ir.AssertStmt():
-            return Diagnostic(
-                "assertion-failed", site.message or "the assertion is false", site.loc
-            )
+            return Diagnostic("assertion-failed", site.failure, site.loc)
         case ir.AllocTensor():
             return Diagnostic("too-large", f"`{site.tensor}` cannot be allocated", site.loc)
     return Diagnostic("division-by-zero", "the divisor is zero", site.loc)

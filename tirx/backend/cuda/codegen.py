@@ -176,6 +176,8 @@ class _Emitter(CStatements):
         self.line(stmt.loc, " ".join(words))
 
     def assertion(self, stmt: ir.AssertStmt) -> None:
+        if stmt.is_assumed:
+            return
         message = string_literal(f"assertion failed: {stmt.message or stmt.condition}")
         self.line(stmt.loc, "if (", prefixed("!", self.expr(stmt.condition)), ") {")
         self.line(stmt.loc, f'  printf("%s\\n", {message});')

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import wraps
+from numbers import Integral
 from typing import Any
 
 from tirx import ir
@@ -11,7 +12,7 @@ from tirx.diagnostics.collection import note_difference
 from tirx.ir import INT32, INT64, ForKind
 from tirx.ir.expr import number_type
 from tirx.ir.node import set_field
-from tirx.ir.operators import as_indices, unify
+from tirx.ir.operators import as_condition, as_indices, unify
 from tirx.script.ir_builder.builder import emit, folded
 from tirx.script.ir_builder.calls import FunctionRef
 from tirx.script.ir_builder.frames import ForFrame, Range, RegionFrame, function_frame
@@ -223,5 +224,21 @@ def static_assert(condition: Any, message: str = "") -> None:
         raise error("assertion-failed", str(message) or "the static assertion is false")
 
 
-def assume(*claim: Any) -> None:
-    """A promise to the optimiser, which this compiler does not use."""
+def assume(cond: Any, *, dtype: Any = None) -> ir.AssertStmt:
+    """Promise that `cond` holds here. The checker believes it, and a simulated run verifies it."""
+    return emit(ir.AssertStmt(as_condition(cond), "", is_assumed=True))
+
+
+def assume_always(predicate: Any) -> ir.AssertStmt:
+    """Promise that `predicate` holds throughout this block. It is verified where it stands."""
+    return assume(predicate)
+
+
+def assume_aligned(tensor: Any, alignment_bytes: Any) -> ir.Stmt:
+    """Promise that a tensor's address is a multiple of a power of two. It is not used."""
+    if not isinstance(tensor, ir.Tensor):
+        raise error("type-mismatch", "`T.assume_aligned` takes a tensor, and a number of bytes")
+    size = _at_build_time(alignment_bytes)
+    if not isinstance(size, Integral) or size < 1 or int(size).bit_count() > 1:
+        raise error("bad-call", f"an alignment is a power of two, not {size}")
+    return ir.SeqStmt()

@@ -208,8 +208,19 @@ class Translator(Expressions):
     def evaluate(self, node: Node) -> None:
         if jump := _JUMPS.get(nodes.op_name(node)):
             emit(jump())
+        elif nodes.op_name(node) in ("assume", "assume_always"):
+            self.assumption(node.args[0])
         elif (value := self.value(node)).effects:
             emit(ir.Evaluate(value))
+
+    def assumption(self, claim: Node) -> None:
+        """One that cannot be translated is left out: the program does the same without it."""
+        known = len(self.gaps)
+        with suppress(Untranslatable, TirxError):
+            before, test = self.apart(lambda: ir.operators.as_condition(self.value(claim)))
+            if not before.seq and len(self.gaps) == known:
+                emit(ir.AssertStmt(test, "", is_assumed=True))
+        del self.gaps[known:]
 
     def declare(self, node: Node, buffer: Node) -> None:
         is_allocated = _allocates(node)
