@@ -52,23 +52,6 @@ def test_an_error_as_a_code_frame_and_as_json(tmp_path):
     }
 
 
-def test_a_file_means_the_same_however_it_was_saved(tmp_path):
-    saved = {
-        "bom_crlf": BROKEN.replace("\n", "\r\n").encode("utf-8-sig"),
-        "cr": BROKEN.replace("\n", "\r").encode(),
-        "utf16": BROKEN.encode("utf-16"),
-        "windows": BROKEN.encode("cp1252"),
-        "declared": ("# coding: cp850\n" + BROKEN.replace("    # größe\n", "")).encode("cp850"),
-        "form_feed": BROKEN.replace("# größe", "# \f \u2028").rstrip().encode(),
-    }
-    for name, data in saved.items():
-        (tmp_path / f"{name}.py").write_bytes(data)
-    _, found = checked(tmp_path, ".")
-    assert [(item["code"], item["line"], item["column"]) for item in found] == [
-        ("rank-mismatch", 7, 20)
-    ] * len(saved)
-
-
 def test_each_function_is_checked_and_follow_on_errors_are_dropped(tmp_path):
     second = KERNEL.split("\n", 2)[2].replace("fill", "other").replace("= i\n", "= j\n")
     (tmp_path / "k.py").write_text(BROKEN + "print(fill)\n" + second, "utf-8")

@@ -15,6 +15,8 @@ from types import ModuleType
 from typing import Any
 
 from tirx.diagnostics import Location, error
+from tirx.diagnostics.files import read_source
+from tirx.diagnostics.source import remember
 from tirx.script.dialects.detection import NATIVE, Dialect
 
 _FOREIGN = re.compile(r"(tvm_tirx\.tirx|tvm_tirx|tvm)(?=\.|$)")
@@ -90,7 +92,8 @@ class _NeighbourLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         _loaded[self.name] = self.path
         vars(module)["__builtins__"] = self.builtins
-        exec(self.source_to_code(self.get_data(self.path), self.path), vars(module))
+        remember(self.path, text := read_source(self.path))
+        exec(self.source_to_code(text, self.path), vars(module))
 
 
 def forget_neighbours() -> list[str]:

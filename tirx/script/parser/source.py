@@ -83,6 +83,11 @@ def parse_file(path: str, text: str) -> ParsedFile:
         message = f"this file has {len(text):,} characters; the limit is {_LONGEST:,}"
         raise SourceTooLarge(message, (path, 1, 0, ""))
     lines = split_lines(text)
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:  # from an editor or a cell; Python does not say where
+            raise SyntaxError(
+                "Python cannot read a NUL byte", (path, number, line.index("\0") + 1, "")
+            )
     sizes = {}
     with deep_recursion(), few_collections():
         try:
