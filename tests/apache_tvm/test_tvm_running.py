@@ -198,8 +198,9 @@ def test_blackwell_is_refused_by_name_and_still_explored():
 
 
 def test_an_assumption_is_verified_by_the_simulator(tmp_path):
-    program = loaded(tmp_path, text := kernel("T.assume(A[t] >= 0)\nA[t] = T.sqrt(A[t])")).kernel
-    b = np.zeros((8, 8), np.int32)
-    assert not tirx.run(program, np.ones(64, np.float32), b, device="sim").findings
-    (found,) = tirx.run(program, -np.ones(64, np.float32), b, device="sim").findings
-    assert (found.code, found.line) == ("assertion-failed", line_of(text, "T.assume") + 2)
+    """TVM compiles one only in a schedulable function."""
+    head = '@T.prim_func(s_tir=True)\ndef kernel(A: T.Buffer((1,), "float32")):\n'
+    program = loaded(tmp_path, f"{head}    T.assume(A[0] >= 0)\n    A[0] = T.sqrt(A[0])\n").kernel
+    assert not tirx.run(program, np.ones(1, np.float32), device="sim").findings
+    (found,) = tirx.run(program, -np.ones(1, np.float32), device="sim").findings
+    assert (found.code, found.line) == ("assertion-failed", 5)
