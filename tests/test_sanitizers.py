@@ -241,9 +241,10 @@ CASES = [
         ["sim"],
     ),
     *case(
-        "early return",
+        "a branch around it, and not a return",
         "divergent-barrier",
-        "if t >= {{40|n}}:\n    return 0\nT.cuda.cta_sync()  # !",
+        "if t >= 40:\n    {{pass|return 0}}\nelse:\n    T.cuda.cta_sync()  # !",
+        ["sim"],  # in PTX both are an exit, which the hardware does not wait for
     ),
     *case(
         "two barriers",
@@ -310,6 +311,12 @@ CASES = [
         "overrun",
         "out-of-bounds",
         "S[t * 4 + A[{{4|3}}]] = 1  # !\nT.cuda.cta_sync()\nA[9] = S[7 + A[0]]",
+    ),
+    *case(
+        "inner axis",
+        "out-of-bounds",
+        "T.ptx.st.global_.s32(A.view(2, 512).ptr_to([0, t + {{512|0}}]), t)  # !",
+        ["sim"],
     ),
     *case("quotient", "division-by-zero", "A[512 + t] = 100 // (A[t] + {{0|1}})  # !"),
 ]

@@ -22,16 +22,21 @@ def _keep(node: Any, facts: Facts) -> Any:
 
 
 def rewrite_with_facts(
-    function: ir.Function, *, expr: ExprRule = _keep, stmt: StmtRule = _keep, only: Any = ir.Node
+    function: ir.Function,
+    *,
+    expr: ExprRule = _keep,
+    stmt: StmtRule = _keep,
+    only: Any = ir.Node,
+    facts: Facts | None = None,
 ) -> ir.Function:
     """Apply `expr` to each whole expression of a statement, and then `stmt` to the statement.
 
     Both are given the facts that hold just before the statement. Inner statements come first.
-    `only` is as in `ir.rewrite`.
+    `only` is as in `ir.rewrite`, and `facts` are those to start from.
     """
     if not ir.contains(function, only):
         return function
-    walker = _Walker(expr, stmt, class_bits(only))
+    walker = _Walker(expr, stmt, class_bits(only), facts or Facts())
     for param in function.params:
         walker.learn_shape(param)
     if launch := function.known_launch:
@@ -52,9 +57,9 @@ def rewrite_exprs(
 
 
 class _Walker:
-    def __init__(self, expr: ExprRule, stmt: StmtRule, wanted: int) -> None:
+    def __init__(self, expr: ExprRule, stmt: StmtRule, wanted: int, facts: Facts) -> None:
         self.expr_rule, self.stmt_rule, self.wanted = expr, stmt, wanted
-        self.facts = Facts()
+        self.facts = facts
 
     def learn_shape(self, var: ir.Var) -> None:
         for extent in var.shape if isinstance(var, ir.Tensor) else ():

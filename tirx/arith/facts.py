@@ -42,7 +42,9 @@ def _low_bit(value: Poly) -> int:
 
 
 class Facts:
-    def __init__(self) -> None:
+    def __init__(self, *, overflows: bool = True) -> None:
+        """Without `overflows`, int32 and int64 arithmetic is taken to be that of mathematics."""
+        self.overflows = overflows
         self.launch: ir.LaunchConfig | None = None
         self._atoms: dict[object, int] = {}
         self._ranges: dict[int, Interval] = {}
@@ -185,6 +187,8 @@ class Facts:
 
     def _learn(self, fact: Poly) -> None:
         """Take `fact >= 0` as given."""
+        if (stride := fact.stride) > 1:  # among integers, 4 * x >= 1 says that x >= 1
+            fact = Poly({m: f // stride for m, f in fact.terms.items() if f // stride})
         monomials = [monomial for monomial in fact.terms if monomial]
         for monomial in monomials:
             factor = fact.terms[monomial]
@@ -246,6 +250,8 @@ class Facts:
         exact = None if ty.is_bool else self._arithmetic(expr, parts)
         if exact is None:
             return self._atom(object(), ty.lowest, ty.highest)
+        if not (self.overflows or ty.is_unsigned or ty.bits < 32) and exact.size <= _LARGEST_POLY:
+            return exact
         return self._reduced(exact, ty.lowest, ty.highest)
 
     def _bounded_call(self, call: ir.Call, parts: list[Poly], span: tuple[Expr | int, ...]) -> Poly:

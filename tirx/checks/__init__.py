@@ -27,7 +27,7 @@ def check_module(
         except TirxError as problem:
             return found + list(problem.diagnostics)
         for function in filter(_can_be_run, functions):
-            found += [*missing_instructions(function, target), *broken_limits(function)]
+            found += [*missing_instructions(function, target), *broken_limits(function, target)]
             profiler = Profiler(kernels_only=True) if hints else None
             found += Witnesses(function, profiler).faults(round_sizes)
             found += slow_accesses(function, profiler) if profiler else ()

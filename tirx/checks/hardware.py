@@ -18,7 +18,7 @@ def missing_instructions(function: ir.Function, target: ir.Target) -> Iterator[D
             yield from problem.diagnostics
 
 
-def broken_limits(function: ir.Function) -> list[Diagnostic]:
+def broken_limits(function: ir.Function, target: ir.Target) -> list[Diagnostic]:
     found: list[Diagnostic] = []
 
     def check(region: ir.Stmt, facts: Facts) -> ir.Stmt:
@@ -27,7 +27,7 @@ def broken_limits(function: ir.Function) -> list[Diagnostic]:
             allocations = [s for s in ir.statements(region) if isinstance(s, ir.AllocTensor)]
             if 0 not in extents[:3]:  # an empty grid launches nothing
                 cluster = region.launch.cluster
-                broken = limits.broken(extents, cluster, allocations, region.loc, function.target)
+                broken = limits.broken(extents, cluster, allocations, region.loc, target)
                 found.extend(Diagnostic("launch-limit", text, loc) for loc, text in broken)
         return region
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ParamSpec, TypeVar
 
+from tirx.diagnostics.facts import Facts
 from tirx.diagnostics.location import Location, caller_location
 from tirx.diagnostics.render import Segment, code_frame
 
@@ -53,6 +54,7 @@ class Diagnostic:
     help: str = ""
     related: tuple[Label, ...] = ()
     fixes: tuple[Fix, ...] = ()
+    facts: Facts | None = None
 
     @property
     def path(self) -> str | None:

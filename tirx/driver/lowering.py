@@ -152,7 +152,7 @@ def lower(
 
     steps = module.history() if history and module.history else ()
     for name, summary, step in steps:
-        if step is module or _can_run(step):
+        if step is module or _can_run(step, target):
             yield Stage(unique(name if runs else "source"), summary, step)
     if not runs:
         yield Stage("source", "The program as it was written.", module)
@@ -170,10 +170,10 @@ def lower(
         yield Stage(unique(each.name), each.summary, module, seconds, tuple(remarks))
 
 
-def _can_run(module: ir.IRModule) -> bool:
+def _can_run(module: ir.IRModule, target: ir.Target) -> bool:
     """Halfway through a schedule a program may not fit a GPU. That step is shown with the next."""
     with suppress(TirxError):
-        return not any(broken_limits(in_core_language(module).entry))
+        return not any(broken_limits(in_core_language(module).entry, target))
     return False
 
 

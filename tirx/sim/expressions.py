@@ -12,6 +12,7 @@ from tirx import ir
 from tirx.arith.arrays import OPERATORS, Values, cast, function_for, numpy_type
 from tirx.arith.constants import INTEGER_OPERATORS
 from tirx.diagnostics import Location, error
+from tirx.diagnostics.facts import OutOfBounds
 from tirx.ir import Effect, Expr, ops
 from tirx.ir.layout import keeps_axes
 from tirx.sim import overflow
@@ -298,7 +299,8 @@ def _report_outside(
         else f"shape {tuple(shape)}"
     )
     message = f"{action} `{name}{at}`, and `{name}` has {size}"
-    group.machine.run.report("out-of-bounds", access.loc, message)
+    facts = OutOfBounds(tuple(at), tuple(shape))
+    group.machine.run.report("out-of-bounds", access.loc, message, facts=facts)
 
 
 @semantics(ops.CHECKED_INDEX)

@@ -16,6 +16,7 @@ import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.diagnostics import Diagnostic, Label, Location
+from tirx.diagnostics.facts import Facts
 from tirx.sim.copies import Copies
 from tirx.sim.deadlock import SpinWatch, report_deadlock
 from tirx.sim.mbarriers import MBarriers
@@ -65,12 +66,18 @@ class Run:
     findings: dict[tuple[str, Location | None], Diagnostic] = field(default_factory=dict)
 
     def report(
-        self, code: str, loc: Location | None, message: str, help: str = "", related: Related = ()
+        self,
+        code: str,
+        loc: Location | None,
+        message: str,
+        help: str = "",
+        related: Related = (),
+        facts: Facts | None = None,
     ) -> None:
         """Keep the first finding of each kind at each place."""
         labels = tuple(Label(place, text) for place, text in related if place)
         self.findings.setdefault(
-            (code, loc), Diagnostic(code, message, loc, help=help, related=labels)
+            (code, loc), Diagnostic(code, message, loc, help=help, related=labels, facts=facts)
         )
 
     def halt(

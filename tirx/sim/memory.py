@@ -16,6 +16,7 @@ import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
+from tirx.sim.pages import Pages
 from tirx.sim.scalars import any_of
 from tirx.sim.shadow import Shadow
 
@@ -75,6 +76,7 @@ class Allocation:
     is_fresh: bool = False  # it starts unwritten
     is_constant: bool = False  # nothing writes it, so nothing races on it
     parts: tuple[Part, ...] = ()
+    pages: Pages | None = None  # if `data` holds only what has been touched
     shadow: Shadow | None = None
     _views: dict[np.dtype[Any], Values] = field(default_factory=dict)
 
@@ -114,6 +116,7 @@ class Access:
     is_atomic: bool = False  # or volatile: two such accesses never race
     may_be_unwritten: bool = False
     stage: Literal["", "starts", "lands"] = ""  # of an asynchronous copy
+    is_bulk: bool = False  # the copy engine makes it, and not the lanes of a warp
 
     @cached_property
     def size(self) -> int:
@@ -178,7 +181,7 @@ class Memory:
             return None
         allocation, offset = self.split(int(address))
         index, crooked = divmod(offset, size)
-        if crooked or not 0 <= index < allocation.size // size:
+        if crooked or allocation.pages or not 0 <= index < allocation.size // size:
             return None
         if allocation.is_fresh and machine.run.sanitize:
             shadow = allocation.shadow
@@ -186,10 +189,15 @@ class Memory:
                 return None
         return allocation.view(access.dtype), index
 
-    def _locate(
+    def check(self, group: Group, addresses: Values, access: Access, active: Values = None) -> None:
+        """Report a bad address, but touch nothing."""
+        for _ in self._legal_offsets(group, addresses, access, active):
+            pass
+
+    def _legal_offsets(
         self, group: Group, addresses: Values, access: Access, active: Values
-    ) -> Iterator[_Touch]:
-        """Each allocation that is touched. A bad address is reported and skipped."""
+    ) -> Iterator[tuple[Allocation, Values, Values]]:
+        """Each allocation that is addressed. A bad address is reported and masked out."""
         numbers = addresses >> _OFFSET_BITS
         first = numbers.flat[0] if numbers.ndim else numbers
         several = numbers.ndim and (numbers != first).any()
@@ -202,6 +210,14 @@ class Memory:
             mask = _legal(group, allocation, offsets, access, mask)
             if group.machine.run.profiler:
                 group.machine.run.profiler.accessed(group, allocation, offsets, mask, access)
+            yield allocation, offsets, mask
+
+    def _locate(
+        self, group: Group, addresses: Values, access: Access, active: Values
+    ) -> Iterator[_Touch]:
+        for allocation, offsets, mask in self._legal_offsets(group, addresses, access, active):
+            if allocation.pages:
+                offsets = allocation.pages.stored_at(offsets)
             if allocation.owner:
                 owners = group.blocks if allocation.owner == "block" else group.ids
                 offsets = offsets + owners * allocation.pitch

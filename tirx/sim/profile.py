@@ -58,7 +58,9 @@ class Profiler:
     def accessed(
         self, group: Group, allocation: Allocation, offsets: Values, mask: Values, access: Access
     ) -> None:
-        if group.machine.is_host or allocation.owner == "thread" or access.stage == "lands":
+        if group.machine.is_host or allocation.owner == "thread":
+            return
+        if access.stage == "lands" or access.is_bulk:
             return
         offsets, ids, mask = np.broadcast_arrays(offsets, group.ids, True if mask is None else mask)
         width = access.size * (len(offsets) if offsets.ndim > 1 else 1)

@@ -60,6 +60,7 @@ class Rendezvous:
         self.masks = np.zeros(machine.size, np.int64)
         self.counts = np.zeros(machine.size, np.int64)  # 0 at a barrier for the whole block
         self.offers = np.zeros(machine.size, np.uint64)
+        self.fell_through = np.zeros(machine.size, bool)  # ended, and not by a `return`
         self.places: dict[int, MeetingPlace] = {}
         # Once a barrier has been given a count, warps queue at barriers as they do on hardware.
         self.queues: dict[tuple[int, int], list[_Arrival]] | None = None
@@ -75,6 +76,7 @@ class Rendezvous:
 
     def end(self, group: Group) -> None:
         self.waits_at[group.ids] = _ENDED
+        self.fell_through[group.ids] = group.pc == len(self.machine.code) - 1
         self.machine.run.changes += 1
 
     def wait(
@@ -176,8 +178,9 @@ class Rendezvous:
         return queue[0].count // WARP_SIZE or len(set(np.flatnonzero(alive) // WARP_SIZE)) or 1
 
     def _check_whole_blocks(self, present: Values) -> None:
+        """A thread may return before a barrier. It may not take a branch around one."""
         blocks = present.reshape(-1, self.threads)
-        missed = self.ended.reshape(blocks.shape) & blocks.any(axis=1, keepdims=True)
+        missed = self.fell_through.reshape(blocks.shape) & blocks.any(axis=1, keepdims=True)
         if missed.any():
             block, absent = divmod(int(np.argmax(missed)), self.threads)
             here, gone = (

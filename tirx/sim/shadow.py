@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tirx.arith.arrays import Values
+from tirx.diagnostics.facts import Race
 from tirx.sim.scalars import all_of
 
 if TYPE_CHECKING:
@@ -161,14 +162,17 @@ class Shadow:
 
     def _element(self, cell: int) -> str:
         offset, allocation = cell * self.unit, self.allocation
+        if allocation.pages:
+            offset = allocation.pages.offset_of(offset)
         return allocation.describe(offset % allocation.pitch if allocation.owner else offset)
 
     def _report(self, group: Group, cell: int, thread: int, access: Access, record: int) -> None:
         machine, earlier = group.machine, self.history[(record & ~_FLYING) >> _TIME_SHIFT]
         rival = (record & _THREAD) - machine.first_thread
         who, other, element = machine.describe(thread), machine.describe(rival), self._element(cell)
-        threads = machine.geometry.threads
-        if record & _FLYING:
+        threads, is_with_copy = machine.geometry.threads, bool(record & _FLYING)
+        needs_barrier = False
+        if is_with_copy:
             clash = f"while a copy that {other} started has not been waited for"
             hint = "wait for the copy first; other threads then need a barrier too"
         else:
@@ -178,10 +182,11 @@ class Shadow:
             elif earlier.loc == access.loc:
                 hint = "give each thread its own element, or use an atomic"
             else:
-                hint = "put `T.cuda.cta_sync()` between the two accesses"
+                hint, needs_barrier = "put `T.cuda.cta_sync()` between the two accesses", True
         related = [(earlier.loc, f"{other} {earlier.verb} `{element}` here")]
         message = f"{who} {access.verb} `{element}`, {clash}"
-        machine.run.report("data-race", access.loc, message, hint, related)
+        facts = Race(needs_barrier, is_with_copy)
+        machine.run.report("data-race", access.loc, message, hint, related, facts)
 
     def _check_written(self, group: Group, cells: Values, ids: Values, access: Access) -> None:
         if self.written is not None and not all_of(written := self.written[cells]):

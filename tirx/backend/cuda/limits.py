@@ -5,14 +5,14 @@ from math import prod
 
 from tirx import ir
 from tirx.analysis.guards import MAX_BLOCK, MAX_GRID
+from tirx.backend.cuda.occupancy import most_shared_bytes
 from tirx.backend.cuda.ops import AXES, MAX_THREADS
-from tirx.backend.cuda.ptx.targets import ARCHITECTURES
+from tirx.backend.cuda.runtime import DEFAULT_ARCH
 from tirx.diagnostics import Location
 from tirx.ir.layout import storage_size
 
 STATIC_SHARED = 48 * 1024
 _MOST_BYTES = {"shared": STATIC_SHARED, "local": 512 * 1024}  # for a block, and for a thread
-_ALL_SHARED = 227 * 1024  # on sm_90 and sm_100, which have the most
 
 
 def bytes_of(tensor: ir.Tensor) -> int:
@@ -43,8 +43,9 @@ def broken(
             yield loc, f"the grid is {extent} along {axis}, which is not whole clusters of {size}"
 
     most, used = dict(_MOST_BYTES), dict.fromkeys(_MOST_BYTES, 0)
-    if target and target.arch.endswith("a"):  # code that is tied to its chip may declare it all
-        most["shared"] = _ALL_SHARED
+    all_shared = most_shared_bytes(arch := (target and target.arch) or DEFAULT_ARCH)
+    if all_shared and arch.endswith("a"):  # code that is tied to its chip may declare it all
+        most["shared"] = all_shared
     for stmt in allocations:
         if (scope := stmt.tensor.scope) == "shared.dyn":
             loc = stmt.loc
@@ -53,6 +54,6 @@ def broken(
             if used[scope] > most[scope]:
                 message = f"this brings {scope} memory to {used[scope]:,} bytes"
                 yield stmt.loc, f"{message}; the limit is {most[scope]:,}"
-    is_known = not (target and target.arch) or target.arch in ARCHITECTURES
-    if dynamic and is_known and not 0 < (total := dynamic + used["shared"]) <= _ALL_SHARED:
-        yield loc, f"a block has {total:,} bytes of shared memory; it can have {_ALL_SHARED:,}"
+    if dynamic and all_shared and not 0 < (total := dynamic + used["shared"]) <= all_shared:
+        message = f"a block has {total:,} bytes of shared memory"
+        yield loc, f"{message}; on {arch} it can have {all_shared:,}"

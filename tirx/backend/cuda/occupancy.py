@@ -14,7 +14,9 @@ _ROOM = {
     90: (64, 32, 228),
     100: (64, 32, 228),
     103: (64, 32, 228),
+    110: (48, 24, 228),
     120: (48, 24, 100),
+    121: (48, 24, 100),
 }
 _REGISTERS, _PARTITIONS = 65536, 4
 
@@ -27,6 +29,18 @@ class Occupancy:
     limit: str  # what keeps another block out
 
 
+def _reserved(capability: int) -> int:
+    """The bytes of shared memory that the driver keeps for each block."""
+    return 1024 if capability >= 80 else 0
+
+
+def most_shared_bytes(arch: str) -> int | None:
+    """For one block. None for an architecture that the table does not have."""
+    if (capability := int(arch.strip("sm_af"))) not in _ROOM:
+        return None
+    return _ROOM[capability][2] * 1024 - _reserved(capability)
+
+
 def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occupancy | None:
     """None for an architecture that the table does not have."""
     if (capability := int(arch.strip("sm_af"))) not in _ROOM:
@@ -34,7 +48,7 @@ def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occ
     most_warps, most_blocks, shared = _ROOM[capability]
     warps = -(-threads // WARP_SIZE)
     per_warp = max(-(-registers // 8), 1) * 8 * WARP_SIZE
-    per_block = -(-shared_bytes // 128) * 128 + 1024 * (capability >= 80)  # the driver keeps some
+    per_block = -(-shared_bytes // 128) * 128 + _reserved(capability)
     fitting = {
         "warps": most_warps // warps,
         "blocks": most_blocks,

@@ -126,8 +126,9 @@ def start_copy(
     """Start to copy `size` bytes for each of `group`, all but the first `kept` of them zeros."""
     memory, (targets, sources) = group.machine.run.memory, ends
     dtype = dtype if kept % dtype.itemsize == 0 else _BYTE
-    reads = Access("copies from", dtype, site.loc, kept // dtype.itemsize, size, stage="starts")
-    writes = Access("copies to", dtype, site.loc, size // dtype.itemsize, stage="starts")
+    lanes, is_bulk = size // dtype.itemsize, kind != "async"
+    writes = Access("copies to", dtype, site.loc, lanes, stage="starts", is_bulk=is_bulk)
+    reads = replace(writes, verb="copies from", lanes=kept // dtype.itemsize, align=size)
     reduces = "op" in site.modifiers
     if kept:
         memory.load(group, sources, reads)

@@ -4,10 +4,12 @@ from tirx import ir
 from tirx.arith.arrays import numpy_type
 from tirx.backend.cuda.ops import SPECIAL_REGISTER
 from tirx.backend.cuda.ptx.form import PtxOp
-from tirx.diagnostics import error
+from tirx.diagnostics import Location, error
 from tirx.sim.expressions import ExprLoader, semantics
+from tirx.sim.machine import Group
 from tirx.sim.memory import to_shared
 from tirx.sim.program import Label, Store, Value, constant
+from tirx.sim.ptx.footprints import Footprint, footprints
 from tirx.sim.ptx.library import special_register
 from tirx.sim.ptx.site import Site, load, moved
 
@@ -18,6 +20,8 @@ def _call(loader: ExprLoader, call: ir.Call) -> Value:
     site, skipped = Site(call.op.form, call.loc), Label()
     if "map" in site.operands and "coordinates" in site.operands:  # the IR cannot make one
         raise site.unsupported()
+    for footprint in footprints(call):
+        _check_indices(loader, footprint, call.loc)
     if call.op.is_guarded:
         loader.jump_unless(loader.value(call.args[-1]), skipped, call.loc)
     for (_, operand), arg in zip(site.form.arguments, call.args, strict=False):
@@ -36,6 +40,25 @@ def _call(loader: ExprLoader, call: ir.Call) -> Value:
     load(loader, site)
     loader.place(skipped)
     return constant(None)
+
+
+def _check_indices(loader: ExprLoader, footprint: Footprint, loc: Location | None) -> None:
+    """An index past the end of an inner axis gives an address that memory would accept."""
+    place, conditions = footprint.pointer, footprint.conditions
+    if not isinstance(place, ir.AddressOf) or len(place.indices) < 2:
+        return
+    if any(each.effects & ir.Effect.VISIBLE for each in (place, *conditions)):
+        return
+    skipped = Label()
+    for condition in conditions:
+        loader.jump_unless(loader.value(condition), skipped, loc)
+    element = loader.element(place.replace(loc=loc), footprint.verb)
+
+    def check(group: Group) -> None:
+        element(group)
+
+    loader.emit(check, loc)
+    loader.place(skipped)
 
 
 def _shortened(pointer: Value) -> Value:
