@@ -73,3 +73,19 @@ def positions(
             if not ir.structural_equal(whole, lengths[step.parent]):
                 overruns.append((step.parent, found[step.parent]))
     return found, overruns[::-1]
+
+
+def keeps_order(
+    relations: Sequence[Relation], roots: Sequence[Axis], leaves: Sequence[Axis]
+) -> bool:
+    """Whether loops over `leaves` visit the points of `roots` in the order that those would."""
+    order = list(roots)
+    for step in relations:
+        places = {axis: at for at, axis in enumerate(order)}
+        if isinstance(step, Split) and (at := places.get(step.parent)) is not None:
+            order[at : at + 1] = step.outer, step.inner
+        elif isinstance(step, Fuse) and (at := places.get(step.outer)) is not None:
+            if places[step.inner] != at + 1:
+                return False
+            order[at : at + 2] = (step.fused,)
+    return all(a is b for a, b in zip(order, leaves, strict=True))

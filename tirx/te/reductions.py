@@ -1,28 +1,34 @@
 """`te.sum`, `te.min`, `te.max`, and reductions of the user's own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tirx import ir
-from tirx.diagnostics import error
+from tirx.diagnostics import caller_location, error
 from tirx.ir import Expr
 from tirx.ir.operators import as_condition, binary
 from tirx.script.ir_builder.arithmetic import max_value, min_value
-from tirx.te.tensors import Axis, Reducer, Reduction, building, several
+from tirx.te.reducer import Reducer
+from tirx.te.tensors import Axis, Reduction, building, several
 
 
 def comm_reducer(
     fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce"
 ) -> Callable[..., Any]:
-    """A reduction like `te.sum`. `fcombine` must not mind the order or grouping of its operands."""
+    """A reduction like `te.sum`. It starts from `fidentity`, and takes in each value in turn.
 
-    def reduction(expr: Any, axis: Any, where: Any = None, *more: Any) -> Any:
+    A schedule that would change its result, by their order or grouping, is refused.
+    """
+
+    def reduction(expr: Any, axis: Any, where: Any = None, *more: Any, init: Any = None) -> Any:
         axes = several(axis)
         is_list = isinstance(axis, tuple | list)
         if not is_list and getattr(axis, "kind", "") != "reduce" and name in ("min", "max"):
             for operand in (axis, *[where] * (where is not None), *more):
                 expr = fcombine(expr, operand)
             return expr
+        if init is not None or more:
+            raise error("not-supported", "a reduction's `init` is not supported")
         for each in axes:
             if not isinstance(each, Axis) or each.kind != "reduce":
                 message = f"`{each}` is not an axis to reduce over"
@@ -44,11 +50,10 @@ def comm_reducer(
             formula = typed(fcombine(left, right) if is_tuple else fcombine(*left, *right))
             identity = typed(fidentity(*types))
 
-        def combine(a: Sequence[Expr], b: Sequence[Expr]) -> list[Expr]:
-            values = dict(zip((*left, *right), (*a, *b), strict=True))
-            return [ir.substitute(each, values) for each in formula]
-
-        how: dict[str, Any] = {"reducer": Reducer(combine, identity), "axes": tuple(axes)}
+        reducer = Reducer(
+            name, (*left,), (*right,), formula, identity, sources, (*axes,), caller_location()
+        )
+        how: dict[str, Any] = {"reducer": reducer, "axes": tuple(axes)}
         how["where"] = () if where is None else (as_condition(where),)
         results = [
             ir.Call(Reduction(name, namespace="te.", index=at, **how), sources, ty)

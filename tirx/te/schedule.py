@@ -9,9 +9,10 @@ from tirx.diagnostics import error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.ir.layout import add
 from tirx.ir.node import set_field
-from tirx.te.axes import extents, positions
+from tirx.te.axes import positions
 from tirx.te.stage import Plan, Stage, memory, refusal
 from tirx.te.tensors import Axis, Operation, Range, Tensor, new_axis, operation, several
+from tirx.transform.classic.common import mentions
 
 Plans = dict[Stage, Plan]  # producers first
 
@@ -142,12 +143,13 @@ class Schedule:
         if not -len(op.axis) - 1 <= factor_axis <= len(op.axis):
             raise refusal(f"`factor_axis` is from 0 to {len(op.axis)}, not {factor_axis}")
         at = factor_axis % (len(op.axis) + 1)
-        lengths = extents(
-            plan.relations, {a: _range(a).extent for a in (*op.axis, *op.reduce_axis)}
-        )
+        left = tuple(leaf for leaf in plan.reducing if leaf is not axis)
+        op, lengths = plan.reduced_in((axis, *left), regroups=True), plan.lengths
+        if any(mentions(end, set(op.axis)) for root in op.reduce_axis for end in _range(root)):
+            message = "`rfactor` over a range that depends on the element is not supported"
+            raise error("not-supported", message)
         span = Range(ir.const(0, axis.dtype), lengths[axis])
         own, factored = _copies(op.axis, ""), new_axis(axis.name, "spatial", span)
-        left = tuple(leaf for leaf in plan.leaves if leaf.kind == "reduce" and leaf is not axis)
         for leaf in (each for each in left if each.dom is None):
             set_field(leaf, "dom", Range(ir.const(0, leaf.dtype), lengths[leaf]))
         leaves = {

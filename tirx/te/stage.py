@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from tirx.ir.classic import BLOCK_AXES, THREAD_AXES
 from tirx.ir.operators import as_condition
 from tirx.script.ir_builder import storage
 from tirx.script.registry import MissingName
-from tirx.te.axes import Fuse, Relation, Split
+from tirx.te.axes import Fuse, Relation, Split, extents, keeps_order, positions
 from tirx.te.tensors import Axis, Operation, new_axis
 
 
@@ -51,6 +51,31 @@ class Plan:
     def of(op: Operation, **rest: Any) -> Plan:
         return Plan(op, (*op.axis, *op.reduce_axis), **rest)
 
+    @property
+    def reducing(self) -> tuple[Axis, ...]:
+        return tuple(leaf for leaf in self.leaves if leaf.kind == "reduce")
+
+    @property
+    def lengths(self) -> dict[Axis, ir.Expr]:
+        """Of each axis, when all of the stage is computed."""
+        roots = (*self.op.axis, *self.op.reduce_axis)
+        return extents(self.relations, {axis: axis.dom.extent for axis in roots if axis.dom})
+
+    def reduced_in(self, order: Sequence[Axis] | None, *, regroups: bool = False) -> Operation:
+        """Its operation, for reduction loops in that order; None is in no order at all."""
+        op = self.op
+        if op.reducer is None:
+            return op
+        lengths = self.lengths
+        overruns = positions(self.relations, lengths, {leaf: leaf for leaf in self.leaves})[1]
+        is_whole = all(isinstance(lengths[axis], ir.IntImm) for axis in op.reduce_axis)
+        reducer = op.reducer.rearranged(
+            reorders=order is None or not keeps_order(self.relations, op.reduce_axis, order),
+            regroups=regroups,
+            has_gaps=bool(op.where) or not is_whole or any(a.kind == "reduce" for a, _ in overruns),
+        )
+        return op if reducer is op.reducer else replace(op, reducer=reducer)
+
 
 def refusal(message: str, help: str = "", loc: Location | None = None, **more: Any) -> TirxError:
     return error("bad-schedule", message, loc, help=help, **more)
@@ -82,7 +107,10 @@ class Stage:
         raise MissingName(Diagnostic(code, message, caller_location(), help=hint))
 
     def _change(self, primitive: str, summary: str, **changes: Any) -> None:
-        self._plan = replace(self._plan, **changes)
+        plan = replace(self._plan, **changes)
+        self._plan = (
+            replace(plan, op=plan.reduced_in(plan.reducing)) if "leaves" in changes else plan
+        )
         self._record(primitive, f"{self.op.name}: {summary}.")
 
     def _position(self, axis: Any) -> int:
@@ -148,11 +176,11 @@ class Stage:
         try:
             xo, xi = self._split(x_parent, x_factor, None)
             yo, yi = self._split(y_parent, y_factor, None)
+            summary = f"tile {x_parent} and {y_parent}, {x_factor} by {y_factor}"
+            self._change("tile", summary, leaves=self._in_order(xo, yo, xi, yi))
         except TirxError:
             self._plan = before
             raise
-        summary = f"tile {x_parent} and {y_parent}, {x_factor} by {y_factor}"
-        self._change("tile", summary, leaves=self._in_order(xo, yo, xi, yi))
         return xo, yo, xi, yi
 
     @entry_point
@@ -202,7 +230,9 @@ class Stage:
             raise refusal(message, "`rfactor` gives each a result of its own")
         marks = {**self._plan.marks, axis: Mark(kind, thread, caller_location())}
         summary = f"{primitive} {axis}" + ("" if thread is None else f" to {thread.kind}")
-        self._change(primitive, summary, marks=marks)
+        is_across = axis.kind == "reduce" and thread is not None and thread.kind in THREAD_AXES
+        op = self._plan.reduced_in(None, regroups=True) if is_across else self.op
+        self._change(primitive, summary, marks=marks, op=op)
 
     @entry_point
     def bind(self, ivar: Axis, thread_ivar: Axis) -> None:

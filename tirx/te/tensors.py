@@ -23,6 +23,7 @@ from tirx.ir.node import inherit_location, node, set_field
 from tirx.ir.operators import as_condition, as_indices, unify, weak_floats
 from tirx.script.ir_builder import storage
 from tirx.script.ir_builder.classic.threads import thread_name
+from tirx.te.reducer import Reducer
 
 
 class Range(NamedTuple):
@@ -67,12 +68,6 @@ class Tensor(ir.Tensor):
 
     def __repr__(self) -> str:
         return self.name
-
-
-@dataclass(frozen=True)
-class Reducer:
-    combine: Callable[[Sequence[Expr], Sequence[Expr]], Sequence[Expr]]
-    identity: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

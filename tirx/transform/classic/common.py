@@ -1,6 +1,7 @@
 """What the classic passes, and the lowering of schedules, share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce, wraps
 from typing import Any
 
@@ -9,6 +10,8 @@ from tirx.ir import Effect, Expr, SeqStmt, Stmt
 from tirx.ir.classic import CLASSIC, STORAGE_SYNC, ThreadLoop
 from tirx.ir.traversal import with_children
 from tirx.transform.base import Pass, function_pass
+
+Path = tuple[Stmt, ...]  # statements, each inside the one before it
 
 
 def classic_pass(transform: Callable[[ir.Function], ir.Function]) -> Pass:
@@ -77,3 +80,24 @@ def definitions(root: ir.Node, reads: bool = False) -> dict[ir.Var, Expr]:
 
 def written_out(expr: Expr, values: Mapping[ir.Var, Expr]) -> Expr:
     return ir.rewrite(expr, lambda node: values.get(node, node))
+
+
+@dataclass(frozen=True)
+class Use:
+    node: Any
+    path: Path  # the statements around it, outermost first, and the one that it is in
+
+
+def uses_of(block: SeqStmt, tensor: ir.Tensor, path: Path = ()) -> Iterator[Use]:
+    """In the order in which they happen. The allocation is one."""
+    for stmt in block.seq:
+        for part in ir.children(stmt):
+            if isinstance(part, SeqStmt):
+                yield from uses_of(part, tensor, (*path, stmt))
+                continue
+            for node in ir.walk(part):
+                is_passed = isinstance(node, ir.Call) and any(arg is tensor for arg in node.args)
+                if is_passed or getattr(node, "tensor", None) is tensor:
+                    yield Use(node, (*path, stmt))
+        if getattr(stmt, "tensor", None) is tensor:
+            yield Use(stmt, (*path, stmt))

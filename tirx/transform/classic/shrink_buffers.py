@@ -1,5 +1,4 @@
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -11,10 +10,12 @@ from tirx.ir.classic import is_launched, is_thread
 from tirx.ir.node import defined_vars, inherit_location
 from tirx.ir.traversal import with_children
 from tirx.transform.classic.common import (
+    Use,
     classic_pass,
     conjuncts,
     definitions,
     mentions,
+    uses_of,
     with_blocks,
     written_out,
 )
@@ -30,32 +31,11 @@ def shrink_buffers(function: ir.Function) -> ir.Function:
     return function
 
 
-@dataclass(frozen=True)
-class _Use:
-    node: Any
-    path: tuple[Stmt, ...]  # the statements around it, outermost first, and the one that it is in
-
-
-def _uses(block: SeqStmt, tensor: Tensor, path: tuple[Stmt, ...] = ()) -> Iterator[_Use]:
-    """In the order in which they happen. The allocation is one."""
-    for stmt in block.seq:
-        for part in ir.children(stmt):
-            if isinstance(part, SeqStmt):
-                yield from _uses(part, tensor, (*path, stmt))
-                continue
-            for node in ir.walk(part):
-                is_passed = isinstance(node, ir.Call) and any(arg is tensor for arg in node.args)
-                if is_passed or getattr(node, "tensor", None) is tensor:
-                    yield _Use(node, (*path, stmt))
-        if getattr(stmt, "tensor", None) is tensor:
-            yield _Use(stmt, (*path, stmt))
-
-
 class _Buffer:
     def __init__(self, function: ir.Function, tensor: Tensor) -> None:
         self.function, self.tensor, self.boxes = function, tensor, Boxes()
         self.values = definitions(function)
-        self.allocation, *self.uses = _uses(function.body, tensor)
+        self.allocation, *self.uses = uses_of(function.body, tensor)
         # What is done through a pointer cannot be followed.
         self.is_plain = all(isinstance(u.node, ir.TensorLoad | ir.TensorStore) for u in self.uses)
 
@@ -139,8 +119,8 @@ class _Buffer:
         binds = (stmt for stmt in ir.statements(path[-1]) if isinstance(stmt, ir.Bind))
         return {bind.var for bind in binds if bind.var not in self.values}
 
-    def box(self, uses: Sequence[_Use], path: Sequence[Stmt], scope: str) -> list[Span | None]:
-        def ranges(use: _Use) -> Ranges:
+    def box(self, uses: Sequence[Use], path: Sequence[Stmt], scope: str) -> list[Span | None]:
+        def ranges(use: Use) -> Ranges:
             found = {}
             for depth, loop in enumerate(use.path[:-1]):
                 is_shared = scope.startswith("shared") and is_thread(loop)
