@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 from tirx import ir
 from tirx.diagnostics import TirxError, error
+from tirx.diagnostics.collection import collection
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.sifting import distinct
 from tirx.driver.arguments import as_array, bad_argument
@@ -15,11 +15,14 @@ from tirx.driver.executable import Result, run
 from tirx.driver.lowering import Portable
 from tirx.ir.traversal import deep_recursion
 from tirx.script.ir_builder.builder import recorded
-from tirx.stencil.extents import analyse
+from tirx.stencil.coverage import Coverage
+from tirx.stencil.domain import place
+from tirx.stencil.extents import analyse, grow
 from tirx.stencil.language import Source
 from tirx.stencil.loops import Writer
 from tirx.stencil.model import Program, Storage
 from tirx.stencil.parser import parse
+from tirx.stencil.tracking import Tracking
 
 
 class Stencil(Portable):
@@ -74,17 +77,10 @@ class Stencil(Portable):
         values = bound.arguments
         for storage in (each for each in self._program.fields.values() if each.is_argument):
             values[storage.name] = _checked(storage, values[storage.name])
-        origins = {each: _origin(each, keywords.get("origin")) for each in self._used}
-        domain = self._domain(keywords.get("domain"), origins, values)
-        for storage, origin in origins.items():
-            cuts = (
-                slice(
-                    origin[axis] - storage.halo(axis)[0],
-                    origin[axis] + domain[axis] + storage.halo(axis)[1],
-                )
-                for axis in storage.axes
-            )
-            values[storage.name] = values[storage.name][tuple(cuts)]
+        used = {each: values[each.name] for each in self._used}
+        domain, cuts = place(self._program, used, keywords.get("origin"), keywords.get("domain"))
+        for storage, cut in cuts.items():
+            values[storage.name] = values[storage.name][cut]
         arrays = {f.name: values[f.name] for f in self._program.fields.values() if f.is_argument}
         scattered = {
             name: array.strides[-1] != array.itemsize and array.shape[-1] > 1
@@ -95,37 +91,6 @@ class Stencil(Portable):
         module = self._module(kind, scattered, sizes if "domain" in keywords else {})
         return module, list(values.values())
 
-    def _domain(
-        self, given: Any, origins: Mapping[Storage, Mapping[str, int]], values: Mapping[str, Any]
-    ) -> dict[str, int]:
-        asked = {} if given is None else _along("IJK", given, "`domain`")
-        domain = {}
-        for axis in "IJK":
-            least = self._program.fewest_levels if axis == "K" else 1
-            rooms = {
-                each: values[each.name].shape[each.axes.index(axis)]
-                - origin[axis]
-                - each.halo(axis)[1]
-                for each, origin in origins.items()
-                if axis in each.axes
-            }
-            if asked.get(axis, least) < least:
-                raise error(
-                    "bad-argument",
-                    f"along {axis} the domain needs {least} or more points, not {asked[axis]}",
-                )
-            domain[axis] = asked.get(axis) or max(min(rooms.values(), default=least), least)
-            for each, room in rooms.items():
-                if room < domain[axis]:
-                    have = values[each.name].shape[each.axes.index(axis)]
-                    parts = f"an origin of {origins[each][axis]}, a domain of {domain[axis]}"
-                    parts += f" and a halo of {each.halo(axis)[1]}"
-                    problem = (
-                        f"has {have} points along {axis}, but needs {have - room + domain[axis]}"
-                    )
-                    raise bad_argument(each.tensor, problem, f"that is {parts}")
-        return domain
-
 
 def _checked(storage: Storage, value: Any) -> Any:
     shape = (*storage.axes, *storage.data)
@@ -134,26 +99,6 @@ def _checked(storage: Storage, value: Any) -> Any:
         wanted = ", ".join(map(str, shape))
         raise bad_argument(storage.tensor, f"must have shape ({wanted}), not {array.shape}")
     return array
-
-
-def _along(axes: str, given: Any, what: str) -> dict[str, int]:
-    is_numbers = isinstance(given, tuple | list) and all(isinstance(n, Integral) for n in given)
-    if not is_numbers or len(given) not in (3, len(axes)):
-        raise error("bad-argument", f"{what} is an integer for each of I, J and K, not {given!r}")
-    return dict(zip("IJK" if len(given) == 3 else axes, map(int, given), strict=True))
-
-
-def _origin(storage: Storage, given: Any) -> dict[str, int]:
-    if isinstance(given, Mapping):
-        given = given.get(storage.name, given.get("_all_"))
-    lows = {axis: storage.halo(axis)[0] for axis in storage.axes}
-    origin = lows if given is None else _along(storage.axes, given, "`origin`")
-    for axis in (each for each in storage.axes if origin[each] < lows[each]):
-        problem = (
-            f"is read {lows[axis]} below the domain along {axis}, but its origin is {origin[axis]}"
-        )
-        raise bad_argument(storage.tensor, problem)
-    return origin
 
 
 def _kind_of(backend: str | None) -> str | None:
@@ -177,9 +122,16 @@ def stencil(
     source = Source.of(definition)
     with deep_recursion():
         program, problems = parse(source, externals or {}, dtypes or {})
-        found = analyse(program)
-    # A statement that could not be read may be the one that writes what seems unwritten.
-    problems += [each for each in found if not problems or each.code != "uninitialized-read"]
-    if problems:
-        raise TirxError(*distinct(problems))
+        # A statement that could not be read may be the one that writes what seems unwritten.
+        is_whole = not problems
+        problems += analyse(program)
+        coverage, lines = Coverage(program), {each.line for each in problems}
+        problems += [each for each in coverage.problems if is_whole and each.line not in lines]
+        if problems:
+            raise TirxError(*distinct(problems))
+        if coverage.doubts:
+            (tracking := Tracking(program, coverage.doubts)).instrument()
+            grow(program)
+            if found := collection.get():
+                found.problems += distinct(tracking.hints())
     return recorded(Stencil(program, inspect.signature(definition), _kind_of(backend)))

@@ -115,6 +115,7 @@ class Scope:
 class Expressions:
     def __init__(self, source: Source, externals: dict[str, Any]) -> None:
         self.scope, self.externals = Scope(source), externals
+        self.is_speculative = False
 
     def locate(self, node: ast.stmt | ast.expr | ast.arg) -> Location:
         here = locate(self.scope.source.definition.path, node)
@@ -157,6 +158,14 @@ class Expressions:
             raise error("type-mismatch", message, self.locate(node))
         return found
 
+    def optional(self, node: ast.expr) -> Value:
+        """One that Python may skip. A call in it is written out before, so it runs everywhere."""
+        outside, self.is_speculative = self.is_speculative, True
+        try:
+            return self.value(node)
+        finally:
+            self.is_speculative = outside
+
     def several(self, node: ast.expr) -> list[Value]:
         with self.at(node):
             found = self._value(node)
@@ -186,13 +195,15 @@ class Expressions:
                 return combined(_OPERATORS[type(op)], self.value(node.operand))
             case ast.BoolOp():
                 both = _OPERATORS[type(node.op)]
-                return reduce(lambda a, b: combined(both, a, b), map(self.value, node.values))
+                sides = [self.value(node.values[0]), *map(self.optional, node.values[1:])]
+                return reduce(lambda a, b: combined(both, a, b), sides)
             case ast.Compare() if all(type(op) in _OPERATORS for op in node.ops):
-                sides = [self.value(side) for side in (node.left, *node.comparators)]
+                sides = [self.value(node.left), self.value(node.comparators[0])]
+                sides += map(self.optional, node.comparators[1:])
                 tests = map(combined, (_OPERATORS[type(op)] for op in node.ops), sides, sides[1:])
                 return reduce(lambda a, b: combined(ir.And, a, b), tests)
             case ast.IfExp():
-                parts = map(self.value, (node.test, node.body, node.orelse))
+                parts = self.value(node.test), self.optional(node.body), self.optional(node.orelse)
                 return combined(lambda test, a, b: select(as_condition(test), a, b), *parts)
             case ast.Call():
                 return self.call(node)

@@ -18,8 +18,7 @@ def analyse(program: Program) -> list[Diagnostic]:
         for rule in (_intervals, _statements, _levels)
         for problem in rule(program, computation)
     ]
-    problems += _unwritten(program)
-    return problems or [*_grow(program), *_written_arguments(program)]
+    return problems or [*grow(program), *_written_arguments(program)]
 
 
 def _refusal(
@@ -117,22 +116,10 @@ def _outside(program: Program, interval: Interval, k: int) -> tuple[int, int]:
     return max(below, 0), max(above, 0)
 
 
-def _unwritten(program: Program) -> Iterator[Diagnostic]:
-    known = {each for each in program.fields.values() if each.is_argument}
-    for computation in program.computations:
-        later = {stmt.target for stmt in computation.statements}
-        for stmt in computation.statements:
-            for load, read, _, _, k in _reads(program, stmt):
-                if read not in known and not (read in later and k * computation.order.value < 0):
-                    message = f"`{read.name}` is read before anything writes it"
-                    yield _refusal(message, load.loc, code="uninitialized-read")
-                    known.add(read)
-            known.add(stmt.target)
-
-
-def _grow(program: Program) -> Iterator[Diagnostic]:
+def grow(program: Program) -> list[Diagnostic]:
     """Backwards. In a sweep, what one level leaves for the next is read by earlier statements."""
     needed: dict[Storage, Extent] = defaultdict(Extent)
+    problems = []
     for computation in reversed(program.computations):
         body, carried = list(computation.statements), dict[Storage, Extent]()
         for _ in range(len(body) + 2):
@@ -145,27 +132,34 @@ def _grow(program: Program) -> Iterator[Diagnostic]:
         else:
             stmt = max(body, key=lambda each: sum(each.extent))
             message = f"each level needs `{stmt.target.name}` over a wider area than the last"
-            yield _refusal(message, stmt.loc, "read earlier levels at `[0, 0, k]` only")
+            problems.append(_refusal(message, stmt.loc, "read earlier levels at `[0, 0, k]` only"))
         needed = after
     for storage, extent in needed.items():
         storage.extent = extent
+    return problems
 
 
 def _backwards(
     program: Program, computation: Computation, needed: dict[Storage, Extent]
 ) -> dict[Storage, Extent]:
     carried: dict[Storage, Extent] = {}
-    body = list(computation.statements)
-    first_write = {stmt.target: at for at, stmt in reversed(list(enumerate(body)))}
-    for at, stmt in reversed(list(enumerate(body))):
-        stmt.extent = Extent() if stmt.target.is_argument else needed[stmt.target]
-        for _, read, i, j, k in _reads(program, stmt):
-            reach = stmt.extent.shifted(i, j)
-            needed[read] = needed[read].joined(reach)
-            if computation.order is not Order.PARALLEL and read in first_write:
-                if k or ("K" not in read.axes and at <= first_write[read]):
-                    carried[read] = carried.get(read, Extent()).joined(reach)
+    written = {stmt.target for stmt in computation.statements}
+    for interval in reversed(computation.intervals):
+        for at, stmt in reversed(list(enumerate(interval.body))):
+            stmt.extent = Extent() if stmt.target.is_argument else needed[stmt.target]
+            for _, read, i, j, k in _reads(program, stmt):
+                reach = stmt.extent.shifted(i, j)
+                needed[read] = needed[read].joined(reach)
+                if computation.order is not Order.PARALLEL and read in written:
+                    if k or ("K" not in read.axes and _is_left_over(read, interval, at)):
+                        carried[read] = carried.get(read, Extent()).joined(reach)
     return carried
+
+
+def _is_left_over(read: Storage, interval: Interval, at: int) -> bool:
+    """Whether the statement `at` can see what a later one wrote at the level before."""
+    is_replaced = any(stmt.target is read and stmt.replaces_all for stmt in interval.body[:at])
+    return not is_replaced and any(stmt.target is read for stmt in interval.body[at:])
 
 
 def _written_arguments(program: Program) -> Iterator[Diagnostic]:

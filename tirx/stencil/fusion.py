@@ -87,7 +87,7 @@ class Fusion:
             )
             if len(offsets) > _MOST_REPEATS:
                 return None
-            if stmt.mask is None and len(stmt.places) == stmt.target.components:
+            if stmt.replaces_all:
                 needed[stmt.target] = set()
             for read, (i, j, _) in self.reads[stmt]:
                 reached = {(i + di, j + dj) for di, dj in offsets}

@@ -1,7 +1,6 @@
 """Writes a stencil out as a TIRx function: loops for the CPU, or kernels for a GPU."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from typing import Any
 
 from tirx import ir
@@ -9,7 +8,6 @@ from tirx.backend.cuda import ops as cuda
 from tirx.ir import Expr, ForKind, SeqStmt, Stmt
 from tirx.ir.layout import strided
 from tirx.ir.node import inherit_location
-from tirx.ir.operators import binary
 from tirx.stencil.fusion import Fusion, Group
 from tirx.stencil.language import Order
 from tirx.stencil.model import Assign, Interval, Level, Offset, Program, Storage
@@ -40,23 +38,32 @@ class Writer:
     ) -> None:
         self.program, self.on_gpu, self.fusion = program, kind == "cuda", Fusion(program)
         self.tensors: dict[Storage, ir.Tensor] = {}
-        for storage in (each for each in program.fields.values() if each.is_argument):
-            lengths = [ir.Var(f"{storage.name}_{axis.lower()}", ir.INT32) for axis in storage.axes]
-            self.tensors[storage] = self.tensor(storage, lengths, scattered.get(storage.name))
         self.domain = {axis: ir.Var(f"n{axis.lower()}", ir.INT32) for axis in "IJK"}
         self.head: list[Stmt] = []
+        arguments = [each for each in program.fields.values() if each.is_argument]
+        lengths: dict[tuple[Storage, str], Expr] = {
+            (each, axis): ir.Var(f"{each.name}_{axis.lower()}", ir.INT32)
+            for each in arguments
+            for axis in each.axes
+        }
+        # Each array is just the domain and its own halo, so no point of one can be left out.
         for axis, size in self.domain.items():
             least = program.fewest_levels if axis == "K" else 1
-            rooms = [
-                _plus(tensor.shape[storage.axes.index(axis)], -sum(storage.halo(axis)))
-                for storage, tensor in self.tensors.items()
-                if axis in storage.axes and self.fusion.users[storage]
-            ]
-            fits = reduce(
-                lambda a, b: binary(ir.Min, a, b), rooms or [ir.as_expr(sizes.get(axis, least))]
-            )
+            used = (each for each in arguments if axis in each.axes and self.fusion.users[each])
+            halos = {each: sum(each.halo(axis)) for each in used}
+            points: Expr = size
+            if not halos:
+                self.head.append(ir.Bind(size, ir.as_expr(sizes.get(axis, least))))
+            elif all(halos.values()):  # no array has the domain's size, so the first gives it
+                first = next(iter(halos))
+                points = _plus(lengths[first, axis], -halos[first])
+                self.head.append(ir.Bind(size, points))
+            lengths |= {(each, axis): _plus(points, halo) for each, halo in halos.items()}
             message = f"besides its halo, each array needs {least} or more points along {axis}"
-            self.head += [ir.Bind(size, fits), ir.AssertStmt(size >= least, message)]
+            self.head.append(ir.AssertStmt(size >= least, message))
+        for each in arguments:
+            shape = [lengths[each, axis] for axis in each.axes]
+            self.tensors[each] = self.tensor(each, shape, scattered.get(each.name))
 
     def tensor(
         self, storage: Storage, lengths: Sequence[Expr], last_is_strided: bool | None = None
@@ -192,10 +199,11 @@ class _Point:
         values = [ir.rewrite(value, rule) for value in stmt.values]
         places = [ir.rewrite(place, rule) for place in stmt.places]
         if any(load.tensor is stmt.target.tensor for load in stmt.reads):
-            return guarded(masks, *stores(places, values))
-        return guarded(
-            masks, *(stores([at], [value])[0] for at, value in zip(places, values, strict=True))
-        )
+            made = stores(places, values)
+        else:
+            made = [stores([at], [value])[0] for at, value in zip(places, values, strict=True)]
+        checks = [ir.rewrite(check, rule) for check in stmt.checks]
+        return SeqStmt((*checks, guarded(masks, *made)))
 
     def access(self, load: Any, offset: Offset) -> Expr:
         storage = self.writer.program.fields[load.tensor]

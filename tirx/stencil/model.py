@@ -6,6 +6,7 @@ then an index for each data dimension.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from math import prod
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from tirx.diagnostics import Location
 from tirx.stencil.language import Order
 
 Offset = tuple[int, int]  # along I and J
+Condition = tuple[ir.Expr, bool]  # a test, and the result that is wanted
 
 
 class Extent(NamedTuple):
@@ -40,6 +42,7 @@ class Storage:
     data: tuple[int, ...]
     is_argument: bool = False
     is_declared: bool = True
+    is_mask: bool = False  # the result of an `if`'s test
     extent: Extent = field(default_factory=Extent)
     k_halo: tuple[int, int] = (0, 0)
 
@@ -62,21 +65,54 @@ class Storage:
 
 @dataclass(eq=False)
 class Assign:
-    """Where `mask` holds, all of the values are worked out, and then stored in one field."""
+    """Where `conditions` hold, all of the values are worked out, and then stored in one field."""
 
     target: Storage
     places: list[ir.TensorLoad]
     values: list[ir.Expr]
-    mask: ir.Expr | None
+    conditions: tuple[Condition, ...]
     loc: Location
     branch: object = None  # the outermost `if` on a field that it is under
+    is_speculative: bool = False  # it runs everywhere, but all or some of it may go unused
     extent: Extent = field(default_factory=Extent)
+    checks: list[ir.AssertStmt] = field(default_factory=list)  # made first, whatever `conditions`
+
+    @cached_property
+    def mask(self) -> ir.Expr | None:
+        sides = [test if wanted else ir.Not(test) for test, wanted in self.conditions]
+        return reduce(ir.And, sides) if sides else None
+
+    @property
+    def replaces_all(self) -> bool:
+        return not self.conditions and len(self.places) == self.target.components
+
+    @property
+    def operands(self) -> list[ir.Expr]:
+        return [*self.values, *(index for place in self.places for index in place.indices)]
 
     @property
     def reads(self) -> list[ir.TensorLoad]:
-        indices = [index for place in self.places for index in place.indices]
-        roots = [*self.values, *indices, *([] if self.mask is None else [self.mask])]
+        roots = [*self.operands, *(test for test, _ in self.conditions), *self.checks]
         return [part for root in roots for part in ir.find(root, ir.TensorLoad)]
+
+    def guarded_reads(self) -> Iterator[tuple[ir.TensorLoad, tuple[Condition, ...]]]:
+        """Those of `operands`, each with what its expression asks before it makes the read."""
+        stack: list[tuple[ir.Node, tuple[Condition, ...]]] = [(e, ()) for e in self.operands[::-1]]
+        while stack:
+            node, outer = stack.pop()
+            parts = [(part, outer) for part in node.under if ir.contains(part, ir.TensorLoad)]
+            match node:
+                case ir.TensorLoad():
+                    yield node, outer
+                case ir.Select(condition=test, true_value=yes, false_value=no):
+                    parts = [
+                        (test, outer),
+                        (yes, (*outer, (test, True))),
+                        (no, (*outer, (test, False))),
+                    ]
+                case ir.And(a=test, b=rest) | ir.Or(a=test, b=rest):
+                    parts = [(test, outer), (rest, (*outer, (test, isinstance(node, ir.And))))]
+            stack += parts[::-1]
 
 
 class Level(NamedTuple):
@@ -85,6 +121,12 @@ class Level(NamedTuple):
     from_top: bool
     offset: int
 
+    def shifted(self, k: int) -> "Level":
+        return Level(self.from_top, self.offset + k)
+
+    def at(self, height: int) -> int:
+        return height + self.offset if self.from_top else self.offset
+
 
 @dataclass(eq=False)
 class Interval:
@@ -92,6 +134,9 @@ class Interval:
     end: Level
     loc: Location
     body: list[Assign] = field(default_factory=list)
+
+    def levels(self, height: int) -> range:
+        return range(self.start.at(height), self.end.at(height))
 
 
 @dataclass(eq=False)

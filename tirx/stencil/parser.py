@@ -11,13 +11,12 @@ from tirx import ir
 from tirx.diagnostics import Diagnostic, TirxError, error, nearest
 from tirx.diagnostics.collection import FollowOn
 from tirx.diagnostics.location import building_location, whole_line
-from tirx.ir import Expr
 from tirx.ir.operators import as_condition, common_type
 from tirx.script.ir_builder.scopes import LOST
 from tirx.script.parser.syntax import assigned_names, at
 from tirx.stencil.expressions import Expressions, Scope, Value, literal, whole
 from tirx.stencil.language import Field, Order, Source, element_type
-from tirx.stencil.model import Assign, Computation, Interval, Level, Program, Storage
+from tirx.stencil.model import Assign, Computation, Condition, Interval, Level, Program, Storage
 
 _MOST_STATEMENTS = 20_000
 
@@ -63,7 +62,7 @@ class _Parser(Expressions):
         self.problems: list[Diagnostic] = []
         self.computation: Computation | None = None
         self.interval: Interval | None = None
-        self.mask: Expr | None = None
+        self.conditions: tuple[Condition, ...] = ()
         self.branch: object = None
         self.calls: list[Source] = []
         self.result: list[Value] | None = None  # of the function that is being written out
@@ -320,10 +319,12 @@ class _Parser(Expressions):
         loads = [place for place in places.parts if isinstance(place, ir.TensorLoad)]
         loc = building_location()
         assert loc
-        self.interval.body.append(Assign(storage, loads, values, self.mask, loc, self.branch))
+        is_speculative = self.is_speculative or (len(loads) > 1 and not storage.is_argument)
+        made = Assign(storage, loads, values, self.conditions, loc, self.branch, is_speculative)
+        self.interval.body.append(made)
 
     def conditional(self, node: ast.If) -> None:
-        outside = self.mask, self.branch
+        outside = self.conditions, self.branch
         with self.at(node.test):
             test = as_condition(self.single(node.test))
             read = [
@@ -331,16 +332,13 @@ class _Parser(Expressions):
             ]
             if read:  # the mask is worked out once, before either branch
                 axes = "".join(axis for axis in "IJK" if any(axis in each.axes for each in read))
-                test = whole(
-                    self.held(
-                        "mask", Value([test]), axes if self.writes_fewer_axes(node) else "IJK"
-                    )
-                ).parts[0]
+                axes = axes if self.writes_fewer_axes(node) else "IJK"
+                mask = self.held("mask", Value([test]), axes)
+                mask.is_mask, test = True, whole(mask).parts[0]
                 self.branch = self.branch or node
-            sides = [(test, node.body), (ir.Not(test), node.orelse)]
-            masks = [side if outside[0] is None else ir.And(outside[0], side) for side, _ in sides]
         try:
-            for self.mask, (_, body) in zip(masks, sides, strict=True):
+            for wanted, body in ((True, node.body), (False, node.orelse)):
+                self.conditions = (*outside[0], (test, wanted))
                 self.body(body)
                 if self.result is not None:
                     self.result = []
@@ -350,7 +348,7 @@ class _Parser(Expressions):
                         self.header(node),
                     )
         finally:
-            self.mask, self.branch = outside
+            self.conditions, self.branch = outside
 
     def writes_fewer_axes(self, node: ast.If) -> bool:
         written = map(self.scope.names.get, _written_names(node))
