@@ -1,6 +1,7 @@
 """Checks of a built program, one a file. No witness, no error."""
 
 from tirx import ir
+from tirx.checks.forwarding import forwarded
 from tirx.checks.hardware import broken_limits, missing_instructions
 from tirx.checks.speed import slow_accesses
 from tirx.checks.witnesses import Witnesses
@@ -28,16 +29,36 @@ def check_module(
             return found + list(problem.diagnostics)
         for function in filter(_can_be_run, functions):
             found += [*missing_instructions(function, target), *broken_limits(function, target)]
-            profiler = Profiler(kernels_only=True) if hints else None
-            found += Witnesses(function, profiler).faults(round_sizes)
-            found += slow_accesses(function, profiler) if profiler else ()
+            found += _check_function(function, hints, round_sizes)
     return [each for each in distinct(found) if not is_ignored(each)]
 
 
+def _check_function(function: ir.Function, hints: bool, round_sizes: bool) -> list[Diagnostic]:
+    found: list[Diagnostic] = []
+    unknown: set[ir.Tensor] = set()
+    function = forwarded(function)
+    while True:
+        profiler = Profiler(kernels_only=True) if hints else None
+        witnesses = Witnesses(function, unknown, profiler)
+        witnesses.search(round_sizes)
+        if hints:
+            witnesses.close_gaps()
+        found += witnesses.errors.values()
+        # A run that relied on an unwritten scalar is repeated without that, for what it hid.
+        if not (
+            rubbish := {root for trial in witnesses.trials for root in trial.rubbish} - unknown
+        ):
+            break
+        found += witnesses.suspicions.values() if hints else ()
+        unknown = unknown | rubbish
+    if profiler:
+        found += slow_accesses(function, profiler)
+        found += () if BROKEN in function.attrs else witnesses.hints()
+    return found
+
+
 def _can_be_run(function: ir.Function) -> bool:
-    if function.is_kernel or function.is_private or function.returns is not ir.VOID:
-        return False
-    if any(isinstance(p.ty, ir.PointerType) or p.dtype.lanes > 1 for p in function.params):
+    if function.is_kernel or function.is_private:
         return False
     if BROKEN in function.attrs and not _is_self_contained(function):
         return False

@@ -10,17 +10,26 @@ from tirx.analysis import storage_roots
 from tirx.analysis.accesses import pointer_base
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
+from tirx.checks.synchronization import abilities, is_protocol, uses_mbarrier
 from tirx.diagnostics import TirxError
 from tirx.ir import Effect, Expr, Stmt, Tensor, Var
 from tirx.ir.ops import UNKNOWN
 from tirx.sim.expressions import ExprLoader, Variables
 
-# Bits. A value with neither of the first two follows from the launch and the tensors' shapes.
+# Bits. A value without the first can be worked out, once the arguments and sizes are chosen.
 DATA = 1  # the contents of tensors, or anything else that we cannot tell
 SCALARS = 2  # integer arguments, for which we can try values
 THREAD = 4  # which thread of its block this is
+BLOCK = 8
+SIZES = 16  # the dynamic extents and strides of tensors
 
 _PER_THREAD = (cuda.THREAD_IDX, cuda.LINEAR_THREAD_ID, cuda.LANE_ID, cuda.WARP_ID)
+_EXTENTS = {
+    cuda.BLOCK_IDX: "grid",
+    cuda.GRID_DIM: "grid",
+    cuda.THREAD_IDX: "block",
+    cuda.BLOCK_DIM: "block",
+}
 _GIVES_DATA = (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS, cuda.SPECIAL_REGISTER, cuda.FUNC_CALL, UNKNOWN)
 _simulated: dict[ir.Op, bool] = {cuda.FUNC_CALL: False, UNKNOWN: False}
 
@@ -35,29 +44,41 @@ def is_simulated(call: ir.Call) -> bool:
     return _simulated.get(call.op, True)
 
 
-def abilities(call: ir.Call) -> str:
-    """Those of a statement that could not be built."""
-    return getattr(call.args[0], "value", "") if call.op is UNKNOWN else ""
+def protocols(function: ir.Function) -> set[ir.Call]:
+    return set(filter(is_protocol, ir.find(function, ir.Call)))
+
+
+def without_partner(function: ir.Function) -> set[ir.Call]:
+    """The uses of mbarriers, in kernels where what we cannot simulate may arrive at one.
+
+    If they were run, a wait would end the check early.
+    """
+    found: set[ir.Call] = set()
+    for kernel in ir.find(function, ir.DeviceEntry):
+        uses = list(filter(uses_mbarrier, ir.find(kernel, ir.Call)))
+        if not all(map(is_simulated, uses)):
+            found.update(filter(is_simulated, uses))
+    return found
 
 
 class Dependence:
     """A tensor's flags are for its address and shape. Its elements have those of `contents`."""
 
-    def __init__(self, function: ir.Function) -> None:
-        self.roots = storage_roots(function)
+    def __init__(self, function: ir.Function, omitted: set[ir.Call], unknown: set[Tensor]) -> None:
+        """The calls in `omitted` will not be run, and the tensors in `unknown` hold data."""
+        self.roots, self.omitted = storage_roots(function), omitted
         self.control: dict[Stmt, int] = {}
         self._vars: dict[Var, int] = defaultdict(int)
-        self._contents: dict[Tensor, int] = defaultdict(int)
+        self._contents: dict[Tensor, int] = defaultdict(int, dict.fromkeys(unknown, DATA))
         self._left_early: dict[Stmt, int] = defaultdict(int)  # each loop, under what conditions
         self._memo: dict[ir.Node, int] = {}
-        self._on_device = False
-        tensors = [param for param in function.params if isinstance(param, Tensor)]
-        sizes = {var for tensor in tensors for var in ir.free_vars(tensor.ty)}
-        for param in function.params:
-            if not isinstance(param, Tensor) and param not in sizes:
-                self._vars[param] = (
-                    SCALARS if isinstance(param.ty, ir.DType) and param.ty.is_int else DATA
-                )
+        self._launch: ir.LaunchConfig | None = None
+        for tensor in (param for param in function.params if isinstance(param, Tensor)):
+            sizes = ir.free_vars(tensor.ty)
+            self._vars.update(dict.fromkeys([*sizes, tensor], SIZES * bool(sizes)))
+        for param in (param for param in function.params if param not in self._vars):
+            is_integer = isinstance(param.ty, ir.DType) and param.ty.is_int and param.ty.lanes == 1
+            self._vars[param] = SCALARS if is_integer else DATA
         self._changed = True
         while self._changed:
             self._changed, self._memo = False, {}
@@ -65,6 +86,9 @@ class Dependence:
 
     def of(self, *nodes: ir.Node) -> int:
         return reduce(or_, (ir.fold(node, self._combine, self._memo) for node in nodes), 0)
+
+    def runs(self, call: ir.Call) -> bool:
+        return call not in self.omitted and is_simulated(call)
 
     def contents(self, tensor: Tensor) -> int:
         root = self.roots[tensor]
@@ -78,11 +102,15 @@ class Dependence:
             case ir.TensorLoad():
                 return flags | self.contents(node.tensor)
             case ir.Call(op=op):
-                is_misplaced = op.effects & Effect.DEVICE and not self._on_device
-                if op in _GIVES_DATA or is_misplaced or not is_simulated(node):
+                is_misplaced = op.effects & Effect.DEVICE and not self._launch
+                if op in _GIVES_DATA or is_misplaced or not self.runs(node):
                     return flags | DATA
                 if op is ir.ops.POINTER_CAST:  # there is no telling what it points at
                     return flags | DATA
+                if self._launch and op in _EXTENTS:
+                    extents = getattr(self._launch, _EXTENTS[op])
+                    flags |= self.of(extents[cuda.axis_of(node)]) & ~THREAD
+                flags |= BLOCK * (op is cuda.BLOCK_IDX)
                 return flags | THREAD * bool(op in _PER_THREAD or op.effects & Effect.SYNC)
         return flags
 
@@ -116,7 +144,7 @@ class Dependence:
             case ir.TensorStore():
                 self._raise(self._contents, self.roots[stmt.tensor], control | self.of(*operands))
             case ir.Evaluate(value=ir.Call() as call) if "jump" in abilities(call):
-                return {ir.Return: DATA}
+                return {ir.Return: control}
             case ir.Jump():
                 return {type(stmt): control}
             case ir.If():
@@ -126,7 +154,8 @@ class Dependence:
                 return {kind: first[kind] | second[kind] for kind in (*first, *second)}
             case ir.For() | ir.While():
                 if isinstance(stmt, ir.For):
-                    self._raise(self._vars, stmt.var, self.of(stmt.begin, stmt.step))
+                    reach = self.of(stmt.end) & (SIZES | SCALARS | BLOCK)
+                    self._raise(self._vars, stmt.var, self.of(stmt.begin, stmt.step) | reach)
                 self.control[stmt] |= self._left_early[stmt] & DATA
                 jumps = self._block(
                     stmt.body, control | self._deciding(*operands) | self._left_early[stmt]
@@ -134,10 +163,10 @@ class Dependence:
                 self._raise(self._left_early, stmt, jumps[ir.Break] | jumps[ir.Return])
                 return {ir.Return: jumps[ir.Return]}
             case ir.DeviceEntry():
-                inner = (control | self._deciding(stmt.launch)) & ~THREAD
-                self._on_device = True
+                inner = control & ~THREAD | self.of(stmt.launch) & DATA
+                self._launch = stmt.launch
                 self._block(stmt.body, inner)
-                self._on_device = False
+                self._launch = None
         return {}
 
     def _deciding(self, *operands: ir.Node) -> int:

@@ -1,50 +1,100 @@
 """The operators that only a skeleton has, and what the simulator does for them."""
 
+from dataclasses import dataclass, field
+from typing import NoReturn
+
 import numpy as np
 
 from tirx import ir
 from tirx.arith.arrays import Values, numpy_type
+from tirx.diagnostics import Diagnostic, Location
 from tirx.ir import Effect, Op
 from tirx.ir.ops import UNKNOWN
+from tirx.sim import collectives
 from tirx.sim.expressions import ExprLoader, semantics
-from tirx.sim.machine import Group
+from tirx.sim.machine import Group, Related, Run
 from tirx.sim.memory import Access
 from tirx.sim.program import Value, constant
+from tirx.sim.rendezvous import FULL_WARP, MeetingPlace
 
-# (address, verb): an access with no memory under it; typed if it is exact.
-INDEX = Op("check.index", Effect.WRITE)
+INDEX = Op("check.index", Effect.WRITE)  # (element, verb): each index is inside its axis
+ELEMENT = Op("check.element", Effect.WRITE)  # the same, and it is inside its storage
+BYTES = Op("check.bytes", Effect.WRITE)  # (pointer, size, alignment, verb): they are all there
 DIVISOR = Op("check.divisor", Effect.WRITE)
+STEP = Op("check.step", Effect.WRITE)
+WHOLE_WARP = Op("check.whole_warp", Effect.SYNC)  # what a matrix instruction needs
 SIGNATURE = Op("check.signature", Effect.READ)  # a number that differs from thread to thread
-SKIPPED = Op("check.skipped", Effect.WRITE)  # some iterations of the loop here were left out
+SKIPPED = Op("check.skipped", Effect.WRITE)  # (a loop's number, its iterations, those left out)
+
+_BYTE = np.dtype(np.uint8)
 
 
-@semantics(INDEX)
-def _index(loader: ExprLoader, call: ir.Call) -> Value:
+@dataclass
+class ProbedRun(Run):
+    skipped: dict[int, float] = field(default_factory=dict)  # how many times longer each loop is
+    halted_by: Diagnostic | None = None
+
+    def halt(
+        self, code: str, loc: Location | None, message: str, help: str = "", related: Related = ()
+    ) -> NoReturn:
+        self.halted_by = Diagnostic(code, message, loc)
+        super().halt(code, loc, message, help, related)
+
+
+def call(op: Op, *args: ir.Expr | str, loc: Location | None) -> ir.Stmt:
+    given = tuple(ir.StringImm(arg) if isinstance(arg, str) else arg for arg in args)
+    return ir.Evaluate(ir.Call(op, given, ir.VOID, loc=loc), loc=loc)
+
+
+@semantics(INDEX, ELEMENT)
+def _element(loader: ExprLoader, call: ir.Call) -> Value:
     place, verb = call.args
-    assert isinstance(place, ir.AddressOf) and isinstance(verb, ir.StringImm)
+    assert isinstance(place, ir.TensorLoad) and isinstance(verb, ir.StringImm)
     element = loader.element(place, verb.value)
     access = Access(verb.value, numpy_type(place.dtype), call.loc)
 
     def run(group: Group) -> None:
-        (addresses, active), state = element(group), group.machine.run
-        if state.profiler and call.ty is not ir.VOID and place.tensor.scope == "global":
-            state.profiler.accessed(
-                group, state.memory.split(0)[0], addresses & 0xFFFFFFFFFF, active, access
-            )
+        addresses, active = element(group)
+        if call.op is ELEMENT:
+            group.machine.run.memory.check(group, addresses, access, active)
 
     return run
 
 
-@semantics(DIVISOR)
-def _divisor(loader: ExprLoader, call: ir.Call) -> Value:
-    divisor = loader.value(call.args[0])
+@semantics(BYTES)
+def _bytes(loader: ExprLoader, call: ir.Call) -> Value:
+    pointer, size = loader.value(call.args[0]), loader.value(call.args[1])
+    align, verb = int(call.args[2]), call.args[3]
+    assert isinstance(verb, ir.StringImm)
 
     def run(group: Group) -> None:
-        if not (values := divisor(group)).all():
-            who, _ = group.first(values == 0)
-            group.machine.run.report("division-by-zero", call.loc, f"{who} divides by zero")
+        addresses = group.spread(pointer(group))
+        for count, part in group.split(size(group)):
+            access = Access(verb.value, _BYTE, call.loc, count, align)
+            group.machine.run.memory.check(group.where(part), addresses[part], access)
 
     return run
+
+
+@semantics(DIVISOR, STEP)
+def _not_zero(loader: ExprLoader, call: ir.Call) -> Value:
+    number = loader.value(call.args[0])
+    code, does = ("division-by-zero", "divides by zero")
+    if call.op is STEP:
+        code, does = "zero-step", "gives this loop a step of 0"
+
+    def run(group: Group) -> None:
+        if not (values := number(group)).all():
+            group.machine.run.report(code, call.loc, f"{group.first(values == 0)[0]} {does}")
+
+    return run
+
+
+@semantics(WHOLE_WARP)
+def _whole_warp(loader: ExprLoader, call: ir.Call) -> Value:
+    place = MeetingPlace(call.loc, lambda group, _: collectives.whole_warps(group, call.loc))
+    loader.meet(place, constant(FULL_WARP))
+    return constant(None)
 
 
 @semantics(SIGNATURE)
@@ -62,7 +112,15 @@ def _signature(loader: ExprLoader, call: ir.Call) -> Value:
 
 @semantics(SKIPPED)
 def _skipped(loader: ExprLoader, call: ir.Call) -> Value:
-    return lambda group: group.machine.run.report("skipped", call.loc, "")
+    number, count, left_out = int(call.args[0]), *map(loader.value, call.args[1:])
+
+    def note(group: Group) -> None:
+        run = group.machine.run
+        assert isinstance(run, ProbedRun)
+        ratio = float((count(group) / (count(group) - left_out(group))).max())
+        run.skipped[number] = max(ratio, run.skipped.get(number, 1))
+
+    return note
 
 
 @semantics(UNKNOWN)

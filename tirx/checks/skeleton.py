@@ -1,64 +1,48 @@
 """A program's skeleton: the part of it that does not depend on the data.
 
 It has the loops, guards, accesses and barriers that happen whatever the tensors hold, so what the
-simulator finds in it happens on every input. What has to be left out is noted, so that the findings
-that its absence could cause are not believed.
+simulator finds in it happens on every input. What has been proved right is left out to save time.
+What else has to be left out is noted, so that the findings that its absence could cause are not
+believed, and so that the user can be told.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import IntEnum
 
 from tirx import ir
-from tirx.analysis import Access, written_tensors
-from tirx.analysis.accesses import UNKNOWN, pointer_base
+from tirx.analysis import Access
+from tirx.analysis.accesses import UNKNOWN
+from tirx.arith import evaluate
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
-from tirx.checks import probes
-from tirx.checks.dependence import DATA, SCALARS, THREAD, Dependence, abilities, is_simulated
+from tirx.checks import loops, probes
+from tirx.checks.dependence import DATA, SCALARS, THREAD, Dependence
+from tirx.checks.doubts import Doubts
+from tirx.checks.proofs import Proofs
+from tirx.checks.synchronization import abilities, is_protocol, orders_threads, waits_for_block
+from tirx.checks.touches import TOUCHING, Touch, ends_of
 from tirx.diagnostics import Location
 from tirx.ir import INT64, Effect, Expr, SeqStmt, Stmt, Tensor
-from tirx.ir.node import inherit_location
-from tirx.ir.operators import binary, select
+from tirx.ir.layout import storage_size
+from tirx.ir.node import defined_vars, inherit_location
 
-_INEXACT = DATA | SCALARS  # an index is checked only if it is the same for all arguments
-_ENDS, _FEW, _MANY = 3, 8, 64  # a loop longer than this runs only its two ends
-_ORDERING = {"acquire", "release", "acq_rel"}
+Loop = ir.For | ir.While
 
-
-@dataclass
-class Doubts:
-    """What the skeleton does not show."""
-
-    written: set[Tensor] = field(default_factory=set)  # by what was left out
-    in_loop: dict[Location | None, set[Tensor]] = field(default_factory=lambda: defaultdict(set))
-    roots_at: dict[Location | None, set[Tensor]] = field(default_factory=lambda: defaultdict(set))
-    stores: set[Location | None] = field(default_factory=set)
-    order: bool = False  # something that orders threads was left out
-    waits: bool = False  # or was replaced by a barrier
-    uses_scalars: bool = False
+_MOST_ELEMENTS = {"local": 1 << 14, "shared": 1 << 18}  # in a kernel; more get no memory
 
 
-def orders_threads(call: ir.Call) -> bool:
-    if isinstance(call.op, PtxOp):
-        form = call.op.form
-        return (
-            form.entry.orders_memory or ".sync" in form.opcode or bool(_ORDERING & {*form.tokens})
-        )
-    may = abilities(call)
-    if not may:
-        return bool(call.op.effects & Effect.SYNC)
-    return any(word in may for word in ("sync", "protocol", "anything"))
+class Detail(IntEnum):
+    COUNTERS = 0  # only the values that later iterations need
+    BOUNDS = 1  # and what each thread can get wrong alone; nothing waits, so nothing can hang
+    FULL = 2
 
 
-def _pointed_at(call: ir.Call) -> list[ir.Var]:
-    """What a call is given the address of. An address that is a number may be of anything."""
-    found = [pointer_base(arg) for arg in call.args if not isinstance(arg.ty, ir.DType)]
-    if isinstance(call.op, PtxOp):
-        passed = zip(call.op.form.arguments, call.args, strict=False)
-        if any(o.slot.kind == "addr" and isinstance(a.ty, ir.DType) for (_, o), a in passed):
-            found.append(UNKNOWN)
-    return found
+@dataclass(frozen=True)
+class Plan:
+    detail: Detail = Detail.FULL
+    whole_loops: frozenset[Loop] = frozenset()  # which are not to be shortened
+    profiles: bool = False  # so it keeps the accesses that have been proved right, too
 
 
 def _calls(root: ir.Node) -> Iterator[ir.Call]:
@@ -66,32 +50,52 @@ def _calls(root: ir.Node) -> Iterator[ir.Call]:
 
 
 class Skeleton:
-    def __init__(self, function: ir.Function, untracked: set[Tensor], proven: set[ir.Node]) -> None:
-        """`untracked` tensors get no memory, and `proven` accesses to those need no check."""
-        self.flags, self.doubts, self.proven = Dependence(function), Doubts(), proven
-        self.roots = self.flags.roots
-        written = written_tensors(function)
-        launches = ir.contains(function, ir.DeviceEntry)
-        params = {param for param in function.params if isinstance(param, Tensor)}
-        self.untracked, self.unraced = untracked, params - written if launches else params
-        ptx = (call for call in _calls(function.body) if isinstance(call.op, PtxOp))
-        self.has_protocol = any(
-            call.op.form.entry.orders_memory for call in ptx if isinstance(call.op, PtxOp)
-        )
+    def __init__(
+        self, function: ir.Function, proofs: Proofs, flags: Dependence, plan: Plan
+    ) -> None:
+        self.proofs, self.flags, self.plan, self.detail = proofs, flags, plan, plan.detail
+        self.touches, self.roots, self.watched = proofs.touches, flags.roots, proofs.watched
+        self.doubts = Doubts(written=set(self.roots.values()) - self.watched - {UNKNOWN})
+        self.loops: list[Loop] = []  # those that may be shortened, by number
+        self.oversized: set[Tensor] = set()
+        self.has_protocol = any(map(is_protocol, _calls(function.body)))
         self.out: list[Stmt] = []
-        self.control, self.on_device = 0, False
+        self.loc: Location | None = None
+        self.control, self.on_device, self.loop_depth = 0, False, 0
         self.function = function.replace(body=self.block(function.body), attrs={})
 
     def block(self, block: SeqStmt) -> SeqStmt:
-        outside, self.out = (self.out, self.control), []
+        outside, self.out = (self.out, self.control, self.loc), []
         for stmt in block.seq:
-            self.control, start = self.flags.control[stmt], len(self.out)
+            self.control, self.loc, start = self.flags.control[stmt], stmt.loc, len(self.out)
             self.doubts.uses_scalars |= bool(self.control & SCALARS)
+            self.doubts.position += not self.loop_depth
             self.leave_out(stmt) if self.control & DATA else self.statement(stmt)
             for new in self.out[start:]:
                 inherit_location(new, stmt.loc)
-        inside, (self.out, self.control) = self.out, outside
-        return SeqStmt(tuple(inside), loc=block.loc)
+        inside, (self.out, self.control, self.loc) = self.out, outside
+        return SeqStmt(tuple(self.without_unused(inside)), loc=block.loc)
+
+    def without_unused(self, stmts: list[Stmt]) -> list[Stmt]:
+        kept: list[Stmt] = []
+        used: set[ir.Node] = set()
+        for stmt in reversed(stmts):
+            is_definition = isinstance(stmt, ir.Bind | ir.DeclTensor | ir.AllocTensor)
+            if not is_definition or defined_vars(stmt)[0] in used or self.needs_run(stmt):
+                kept.append(stmt)
+                used.update(ir.walk(stmt))
+        return kept[::-1]
+
+    def needs_run(self, root: ir.Node) -> bool:
+        """Whether evaluating it does anything, or may go wrong."""
+        proofs = self.proofs
+        for node in ir.find(root, TOUCHING | ir.Division):
+            if isinstance(node, ir.Call) and node.op.effects & Effect.VISIBLE:
+                return True
+            touches = self.touches.of(node)
+            if node in proofs.may_fail or not proofs.doubtful.isdisjoint(touches):
+                return True
+        return False
 
     def statement(self, stmt: Stmt) -> None:
         operands = [part for part in ir.children(stmt) if not isinstance(part, SeqStmt)]
@@ -99,120 +103,129 @@ class Skeleton:
         match stmt:
             case ir.Evaluate():
                 self.touch(stmt.value)
+                if isinstance(stmt.value, ir.Call) and "jump" in abilities(stmt.value):
+                    self.doubts.may_order()  # the threads that come here go we know not where
+                    self.out.append(ir.Return())
             case ir.AllocTensor() | ir.DeclTensor():
                 self.declare(stmt)
             case ir.TensorStore() if self.flags.contents(stmt.tensor) & DATA:
                 self.touch(stmt.value)
-                self.access(stmt, "writes")
+                for index in stmt.indices:
+                    self.touch(index) if self.flags.of(index) & DATA else None
+                self.access(*self.touches.of(stmt))
             case ir.Launch():
                 self.leave_out(stmt)
+            case ir.While() | ir.DeviceEntry() if not is_known:
+                self.leave_out(stmt)
             case _ if not is_known:
-                for operand in operands if not isinstance(stmt, ir.While | ir.DeviceEntry) else ():
+                for operand in operands:
                     self.touch(operand)
-                self.leave_out(
-                    *(
-                        p
-                        for p in ir.children(stmt)
-                        if isinstance(p, SeqStmt) or isinstance(stmt, ir.While)
-                    ),
-                    repeats=isinstance(stmt, ir.While),
-                )
+                self.doubts.omitted.add(stmt)
+                self.leave_out(*ir.children(stmt)[len(operands) :])
             case ir.DeviceEntry():
-                self.on_device = True
+                self.note(stmt.launch)
+                self.on_device, depth, self.loop_depth = True, self.loop_depth, 0
+                self.doubts.start_kernel()
                 self.out.append(stmt.replace(body=self.block(stmt.body)))
-                self.on_device = False
+                self.on_device, self.loop_depth = False, depth
             case ir.If() | ir.For() | ir.While():
-                self.note(*operands)
-                blocks = [self.block(part) for part in ir.children(stmt)[len(operands) :]]
-                new = ir.traversal.with_children(stmt, operands + blocks)
-                if any(each.seq for each in blocks) or any(each.effects for each in operands):
-                    self.out.append(self.shortened(new) if isinstance(new, ir.For) else new)
+                self.compound(stmt, operands)
             case _:
                 self.note(stmt)
                 self.out.append(stmt)
 
+    def compound(self, stmt: ir.If | Loop, operands: list[ir.Node]) -> None:
+        self.note(*operands)
+        self.loop_depth += (is_loop := not isinstance(stmt, ir.If))
+        blocks = [self.block(part) for part in ir.children(stmt)[len(operands) :]]
+        new = ir.traversal.with_children(stmt, operands + blocks)
+        is_needed = stmt in self.proofs.may_fail or any(map(self.needs_run, operands))
+        if is_needed or any(each.seq for each in blocks):
+            self.out.append(new if isinstance(stmt, ir.If) else self.shortened(stmt, new))
+        self.loop_depth -= is_loop
+
     def declare(self, stmt: ir.AllocTensor | ir.DeclTensor) -> None:
         tensor = stmt.tensor
-        if isinstance(stmt, ir.DeclTensor) and self.flags.of(tensor) & DATA:
-            self.touch(stmt.data)
-        elif self.flags.of(tensor) & DATA:
-            pass
-        elif tensor in self.untracked:
-            null = ir.Call(
-                ir.ops.POINTER_CAST,
-                (ir.const(0, INT64),),
-                ir.PointerType(tensor.dtype, tensor.scope),
-            )
+        most = _MOST_ELEMENTS.get(tensor.scope) if self.on_device else None
+        if self.flags.of(tensor) & DATA:
+            if isinstance(stmt, ir.DeclTensor):
+                self.touch(stmt.data)
+        elif isinstance(stmt, ir.AllocTensor) and most and _elements(tensor) > most:
+            self.oversized.add(tensor)
+            self.doubts.written.add(tensor)
+            pointer = ir.PointerType(tensor.dtype, tensor.scope)
+            null = ir.Call(ir.ops.POINTER_CAST, (ir.const(0, INT64),), pointer)
             self.out.append(ir.DeclTensor(tensor, null))
         else:
             self.out.append(stmt)
 
-    def note(self, *nodes: ir.Node) -> None:
-        """Record the accesses of what is kept as it is."""
-        for node in (each for root in nodes for each in ir.walk(root)):
-            if isinstance(node, Access):
-                self.doubts.roots_at[node.loc].add(self.roots[node.tensor])
-            if isinstance(node, ir.TensorStore) and self.control & SCALARS:
-                self.doubts.written.add(self.roots[node.tensor])
+    def note(self, *kept: ir.Node) -> None:
+        """Record what is kept as it is."""
+        for node in (each for root in kept for each in ir.find(root, TOUCHING | ir.Division)):
+            self.doubts.runs_at.setdefault(node, self.loc)
+            for touch in self.touches.of(node):
+                self.doubts.touched(node.loc, touch.root)
 
-    def leave_out(self, *parts: ir.Node, repeats: bool = False) -> None:
+    def leave_out(self, *parts: ir.Node) -> None:
         nodes = [node for part in parts for node in ir.walk(part)]
-        calls = [node for node in nodes if isinstance(node, ir.Call)]
-        written: list[ir.Var] = [node.tensor for node in nodes if isinstance(node, ir.TensorStore)]
-        written += [var for c in calls if c.op.effects & Effect.WRITE for var in _pointed_at(c)]
-        self.doubts.written.update(self.roots[var] for var in written)
+        self.doubts.omitted.update(nodes)
+        touches = (touch for node in nodes for touch in self.touches.of(node))
+        self.doubts.written.update(touch.root for touch in touches if touch.writes)
+        if any(isinstance(node, ir.Launch | ir.DeviceEntry) for node in nodes):
+            self.doubts.written.update(r for r in self.roots.values() if r.scope == "global")
+        waits = (node for node in nodes if isinstance(node, ir.While))
+        spins = any(call.op.effects & Effect.READ for loop in waits for call in _calls(loop))
+        self.stand_in([node for node in nodes if isinstance(node, ir.Call)], spins)
+
+    def stand_in(self, calls: list[ir.Call], spins: bool = False) -> None:
+        """For what calls that are left out might have done besides their own accesses."""
         for may in map(abilities, calls):
             if "anything" in may or "memory" in may:
-                self.doubts.written.update(
-                    root for root in self.roots.values() if root.shape or "anything" in may
-                )
-        if any(isinstance(node, ir.Launch | ir.DeviceEntry) for node in nodes):
-            self.doubts.written.update(
-                root for root in self.roots.values() if root.scope == "global"
-            )
-        if not self.on_device:
+                roots = self.roots.values()
+                self.doubts.written.update(r for r in roots if r.shape or "anything" in may)
+        ordering = list(filter(orders_threads, calls))
+        if not self.on_device or self.detail < Detail.FULL or not (spins or ordering):
             return
-        loops = [node for node in nodes if isinstance(node, ir.While)] or parts * repeats
-        spins = any(call.op.effects & Effect.READ for loop in loops for call in _calls(loop))
-        if spins or any(map(orders_threads, calls)):
-            # A barrier in its place orders at least as much, if the whole block is sure to come.
-            self.doubts.waits = True
-            is_protocol = self.has_protocol or any("protocol" in abilities(c) for c in calls)
-            if spins or is_protocol or self.control & THREAD:
-                self.doubts.order = True
-            else:
-                self.out.append(ir.Evaluate(ir.Call(cuda.CTA_SYNC, (), ir.VOID)))
+        # A barrier in its place orders at least as much, if the whole block is sure to come.
+        self.doubts.waits = True
+        if spins or self.has_protocol or self.control & THREAD:
+            self.doubts.may_order()
+        else:
+            self.out.append(_barrier())
 
     def touch(self, root: Expr) -> None:
         """Do what evaluating `root` is sure to do, without its value."""
         stack: list[tuple[Expr, bool]] = [(root, False)]
         while stack:
             expr, parts_are_done = stack.pop()
-            if not expr.effects & Effect.PINNED and not isinstance(expr, ir.AddressOf):
+            if not expr.effects & Effect.PINNED:
                 continue
             if parts_are_done:
                 self.finish(expr)
+            elif isinstance(expr, ir.Call) and expr.op.effects & Effect.VISIBLE:
+                self.call(expr)
             elif not (self.flags.of(expr) & DATA or expr.effects & Effect.WRITE):
-                if not isinstance(expr, ir.AddressOf):
+                if self.detail > Detail.COUNTERS and self.needs_run(expr):
                     self.note(expr)
                     self.out.append(ir.Evaluate(expr))
             elif isinstance(expr, ir.Select | ir.And | ir.Or):
                 self.choice(expr)
-            elif isinstance(expr, ir.Call) and expr.op.effects & Effect.VISIBLE:
-                self.call(expr)
             else:
                 stack.append((expr, True))
                 stack += [
                     (p, False)
                     for p in reversed(ir.children(expr))
-                    if self.flags.of(p) & DATA or not isinstance(expr, Access)
+                    if self.flags.of(p) & DATA or not isinstance(expr, ir.TensorLoad)
                 ]
 
     def finish(self, expr: Expr) -> None:
         if isinstance(expr, ir.TensorLoad):
-            self.access(expr, "reads")
-        elif isinstance(expr, ir.Binary) and expr.may_trap and not self.flags.of(expr.b) & _INEXACT:
-            self.out.append(ir.Evaluate(ir.Call(probes.DIVISOR, (expr.b,), ir.VOID, loc=expr.loc)))
+            self.access(*self.touches.of(expr))
+        elif isinstance(expr, ir.Binary) and expr in self.proofs.may_fail:
+            if self.flags.of(expr.b) & DATA:
+                self.doubts.omitted.add(expr)
+            elif self.detail > Detail.COUNTERS:
+                self.out.append(probes.call(probes.DIVISOR, expr.b, loc=expr.loc))
 
     def choice(self, expr: ir.Select | ir.And | ir.Or) -> None:
         test, *sides = ir.children(expr)
@@ -230,138 +243,195 @@ class Skeleton:
         self.out, self.control = outside
         if len(blocks) == 1:
             blocks.insert(isinstance(expr, ir.And), SeqStmt())
-        self.note(test)
-        self.out.append(ir.If(test, *blocks))
+        if any(block.seq for block in blocks) or self.needs_run(test):
+            self.note(test)
+            self.out.append(ir.If(test, *blocks))
 
-    def access(self, access: ir.TensorLoad | ir.TensorStore | ir.AddressOf, verb: str) -> None:
-        tensor, root = access.tensor, self.roots[access.tensor]
-        is_store = isinstance(access, ir.TensorStore)
-        is_exact = not self.flags.of(tensor, *access.indices) & _INEXACT
-        for index in access.indices if is_store else ():
-            if self.flags.of(index) & DATA:
-                self.touch(index)
-        self.doubts.roots_at[access.loc].add(root)
-        has_memory = root not in self.untracked and not (root in self.unraced and tensor is root)
-        if is_store and not (is_exact and has_memory and not self.control & SCALARS):
-            self.doubts.written.add(root)
-        if is_exact and has_memory and not isinstance(access, ir.AddressOf):
-            self.note(*access.indices)
-            if isinstance(access, ir.TensorStore):
-                self.doubts.stores.add(access.loc)
-                self.out.append(access.replace(value=self.signature(access.value.dtype)))
-            else:
-                self.out.append(ir.Evaluate(access))
-        elif access not in self.proven and access.indices and not self.flags.of(tensor) & _INEXACT:
-            known = [ir.as_expr(0) if self.flags.of(i) & _INEXACT else i for i in access.indices]
-            self.note(*known)
-            last = known[-1]
-            ends = (
-                [last.base, last.base + last.stride * (last.lanes - 1)]
-                if isinstance(last, ir.Ramp)
-                else [last]
-            )
-            for end in (each for each in ends if each.dtype.lanes == 1):
-                place = ir.AddressOf(tensor, (*known[:-1], end), loc=access.loc)
-                is_plain = is_exact and len(ends) == 1  # else it says nothing of coalescing
-                self.out.append(
-                    ir.Evaluate(
-                        ir.Call(
-                            probes.INDEX,
-                            (place, ir.StringImm(verb)),
-                            tensor.dtype if is_plain else ir.VOID,
-                            loc=access.loc,
-                        )
-                    )
-                )
+    def access(self, touch: Touch) -> None:
+        """One element of data, or a vector of them."""
+        place, root, loc = touch.place, touch.root, touch.node.loc
+        assert isinstance(place, Access)
+        if self.detail is Detail.COUNTERS:
+            return
+        self.doubts.touched(loc, root)
+        if self.flags.of(*touch.operands) & DATA or root in self.oversized:
+            self.omit(touch)
+            return
+        is_full = self.detail is Detail.FULL
+        is_profiled = is_full and self.plan.profiles and self.on_device and root.scope != "local"
+        element = ir.TensorLoad(place.tensor, place.indices, loc=loc)
+        if is_full and root in self.watched and touch.writes:
+            self.doubts.stores.add(loc)
+            value = _signature(element.dtype)
+            self.out.append(ir.TensorStore(place.tensor, place.indices, value, loc=loc))
+        elif is_full and root in self.watched:
+            self.out.append(ir.Evaluate(element, loc=loc))
+        elif (
+            is_profiled or touch in self.proofs.may_stray or any(map(self.needs_run, place.indices))
+        ):
+            self.out.append(probes.call(probes.ELEMENT, element, touch.verb, loc=loc))
+        else:
+            return
+        self.note(*place.indices)
 
-    def signature(self, dtype: ir.DType) -> Expr:
-        """Stands for data. Stores of one value do not race, so each thread's has to differ."""
-        value = ir.Call(probes.SIGNATURE, (), dtype.element)
-        return ir.Broadcast(value, dtype.lanes) if dtype.lanes > 1 else value
+    def omit(self, touch: Touch) -> None:
+        """Its indices are still checked, on the axes where they are known."""
+        place, loc = touch.place, touch.node.loc
+        self.doubts.omitted.add(touch.node)
+        if touch.writes:
+            self.doubts.written.add(touch.root)
+        if touch not in self.proofs.may_stray or touch.conditions or touch.size is None:
+            return
+        if not (isinstance(place, Access) and place.indices) or self.flags.of(place.tensor) & DATA:
+            return
+        known = [ir.as_expr(0) if self.flags.of(i) & DATA else i for i in place.indices]
+        self.note(*known)
+        for end in ends_of(known[-1]) or ():
+            element = ir.TensorLoad(place.tensor, (*known[:-1], end), loc=loc)
+            self.out.append(probes.call(probes.INDEX, element, touch.verb, loc=loc))
 
     def call(self, call: ir.Call) -> None:
-        args, steering = list(call.args), set(_steering(call))
-        roots = {self.roots[var] for var in _pointed_at(call)}
-        is_exact = not self.flags.of(*(args[at] for at in steering)) & _INEXACT
-        is_misplaced = call.op.effects & Effect.DEVICE and not self.on_device
-        runs = is_simulated(call) and is_exact and not (is_misplaced or roots & self.untracked)
-        runs &= call.op not in (cuda.PRINTF, cuda.SPECIAL_REGISTER)
+        args, touches = list(call.args), self.touches.of(call)
+        outputs, others = touches[: len(call.op.outputs)], touches[len(call.op.outputs) :]
+        is_exact = not self.flags.of(*(args[at] for at in _steering(call))) & DATA
+        can_run = (
+            is_exact
+            and self.flags.runs(call)
+            and not (
+                (call.op.effects & Effect.DEVICE and not self.on_device)
+                or any(touch.root in self.oversized for touch in touches)
+            )
+        )
+        gives_data = all(self.flags.contents(touch.root) & DATA for touch in outputs)
+        runs = can_run and (not gives_data or (self.detail is Detail.FULL and _matters(call)))
         for at, arg in enumerate(args):
             if not runs or self.flags.of(arg) & DATA:
                 self.touch(arg)
                 if isinstance(arg.ty, ir.DType) and arg.ty is not ir.VOID:
-                    args[at] = self.signature(arg.ty)
-        if not runs:
-            self.leave_out(call.replace(args=tuple(args)))
-            return
-        if self.control & SCALARS:
-            self.doubts.written |= roots
-        self.doubts.roots_at[call.loc] |= roots
-        self.doubts.stores.add(call.loc)
-        self.note(*args)
-        self.out.append(ir.Evaluate(call.replace(args=tuple(args))))
+                    args[at] = _signature(arg.ty)
+        for touch in touches:
+            self.doubts.touched(call.loc, touch.root)
+        apart = outputs if gives_data and not any(touch.conditions for touch in outputs) else []
+        if runs:
+            for at in call.op.outputs if apart else ():
+                args[at] = self.scratch(args[at].dtype)
+            self.doubts.stores.add(call.loc)
+            self.note(*args)
+            self.out.append(ir.Evaluate(call.replace(args=tuple(args)), loc=call.loc))
+        else:
+            for touch in others + (outputs if not apart else []):
+                self.footprint(touch, is_omitted=not can_run or self.detail is Detail.FULL)
+            if not can_run:
+                self.doubts.omitted.add(call)
+                self.stand_in([call])
+            elif self.detail is Detail.FULL and _is_matrix_product(call):
+                self.out.append(probes.call(probes.WHOLE_WARP, loc=call.loc))
+        for touch in apart:
+            self.access(touch)
 
-    def shortened(self, loop: ir.For) -> Stmt:
-        """A long loop does its first and last iterations, if no iteration depends on another."""
-        inside = list(ir.statements(loop.body))
+    def scratch(self, dtype: ir.DType) -> Expr:
+        """A register for a result that nothing will read."""
+        register = Tensor("", ir.TensorType((), dtype, "local"))
+        self.out.append(ir.AllocTensor(register))
+        return ir.AddressOf(register, ())
+
+    def footprint(self, touch: Touch, is_omitted: bool) -> None:
+        """The bounds of what a call that is not run would have touched."""
+        place, loc = touch.place, touch.node.loc
+        if self.detail is Detail.COUNTERS:
+            return
+        is_pointer = isinstance(place, Expr) and isinstance(place.ty, ir.PointerType)
+        is_known = is_pointer and not self.flags.of(*touch.operands) & DATA
+        if touch.size is None or not is_known or touch.root in self.oversized:
+            self.omit(touch)
+            return
+        if is_omitted and touch.writes:
+            self.doubts.written.add(touch.root)
+        if touch in self.proofs.may_stray and isinstance(place, Expr):
+            align = ir.as_expr(touch.align)
+            checks = [probes.call(probes.BYTES, place, touch.size, align, touch.verb, loc=loc)]
+            if isinstance(place, ir.AddressOf):
+                element = ir.TensorLoad(place.tensor, place.indices, loc=loc)
+                checks.insert(0, probes.call(probes.INDEX, element, touch.verb, loc=loc))
+            for condition in reversed(touch.conditions):
+                checks = [ir.If(condition, SeqStmt(tuple(checks)), SeqStmt())]
+            self.note(*touch.operands)
+            self.out += checks
+
+    def shortened(self, original: Loop, loop: Loop) -> Stmt:
+        """A long loop does its first and last iterations. In between it keeps only its counters."""
+        inside, calls = list(ir.statements(loop.body)), list(_calls(loop.body))
         own = {stmt.tensor for stmt in inside if isinstance(stmt, ir.AllocTensor)}
-        stores = [
-            stmt
-            for stmt in inside
-            if isinstance(stmt, ir.TensorStore) and self.roots[stmt.tensor] not in own
-        ]
-        calls = [
-            call
-            for call in _calls(loop.body)
-            if call.op.effects & Effect.DEVICE and call.op.effects & Effect.VISIBLE
-        ]
-        if (
-            not isinstance(loop.step, ir.IntImm)
-            or (loop.begin.effects | loop.end.effects) & Effect.VISIBLE
-            or any(not self.flags.contents(store.tensor) & DATA for store in stores)
-            or any(orders_threads(call) or isinstance(call.op, PtxOp) for call in calls)
-            or any(isinstance(stmt, ir.Break | ir.Return | ir.DeviceEntry) for stmt in inside)
-        ):
-            return loop
-        step, most = loop.step.value, _FEW if any(isinstance(s, ir.For) for s in inside) else _MANY
-        span = (INT64(loop.end) - INT64(loop.begin)) * (1 if step > 0 else -1)
-        known = ir.Var("count", INT64)
-        count = binary(ir.Max, (span + (abs(step) - 1)) // abs(step), 0)
-        if (
-            isinstance(loop.begin, ir.IntImm)
-            and isinstance(loop.end, ir.IntImm)
-            and len(range(loop.begin.value, loop.end.value, step)) <= most
-        ):
-            return loop
-        guarded = {
-            s for branch in inside if isinstance(branch, ir.If) for s in ir.statements(branch)
+        stored = {
+            self.roots.get(each.tensor, each.tensor)
+            for each in ir.find(loop.body, ir.TensorStore | ir.AddressOf)
         }
-        self.doubts.in_loop[loop.loc].update(
-            self.roots[s.tensor]
-            for s in stores
-            if s in guarded
-            or s.tensor is not self.roots[s.tensor]
-            or any(not isinstance(i, ir.IntImm) for i in s.indices)
+        has_counters = isinstance(loop, ir.While) or any(
+            root in self.roots and not self.flags.contents(root) & DATA for root in stored - own
         )
-        turn, is_long = ir.Var("turn", INT64), known > most
-        position = select(ir.And(is_long, turn >= _ENDS), known - 2 * _ENDS + turn, turn)
-        body = SeqStmt(
-            (ir.Bind(loop.var, loop.var.dtype(INT64(loop.begin) + position * step)), loop.body)
-        )
-        skipped = ir.Evaluate(ir.Call(probes.SKIPPED, (), ir.VOID, loc=loop.loc))
-        return SeqStmt(
-            (
-                ir.Bind(known, count),
-                ir.If(is_long, SeqStmt((skipped,)), SeqStmt()),
-                ir.For(
-                    turn,
-                    ir.const(0, INT64),
-                    select(is_long, 2 * _ENDS, known),
-                    ir.const(1, INT64),
-                    body,
-                ),
+        has_jumps = any(isinstance(stmt, ir.Break | ir.Return) for stmt in inside)
+        waits, has_state = any(map(waits_for_block, calls)), any(map(is_protocol, calls))
+        differs = (self.control | self.flags.of(*original.under[:-1])) & THREAD
+        if (
+            original in self.plan.whole_loops
+            or self.detail is Detail.COUNTERS
+            or ((has_counters or has_jumps) and has_state)
+            or ((waits or has_state) and differs)
+            or (
+                differs
+                and any(map(orders_threads, calls))
+                and self.flags.of(*original.under[:-1]) & THREAD
             )
-        )
+        ):
+            return loop
+        drift, number = loops.Drift(original), len(self.loops)
+        self.loops.append(original)
+        guarded = {n for s in ir.find(original, ir.If) for n in ir.find(s, TOUCHING)}
+        self.doubts.in_loop[number] = {
+            touch.root
+            for node in ir.find(original, TOUCHING)
+            for touch in self.touches.of(node)
+            if touch.writes and (node in guarded or drift.drifts(*touch.operands))
+        }
+        gap = [_barrier()] if waits and not has_state else []
+        if isinstance(loop, ir.While):
+            return loops.shortened_while(loop, number, gap, self.coasting(original))
+        coasting = self.coasting(original) if has_counters or has_jumps else None
+        return loops.shortened(loop, drift.period, number, gap, coasting)
+
+    def coasting(self, loop: Loop) -> SeqStmt:
+        before = self.detail, self.doubts
+        self.detail, self.doubts = Detail.COUNTERS, Doubts()
+        body = self.block(loop.body)
+        self.detail, self.doubts = before
+        return body
+
+
+def _barrier() -> Stmt:
+    return ir.Evaluate(ir.Call(cuda.CTA_SYNC, (), ir.VOID))
+
+
+def _signature(dtype: ir.DType) -> Expr:
+    """Stands for data. Stores of one value do not race, so each thread's has to differ."""
+    value = ir.Call(probes.SIGNATURE, (), dtype.element)
+    return ir.Broadcast(value, dtype.lanes) if dtype.lanes > 1 else value
+
+
+def _elements(tensor: Tensor) -> int:
+    return evaluate(storage_size(tensor.ty, INT64), {}) or 0
+
+
+def _is_matrix_product(call: ir.Call) -> bool:
+    return isinstance(call.op, PtxOp) and call.op.form.entry.mnemonic.startswith("mma")
+
+
+def _matters(call: ir.Call) -> bool:
+    """Whether it does more than compute in registers, or print."""
+    if isinstance(call.op, PtxOp):
+        form = call.op.form
+        is_pure = bool(call.op.outputs) and not (form.touches_memory or ".sync" in form.opcode)
+        return not (is_pure or _is_matrix_product(call))
+    return call.op not in (cuda.PRINTF, cuda.SPECIAL_REGISTER)
 
 
 def _steering(call: ir.Call) -> Iterable[int]:

@@ -110,9 +110,13 @@ def simulate(
     profiler: Profiler | None = None,
 ) -> list[Diagnostic]:
     """Run the module's entry on flat storage for its tensors and numbers for the rest."""
-    function, launcher = module.entry, launcher or Launcher()
-    run = Run(Memory(), launcher, max_steps, sanitize, profiler)
-    loader = Loader(module, {}, variables_of(module, sanitize), launcher.interprets_kernels)
+    run = Run(Memory(), launcher or Launcher(), max_steps, sanitize, profiler)
+    return carry_out(module, values, run)
+
+
+def carry_out(module: ir.IRModule, values: Mapping[ir.Var, Any], run: Run) -> list[Diagnostic]:
+    function, variables = module.entry, variables_of(module, run.sanitize)
+    loader = Loader(module, {}, variables, run.launcher.interprets_kernels)
     written, registers = written_tensors(function, module), {}
     sizes = {var: value for var, value in values.items() if isinstance(value, int)}
     with deep_recursion(), np.errstate(all="ignore"):

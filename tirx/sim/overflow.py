@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tirx.sim.machine import Group
     from tirx.sim.program import Value
 
-_GROWS = ir.Add | ir.Sub | ir.Mul | ir.LShift
+GROWS = ir.Add | ir.Sub | ir.Mul | ir.LShift
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def watched(expr: ir.Expr, function: Callable[..., Values], parts: list[Value]) 
     """`function` of `parts`, noting where the result does not fit; None if it always does."""
     ty = expr.dtype
     narrows = isinstance(expr, ir.Cast) and expr.value.dtype.bits > ty.bits
-    if ty.bits != 32 or not (narrows or isinstance(expr, _GROWS)):
+    if ty.bits != 32 or not (narrows or isinstance(expr, GROWS)):
         return None
 
     def check(group: Group, *operands: Values) -> Values:

@@ -1,0 +1,69 @@
+"""What a skeleton does not show, and which findings that casts doubt on."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tirx import ir
+from tirx.analysis.accesses import UNKNOWN
+from tirx.diagnostics import Diagnostic, Location
+from tirx.ir import Tensor
+
+Place = Location | None
+
+
+@dataclass
+class Doubts:
+    """A position counts a kernel's statements. All those in one loop have the same."""
+
+    omitted: set[ir.Node] = field(default_factory=set)
+    runs_at: dict[ir.Node, Place] = field(default_factory=dict)  # for a part of a statement
+    written: set[Tensor] = field(default_factory=set)  # by what was left out
+    in_loop: dict[int, set[Tensor]] = field(default_factory=dict)  # by each loop, if shortened
+    roots_at: dict[Place, set[Tensor]] = field(default_factory=lambda: defaultdict(set))
+    stores: set[Place] = field(default_factory=set)
+    waits: bool = False  # something that threads wait at was left out, or replaced by a barrier
+    uses_scalars: bool = False
+    position: int = 0
+    _kernel: int = 0
+    _positions: dict[Place, set[tuple[int, int]]] = field(default_factory=lambda: defaultdict(set))
+    _orderings: dict[int, list[int]] = field(default_factory=dict)  # left out, in each kernel
+
+    def start_kernel(self) -> None:
+        self._kernel += 1
+
+    def touched(self, loc: Place, root: Tensor) -> None:
+        self.roots_at[loc].add(root)
+        self._positions[loc].add((self._kernel, self.position))
+
+    def may_order(self) -> None:
+        """Something that may order threads is left out here."""
+        self._orderings.setdefault(self._kernel, []).append(self.position)
+
+    def explains(self, found: Diagnostic, written: set[Tensor], has_all_blocks: bool) -> bool:
+        """Whether the whole program may be free of it. `written` may be written unseen, too."""
+        match found.code:
+            case "data-race":
+                return self._may_be_ordered([found.loc, *(each.loc for each in found.related)])
+            case "divergent-barrier" | "bad-barrier":
+                return bool(self._orderings) and found.code == "divergent-barrier"
+            case "deadlock":
+                return bool(self._orderings) or self.waits or self.uses_scalars
+            case "uninitialized-read":
+                roots, written = self.roots_at.get(found.loc, set()), written | self.written
+                shared = [root for root in roots if root.scope != "local"]
+                is_far = any(root.scope == "global" for root in shared) and not has_all_blocks
+                is_aliased = (UNKNOWN in written and shared) or (
+                    UNKNOWN in roots and any(root.scope != "local" for root in written)
+                )
+                return bool(roots & written or is_aliased or is_far or (shared and self._orderings))
+        return False
+
+    def _may_be_ordered(self, places: Iterable[Place]) -> bool:
+        """That takes a release after one access, and an acquire before the other."""
+        positions = [each for loc in places for each in self._positions.get(loc, ())]
+        for kernel, orderings in self._orderings.items():
+            here = [position for which, position in positions if which == kernel]
+            if here and min(here) <= max(orderings) and max(here) >= min(orderings):
+                return True
+        return False

@@ -1,0 +1,247 @@
+"""What holds for all sizes, arguments and data, and so needs no run.
+
+A dynamic size is taken to be at least 1, and arithmetic on it not to overflow. Any other arithmetic
+that reaches an index must be shown not to.
+"""
+
+from typing import Any
+
+from tirx import ir
+from tirx.analysis import Access, rewrite_with_facts
+from tirx.analysis.accesses import UNKNOWN, full_launch
+from tirx.arith import Facts
+from tirx.backend.cuda.ops import MAX_THREADS
+from tirx.checks.arguments import variables_of
+from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence
+from tirx.checks.inequalities import is_below, is_non_negative
+from tirx.checks.initialization import doubtful_reads
+from tirx.checks.ownership import Ownership
+from tirx.checks.touches import TOUCHING, Touch, Touches, ends_of
+from tirx.ir import INT32, INT64, Effect, Expr, Tensor
+from tirx.ir.layout import storage_size
+from tirx.sim import overflow
+
+
+class Proofs:
+    """Each attribute is what could *not* be proved."""
+
+    def __init__(self, function: ir.Function, flags: Dependence, preconditions: list[Expr]) -> None:
+        self.touches = Touches(function)
+        self.may_stray: set[Touch] = set()  # be out of bounds, misaligned or overflow
+        self.may_fail: set[ir.Node] = set()  # divisions, assertions and launches
+        self.may_race: set[Touch] = set()
+        self.may_race_across_blocks: set[Touch] = set()
+        self.may_be_unwritten = doubtful_reads(function, self.touches, flags)
+
+        self._flags = flags
+        self._values = {stmt.var: stmt.value for stmt in ir.find(function, ir.Bind)}
+        self._overflowing: set[ir.Var] = set()
+        self._fitting: set[Tensor] = set()  # views that are wholly inside their root
+        self._kernel: Ownership | None = None
+        facts = Facts(overflows=False)
+        for condition in preconditions:
+            _learn_multiple(condition, facts)
+        for condition in [*(size > 0 for size in variables_of(function)[0]), *preconditions]:
+            facts.assume(condition)
+        rewrite_with_facts(function, expr=self._expression, stmt=self._statement, facts=facts)
+        self.doubtful = self.may_stray | self.may_race | self.may_be_unwritten
+        # The roots whose every access a run has to record.
+        self.watched = {touch.root for touch in self.may_race | self.may_be_unwritten}
+
+    def _expression(self, root: Expr, facts: Facts) -> Expr:
+        stack: list[ir.Node] = [root]
+        seen = set()
+        while stack:
+            node = stack.pop()
+            if node in seen or not ir.contains(node, TOUCHING | ir.Division | ir.RShift):
+                continue
+            seen.add(node)
+            parts = list(node.under)
+            if isinstance(node, ir.Select | ir.And | ir.Or) and parts[0].ty is ir.BOOL:
+                for holds, side in zip(
+                    (not isinstance(node, ir.Or), False), parts[1:], strict=False
+                ):
+                    if side.effects & Effect.PINNED:
+                        parts = [part for part in parts if part is not side or part is parts[0]]
+                        with facts.scope():
+                            facts.assume(parts[0], holds)
+                            self._expression(side, facts)
+            self._node(node, facts)
+            stack += parts
+        return root
+
+    def _node(self, node: ir.Node, facts: Facts) -> None:
+        if facts.launch and not self._kernel:
+            with facts.scope():
+                self._kernel = Ownership(facts)
+        for touch in self.touches.of(node):
+            with facts.scope():
+                for condition in touch.conditions:
+                    facts.assume(self._plainly(condition))
+                if not self._is_safe(touch, facts):
+                    self.may_stray.add(touch)
+                if self._kernel and touch.root.scope != "local":
+                    self._kernel.touched(touch, facts)
+        match node:
+            case ir.Division(b=ir.IntImm(value=by)) if self._kernel and node.ty is INT32:
+                self._kernel.divided(node.a, by, facts)
+            case ir.RShift(b=ir.IntImm(value=by)) if self._kernel and node.ty is INT32 and by < 31:
+                self._kernel.divided(node.a, 1 << max(by, 0), facts)
+        if isinstance(node, ir.Binary) and node.may_trap and not _is_nonzero(node.b, facts):
+            self.may_fail.add(node)
+
+    def _statement(self, stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
+        match stmt:
+            case ir.TensorStore():
+                self._node(stmt, facts)
+            case ir.Bind() if self._may_overflow(stmt.value, facts):
+                self._overflowing.add(stmt.var)
+            case ir.DeclTensor() if self._fits(stmt.tensor, facts):
+                self._fitting.add(stmt.tensor)
+            case ir.AssertStmt():
+                flags = self._flags.of(stmt.condition) | self._flags.control[stmt]
+                is_precondition = flags and not flags & ~(SIZES | SCALARS)
+                if stmt.is_assumed if is_precondition else not _holds(stmt.condition, facts):
+                    self.may_fail.add(stmt)
+            case ir.For() if not _is_nonzero(stmt.step, facts):
+                self.may_fail.add(stmt)
+            case ir.DeviceEntry():
+                self._end_kernel()
+                launch = full_launch(stmt)
+                x, y, z = (facts.bounds(extent)[1] for extent in launch.block)
+                shared = launch.dynamic_bytes
+                is_bounded = shared is None or facts.bounds(shared)[1] < 1 << 18
+                if x * y * z > MAX_THREADS or not is_bounded:
+                    self.may_fail.add(stmt)
+        return stmt
+
+    def _end_kernel(self) -> None:
+        kernel, self._kernel = self._kernel, None
+        if kernel is None:
+            return
+        has_unknown = UNKNOWN in kernel.touches
+        for root, touches in kernel.touches.items():
+            is_known = not (has_unknown and root in self.touches.escaped)
+            if is_known and not any(each.writes for each in touches):
+                continue
+            if is_known and all(each.is_atomic for each in touches):
+                continue
+            if not (is_known and kernel.blocks_are_apart(root)):
+                self.may_race_across_blocks.update(touches if root.scope == "global" else ())
+            elif kernel.threads_are_apart(root) and not any(map(_is_asynchronous, touches)):
+                continue
+            self.may_race.update(touches)
+
+    def _plainly(self, condition: Expr) -> Expr:
+        """`c`, if this says that `size if c else 0` is not zero."""
+        if not (isinstance(condition, ir.NE) and _is_zero(condition.b)):
+            return condition
+        value: Any = condition.a
+        while isinstance(value, ir.Cast) or value in self._values:
+            value = value.value if isinstance(value, ir.Cast) else self._values[value]
+        if isinstance(value, ir.Select) and not value.effects & Effect.READ:
+            if _is_zero(value.false_value):
+                return value.condition
+        return condition
+
+    def _is_safe(self, touch: Touch, facts: Facts) -> bool:
+        place = touch.place
+        if touch.size is None:
+            return False
+        if isinstance(place, Access):
+            for index, extent in zip(place.indices, place.tensor.shape, strict=True):
+                if not (ends := ends_of(index)) or self._may_overflow(index, facts):
+                    return False
+                if not all(self._is_inside(end, extent, facts) for end in ends):
+                    return False
+            is_whole = place.tensor is touch.root or place.tensor in self._fitting
+            if is_whole and touch.is_one_element:
+                return True
+            if any(index.dtype.lanes > 1 for index in place.indices):
+                return False
+        else:
+            is_whole = False
+        if (offset := self.touches.offset_of(place)) is None or facts.divisor(offset) % touch.align:
+            return False
+        room = _bytes(touch.root)
+        if is_whole and facts.bounds(touch.size)[1] <= touch.align:
+            if facts.divisor(room) % touch.align == 0:  # an aligned piece is wholly in or out
+                return True
+        end = facts.value(offset) + facts.value(touch.size)
+        return facts.non_negative(offset) and is_non_negative(facts.value(room) - end, facts)
+
+    def _is_inside(self, index: Expr, extent: Expr, facts: Facts) -> bool:
+        is_above = is_non_negative(facts.value(index), facts)
+        return is_above and is_below(index, facts.value(extent), facts, self._values)
+
+    def _fits(self, view: Tensor, facts: Facts) -> bool:
+        if (start := self.touches.start_of(view)) is None:
+            return False
+        layout = view.layout
+        terms = (layout.offset, *layout.strides) if isinstance(layout, ir.StridedLayout) else ()
+        room = facts.value(_bytes(self.touches.roots[view])) - facts.value(start)
+        return (
+            all(map(facts.non_negative, (start, *terms)))
+            and facts.divisor(start) % view.dtype.bytes == 0
+            and is_non_negative(room - facts.value(_bytes(view)), facts)
+        )
+
+    def _may_overflow(self, root: Expr, facts: Facts) -> bool:
+        stack, seen = [root], set()
+        while stack:
+            if (expr := stack.pop()) in seen:
+                continue
+            seen.add(expr)
+            if expr in self._overflowing:
+                return True
+            if isinstance(expr, ir.TensorLoad) and not expr.indices and expr.ty is INT32:
+                return True  # we do not follow what is stored in a mutable scalar
+            if overflow.passes_on(expr):
+                stack += ir.children(expr)
+                if expr.ty is INT32 and isinstance(expr, overflow.GROWS | ir.Cast):
+                    flags = self._flags.of(expr)
+                    if flags & (DATA | SCALARS) or not flags & SIZES:
+                        if not _fits_int32(expr, facts):
+                            return True
+        return False
+
+
+def _fits_int32(expr: Expr, facts: Facts) -> bool:
+    spans = (facts.bounds(expr, depth) for depth in (0, 2))
+    return any(INT32.holds(low) and INT32.holds(high) for low, high in spans)
+
+
+def _bytes(tensor: Tensor) -> Expr:
+    return storage_size(tensor.ty, INT64) * tensor.dtype.bytes
+
+
+def _is_zero(expr: Expr) -> bool:
+    return isinstance(expr, ir.IntImm) and not expr.value
+
+
+def _is_nonzero(expr: Expr, facts: Facts) -> bool:
+    if expr.dtype.lanes > 1:
+        return isinstance(expr, ir.Broadcast) and _is_nonzero(expr.value, facts)
+    value = facts.value(expr)
+    return facts.non_negative(value - 1) or facts.non_negative(-value - 1)
+
+
+def _is_asynchronous(touch: Touch) -> bool:
+    """A copy can race with the thread that started it."""
+    return isinstance(touch.node, ir.Call) and "async" in touch.node.op.name
+
+
+def _holds(condition: Expr, facts: Facts) -> bool:
+    if isinstance(condition, ir.And):
+        return _holds(condition.a, facts) and _holds(condition.b, facts)
+    if isinstance(condition, ir.Compare) and condition.a.dtype.is_int:
+        return facts.decide(condition) is True
+    return isinstance(condition, ir.IntImm) and bool(condition.value)
+
+
+def _learn_multiple(condition: Expr, facts: Facts) -> None:
+    """After `n % 128 == 0`, `n` is 128 times something."""
+    match condition:
+        case ir.EQ(a=ir.FloorMod(a=ir.Var() as size, b=ir.IntImm() as by), b=ir.IntImm(value=0)):
+            if by.value > 0:
+                facts.bind(size, size // by * by)

@@ -1,0 +1,144 @@
+"""One description for every way of touching memory: loads, stores, atomics and instructions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tirx import ir
+from tirx.analysis import Access, storage_roots
+from tirx.analysis.accesses import UNKNOWN, pointer_base
+from tirx.backend.cuda import ops as cuda
+from tirx.backend.cuda.ptx.form import PtxOp
+from tirx.ir import INT64, Effect, Expr, Tensor
+from tirx.ir.layout import add, mul, storage_offset
+from tirx.sim.ptx.footprints import footprints
+
+TOUCHING = ir.TensorLoad | ir.TensorStore | ir.Call
+
+
+@dataclass(frozen=True, eq=False)
+class Touch:
+    """`node` touches `size` bytes of `root` at `place`, in the threads where `conditions` hold."""
+
+    node: ir.Node
+    place: Access | Expr  # an element, or a pointer
+    root: Tensor
+    reads: bool
+    writes: bool
+    size: Expr | None  # for each lane of a vector index; None if we cannot tell
+    align: int = 1
+    conditions: tuple[Expr, ...] = ()
+    is_atomic: bool = False
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        """What decides which bytes those are."""
+        place, size = self.place, () if self.size is None else (self.size,)
+        where = (place.tensor, *place.indices) if isinstance(place, Access) else (place,)
+        return *where, *size, *self.conditions
+
+    @property
+    def is_one_element(self) -> bool:
+        """Or one for each lane."""
+        if not (isinstance(self.place, Access) and isinstance(self.size, ir.IntImm)):
+            return False
+        return self.size.value == self.place.tensor.dtype.bytes >= self.align
+
+    @property
+    def verb(self) -> str:
+        return "updates" if self.is_atomic else "writes" if self.writes else "reads"
+
+    @property
+    def name(self) -> str:
+        tensor = self.place.tensor if isinstance(self.place, Access) else self.root
+        return "this address" if self.root is UNKNOWN else f"`{tensor.name or self.root.name}`"
+
+
+class Touches:
+    def __init__(self, function: ir.Function) -> None:
+        self.roots = storage_roots(function)
+        self._pointers: dict[ir.Var, Expr] = {}
+        for stmt in ir.find(function, ir.DeclTensor | ir.Bind):
+            if isinstance(stmt, ir.DeclTensor):
+                self._pointers[stmt.tensor] = stmt.data
+            elif isinstance(stmt.var.ty, ir.PointerType):
+                self._pointers[stmt.var] = stmt.value
+        self._by_node = {node: list(self._made_by(node)) for node in ir.find(function, TOUCHING)}
+        self.all = [touch for some in self._by_node.values() for touch in some]
+        # Once an address has been a number, we cannot follow what is done with it.
+        self.escaped = {
+            self.roots[pointer_base(call.args[0])]
+            for call in ir.find(function, ir.Call)
+            if call.op in (cuda.TO_SHARED, ir.ops.POINTER_CAST) and isinstance(call.ty, ir.DType)
+        } | {UNKNOWN}
+
+    def of(self, node: ir.Node) -> list[Touch]:
+        return self._by_node.get(node, [])
+
+    def _made_by(self, node: ir.TensorLoad | ir.TensorStore | ir.Call) -> Iterator[Touch]:
+        if not isinstance(node, ir.Call):
+            is_store, size = isinstance(node, ir.TensorStore), ir.as_expr(node.tensor.dtype.bytes)
+            yield Touch(node, node, self.roots[node.tensor], not is_store, is_store, size)
+            return
+
+        def root(pointer: Expr) -> Tensor:
+            return self.roots[pointer_base(pointer)]
+
+        op, args = node.op, node.args
+        if isinstance(op, PtxOp):
+            guard = args[-1:] * op.is_guarded
+            for place in (args[at] for at in op.outputs):
+                size = ir.as_expr(place.dtype.bytes)
+                yield Touch(node, place, root(place), False, True, size, conditions=guard)
+            is_atomic = op.form.entry.mnemonic in ("atom", "red")
+            for each in footprints(node):
+                reads, shape = (
+                    is_atomic or not each.writes,
+                    (each.size, each.align, each.conditions),
+                )
+                yield Touch(
+                    node, each.pointer, root(each.pointer), reads, each.writes, *shape, is_atomic
+                )
+        elif op in (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS):
+            size, align = ir.as_expr(node.dtype.bytes), node.dtype.bytes
+            yield Touch(node, args[0], root(args[0]), True, True, size, align, is_atomic=True)
+        elif op is cuda.MBARRIER_WAIT:
+            yield Touch(node, args[0], root(args[0]), True, False, ir.as_expr(8), 8)
+        elif op is cuda.ALIGNED:
+            size = ir.as_expr(args[0].dtype.bytes)
+            yield Touch(node, args[0], root(args[0]), False, False, size, int(args[1]))
+        elif op.effects & Effect.WRITE:
+            for pointer in (arg for arg in args if not isinstance(arg.ty, ir.DType)):
+                yield Touch(node, pointer, root(pointer), True, True, None)
+
+    def start_of(self, var: ir.Var) -> Expr | None:
+        """The offset in its root, in bytes, of a view or a pointer. None if we cannot tell."""
+        if var not in self._pointers:
+            return None if self.roots.get(var, UNKNOWN) is UNKNOWN else ir.const(0, INT64)
+        start = self.offset_of(self._pointers[var])
+        return None if start is None or start.effects & Effect.READ else start  # it was read then
+
+    def offset_of(self, place: ir.Node) -> Expr | None:
+        """The same for an element whose indices are not vectors, or for any pointer."""
+        match place:
+            case ir.TensorLoad() | ir.TensorStore() | ir.AddressOf():
+                elements = ir.convert(storage_offset(place.tensor.ty, place.indices), INT64)
+                start = self.start_of(place.tensor)
+                distance = mul(elements, ir.const(place.tensor.dtype.bytes, INT64))
+            case ir.Call(op=ir.ops.PTR_BYTE_OFFSET, args=(inner, distance)):
+                start = self.offset_of(inner)
+            case ir.Call(op=ir.ops.POINTER_CAST, args=(inner,)):
+                return self.offset_of(inner)
+            case ir.TensorData():
+                return self.start_of(place.tensor)
+            case _:
+                return self.start_of(place) if isinstance(place, ir.Var) else None
+        return None if start is None else add(start, ir.convert(distance, INT64))
+
+
+def ends_of(index: Expr) -> list[Expr] | None:
+    """The first and last lanes of an index. None for a vector that is not a ramp."""
+    if isinstance(index, ir.Ramp):
+        return [index.base, index.base + index.stride * (index.lanes - 1)]
+    if isinstance(index, ir.Broadcast):
+        return [index.value]
+    return [index] if index.dtype.lanes == 1 else None

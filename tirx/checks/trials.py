@@ -1,0 +1,220 @@
+"""One run of a skeleton, with one choice of sizes and a budget of work."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tirx import ir
+from tirx.arith import evaluate
+from tirx.arith.arrays import Values, numpy_type
+from tirx.checks.arguments import Sizes
+from tirx.checks.dependence import DATA
+from tirx.checks.probes import ProbedRun
+from tirx.checks.skeleton import Detail, Loop, Skeleton
+from tirx.diagnostics import Diagnostic, Location
+from tirx.ir import INT64, Tensor
+from tirx.ir.layout import storage_size
+from tirx.sim import Launcher, Profiler
+from tirx.sim.launcher import carry_out, run_blocks
+from tirx.sim.loader import Kernel
+from tirx.sim.machine import Geometry, Group, Instruction, Run
+from tirx.sim.memory import Access, Allocation, Memory
+from tirx.sim.pages import OutOfPages, Pages
+
+STEPS = 200_000  # for each run: about a second
+_MOST_THREADS = 2048  # a larger grid runs only the blocks at its edges
+_MOST_BYTES = 1 << 24  # a larger tensor gets memory only where it is touched
+_LARGEST_TENSOR = 1 << 42
+_OF_ONE_THREAD = {"out-of-bounds", "misaligned", "index-overflow", "division-by-zero", "zero-step"}
+_OF_ANY = {"uninitialized-read", "data-race", "divergent-barrier", "deadlock", "bad-barrier"}
+
+Key = tuple[str, Location | None]
+
+
+class _SomeBlocks(Launcher):
+    """Limits are another check's business."""
+
+    def __init__(self, all_blocks: bool) -> None:
+        self.all_blocks = all_blocks
+        self.fraction = 1.0  # the least share of a grid that has run
+
+    def allocate(self, run: Run, stmt: ir.AllocTensor, size: int) -> Values:
+        return np.zeros(min(max(size, 0), _MOST_BYTES), np.uint8)
+
+    def broken_limits(
+        self, kernel: Kernel, extents: list[int], loc: Location | None
+    ) -> Iterable[Any]:
+        return ()
+
+    def execute(
+        self,
+        run: Run,
+        kernel: Kernel,
+        geometry: Geometry,
+        registers: dict[int, Values],
+        args: list[Values],
+    ) -> None:
+        runs = min(geometry.grid + geometry.block) > 0 and geometry.threads <= 4 * _MOST_THREADS
+        if not (runs and 0 <= geometry.dynamic_bytes <= 1 << 22):
+            self.fraction = 0
+            return
+        if prod(geometry.grid) * geometry.threads > _MOST_THREADS and not self.all_blocks:
+            geometry = _at_the_edges(geometry)
+            self.fraction = min(self.fraction, len(geometry.sample) / prod(geometry.grid))
+        run_blocks(run, kernel, geometry, registers)
+
+
+def _at_the_edges(geometry: Geometry) -> Geometry:
+    x, y, _ = grid = geometry.grid
+    edges = ({at % n for at in (0, 1, -1, -2 * (n == prod(grid)))} for n in grid)
+    blocks = sorted((k * y + j) * x + i for i, j, k in product(*edges))
+    return replace(geometry, sample=tuple(blocks))
+
+
+class _PagedMemory(Memory):
+    def __init__(self, sizes: dict[object, int]) -> None:
+        """`sizes` has the bytes of each argument, whose array may be smaller."""
+        super().__init__()
+        self._sizes = sizes
+
+    def place(self, key: object, allocation: Allocation) -> Values:
+        allocation.size = min(self._sizes.get(key, allocation.size), _LARGEST_TENSOR)
+        if not allocation.owner and allocation.size > len(allocation.data):
+            allocation.pages = Pages(len(allocation.data))
+        return super().place(key, allocation)
+
+
+class _Coverage(Profiler):
+    """Notes which instructions run, and passes the rest on to a real profiler if there is one."""
+
+    def __init__(self, profiler: Profiler | None) -> None:
+        self.instructions: set[Instruction] = set()
+        self._profiler = profiler
+
+    def executed(self, group: Group, instruction: Instruction) -> None:
+        self.instructions.add(instruction)
+
+    def branched(self, group: Group, holds: Values, loc: Location | None) -> None:
+        pass
+
+    def accessed(
+        self, group: Group, allocation: Allocation, offsets: Values, mask: Values, access: Access
+    ) -> None:
+        if self._profiler:
+            self._profiler.accessed(group, allocation, offsets, mask, access)
+
+
+@dataclass
+class Outcome:
+    findings: list[Diagnostic]
+    halted_by: Diagnostic | None
+    steps: float
+    reached: set[Location | None]
+    skipped: dict[int, float]
+    fraction: float
+
+
+def execute(
+    function: ir.Function,
+    sizes: Sizes,
+    fill: Callable[[np.dtype[Any], int], Values],
+    steps: int,
+    all_blocks: bool = False,
+    profiler: Profiler | None = None,
+) -> Outcome:
+    """`fill` makes a tensor's array, given the type and number of its elements."""
+    strides = function.free_strides.items()
+    sizes = sizes | {v: min(evaluate(dense, sizes) or 0, v.dtype.highest) for v, dense in strides}
+    values: dict[ir.Var, Any] = dict(sizes.items())
+    spans: dict[object, int] = {}
+    for param in function.params:
+        if isinstance(param, Tensor):
+            count = max(evaluate(storage_size(param.ty, INT64), sizes) or 0, 0)
+            spans[param], dtype = count * param.dtype.bytes, numpy_type(param.dtype)
+            values[param] = fill(dtype, min(spans[param], _MOST_BYTES) // dtype.itemsize)
+        elif isinstance(param.ty, ir.DType) and param.ty is not ir.VOID and param.ty.lanes == 1:
+            values.setdefault(param, 1.5 if param.ty.is_float else 1)
+    launcher, coverage = _SomeBlocks(all_blocks), _Coverage(profiler)
+    run = ProbedRun(_PagedMemory(spans), launcher, steps, profiler=coverage)
+    try:
+        findings = carry_out(ir.IRModule((function,)), values, run)
+    except OutOfPages:
+        findings = list(run.findings.values())
+        run.halted_by = Diagnostic("step-limit", "", function.loc)
+    reached = {each.loc for each in coverage.instructions}
+    return Outcome(findings, run.halted_by, run.steps, reached, run.skipped, launcher.fraction)
+
+
+@dataclass
+class Trial:
+    skeleton: Skeleton
+    sizes: Sizes
+    outcome: Outcome
+    findings: dict[Key, Diagnostic] = field(default_factory=dict)  # the whole program has these
+    doubted: list[Diagnostic] = field(default_factory=list)  # what was left out may explain these
+    rubbish: set[Tensor] = field(default_factory=set)  # read unwritten, and the run relied on it
+
+    @staticmethod
+    def of(
+        skeleton: Skeleton,
+        sizes: Sizes,
+        all_blocks: bool = False,
+        profiler: Profiler | None = None,
+    ) -> "Trial":
+        def zeros(dtype: np.dtype[Any], count: int) -> Values:
+            return np.zeros(count, dtype)
+
+        outcome = execute(skeleton.function, sizes, zeros, STEPS, all_blocks, profiler)
+        trial = Trial(skeleton, sizes, outcome)
+        trial._sift()
+        return trial
+
+    @property
+    def is_full(self) -> bool:
+        return self.skeleton.detail is Detail.FULL
+
+    @property
+    def is_refused(self) -> bool:
+        """By one of the program's own assertions."""
+        return bool((halt := self.outcome.halted_by) and halt.code == "assertion-failed")
+
+    @property
+    def skipped(self) -> dict[Loop, float]:
+        return {self.skeleton.loops[at]: ratio for at, ratio in self.outcome.skipped.items()}
+
+    def reaches(self, node: ir.Node) -> bool:
+        return self.skeleton.doubts.runs_at.get(node, node.loc) in self.outcome.reached
+
+    def _sift(self) -> None:
+        """Leave out too what an earlier finding may have caused."""
+        doubts, outcome = self.skeleton.doubts, self.outcome
+        written = set[Tensor]().union(*(doubts.in_loop[at] for at in outcome.skipped))
+        overflowed = {
+            (at.path, at.line)
+            for found in outcome.findings
+            if found.code == "index-overflow"
+            for at in (found.loc, *(label.loc for label in found.related))
+            if at
+        }
+        for found in outcome.findings:
+            roots = doubts.roots_at.get(found.loc, set())
+            steering = {root for root in roots if not self.skeleton.flags.contents(root) & DATA}
+            is_rubbish = found.code == "uninitialized-read" and bool(steering)
+            if found.code in _OF_ANY and (self.is_full or is_rubbish):
+                if doubts.explains(found, written, outcome.fraction == 1) and not is_rubbish:
+                    self.doubted.append(found)
+                    continue
+            elif found.code not in _OF_ONE_THREAD and found.code != "assertion-failed":
+                continue
+            if found.code == "out-of-bounds" and (found.path, found.line) in overflowed:
+                continue
+            self.findings[found.code, found.loc] = found
+            if found.code in ("out-of-bounds", "misaligned"):
+                written |= roots  # a store that went astray is not missing as well
+            if is_rubbish:
+                self.rubbish = steering
+                return
