@@ -98,7 +98,7 @@ def build_file(
         with _module_for(path, engine) as file.names, collecting() as found, engine.recovering():
             found.lost.add(HALF_TYPED)
             evaluation = Evaluation(path, parsed.tree, engine, file.names, found)
-            built = _run(file, evaluation, Slice(parsed.tree, also), clean, on_line)
+            built = _run(file, evaluation, Slice(parsed.tree, path, also), clean, on_line)
             if engine.dialect.is_native:
                 notes = list(try_unbuilt(path, parsed, file.names, found))
             else:

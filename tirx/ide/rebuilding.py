@@ -60,7 +60,7 @@ def _dependencies(sliced: Slice, statements: list[ast.stmt]) -> dict[ast.stmt, s
     """For each, those that may change what it reads, directly or not."""
     setters: dict[str, list[ast.stmt]] = defaultdict(list)
     for stmt in statements:
-        for name in [stmt.name] if isinstance(stmt, Definition) else sliced.changes(stmt):
+        for name in [stmt.name] if isinstance(stmt, Definition) else sliced.changes.of(stmt):
             setters[name].append(stmt)
     always = [stmt for stmt in statements if sliced.may_affect_all(stmt)]
     reads = {stmt: free_names(stmt) for stmt in statements}

@@ -4,7 +4,9 @@ import ast
 import copy
 from collections.abc import Iterable, Iterator
 from functools import cache
+from pathlib import Path
 
+from tirx.ide.changes import Changes
 from tirx.ide.syntax import (
     BODIES,
     Definition,
@@ -22,10 +24,6 @@ from tirx.ide.syntax import (
     traces_function,
 )
 
-_CHANGES_ITS_ARGUMENT = {"setattr", "delattr", "shuffle", "heappush", "heappop", "insort", "copyto"}
-_CHANGES_ITS_OBJECT = """
-    append extend insert pop popitem remove clear update setdefault add discard sort reverse fill
-"""
 _COMPREHENSION = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
@@ -36,14 +34,10 @@ def _is_main_guard(node: ast.AST) -> bool:
 class Slice:
     """`statements` gives those for the kernels, and for the names in `also`."""
 
-    def __init__(self, tree: ast.Module, also: Iterable[str] = ()) -> None:
+    def __init__(self, tree: ast.Module, path: str, also: Iterable[str] = ()) -> None:
         self.body = [each for stmt in tree.body for each in _one_name_each(stmt)]
-        self.modules = {
-            name
-            for s in statements_in(tree)
-            if isinstance(s, ast.Import)
-            for name in stored_names(s)
-        }
+        self.changes = Changes(tree, Path(path))
+        self.modules = self.changes.modules
         self.imported = {
             name for s in self.body if isinstance(s, ast.ImportFrom) for name in stored_names(s)
         }
@@ -64,7 +58,6 @@ class Slice:
         ):
             self.factories |= more
         self.needed = set(also)
-        self._changes: dict[ast.AST, set[str]] = {}
 
     def is_scheduling(self, node: ast.AST) -> bool:
         """A schedule is changed through many names, so each call that may be a step is run."""
@@ -134,7 +127,7 @@ class Slice:
             return [each for inner in getattr(stmt, "orelse", ()) for each in self.kept(inner)]
         if any(hasattr(stmt, name) for name in BODIES):
             return self.compound(stmt)
-        if self.changes(stmt) & self.needed or _configures(stmt):
+        if self.changes.of(stmt) & self.needed or _configures(stmt):
             return [stmt]
         if isinstance(stmt, ast.Assign) and self.is_scheduling(stmt.value):
             return [stmt]  # for hover, even if nothing reads the axes that it names
@@ -185,45 +178,6 @@ class Slice:
         if not (is_needed or targets & self.needed):
             return []
         return [stmt if jumps else made]
-
-    def changes(self, node: ast.AST) -> set[str]:
-        """The names that running `node` may bind, or whose objects it may change."""
-        if node not in self._changes:
-            self._changes[node] = found = (
-                set() if isinstance(node, Definition) else stored_names(node)
-            )
-            for part in ast.walk(node):
-                if isinstance(part, ast.Global):
-                    found.update(part.names)
-                elif isinstance(part, ast.Attribute | ast.Subscript) and not isinstance(
-                    part.ctx, ast.Load
-                ):
-                    found.add(root_name(part))
-                elif isinstance(part, ast.Call):
-                    found |= self.changed_by(
-                        part, is_statement=isinstance(node, ast.Expr) and node.value is part
-                    )
-        return self._changes[node]
-
-    def changed_by(self, call: ast.Call, is_statement: bool) -> set[str]:
-        name, root = ast.unparse(call.func).rpartition(".")[2], root_name(call.func)
-        args = [*call.args, *(keyword.value for keyword in call.keywords)]
-        if name in _CHANGES_ITS_ARGUMENT:
-            return set(map(root_name, args[:1]))
-        if isinstance(call.func, ast.Attribute):
-            if root in self.modules:
-                return {root} if name == "seed" else set()
-            return {root} if is_statement or name in _CHANGES_ITS_OBJECT.split() else set()
-        if (callee := self.definitions.get(name)) is None:
-            return set()
-        inside = self.changes(callee)
-        outside = inside & (
-            free_names(callee)
-            | {n for g in ast.walk(callee) if isinstance(g, ast.Global) for n in g.names}
-        )
-        params = [p.arg for p in ast.walk(callee) if isinstance(p, ast.arg)]
-        given = [*zip(params, call.args, strict=False), *((k.arg, k.value) for k in call.keywords)]
-        return outside | {root_name(arg) for param, arg in given if param in inside}
 
 
 def _one_name_each(stmt: ast.stmt) -> list[ast.stmt]:

@@ -52,7 +52,7 @@ def dialect_of(path: str, text: str) -> Dialect:
     for file, (dialect, imported) in queue:
         if dialect:
             return dialect
-        for helper in (each for name in imported for each in _files_of(name, file, folder)):
+        for helper in (each for name in imported for each in files_of(name, file, folder)):
             if helper not in seen and len(seen) < _MOST_HELPERS:
                 seen.add(helper)
                 with suppress(OSError, TirxError):
@@ -93,7 +93,7 @@ def _imported_names(code: str) -> Iterator[str]:
                     yield from (prefix + alias.name for alias in aliases)
 
 
-def _files_of(name: str, importer: Path, folder: Path) -> Iterator[Path]:
+def files_of(name: str, importer: Path, folder: Path) -> Iterator[Path]:
     """The source files that importing `name` would run."""
     parts = name.lstrip(".").split(".")
     if level := len(name) - len(name.lstrip(".")):
