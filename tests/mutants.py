@@ -4,6 +4,7 @@ import ast
 import copy
 import random
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from tirx.ide.syntax import is_script
 
 TESTS = Path(__file__).parent
 KERNELS = sorted([*(TESTS.parent / "examples").glob("*.py"), *(TESTS / "kernels").glob("*.py")])
+
+LARGE = [TESTS / "large_kernels" / name for name in ("attention.py", "gemm.py")]
 
 
 def check(path, text, **settings):
@@ -67,18 +70,27 @@ def _lines(found):
     return {found.line, *(label.loc.line for label in found.related if found.code == "data-race")}
 
 
+@dataclass
+class Comparison:
+    unconfirmed: list  # the checker's errors that no run confirms
+    findings: list  # the simulator's
+    foreseen: list  # those of them that the checker reported
+    is_called_clean: bool  # it reported nothing, and said that it left nothing out
+
+
 def compare(path, text):
-    """The checker's errors that no run confirms, the simulator's findings, and those foreseen."""
     path.write_text(text)
-    predicted = [each for each in errors(path, text) if each.severity == "error"]
+    said = check(path, text)
+    predicted = [each for each in said if each.severity == "error"]
+    is_called_clean = not predicted and not any(each.leaves_unchecked for each in said)
     try:
         file = tirx.load(path)
     except tirx.TirxError:
-        return [], [], []
+        return Comparison([], [], [], is_called_clean)
     module = as_module(list(programs(file).values())[-1])
 
     def run(args):
-        return tirx.run(module, *args, device="sim", max_steps=3_000_000).findings
+        return tirx.run(module, *args, device="sim", max_steps=30_000_000).findings
 
     def is_among(found, others):
         return any(o.code == found.code and _lines(o) & _lines(found) for o in others)
@@ -91,4 +103,5 @@ def compare(path, text):
     unconfirmed = [
         p for p in predicted if not is_among(p, findings) and not is_among(p, witness(p))
     ]
-    return unconfirmed, findings, [each for each in findings if is_among(each, predicted)]
+    foreseen = [each for each in findings if is_among(each, predicted)]
+    return Comparison(unconfirmed, findings, foreseen, is_called_clean)

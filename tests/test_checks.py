@@ -42,8 +42,8 @@ def marked(text):
 @pytest.mark.parametrize("code", catalogue.CATALOGUE)
 def test_each_documented_example_is_as_it_says(code):
     entry = catalogue.CATALOGUE[code]
-    assert [found.code for found in catalogue.diagnostics_of(entry["wrong"])] == [code]
-    assert catalogue.diagnostics_of(entry["right"]) == []
+    assert [found.code for found in catalogue.diagnostics_of(entry["wrong"], code)] == [code]
+    assert catalogue.diagnostics_of(entry["right"], code) == []
 
 
 def test_the_page_of_diagnostics_is_current():
@@ -97,8 +97,17 @@ def test_a_fault_is_reported_on_its_line_and_alone(case, tmp_path):
         ("B[t] = A[t]", ANY, 1),
         ("if i < n:\n    B[i] = A[i]", TWO, COVERING),
         ("if i < m:\n    B[i] = A[i] + A[i + 2]", TWO, "T.ceildiv(m, 128)"),
-        ("for j in range(t, n, 128):\n    S[j] = A[j]", ANY, 1),
-        ("for j in range(t * 4, n, 512):\n    B[j : j + 4] = A[T.Ramp(j, 1, 4)]", ANY, 1),
+        (
+            'R = T.alloc_shared((512,), "float32")\nfor j in range(t, n, 128):\n    R[j] = A[j]',
+            ANY,
+            1,
+        ),
+        (
+            "assert n % 4 == 0\nfor j in range(t * 4, n, 512):\n"
+            "    B[j : j + 4] = A[T.Ramp(j, 1, 4)]",
+            ANY,
+            1,
+        ),
         ("assert n % 128 == 0\nB[i] = A[i]", ANY, COVERING),
         ("B[t] = A[t] * T.cuda.warp_sum(A[t])", ANY, 1, "n"),
         ("B[i] = A[i + k] + A[k - 2]",),
@@ -167,18 +176,19 @@ def test_a_fix_removes_its_diagnostic(case, title, indent, tmp_path):
 
 
 @pytest.mark.parametrize("path", KERNELS, ids=lambda path: path.stem)
-def test_the_simulator_confirms_every_error_in_a_broken_kernel(path, tmp_path, monkeypatch):
+def test_a_broken_kernel_gets_true_errors_and_is_never_called_clean(path, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     assert errors(path, path.read_text()) == []
     for number, text in enumerate(mutants(path, seed=1, count=10)):
-        unconfirmed, _, _ = compare(tmp_path / f"mutant{number}.py", text)
-        assert not unconfirmed, f"{unconfirmed[0]}\n{text}"
+        result = compare(tmp_path / f"mutant{number}.py", text)
+        assert not result.unconfirmed, f"{result.unconfirmed[0]}\n{text}"
+        assert not (result.findings and result.is_called_clean), f"{result.findings[0]}\n{text}"
 
 
 def test_the_checker_foresees_most_of_what_the_simulator_finds(tmp_path):
     texts = list(mutants(ROOT / "tests" / "kernels" / "block_sums.py", seed=2, count=20))
     results = [compare(tmp_path / f"mutant{n}.py", text) for n, text in enumerate(texts)]
-    assert sum(bool(foreseen) for _, _, foreseen in results) >= 0.8 * len(texts)
+    assert sum(bool(each.foreseen) for each in results) >= 0.8 * len(texts)
 
 
 @pytest.mark.parametrize("seed", range(400, 424))

@@ -12,7 +12,8 @@ from lsprotocol import types
 from pygls import uris
 from pygls.lsp.server import LanguageServer
 
-from tirx.diagnostics import Diagnostic, TirxError
+from tirx.diagnostics import Diagnostic, Severity, TirxError
+from tirx.diagnostics.sifting import distinct
 from tirx.ide import Document, has_tvmscript, static_diagnostics
 from tirx.ide.static import finished, graded
 from tirx.script.dialects import Dialect
@@ -149,6 +150,7 @@ class Server(LanguageServer):
             self.publish(opened)
             await self._ask_for_trust(opened)
             return
+        self._give_verdict(opened, is_done=False)
         try:
             if (built := await self.quick.ask("build", document, is_wanted=is_wanted)) is None:
                 return
@@ -171,7 +173,7 @@ class Server(LanguageServer):
         except TirxError as problem:
             is_new = opened.is_stuck = True
             opened.found = (
-                [*(opened.found or static()), *map(graded, problem.diagnostics)]
+                list(distinct([*(opened.found or static()), *map(graded, problem.diagnostics)]))
                 if is_wanted()
                 else []
             )
@@ -179,6 +181,7 @@ class Server(LanguageServer):
                 self._name_engine(opened, "", problem.diagnostics[0].message)
         if is_new:
             self.publish(opened)
+        self._give_verdict(opened, is_done=True)
 
     async def _static(self, opened: Open) -> list[Diagnostic]:
         """Another engine's names are known only to it, so a worker is asked. It runs no file."""
@@ -193,12 +196,19 @@ class Server(LanguageServer):
         return finished(found or (), document.text, document.settings)
 
     def _name_engine(self, opened: Open, engine: str, problem: str = "") -> None:
+        self._tell_status(opened, "tirx/engine", {"engine": engine, "problem": problem})
+
+    def _give_verdict(self, opened: Open, is_done: bool) -> None:
+        errors = sum(each.severity is Severity.ERROR for each in opened.found)
+        places = (opened.view.diagnostic(each)[1] for each in opened.found if each.leaves_unchecked)
+        gaps = [f"Line {each.range.start.line + 1}: {each.message}" for each in places]
+        verdict = {"isDone": is_done, "errors": errors, "unchecked": gaps}
+        self._tell_status(opened, "tirx/verdict", verdict)
+
+    def _tell_status(self, opened: Open, method: str, news: dict[str, Any]) -> None:
         """For our extension's status item."""
         if self.options.get("showsEngine") and self.is_current(opened):
-            uris = [opened.view.uri, *opened.view.versions]
-            self.protocol.notify(
-                "tirx/engine", {"uris": uris, "engine": engine, "problem": problem}
-            )
+            self.protocol.notify(method, {"uris": [opened.view.uri, *opened.view.versions], **news})
 
     async def _ask_for_trust(self, opened: Open) -> None:
         path = Path(opened.view.path).resolve()

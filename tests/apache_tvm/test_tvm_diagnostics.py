@@ -305,7 +305,7 @@ def test_what_cannot_be_simulated_is_said_and_the_rest_is_checked(tmp_path):
     assert {each["severity"] for each in found} == {"hint"}
     (hint,) = (each for each in found if each["line"] == line_of(text, "Tx.gemm_async"))
     assert hint["code"] == "not-checked" and "tcgen05.mma" in hint["message"]
-    assert "Not all of 1 file was checked" in command("check", "k.py", cwd=tmp_path).stdout
+    assert "1 file was only partly checked" in command("check", "k.py", cwd=tmp_path).stdout
 
     text = IMPORTS + kernel("T.ptx.tcgen05.fence__after_thread_sync()\nA[t + 1] = 0")
     (tmp_path / "k.py").write_text(text)

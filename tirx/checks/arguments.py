@@ -145,7 +145,7 @@ class Arguments:
         if var in self.in_blocks:
             return 32
         if tile == 1 and var in set(self.scalars):
-            return 1
+            return 3
         if residue is Residue.ROUND and tile > 1:
             return tile
         return 2 * tile // 8 * 8 + 8 + 16 * self._rank(var) + (residue is Residue.ODD)

@@ -121,6 +121,9 @@ class Coverage:
     def _risks_of(self, touch: Touch) -> Iterator[tuple[Risk, str, tuple[ir.Node, ...], bool]]:
         proofs, name, operands = self.proofs, touch.name, touch.operands
         is_global = touch.root.scope == "global"
+        if touch in proofs.may_race_on_host:
+            said = f"{name} is not checked for races: two parallel iterations may use one element"
+            self.unknown.append(not_checked(said, touch.node.loc, "give each iteration its own"))
         if touch in proofs.may_stray:
             yield Risk.BOUNDS, name, operands, False
         if touch in proofs.may_race:

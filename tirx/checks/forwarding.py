@@ -143,8 +143,9 @@ def _with(root: Any, known: Known) -> Any:
     def rule(node: ir.Node) -> ir.Node:
         if isinstance(node, ir.TensorLoad):
             return known.get(node.tensor, node)
-        is_name = isinstance(node, Var) and not isinstance(node, Tensor)
-        return known.get(node, node) if is_name else node  # type: ignore[call-overload,no-any-return]
+        if isinstance(node, Var) and not isinstance(node, Tensor):
+            return known.get(node, node)
+        return node
 
     return ir.rewrite(root, rule, Var) if known else root
 

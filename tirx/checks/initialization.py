@@ -173,7 +173,7 @@ class _Analysis:
 
     def loop(self, loop: ir.For | ir.While) -> None:
         operands, written = loop.under[:-1], self.written_in(loop)
-        bounds = [self.value(each) for each in operands]  # type: ignore[arg-type]
+        bounds = [self.value(each) for each in operands]
         is_fixed = all(each is not None and not each.ndim for each in bounds)
         if isinstance(loop, ir.For) and is_fixed and bounds[2] and not has_own_jump(loop):
             if self.has_room_for(len(turns := range(*bounds))):
@@ -238,7 +238,8 @@ class _Analysis:
         self, storage: _Storage, elements: Values, active: Values, writes: bool
     ) -> tuple[Values, Values]:
         """Its elements and their times. Where it repeats itself, the first time stands for all."""
-        moving, time = self._axes_of(elements), np.int64(0)
+        moving = self._axes_of(elements)
+        time: Values = np.int64(0)
         for axis, (length, step) in enumerate(self.axes):
             if axis in moving:
                 time = time + step * np.arange(length).reshape((length,) + (1,) * axis)

@@ -1,4 +1,4 @@
-"""Proves that no two blocks, or no two threads, touch one element of a tensor.
+"""Proves that no two blocks, threads or parallel iterations touch one element of a tensor.
 
 A coordinate such as `block_idx("x")` is *separated* if it is a digit of some index: every access
 has it with the same weight, and the lesser terms cannot carry into it. An element then tells which
@@ -6,6 +6,7 @@ value the coordinate had. A coordinate is also known once its quotient and its r
 """
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from tirx import ir
 from tirx.analysis import Access
@@ -22,16 +23,11 @@ _RANKS = (cuda.LINEAR_THREAD_ID, cuda.WARP_ID, cuda.LANE_ID)
 
 
 class Ownership:
-    """For one kernel. It is told of each division and each access, with the facts at that point."""
+    """It is told of each division and each access, with the facts at that point."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._block, self._thread = (
-            [facts.value(cuda.along(op, axis)) for axis in cuda.AXES]
-            for op in (cuda.BLOCK_IDX, cuda.THREAD_IDX)
-        )
-        self._ranks = [facts.value(ir.Call(op, (), ir.INT32)) for op in _RANKS]
-        every = (*self._block, *self._thread, *self._ranks)
-        self._extents = {c: facts.bounds(c, 0)[1] + 1 for c in every if c.constant is None}
+    def __init__(self, coordinates: Iterable[Poly], facts: Facts) -> None:
+        atoms = (each for each in coordinates if list(each.terms.values()) == [1] and each.size)
+        self._extents = {each: facts.bounds(each, 0)[1] + 1 for each in atoms}
         self._splits: dict[Poly, set[tuple[Poly, Poly]]] = defaultdict(set)
         self._digits: dict[Tensor, dict[Poly, set[Digit]]] = {}
         self._views: dict[Tensor, set[ir.Node]] = defaultdict(set)
@@ -83,13 +79,33 @@ class Ownership:
         splits = self._splits.get(coordinate, ())
         return any(all(self._is_known(part, root) for part in parts) for parts in splits)
 
+    def tells(self, root: Tensor, coordinates: Iterable[Poly]) -> bool:
+        """Whether each element of `root` is touched for only one value of them."""
+        return all(self._is_known(each, root) for each in coordinates)
+
+    def conflicts(self) -> Iterator[tuple[Tensor, list[Touch]]]:
+        """The roots where it would matter if two touched one element."""
+        for root, touches in self.touches.items():
+            if any(each.writes for each in touches) and not all(each.is_atomic for each in touches):
+                yield root, touches
+
+
+class KernelOwnership(Ownership):
+    def __init__(self, facts: Facts) -> None:
+        self._block, self._thread = (
+            [facts.value(cuda.along(op, axis)) for axis in cuda.AXES]
+            for op in (cuda.BLOCK_IDX, cuda.THREAD_IDX)
+        )
+        self._ranks = [facts.value(ir.Call(op, (), ir.INT32)) for op in _RANKS]
+        super().__init__((*self._block, *self._thread, *self._ranks), facts)
+
     def blocks_are_apart(self, root: Tensor) -> bool:
-        return root.scope != "global" or all(self._is_known(each, root) for each in self._block)
+        return root.scope != "global" or self.tells(root, self._block)
 
     def threads_are_apart(self, root: Tensor) -> bool:
         """Within a block."""
         ways = self._thread, self._ranks[:1], self._ranks[1:]
-        return any(all(self._is_known(each, root) for each in way) for way in ways)
+        return any(self.tells(root, way) for way in ways)
 
 
 def _spans(touch: Touch, facts: Facts) -> list[tuple[Poly, int]]:

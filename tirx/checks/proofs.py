@@ -10,12 +10,13 @@ from tirx import ir
 from tirx.analysis import Access, rewrite_with_facts
 from tirx.analysis.accesses import UNKNOWN, full_launch
 from tirx.arith import Facts
+from tirx.arith.polynomial import Poly
 from tirx.backend.cuda.ops import MAX_THREADS
 from tirx.checks.arguments import variables_of
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence
 from tirx.checks.inequalities import is_below, is_non_negative
 from tirx.checks.initialization import doubtful_reads
-from tirx.checks.ownership import Ownership
+from tirx.checks.ownership import KernelOwnership, Ownership
 from tirx.checks.touches import TOUCHING, Touch, Touches, ends_of
 from tirx.ir import INT32, INT64, Effect, Expr, Tensor
 from tirx.ir.layout import storage_size
@@ -31,13 +32,20 @@ class Proofs:
         self.may_fail: set[ir.Node] = set()  # divisions, assertions and launches
         self.may_race: set[Touch] = set()
         self.may_race_across_blocks: set[Touch] = set()
+        self.may_race_on_host: set[Touch] = set()  # in a parallel loop
         self.may_be_unwritten = doubtful_reads(function, self.touches, flags)
 
         self._flags = flags
         self._values = {stmt.var: stmt.value for stmt in ir.find(function, ir.Bind)}
         self._overflowing: set[ir.Var] = set()
         self._fitting: set[Tensor] = set()  # views that are wholly inside their root
-        self._kernel: Ownership | None = None
+        self._kernel: KernelOwnership | None = None
+        self._loops: dict[ir.For, tuple[Poly, Ownership]] = {}
+        self._parallel: dict[ir.Node, ir.For] = {}  # the outermost loop around each node
+        for loop in ir.find(function, ir.For):
+            if loop.kind is ir.ForKind.PARALLEL and loop not in self._parallel:
+                inside = ir.find(loop.body, TOUCHING | ir.Binary | ir.For)
+                self._parallel |= dict.fromkeys(inside, loop)
         facts = Facts(overflows=False)
         for condition in preconditions:
             _learn_multiple(condition, facts)
@@ -49,6 +57,9 @@ class Proofs:
         self.watched = {touch.root for touch in self.may_race | self.may_be_unwritten}
 
     def _expression(self, root: Expr, facts: Facts) -> Expr:
+        if facts.launch and not self._kernel:  # which is before any guard
+            self._kernel = KernelOwnership(facts)
+        self._ownership(root, facts)
         stack: list[ir.Node] = [root]
         seen = set()
         while stack:
@@ -70,23 +81,30 @@ class Proofs:
             stack += parts
         return root
 
+    def _ownership(self, node: ir.Node, facts: Facts) -> Ownership | None:
+        """That of the kernel or of the host's parallel loop that `node` is in."""
+        if facts.launch or (loop := self._parallel.get(node)) is None:
+            return self._kernel
+        if loop not in self._loops:
+            index = facts.value(loop.var)
+            self._loops[loop] = index, Ownership([index], facts)
+        return self._loops[loop][1]
+
     def _node(self, node: ir.Node, facts: Facts) -> None:
-        if facts.launch and not self._kernel:
-            with facts.scope():
-                self._kernel = Ownership(facts)
+        ownership = self._ownership(node, facts)
         for touch in self.touches.of(node):
             with facts.scope():
                 for condition in touch.conditions:
                     facts.assume(self._plainly(condition))
                 if not self._is_safe(touch, facts):
                     self.may_stray.add(touch)
-                if self._kernel and touch.root.scope != "local":
-                    self._kernel.touched(touch, facts)
+                if ownership and not (facts.launch and touch.root.scope == "local"):
+                    ownership.touched(touch, facts)
         match node:
-            case ir.Division(b=ir.IntImm(value=by)) if self._kernel and node.ty is INT32:
-                self._kernel.divided(node.a, by, facts)
-            case ir.RShift(b=ir.IntImm(value=by)) if self._kernel and node.ty is INT32 and by < 31:
-                self._kernel.divided(node.a, 1 << max(by, 0), facts)
+            case ir.Division(b=ir.IntImm(value=by)) if ownership and node.ty in (INT32, INT64):
+                ownership.divided(node.a, by, facts)
+            case ir.RShift(b=ir.IntImm(value=by)) if ownership and node.ty is INT32 and by < 31:
+                ownership.divided(node.a, 1 << max(by, 0), facts)
         if isinstance(node, ir.Binary) and node.may_trap and not _is_nonzero(node.b, facts):
             self.may_fail.add(node)
 
@@ -105,6 +123,8 @@ class Proofs:
                     self.may_fail.add(stmt)
             case ir.For() if not _is_nonzero(stmt.step, facts):
                 self.may_fail.add(stmt)
+            case ir.For() if stmt in self._loops:
+                self._end_parallel_loop(stmt)
             case ir.DeviceEntry():
                 self._end_kernel()
                 launch = full_launch(stmt)
@@ -119,18 +139,20 @@ class Proofs:
         kernel, self._kernel = self._kernel, None
         if kernel is None:
             return
-        has_unknown = UNKNOWN in kernel.touches
-        for root, touches in kernel.touches.items():
-            is_known = not (has_unknown and root in self.touches.escaped)
-            if is_known and not any(each.writes for each in touches):
-                continue
-            if is_known and all(each.is_atomic for each in touches):
-                continue
-            if not (is_known and kernel.blocks_are_apart(root)):
+        aliased = self.touches.escaped & kernel.touches.keys() if UNKNOWN in kernel.touches else ()
+        for root, touches in (*kernel.conflicts(), *((r, kernel.touches[r]) for r in aliased)):
+            if root in aliased or not kernel.blocks_are_apart(root):
                 self.may_race_across_blocks.update(touches if root.scope == "global" else ())
             elif kernel.threads_are_apart(root) and not any(map(_is_asynchronous, touches)):
                 continue
             self.may_race.update(touches)
+
+    def _end_parallel_loop(self, loop: ir.For) -> None:
+        index, ownership = self._loops[loop]
+        private = {stmt.tensor for stmt in ir.find(loop, ir.AllocTensor)}
+        for root, touches in ownership.conflicts():
+            if root not in private and not ownership.tells(root, [index]):
+                self.may_race_on_host.update(each for each in touches if each.writes)
 
     def _plainly(self, condition: Expr) -> Expr:
         """`c`, if this says that `size if c else 0` is not zero."""

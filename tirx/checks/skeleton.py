@@ -141,7 +141,10 @@ class Skeleton:
         new = ir.traversal.with_children(stmt, operands + blocks)
         is_needed = stmt in self.proofs.may_fail or any(map(self.needs_run, operands))
         if is_needed or any(each.seq for each in blocks):
-            self.out.append(new if isinstance(stmt, ir.If) else self.shortened(stmt, new))
+            if isinstance(stmt, Loop) and isinstance(new, Loop):
+                self.out.append(self.shortened(stmt, new))
+            else:
+                self.out.append(new)
         self.loop_depth -= is_loop
 
     def declare(self, stmt: ir.AllocTensor | ir.DeclTensor) -> None:

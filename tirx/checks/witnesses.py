@@ -26,6 +26,7 @@ from tirx.checks.skeleton import Detail, Plan, Skeleton
 from tirx.checks.trials import STEPS, Key, Trial, execute
 from tirx.diagnostics import Diagnostic, TirxError
 from tirx.diagnostics.facts import Race
+from tirx.diagnostics.sifting import is_ignored
 from tirx.ir import Tensor
 from tirx.sim import Profiler
 
@@ -125,12 +126,12 @@ class Witnesses:
         is_order = found.code in ("data-race", "divergent-barrier")
         free = [var for var in base if var not in arguments.in_blocks]
         roots = trial.skeleton.doubts.roots_at.get(found.loc, set())
-        yield arguments.usual(residue, base)
+        yield (usual := arguments.usual(residue, base))
         if not is_order or arguments.scalars:
             yield arguments.small(residue, base)
         own = {var for root in roots for var in ir.free_vars(root.ty)}
         grown = [var for var in free if var in own] if found.code == "out-of-bounds" else free
-        large = {var: base[var] * ENLARGED for var in grown}
+        large = {var: max(base[var], (usual or base)[var]) * ENLARGED for var in grown}
         for root in roots if found.code == "out-of-bounds" else ():
             # A size that the program never looks at is for its caller to make large enough.
             ignored = set(ir.free_vars(root.ty)).intersection(grown) - self._consulted
@@ -141,7 +142,7 @@ class Witnesses:
             # A scalar is often an offset, or else the length or the pitch of some tensor.
             shapes = ([evaluate(extent, base) or 0 for extent in root.shape] for root in roots)
             lengths = {n for shape in shapes for n in (*shape, prod(shape))}
-            for value in sorted(lengths if is_order else lengths | {0}):
+            for value in sorted(lengths if is_order else lengths | {0, 1}):
                 yield arguments.changed(base, dict.fromkeys(arguments.scalars, value))
                 for var in arguments.scalars[len(arguments.scalars) == 1 :]:
                     yield arguments.changed(
@@ -206,10 +207,12 @@ class Witnesses:
 
     def hints(self) -> Iterator[Diagnostic]:
         """On each line that is not known to be right, and has no error."""
-        if self._accepted:
+        halts = (trial.outcome.halted_by for trial in self.trials)
+        causes = (self.errors.get((halt.code, halt.loc)) for halt in halts if halt)
+        if any(cause and not is_ignored(cause) for cause in causes):
+            found = []  # the error says enough
+        elif self._accepted:
             found = [*self.suspicions.values(), *self.coverage.hints(self._accepted)]
-        elif self.errors:
-            found = []
         else:
             said = "this is not checked: no sizes and arguments were found that meet its assertions"
             found = [not_checked(said, self.function.loc)]

@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--format", choices=["text", "json", "github"], default="text")
     check.add_argument("--arch", help="the GPU architecture; default: each kernel's own")
     check.add_argument("--hints", action="store_true", help="show the hints too")
+    check.add_argument("--strict", action="store_true", help="fail if anything is left unchecked")
 
     explore = command(
         "explore", "Show each pass's diff, PTX beside source, and a run.", program, target, inputs

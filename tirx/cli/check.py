@@ -16,7 +16,6 @@ from tirx.ide.settings import settings_for
 from tirx.ir import Target
 
 _SECONDS = 60  # for each statement, and for checking each kernel
-_LEFT_OUT = ("not-checked", "not-analysed", "not-built")
 _NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 
 
@@ -103,7 +102,7 @@ def _check_all(supervisor: Supervisor, options: Namespace) -> int:
 
     console = terminal.console()
     reported: dict[object, tuple[str, Diagnostic]] = {}  # once, though several files import it
-    checked = 0
+    checked, partly = 0, 0
 
     def show(path: str, found: Diagnostic) -> None:
         if options.format == "github":
@@ -114,34 +113,37 @@ def _check_all(supervisor: Supervisor, options: Namespace) -> int:
     for path in dict.fromkeys(_files(options.paths)):
         found = _check_file(supervisor, path, options.arch)
         checked += found is not None
+        partly += any(each.leaves_unchecked for each in found or ())
         for each in found or ():
             if (key := (each.code, each.loc, each.message)) in reported:
                 continue
             reported[key] = path, each
-            if options.format != "json" and (options.hints or each.severity is not Severity.HINT):
+            is_asked_for = options.hints or (options.strict and each.leaves_unchecked)
+            if options.format != "json" and (is_asked_for or each.severity is not Severity.HINT):
                 show(path, each)
     errors, warnings, hints = (
         sum(each.severity is severity for _, each in reported.values())
         for severity in (Severity.ERROR, Severity.WARNING, Severity.HINT)
     )
-    left_out = [(path, each.code) for path, each in reported.values() if each.code in _LEFT_OUT]
-    unchecked = sum(code == "not-checked" for _, code in left_out)
+    unchecked = sum(each.code == "not-checked" for _, each in reported.values())
     if options.format == "json":
         print(json.dumps([_record(*each) for each in reported.values()], indent=2))
     elif options.format == "text":
         counts = _some(errors, "error") + f" and {_some(warnings, 'warning')}" * bool(warnings)
         console.print(
             f"{counts} in {_some(checked, 'file').lower()} with TVMScript.",
-            style="error" if errors else "" if left_out else "good",
+            style="error" if errors else "" if partly else "good",
         )
-        if left_out:
-            files = _some(len({path for path, _ in left_out}), "file")
-            where = f": `--hints` shows {_some(unchecked, 'place')}" if unchecked else ""
-            said = f"Not all of {files} was checked{'' if options.hints else where}."
-            console.print(said, style="warning")
+        if partly:
+            said = f"{_some(partly, 'file')} {'was' if partly == 1 else 'were'} only partly checked"
+            if unchecked and not (options.hints or options.strict):
+                said += f": `--hints` shows {_some(unchecked, 'place')}"
+            console.print(f"{said}.", style="warning")
+        elif checked and not errors:
+            console.print("Everything was checked.", style="good")
         if (hints := hints - unchecked) and not options.hints:
             console.print(f"`--hints` shows {_some(hints, 'hint')} about speed.", style="comment")
-    return int(errors > 0)
+    return int(errors > 0 or (options.strict and partly > 0))
 
 
 def _some(count: int, noun: str) -> str:

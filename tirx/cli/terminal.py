@@ -83,6 +83,8 @@ def print_exploration(out: Console, found: Exploration) -> None:
         _heading(out, "Result")
         print_run(out, found.run)
     print_diagnostics(out, found.diagnostics)
+    if found.unchecked:
+        out.print(found.coverage, style="warning")
 
 
 def _print_step(out: Console, before: Step, step: Step) -> None:

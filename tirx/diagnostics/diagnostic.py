@@ -18,6 +18,7 @@ R = TypeVar("R")
 _STYLES = {"error": "color:#e5484d", "warning": "color:#c2710c", "title": "font-weight:600"}
 _STYLES |= dict.fromkeys(("info", "hint", "help", "gutter"), "color:#4c7df0")
 _ANSI = {"error": 31, "warning": 33, "title": 1, "": 0}
+_UNCHECKED = {"not-checked", "not-analysed", "not-built", "not-finished", "internal-error"}
 
 
 class Severity(StrEnum):
@@ -63,6 +64,11 @@ class Diagnostic:
     @property
     def line(self) -> int | None:
         return self.loc.line if self.loc else None
+
+    @property
+    def leaves_unchecked(self) -> bool:
+        """Whether it says that some of the program has not been looked at."""
+        return self.code in _UNCHECKED
 
     def labels(self) -> list[Label]:
         """The calls that led here, then the related places."""
@@ -119,10 +125,12 @@ def error(
     *,
     help: str = "",
     related: Iterable[tuple[Location | None, str]] = (),
+    facts: Facts | None = None,
 ) -> TirxError:
     """An error at `loc`, or else at the user code that is running."""
     labels = tuple(Label(place, text) for place, text in related if place)
-    return TirxError(Diagnostic(code, message, loc or caller_location(), help=help, related=labels))
+    loc = loc or caller_location()
+    return TirxError(Diagnostic(code, message, loc, help=help, related=labels, facts=facts))
 
 
 def nearest(word: str, choices: Iterable[str], prefix: str = "") -> str:

@@ -121,7 +121,7 @@ class Compilation(ABC):
         """What the checker finds."""
 
     @abstractmethod
-    def diagnostics(self) -> list[Diagnostic]:
+    def diagnostics(self) -> Iterable[Diagnostic]:
         """All that `tirx check` says of it: its faults, and what goes wrong in lowering it."""
 
     @abstractmethod

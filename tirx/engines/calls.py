@@ -35,7 +35,6 @@ def compile(
     passes = None if pipeline == "tirx" else pipeline  # TVM's name for the default
     compilation = compilation_of(program, target=target, pipeline=passes, history=False)
     compilation.trace  # noqa: B018  (what cannot be lowered is the first thing to say)
-    check = check and not isinstance(program, Portable)  # which has been checked as it was built
     if check and (faults := compilation.faults(round_sizes=True)):
         raise TirxError(*faults)
     return compilation.executable

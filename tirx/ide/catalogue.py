@@ -26,9 +26,11 @@ def as_file(example: str) -> str:
     return f"from tvm_tirx.script import tirx as T\n\n{whole}\n"
 
 
-def diagnostics_of(example: str) -> list[Diagnostic]:
+def diagnostics_of(example: str, code: str) -> list[Diagnostic]:
+    """An example of another `code` may well be only partly checked."""
     file = build_file(os.path.abspath("example.py"), as_file(example), Settings(), lambda _: None)
-    return check_programs(file, lambda _: None)
+    found = check_programs(file, lambda _: None)
+    return [each for each in found if each.code != "not-checked" or code == "not-checked"]
 
 
 def page() -> str:
@@ -40,7 +42,7 @@ def page() -> str:
         f"```python\n{_HEADER}```",
     ]
     for code, entry in CATALOGUE.items():
-        (found,) = diagnostics_of(entry["wrong"])
+        (found,) = diagnostics_of(entry["wrong"], code)
         fixes = "".join(f"\nfix: {fix.title}" for fix in found.fixes)
         parts += [
             f"## {code}",

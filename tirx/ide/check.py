@@ -25,6 +25,7 @@ from tirx.script.dialects.imports import forget_neighbours
 from tirx.script.parser.source import parse_file
 
 OnLine = Callable[[int], None]
+OnFound = Callable[[list[Diagnostic]], None]  # gets those so far, in case no more come
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def build_file(
     also: tuple[str, ...] = (),
     engine: Engine | None = None,
     clean: CleanBuilds | None = None,
+    on_found: OnFound = lambda found: None,
 ) -> CheckedFile:
     """Build the file's programs, and find all that stops that. `also` are more names to define.
 
@@ -93,12 +95,21 @@ def build_file(
     if whole is None:
         return file
     remember(path, whole)
-    parsed = parse_file(path, whole)
+    parsed, stubbed = parse_file(path, whole), {each.line for each in problems}
+
+    def refused() -> list[Diagnostic]:
+        return [p for p in found.problems if not (p.path == path and p.line in stubbed)]
+
+    def before_statement(line: int) -> None:
+        if found.problems:
+            on_found(refused())
+        on_line(line)
+
     try:
         with _module_for(path, engine) as file.names, collecting() as found, engine.recovering():
             found.lost.add(HALF_TYPED)
             evaluation = Evaluation(path, parsed.tree, engine, file.names, found)
-            built = _run(file, evaluation, Slice(parsed.tree, path, also), clean, on_line)
+            built = _run(file, evaluation, Slice(parsed.tree, path, also), clean, before_statement)
             if engine.dialect.is_native:
                 notes = list(try_unbuilt(path, parsed, file.names, found))
             else:
@@ -111,12 +122,10 @@ def build_file(
     file.environments = {
         line: names for (at, line), names in found.environments.items() if at == path
     }
-    stubbed = {each.line for each in problems}
-    refused = [p for p in found.problems if not (p.path == path and p.line in stubbed)]
     static = list(unknown_names(path, parsed.tree, engine))
     if not engine.dialect.is_native:  # it words the same mistake in another way
-        static = [each for each in static if each.line not in {p.line for p in refused}]
-    file.problems = file.finished([*problems, *refused, *static, *notes])
+        static = [each for each in static if each.line not in {p.line for p in refused()}]
+    file.problems = file.finished([*problems, *refused(), *static, *notes])
     return file
 
 
@@ -156,7 +165,12 @@ def _places(tops: dict[str, ast.stmt], line: int) -> Iterator[Place]:
 def _each_program(
     file: CheckedFile, on_line: OnLine, ask: Callable[[Compilation], Iterable[Diagnostic]]
 ) -> Iterator[Diagnostic]:
+    private = [each for each in file.programs if each.compilation.is_private]
+    public = (each.compilation for each in file.programs if not each.compilation.is_private)
+    called = {loc for each in public for loc in each.locations()} if private else set()
     for program in file.programs:
+        if program.compilation.is_private and program.compilation.loc in called:
+            continue  # it is checked with its callers
         if here := program.place_in(file.path):
             on_line(here.line)
         for each in ask(program.compilation):
@@ -164,10 +178,16 @@ def _each_program(
             yield replace(each, loc=each.loc or here, related=each.related + program.callers)
 
 
-def check_programs(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:
+def check_programs(
+    file: CheckedFile, on_line: OnLine, on_found: OnFound = lambda found: None
+) -> list[Diagnostic]:
     """What takes longer to find: faults, by running skeletons, and errors in lowering."""
-    own = _each_program(file, on_line, lambda compilation: compilation.diagnostics())
-    return file.finished([*file.problems, *own])
+    found = list(file.problems)
+    for each in _each_program(file, on_line, lambda compilation: compilation.diagnostics()):
+        found.append(each)
+        if each.severity is Severity.ERROR:
+            on_found(found)
+    return file.finished(found)
 
 
 def refusals(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:

@@ -18,7 +18,7 @@ from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import remember
 from tirx.engines import engine_for
 from tirx.engines.loading import fallback_of
-from tirx.ide.check import CheckedFile, OnLine, build_file, check_programs, refusals
+from tirx.ide.check import CheckedFile, OnFound, OnLine, build_file, check_programs, refusals
 from tirx.ide.rebuilding import CleanBuilds
 from tirx.ide.static import static_diagnostics
 from tirx.ide.supervisor import BuildReport, Document, Lacking
@@ -48,8 +48,8 @@ class _Built:
 
 
 class Services:
-    def __init__(self, dialect: Dialect, on_line: OnLine) -> None:
-        self._engine, self._on_line = engine_for(dialect), on_line
+    def __init__(self, dialect: Dialect, on_line: OnLine, on_found: OnFound) -> None:
+        self._engine, self._on_line, self._on_found = engine_for(dialect), on_line, on_found
         self._files: OrderedDict[str, _Built] = OrderedDict()
         self._clean: dict[str, CleanBuilds] = {}
 
@@ -79,7 +79,9 @@ class Services:
         built = self._files.pop(document.path, None)
         if again or built is None or built.document != document or built.file.is_partial:
             path, text, settings = document.path, document.text, document.settings
-            file = build_file(path, text, settings, self._on_line, also, self._engine, clean)
+            file = build_file(
+                path, text, settings, self._on_line, also, self._engine, clean, self._on_found
+            )
             built = _Built(document, file)
         remember(document.path, built.file.text or document.text)
         self._files[document.path] = built
@@ -102,7 +104,7 @@ class Services:
 
     def check(self, document: Document, again: bool = False) -> list[Diagnostic]:
         """All the diagnostics."""
-        found = check_programs(self._built(document, again).file, self._on_line)
+        found = check_programs(self._built(document, again).file, self._on_line, self._on_found)
         self._require_able(document, found)
         return found
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.location import whole_line
+from tirx.diagnostics.sifting import distinct
 from tirx.diagnostics.source import remember
 from tirx.ide.settings import Settings
 from tirx.ide.static import finished, graded, static_diagnostics
@@ -53,7 +54,7 @@ class Lacking(Exception):
 
 
 class Supervisor:
-    """Asks one thing at a time, giving each statement and each kernel `seconds` to run."""
+    """Asks one thing at a time, giving each statement and each kernel `seconds` of processor."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -94,7 +95,7 @@ class Supervisor:
         try:
             theirs = self.ask_in(document.dialect.fallback, "refusals", document, **options) or ()
         except TirxError as problem:
-            return [replace(each, code="reference-error") for each in problem.diagnostics]
+            return [replace(each, code="reference-error") for each in problem.diagnostics[:1]]
         remember(document.path, document.text)
         new = (replace(e, code="reference-error") for e in theirs if (e.path, e.line) not in taken)
         return finished(new, document.text, document.settings)
@@ -113,6 +114,7 @@ class Supervisor:
         assert worker.stdin and worker.stdout
         seconds, line, since = seconds or self.seconds, 1, time.monotonic()
         message: object = (service, (document, *more), seconds)
+        so_far: list[Diagnostic] = []
         try:
             while True:
                 # Ending a worker is worth it only once waiting has cost more than a new one does.
@@ -120,7 +122,9 @@ class Supervisor:
                 self._overdue_at = float("inf") if line == STARTING else since + patience
                 pickle.dump(message, worker.stdin)
                 worker.stdin.flush()
-                if not isinstance(reply := pickle.load(worker.stdout), int):
+                while isinstance(reply := pickle.load(worker.stdout), list):
+                    so_far = reply
+                if not isinstance(reply, int):
                     break
                 if reply == READY:
                     self._startup[dialect.engine] = time.monotonic() - since
@@ -128,7 +132,8 @@ class Supervisor:
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self._stop(dialect.engine)
             remember(document.path, document.text)
-            raise TirxError(_ended(document, dialect, line, since, seconds)) from None
+            kept = finished(so_far, document.text, document.settings)
+            raise TirxError(_ended(document, dialect, line, since, seconds), *kept) from None
         finally:
             self._busy, self._overdue_at = None, float("inf")
         if isinstance(reply[0], InternalError):
@@ -148,7 +153,7 @@ class Supervisor:
             found = list(self.ask("check", document))
         except TirxError as problem:
             known = found or static_diagnostics(document.path, document.text, document.dialect)
-            return [*known, *map(graded, problem.diagnostics)]
+            return list(distinct([*known, *map(graded, problem.diagnostics)]))
         return found
 
     @property

@@ -2,10 +2,9 @@
 
 A request is `(service, arguments, seconds)`, for a method of `Services`. The worker then sends the
 line that is about to run, as an int, any number of times, and is told each time whether to go on.
-Last comes the result, in a tuple.
+In between it may send a list of the diagnostics so far. Last comes the result, in a tuple.
 """
 
-import faulthandler
 import os
 import pickle
 import sys
@@ -38,6 +37,7 @@ def main(engine: str) -> None:
     from tirx.diagnostics import TirxError
     from tirx.ide.services import Services
     from tirx.ide.supervisor import READY, STARTING, STARTUP_FACTOR, InternalError, Lacking
+    from tirx.ide.watchdog import Watchdog
     from tirx.ir.traversal import deep_recursion
     from tirx.script.dialects import Dialect
 
@@ -46,20 +46,18 @@ def main(engine: str) -> None:
         replies.flush()
 
     def on_line(line: int) -> None:
-        # This timer runs in C, so it also ends a loop that never lets go of the interpreter,
-        # and it does so even if the supervisor has been killed.
-        limit = seconds * STARTUP_FACTOR if line == STARTING else seconds
-        faulthandler.dump_traceback_later(limit, exit=True, file=nowhere)
+        watchdog.allow(seconds * STARTUP_FACTOR if line == STARTING else seconds)
         send(line)
         if not pickle.load(requests) and line != STARTING:
             raise _Unwanted
 
-    services = Services(Dialect(engine), on_line)
+    watchdog = Watchdog(nowhere)  # which works even if the supervisor has been killed
+    services = Services(Dialect(engine), on_line, send)
     is_ready = Dialect(engine).is_native
     with suppress(EOFError, BrokenPipeError):  # the supervisor has gone
         while True:
             service, arguments, seconds = pickle.load(requests)
-            faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
+            watchdog.allow(seconds)
             search_path = list(sys.path)
             try:
                 if not is_ready:
@@ -78,7 +76,7 @@ def main(engine: str) -> None:
                 log.flush()
                 result = InternalError(f"{type(problem).__name__}: {problem}")
             sys.path[:] = search_path
-            faulthandler.cancel_dump_traceback_later()
+            watchdog.allow(0)
             send((result,))
     os._exit(0)  # without waiting for threads that the user's code started
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tirx.diagnostics import Diagnostic, Location, TirxError, error
+from tirx.diagnostics.facts import OutsideKernel
 from tirx.ir.classic import CLASSIC
 from tirx.ir.dtype import INT64
 from tirx.ir.expr import (
@@ -41,7 +42,6 @@ from tirx.ir.stmt import (
 from tirx.ir.traversal import contains, deep_recursion, statements, walk
 
 _START_A_KERNEL = "start a kernel first, with `T.device_entry(launch=...)`"
-_MOVE_IT = "move it into the kernel"
 
 
 def verify(program: Function | IRModule) -> None:
@@ -108,7 +108,8 @@ class _Verifier:
         except TirxError as problem:
             (found,) = problem.diagnostics
             # A missing launch is one mistake, however many statements need it.
-            cause = found.help if found.help in (_START_A_KERNEL, _MOVE_IT) else found.message
+            facts = found.facts
+            cause = facts.what == "access" if isinstance(facts, OutsideKernel) else found.message
             self.problems.setdefault((self, cause), found)
 
     def statement(self, stmt: Stmt, place: _Place) -> None:
@@ -151,7 +152,13 @@ class _Verifier:
             elif isinstance(node, Call) and node.op.effects & Effect.DEVICE:
                 if not (place.on_device or place.is_either):
                     message = f"`{node.op}` works only inside a kernel"
-                    raise error("wrong-side", message, node.loc, help=_START_A_KERNEL)
+                    raise error(
+                        "wrong-side",
+                        message,
+                        node.loc,
+                        help=_START_A_KERNEL,
+                        facts=OutsideKernel("operator"),
+                    )
 
     def not_the_hosts(self, tensor: Tensor, stmt: Stmt) -> None:
         if tensor in self.host_only:
@@ -166,7 +173,13 @@ class _Verifier:
     def not_the_devices(self, access: TensorLoad | TensorStore) -> None:
         if self.launches and access.tensor.scope == "global":
             message = f"`{access.tensor}` is in the GPU's memory, but this runs on the host"
-            raise error("wrong-side", message, access.loc, help=_MOVE_IT)
+            raise error(
+                "wrong-side",
+                message,
+                access.loc,
+                help="move it into the kernel",
+                facts=OutsideKernel("access"),
+            )
 
     def placement(self, stmt: Stmt, place: _Place) -> None:
         match stmt:
@@ -218,7 +231,13 @@ def _not_visible(var: Var, loc: Location | None, was_defined: bool) -> Exception
 
 def _check_allocation(tensor: Tensor, loc: Location | None, on_device: bool) -> None:
     if tensor.scope.startswith("shared") and not on_device:
-        raise error("wrong-side", "only a kernel has shared memory", loc, help=_START_A_KERNEL)
+        raise error(
+            "wrong-side",
+            "only a kernel has shared memory",
+            loc,
+            help=_START_A_KERNEL,
+            facts=OutsideKernel("allocation"),
+        )
     if tensor.scope == "global" and on_device:
         hint = "allocate it before `T.device_entry`, or use `T.alloc_local` or `T.alloc_shared`"
         raise error("wrong-side", "a kernel cannot allocate global memory", loc, help=hint)

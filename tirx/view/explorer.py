@@ -59,6 +59,8 @@ class Explorer:
             change = f"+{step.added} -{step.removed}"
             lines.append(f"  {step.stage.name:<22} {change:<9} {step.stage.summary}")
         lines += map(str, found.diagnostics)
+        if found.unchecked:
+            lines.append(found.coverage)
         if found.run:
             lines += [str(found.run.result), *map(str, found.run.result.findings)]
             lines += [

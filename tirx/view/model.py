@@ -19,6 +19,7 @@ from tirx.view.highlight import Line, highlight
 from tirx.view.results import RunReport
 from tirx.view.sources import Chain, Sources, sources_of
 
+_MOST_LINES = 8
 _TITLES = {"cuda": "CUDA", "ptx": "PTX", "sass": "SASS", "c": "C", "llvm": "LLVM"}
 
 
@@ -68,6 +69,18 @@ class Exploration:
         met = {(each.code, each.line) for each in (self.run.result.findings if self.run else ())}
         errors = (each for each in self.findings if each.severity is Severity.ERROR)
         return self.problems + [each for each in errors if (each.code, each.line) not in met]
+
+    @property
+    def unchecked(self) -> list[Diagnostic]:
+        return [each for each in self.findings if each.leaves_unchecked]
+
+    @property
+    def coverage(self) -> str:
+        """What to say if the checker left something out."""
+        lines = sorted({each.line for each in self.unchecked if each.line})
+        listed = ", ".join(map(str, lines[:_MOST_LINES])) + ", ..." * (len(lines) > _MOST_LINES)
+        where = f": see line{'s' * (len(lines) > 1)} {listed}" if lines else ""
+        return f"Only partly checked for other inputs{where}."
 
     def listing(self, title: str, printed: Printed, language: str) -> Listing:
         origins = [self.source.chain(loc) for loc in printed.origins]

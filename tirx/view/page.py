@@ -129,6 +129,7 @@ class _Encoder:
                 for usage, room in found.resources
             ],
             "findings": list(map(self.note, found.findings)),
+            "unchecked": found.coverage if found.unchecked else "",
             "problems": list(map(self.note, found.problems)),
             "run": found.run and self.run(found.run),
             "chains": list(self.chains),

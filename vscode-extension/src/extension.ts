@@ -3,7 +3,7 @@ import * as vscode from "vscode";
 import { LanguageClient, type LanguageClientOptions } from "vscode-languageclient/node";
 import { Panels, type View } from "./panels";
 import { findPython, pythonEnvironments, SAFE_PATH } from "./python";
-import { chooseTarget, type Engine, hasTvmScript, Status } from "./status";
+import { chooseTarget, type Engine, hasTvmScript, Status, type Verdict } from "./status";
 
 const NAME = "TIRx Studio";
 
@@ -38,6 +38,7 @@ async function start(log: vscode.LogOutputChannel, panels: Panels, status: Statu
   };
   client = new LanguageClient("tirx", NAME, { command, args }, options);
   client.onNotification("tirx/engine", (engine: Engine) => status.setEngine(engine));
+  client.onNotification("tirx/verdict", (verdict: Verdict) => status.setVerdict(verdict));
   await client.start();
 }
 

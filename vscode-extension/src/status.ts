@@ -1,4 +1,4 @@
-// The status item, which shows the engine and the target, and lets one choose another.
+// The status item: the engine, the target, which a click changes, and how far the check got.
 import * as vscode from "vscode";
 
 const TARGETS = {
@@ -31,9 +31,24 @@ export async function chooseTarget(): Promise<void> {
 /** What builds some documents, such as "Apache TVM 0.27.0", or why nothing can. */
 export type Engine = { uris: string[]; engine: string; problem: string };
 
+/** The check of some documents' present text. `unchecked` has a message for each place left out. */
+export type Verdict = { uris: string[]; isDone: boolean; errors: number; unchecked: string[] };
+
+const MOST_PLACES = 6;
+
+function summary({ isDone, errors, unchecked }: Verdict): [string, string] {
+  if (!isDone) return ["$(ellipsis) checking", ""];
+  if (errors) return [`$(error) ${errors} error${errors > 1 ? "s" : ""}`, ""];
+  if (!unchecked.length) return ["$(pass) checked", "No errors, and nothing was left out."];
+  const shown = unchecked.slice(0, MOST_PLACES).map((message) => message.split("\n")[0]);
+  const more = unchecked.length > MOST_PLACES ? [`and ${unchecked.length - MOST_PLACES} more`] : [];
+  return ["$(color-mode) partly checked", [...shown, ...more].join("\n")];
+}
+
 export class Status implements vscode.Disposable {
   isMissing = false;
   private engines = new Map<string, Engine>();
+  private verdicts = new Map<string, Verdict>();
   private item = vscode.window.createStatusBarItem("tirx", vscode.StatusBarAlignment.Right, 99);
   private listener = vscode.window.onDidChangeActiveTextEditor(() => this.update());
 
@@ -46,6 +61,11 @@ export class Status implements vscode.Disposable {
     this.update();
   }
 
+  setVerdict(verdict: Verdict): void {
+    for (const uri of verdict.uris) this.verdicts.set(vscode.Uri.parse(uri).toString(), verdict);
+    this.update();
+  }
+
   private describe(document?: vscode.TextDocument): [string, string, string] {
     if (this.isMissing) {
       return ["$(warning) TIRx", "No Python has tirx-studio. Click to look again.", "tirx.restart"];
@@ -54,10 +74,14 @@ export class Status implements vscode.Disposable {
       const why = "Kernels are not run until you trust this workspace.";
       return ["$(shield) TIRx", why, "workbench.trust.manage"];
     }
-    const { engine, problem } = this.engines.get(document?.uri.toString() ?? "") ?? {};
+    const uri = document?.uri.toString() ?? "";
+    const { engine, problem } = this.engines.get(uri) ?? {};
     if (problem) return ["$(warning) TIRx: no engine", problem, "tirx.restart"];
-    const text = `$(chip) TIRx: ${this.arch() || "default"}${engine ? ` · ${engine}` : ""}`;
-    return [text, "Choose the target", "tirx.chooseTarget"];
+    const verdict = this.verdicts.get(uri);
+    const [state, details] = verdict ? summary(verdict) : [];
+    const text = [`$(chip) TIRx: ${this.arch() || "default"}`, engine, state];
+    const tooltip = [details, "Click to choose the target."];
+    return [text.filter(Boolean).join(" · "), tooltip.filter(Boolean).join("\n\n"), "tirx.chooseTarget"];
   }
 
   update(): void {

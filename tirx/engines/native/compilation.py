@@ -64,22 +64,26 @@ class NativeCompilation(Compilation):
         return run(self._module, *args, **options)  # the simulator needs no generated code
 
     def faults(self, *, hints: bool = False, round_sizes: bool = False) -> list[Diagnostic]:
+        if isinstance(self._program, Portable):
+            return []  # a stencil's halos keep it in bounds, and its statements cannot race
         return check_module(self._module, self.target, hints=hints, round_sizes=round_sizes)
 
-    def diagnostics(self) -> list[Diagnostic]:
-        # A stencil's halos keep it in bounds, and its statements cannot race.
-        found = [] if isinstance(self._program, Portable) else self.faults(hints=True)
-        found += [each for f in self._module.functions for each in reference_differences(f)]
-        has_errors = any(each.severity is Severity.ERROR for each in found)
-        if has_errors or self.is_broken or self.is_private:
-            return found
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        yield from (found := self.faults(hints=True))
+        yield from (each for f in self._module.functions for each in reference_differences(f))
+        if self.is_broken or self.is_private:
+            return
+        wrong = {each.line for each in found if each.severity is Severity.ERROR}
         try:
             remarks = self.trace["vectorize"].remarks
             if self.target.kind == "cuda":
-                self.executable.source("ptx" if has_raw_cuda(self._module) else "cuda")
+                needs_nvrtc = has_raw_cuda(self._module) and not wrong
+                self.executable.source("ptx" if needs_nvrtc else "cuda")
         except TirxError as problem:
-            return found + [each for each in problem.diagnostics if each.code != "no-nvrtc"]
-        return [*found, *scalar_loops(remarks)]
+            new = (each for each in problem.diagnostics if each.line not in wrong)
+            yield from (each for each in new if each.code != "no-nvrtc")
+        else:
+            yield from scalar_loops(remarks)
 
     def locations(self) -> Iterator[Location]:
         for function in sorted(self._module.functions, key=lambda each: each.is_private):

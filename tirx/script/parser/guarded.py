@@ -63,13 +63,13 @@ class GuardedTranspiler(Transpiler):
         self.own_names.add(param.arg)
         return self.guard(param, [stmt], {param.arg}, "signature")
 
-    def header(self, kind: str, source: ast.expr, value: ast.expr, *more: object) -> ast.expr:
+    def header(self, kind: str, source: ast.AST, value: ast.expr, *more: object) -> ast.expr:
         thunk = syntax.thunk(value, value)
         return _recovery(value, kind, thunk, _names(source), _abilities(source), *more)
 
     def choice(self, node: ast.If, test: ast.expr, *cases: list[ast.stmt]) -> ast.stmt:
         names = tuple(sorted(syntax.assigned_names([node])))
-        chosen = self.header("constant", node.test, test, names)
+        chosen = self.header("constant", node, test, names)
         sides = (
             ast.match_case(at(node, ast.MatchSingleton(side)), None, body)
             for side, body in zip((True, False), cases, strict=True)

@@ -86,7 +86,7 @@ class Recovery:
         self, choice: Callable[[], Any], mentions: tuple[str, ...], may: str, names: tuple[str, ...]
     ) -> bool | None:
         """The condition of a build-time `if`; None if it failed, and neither side is built."""
-        with self.guard(names, mentions, f"anything jump {may}"):
+        with self.guard(names, mentions, f"anything {may}"):
             return bool(choice())
         return None
 

@@ -52,8 +52,9 @@ def _extent(
         size = args["size"]
         if name == "src" and "read" in args:
             return args["read"], int(size), [as_condition(args["read"] != 0)]
-        skipped = [ir.Not(as_condition(args["skip"]))] if name == "src" and "skip" in args else []
-        return size, int(size), skipped
+        if name == "src" and "skip" in args:
+            return size, int(size), [ir.Not(as_condition(args["skip"]))]
+        return size, int(size), []
     if mnemonic in ("cp.async.bulk", "cp.reduce.async.bulk"):
         return args["size"], _ROW, []
     if mnemonic in ("ld", "ldu", "st", "atom", "red"):

@@ -27,6 +27,7 @@
  *   places: [file: number, line: number][], chains: number[][], builder: Listing | null,
  *   steps: Step[], opensAt: string, culprits: [number, number, number][], code: Listing[],
  *   helpers: Helper[], instructions: Record<string, string>, resources: Usage[], findings: Note[],
+ *   unchecked: string,
  *   problems: Note[], run: Run | null}} Program
  * @typedef {Program & {other: Program | null, lines: Line[], kinds: string[], css: string,
  *   key?: string}} Data

@@ -24,6 +24,8 @@ function followTheme(root) {
   watcher.observe(document.body, { attributes: true });
 }
 
+const MARKS = { good: "✓", partial: "◐", bad: "✗" };
+
 /** An explorer that replaces another with its key opens where that one was. @param {Data} data */
 function rememberedState({ key }) {
   /** @type {{tirxStates?: Record<string, State>}} */
@@ -64,13 +66,20 @@ export function render(host, data, { state = rememberedState(data), onJump } = {
     status.hidden = !advice[title];
   });
 
-  /** @param {string} text @param {boolean} isGood @param {string} tab */
-  const verdict = (text, isGood, tab) => {
-    const chip = make("button", `chip ${isGood ? "good" : "bad"}`, `${isGood ? "✓" : "✗"} ${text}`);
+  /** @param {string} text @param {keyof typeof MARKS} kind @param {string} tab @param {string} title */
+  const verdict = (text, kind, tab, title = "") => {
+    const chip = make("button", `chip ${kind}`, `${MARKS[kind]} ${text}`);
+    chip.title = title;
     chip.onclick = () => tabs.choose(tab);
     return chip;
   };
   const errors = data.findings.filter((note) => note.severity === "error").length;
+  const checked = () => {
+    if (errors) return verdict(some(errors, "error"), "bad", "Code");
+    if (data.unchecked) return verdict("partly checked", "partial", "Code", data.unchecked);
+    const hasFailed = data.problems.some((note) => note.severity === "error");
+    return !hasFailed && verdict("checked", "good", "Code", "The checker left nothing out.");
+  };
   followTheme(root);
   root.append(
     make(
@@ -79,8 +88,8 @@ export function render(host, data, { state = rememberedState(data), onJump } = {
       make("h2", "", data.name),
       make("span", "chip", data.target),
       tabs.element,
-      errors > 0 && verdict(some(errors, "error"), false, "Code"),
-      run && verdict(DEVICES[run.device], run.passed, "Result"),
+      checked(),
+      run && verdict(DEVICES[run.device], run.passed ? "good" : "bad", "Result", "On these inputs."),
     ),
     ...data.problems.slice(0, 2).map(noteBox),
     holder,
