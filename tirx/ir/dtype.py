@@ -122,7 +122,7 @@ def as_dtype(spec: object) -> DType:
     text = spec.__name__ if isinstance(spec, type) else str(spec)
     if parts := TYPE_NAME.fullmatch(text):
         return _dtype(parts[1], int(parts[2] or 1))
-    if re.match(r"float[468]_", text):
+    if re.match(r"float[468]_|e\dm\d_float8|u?int[124](x|$)|\w+xvscale|custom\[", text):
         raise error("not-supported", f"the type `{text}` is not supported")
     raise error("type-mismatch", f"`{text}` is not a type", help=nearest(text, SCALAR_NAMES))
 

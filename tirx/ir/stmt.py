@@ -25,6 +25,15 @@ class SeqStmt(Stmt):
         parts = (stmt.seq if isinstance(stmt, SeqStmt) else (stmt,) for stmt in self.seq)
         set_field(self, "seq", tuple(stmt for part in parts for stmt in part))
 
+    def __getitem__(self, at: int) -> Stmt:
+        return self.seq[at]
+
+    def __len__(self) -> int:
+        return len(self.seq)
+
+    def __bool__(self) -> bool:
+        return True  # as any node is, though it be empty
+
 
 @node
 class Bind(Stmt):

@@ -19,7 +19,12 @@ class _Kind(str):
 
 _KINDS = {"cuda": _Kind("cuda"), **dict.fromkeys(("cpu", "c", "llvm"), _Kind("cpu"))}
 
-_IGNORED_OPTIONS = ("host", "backend_config", "mcpu", "mattr", "num-cores")  # change no result
+# These change no result.
+_IGNORED_OPTIONS = """
+    backend_config device host keys libs max_num_threads max_shared_memory_per_block
+    max_threads_per_block mattr mcpu mfloat-abi model mtriple num-cores opt-level
+    registers_per_block system-lib thread_warp_size
+"""
 TAGS: dict[str, dict[str, object]] = {}  # users' names for targets
 
 
@@ -47,8 +52,9 @@ class Target:
             options = {"kind": kind, **{key: value or True for key, _, value in pairs}}
         kind, arch = str(options.pop("kind", "")), str(options.pop("arch", ""))
         fast_math = bool(options.pop("fast_math", False))
-        for name in _IGNORED_OPTIONS:
+        for name in _IGNORED_OPTIONS.split():
             options.pop(name, None)
+        kind = "cuda" if kind.startswith("nvidia/") else kind  # TVM's name for a card
         if kind not in _KINDS:
             raise error("bad-target", f"`{kind}` is not a target", help='use "cuda" or "cpu"')
         if options:
@@ -57,6 +63,13 @@ class Target:
         if arch and not re.fullmatch(r"sm_[0-9]{2,3}[af]?", arch):
             raise error("bad-target", f"`{arch}` is not an architecture", help="one is `sm_90`")
         return Target(_KINDS[kind], arch, fast_math)
+
+    def __enter__(self) -> Target:
+        """Scripts for classic TVM set a default so. Here a program's own loops give it."""
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
     def __str__(self) -> str:
         return self.kind + f" -arch={self.arch}" * bool(self.arch) + " -fast_math" * self.fast_math
