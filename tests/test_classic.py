@@ -82,6 +82,43 @@ def test_buffers_shrink_and_barriers_appear_as_passes():
     ] == [0, 2]
 
 
+def test_a_tile_shrinks_though_each_virtual_thread_reads_only_a_part():
+    body = """
+        S = T.alloc_buffer((6, 4096), scope="shared.tile")
+        for b in T.thread_binding(1, thread="blockIdx.x"):
+            for half in T.thread_binding(2, thread="vthread.x"):
+                for t in T.thread_binding(3, thread="threadIdx.x"):
+                    for r in range(2):
+                        S[t * 2 + r, b * 2] = A[t * 2 + r, 4]
+                    B[half * 3 + t] = S[half * 3 + t, b * 2]
+    """
+    assert "alloc_buffer((6, 1)" in assert_rows(body, matrix()[:, 4])["shrink_buffers"]
+
+
+@pytest.mark.parametrize(
+    ("loop", "scope"),
+    [("range(6)", "shared.dyn"), ("T.thread_binding(6, 'threadIdx.x')", "global")],
+)
+def test_a_view_follows_its_storage_to_other_memory(loop, scope):
+    body = f"""
+        for i in {loop}:
+            room = T.allocate([2, 3], "float32", "{scope}")
+            V = T.decl_buffer((2, 2), data=room, strides=(3, 1))
+            V[1, 1] = A[i, 2]
+            B[i] = V[1, 1]
+    """
+    assert_rows(body, matrix()[:, 2])
+
+
+def test_one_name_takes_all_the_variables_of_a_grid():
+    body = """
+        for at in T.grid(6, 10):
+            if at[1] == 3:
+                B[at[0]] = A[at]
+    """
+    assert_rows(body, matrix()[:, 3])
+
+
 def test_launch_thread_and_allocate_scope_over_the_rest():
     body = """
         t = T.env_thread("threadIdx.x")
@@ -143,6 +180,8 @@ REFUSED = [
     ("«T.where(True)»", "bad-call: directly under"),
     ("for t in «T.thread_binding(6, thread='threadidx.x')»: B[t] = 0", "bad-call: threadIdx.x"),
     ("C = «T.alloc_buffer((16, 16), scope='wmma.matrix_a')»", "not-supported: wmma"),
+    ("C = «T.Buffer((4,))»\nC[0] = 1", "bad-call: T.alloc_buffer"),
+    ("j = T.int32()\n«T.LetStmt»(1, var=j)\nB[j] = 0", "not-supported: LetStmt"),
     ("C = «T.alloc_bufer»((4,))", "undefined-name: alloc_buffer"),
 ]
 
@@ -150,6 +189,25 @@ REFUSED = [
 @pytest.mark.parametrize(("body", "says"), REFUSED)
 def test_a_mistake_is_refused_on_its_line(body, says):
     assert_refused(text_of(body), says)
+
+
+def test_a_function_that_is_declared_ill_formed_is_no_mistake():
+    text = text_of("j = T.int32()\nB[j] = 0")
+    assert failure(from_source, text).code == "out-of-scope"
+    declared = text.replace("prim_func", "prim_func(check_well_formed=False)")
+    assert failure(from_source, declared).code == "not-supported"
+
+
+def test_a_local_buffer_with_a_view_stays_in_its_threads():
+    body = """
+        L = T.alloc_buffer((2,), scope="local")
+        for i in range(2):
+            for t in T.thread_binding(3, thread="threadIdx.x"):
+                V = T.decl_buffer((1, 2), data=L.data)
+                V[0, 1] = A[i * 3 + t, 5]
+                B[i * 3 + t] = L[1]
+    """
+    assert_rows(body, matrix()[:, 5])
 
 
 def test_a_reduction_over_blocks_is_a_race():

@@ -146,6 +146,61 @@ def test_a_random_schedule_leaves_the_result_unchanged(seed, on_gpu):
         np.testing.assert_array_equal(run_clean(module, make_args(), device)[2], want, str(module))
 
 
+@pytest.mark.parametrize("seed", seeds(12))
+def test_an_argument_is_whole_wherever_it_is_computed(seed):
+    """The stage is attached before its reader's loops are split and fused."""
+    rng = random.Random(seed)
+    X = te.placeholder((6, 5), "int32", "X")
+    mid = te.compute(X.shape, lambda i, j: X[i][j] * 3, "mid")
+    step = rng.choice([1, 1, 2])
+    out = te.compute((6 / step, 5), lambda i, j: mid[i * step if step > 1 else i, j] - 1, "out")
+    s = te.create_schedule(out.op)
+    if rng.random() < 0.25:
+        s[mid].compute_inline()
+    else:
+        s[mid].compute_at(s[out], rng.choice(out.op.axis))
+    shuffle_loops(rng, s[out])
+    if rng.random() < 0.3:
+        s[out].parallel(s[out].leaf_iter_vars[0])
+    x = np.arange(30, dtype="int32").reshape(6, 5)
+    for tensors, want in (([out], [x[::step] * 3 - 1]), ([out, mid], [x[::step] * 3 - 1, x * 3])):
+        got = run_clean(tirx.lower(s, [X, *tensors]), [x, *map(np.zeros_like, want)])
+        for a, b in zip(got[1:], want, strict=True):
+            np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize("where", ["host", "attached", "threads"])
+def test_a_scan_reads_the_rows_so_far(where):
+    m = te.var("m")
+    X, state = te.placeholder((m, 5), "int32", "X"), te.placeholder((m, 5), "int32", "state")
+    first = te.compute((2, 5), lambda t, i: X[t, i], "first")
+    mixed = te.compute((m, 5), lambda t, i: state[t - 1, 4 - i] - state[t - 2, i], "mixed")
+    later = te.compute((m, 5), lambda t, i: mixed[t, i] + X[t, i], "later")
+    out = te.scan(first, later, state) * 2
+    s = te.create_schedule(out.op)
+    outer, inner = s[later].split(later.op.axis[1], factor=2)
+    if where != "host":
+        s[mixed].compute_at(s[later], inner)
+    if where == "threads":
+        s[later].bind(outer, te.thread_axis("blockIdx.x"))
+        s[later].bind(inner, te.thread_axis("threadIdx.x"))
+    x = np.random.default_rng(0).integers(-9, 9, (6, 5), "int32")
+    want = x.copy()
+    for t in range(2, 6):
+        want[t] += want[t - 1, ::-1] - want[t - 2]
+    got = run_clean(tirx.lower(s, [X, out]), [x, np.zeros_like(x)])[1]
+    np.testing.assert_array_equal(got, want * 2)
+
+
+def test_whole_tensors_broadcast_and_an_output_may_be_left_out():
+    A, B = te.placeholder((3, 1), name="A"), te.placeholder((4,), "int32", "B")
+    C, unused = 1 - A * B.astype("float32") / 2, A + 1
+    a, b = np.arange(3, dtype="float32")[:, None], np.arange(4, dtype="int32")
+    module = tirx.lower(te.create_schedule([C.op, unused.op]), [A, B, C])
+    got = run_clean(module, [a, b, np.zeros((3, 4), "float32")])[2]
+    np.testing.assert_array_equal(got, 1 - a * b / 2)
+
+
 @pytest.mark.parametrize("across_threads", [False, True])
 def test_a_reduction_of_pairs(across_threads):
     def larger(a, b):
@@ -244,11 +299,22 @@ REFUSED = [
     ("te.compute((n,), lambda i: «A[i]»)", "rank-mismatch: 2 axes"),
     ("te.compute((n,), lambda i: A[i, k])", "out-of-scope: reduce over it"),
     ("te.compute((n,), lambda i, j: 0)", "rank-mismatch: takes 2"),
+    ("te.placeholder((8 / 3,))", "type-mismatch: an extent is an integer"),
+    ("A + te.placeholder((3,))", "rank-mismatch: broadcast"),
     ("s[D].split(i, 0)", "bad-schedule: positive"),
     ("s[D].reorder(i, i)", "bad-schedule: twice"),
     ("«s[B].compute_at(s[D], j)»; lower(s, [A, D])", "bad-schedule: `C` reads `B` outside"),
-    ("«s[C].compute_at(s[D], j)»; s[D].split(j, 2); lower(s, [A, D])", "bad-schedule: no longer"),
+    (
+        "«s[B].compute_at(s[C], k)»; s.cache_write(C, 'local'); lower(s, [A, D])",
+        "bad-schedule: no longer",
+    ),
     ("«s[C].compute_at(s[B], B.op.axis[0])»; lower(s, [A, D])", "bad-schedule: come after"),
+    (
+        "x = te.thread_axis('threadIdx.x'); S = s.cache_read(B, 'shared', [C, D]); "
+        "t = s[D].split(i, 2)[1]; s[D].bind(t, x); [s[e].compute_at(s[D], t) for e in (B, S, C)]; "
+        "«s[S].bind(S.op.axis[1], x)»; lower(s, [A, D])",
+        "bad-schedule: only 2 compute their own",
+    ),
     ("s.cache_read(A, 'shared', [C])", "bad-schedule: does not read"),
     ("s.rfactor(C, C.op.axis[0])", "bad-schedule: not a reduction axis"),
     ("te.thread_axis('threadidx.x')", "bad-call: threadIdx.x"),

@@ -7,6 +7,7 @@ import numpy as np
 
 from tirx import ir
 from tirx.arith.arrays import numpy_type
+from tirx.target import Target
 
 __all__ = ["Device", "Tensor", "cpu", "cuda", "device", "empty", "gpu", "tensor"]
 
@@ -35,7 +36,7 @@ gpu = cuda
 
 
 def device(target: object, index: int = 0) -> Device:
-    return Device(ir.Target.of(target).kind, index)
+    return Device(Target(target).kind, index)
 
 
 class Tensor(np.ndarray[Any, Any]):
@@ -48,11 +49,16 @@ class Tensor(np.ndarray[Any, Any]):
         self[...] = source
         return self
 
+    def copyto(self, target: "Tensor | Device") -> "Tensor":
+        return tensor(self) if isinstance(target, Device) else target.copyfrom(self)
 
-def tensor(source: Any, device: Device | None = None) -> Tensor:
-    """A copy of `source`."""
+
+def tensor(source: Any, device: Device | None = None, ctx: Device | None = None) -> Tensor:
+    """A copy of `source`. `ctx` is the older name for `device`."""
     return np.array(source, order="C").view(Tensor)
 
 
-def empty(shape: Any, dtype: object = "float32", device: Device | None = None) -> Tensor:
+def empty(
+    shape: Any, dtype: object = "float32", device: Device | None = None, ctx: Device | None = None
+) -> Tensor:
     return np.zeros(shape, numpy_type(ir.as_dtype(dtype))).view(Tensor)

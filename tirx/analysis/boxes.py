@@ -121,10 +121,22 @@ class Boxes:
         first, carries = self._divided(low, by)[0], _carries(low, high, by)
         return first, self._divided(high, by)[0] if carries is None else first + carries
 
-    def box(self, accesses: Iterable[tuple[Sequence[Expr], Ranges]]) -> list[Span | None]:
-        """For each axis, a span that holds every one of these accesses."""
-        spans = ([self.span(index, ranges) for index in indices] for indices, ranges in accesses)
-        return [_hull(along) for along in zip(*spans, strict=True)]
+    def box(
+        self, accesses: Iterable[tuple[Sequence[Expr], Ranges]], around: Ranges
+    ) -> list[Span | None]:
+        """For each axis, a span that holds every one of these accesses.
+
+        Where they move differently with the loops `around` them, it spans those loops too.
+        """
+        along = ([(index, ranges) for index in indices] for indices, ranges in accesses)
+        return [self._covering(each, around) for each in zip(*along, strict=True)]
+
+    def _covering(self, indices: Sequence[tuple[Expr, Ranges]], around: Ranges) -> Span | None:
+        if hull := _hull([self.span(index, ranges) for index, ranges in indices]):
+            return hull
+        uses = [set(ir.free_vars(index)) for index, _ in indices]
+        uneven = {var: at for var, at in around.items() if len({var in each for each in uses}) > 1}
+        return _hull([self.span(index, {**uneven, **ranges}) for index, ranges in indices])
 
     def shifted(self, index: Expr, corner: Sum) -> Expr:
         return index if corner.value == 0 else (self.sum(index) - corner).expr()

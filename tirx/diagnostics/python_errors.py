@@ -4,8 +4,9 @@ import builtins
 import re
 import sys
 import sysconfig
+from collections.abc import Callable
 from functools import cache
-from types import FrameType, TracebackType
+from types import FrameType, ModuleType, TracebackType
 
 from tirx.diagnostics.diagnostic import Diagnostic, Label, TirxError, nearest
 from tirx.diagnostics.location import (
@@ -24,6 +25,14 @@ LONGEST_CHAIN = 6  # a runaway recursion has a thousand callers
 
 class SourceTooLarge(SyntaxError):
     """Text that is too long, or nests too deeply, to be parsed."""
+
+
+class MissingName(TirxError, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` and editors' introspection work."""
+
+
+# Each is given an object and an attribute that it lacks, and says whether TVM's would have it.
+real_attributes: list[Callable[[object, str], bool]] = []
 
 
 def diagnose(exception: BaseException, fallback: Location | None) -> tuple[Diagnostic, ...]:
@@ -61,6 +70,11 @@ def classify(exception: BaseException) -> tuple[str, str]:
             return "bad-call", f"`{call[1]}` {call[2]}"
         case TypeError():
             return "type-mismatch", text
+        case AttributeError(obj=owner, name=str(name)) if any(
+            is_real(owner, name) for is_real in real_attributes
+        ):
+            title = owner.__name__ if isinstance(owner, ModuleType | type) else type(owner).__name__
+            return "not-supported", f"`{title}.{name}` is not supported"
         case AttributeError() | NameError():
             return "undefined-name", text
         case ZeroDivisionError():

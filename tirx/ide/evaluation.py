@@ -28,7 +28,7 @@ from tirx.ide.syntax import (
     stencil_decorator,
     stored_names,
 )
-from tirx.script.ir_builder.classic.variant import VARIANT
+from tirx.script.ir_builder.classic.variant import UNCHECKED, VARIANT
 from tirx.script.ir_builder.scopes import LOST
 from tirx.script.parser.entry import Options, build
 from tirx.script.parser.source import ParsedFile, compile_statements
@@ -194,8 +194,9 @@ def try_unbuilt(
         ]
         if node.lineno in built or not (outer or constants) or stencil_decorator(node, parsed.tree):
             continue
-        is_classic = any("prim_func" in ast.unparse(each) for each in node.decorator_list)
-        options = Options(private=True, variant=VARIANT if is_classic else None)
+        decorators = " ".join(map(ast.unparse, node.decorator_list))
+        classic = UNCHECKED if "check_well_formed=False" in decorators else VARIANT
+        options = Options(private=True, variant=classic if "prim_func" in decorators else None)
         definition = next(each for each in parsed.definitions.values() if each.node is node)
         unknown = outer | set(constants)
         before, found.lost = found.lost, found.lost | unknown

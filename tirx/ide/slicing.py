@@ -181,9 +181,13 @@ class Slice:
 
 
 def _one_name_each(stmt: ast.stmt) -> list[ast.stmt]:
-    if not isinstance(stmt, ast.Import) or len(stmt.names) == 1:
-        return [stmt]
-    return [ast.copy_location(ast.Import([alias]), alias) for alias in stmt.names]
+    """So that an import that fails costs only its own name."""
+    if isinstance(stmt, ast.Import) and len(stmt.names) > 1:
+        return [ast.copy_location(ast.Import([alias]), alias) for alias in stmt.names]
+    if isinstance(stmt, ast.ImportFrom) and f"{stmt.module}.".startswith("tvm.") and stmt.names[1:]:
+        parts = (ast.ImportFrom(stmt.module, [alias], stmt.level) for alias in stmt.names)
+        return [ast.copy_location(part, stmt) for part in parts]
+    return [stmt]
 
 
 def _configures(stmt: ast.stmt) -> bool:

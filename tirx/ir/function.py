@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
 from itertools import count
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from tirx.diagnostics import error, nearest
 from tirx.ir.dtype import INT32, VOID, DType
@@ -18,6 +18,19 @@ from tirx.ir.target import Target
 from tirx.ir.traversal import free_vars, rewrite, walk
 
 BROKEN = "tirx.broken"  # an attribute: its "body" or its "signature" has errors, which are reported
+
+
+class FuncType(NamedTuple):
+    arg_types: tuple[Any, ...]
+    ret_type: DType
+
+
+class GlobalVar(str):
+    """The name of a function in a module."""
+
+    @property
+    def name_hint(self) -> str:
+        return str(self)
 
 
 @node
@@ -43,6 +56,10 @@ class Function(Node):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         """Inside another function, a call. To run it on arrays, use `tirx.run`."""
         return type(self).CALL(self, *args, **keywords)
+
+    @property
+    def ty(self) -> FuncType:
+        return FuncType(tuple(param.ty for param in self.params), self.returns)
 
     @property
     def is_private(self) -> bool:
@@ -89,8 +106,15 @@ class Function(Node):
         block = tuple(IntImm(INT32, extent) for extent in self.attrs.get("tirx.block", ()))
         return LaunchConfig(unknown(), block or unknown())
 
-    def with_attr(self, key: str, value: Any) -> Function:
-        return self.replace(attrs={**self.attrs, key: value})
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Function:
+        """A copy with one more attribute, or with a dict of them."""
+        more = {key: value} if isinstance(key, str) else key
+        return self.replace(attrs={**self.attrs, **more})
+
+    with_attrs = with_attr
+
+    def without_attr(self, key: str) -> Function:
+        return self.replace(attrs={name: v for name, v in self.attrs.items() if name != key})
 
     def with_body(self, body: SeqStmt) -> Function:
         return self.replace(body=body)
@@ -100,7 +124,7 @@ class Function(Node):
 class IRModule(Node):
     """Functions that are compiled together. It can be made from a dict of names to functions."""
 
-    functions: tuple[Function, ...]
+    functions: tuple[Function, ...] = ()
     # If a schedule made it: gives the name, summary and module of each step on the way.
     history: Callable[[], Iterable[tuple[str, str, IRModule]]] | None = field(
         default=None, init=False
@@ -109,7 +133,7 @@ class IRModule(Node):
     def __post_init__(self) -> None:
         given: Iterable[Function] | Mapping[str, Function] = self.functions
         if isinstance(given, Mapping):
-            given = [function.replace(name=name) for name, function in given.items()]
+            given = [function.replace(name=str(name)) for name, function in given.items()]
         functions = list(given)
         if any(function.helpers for function in functions):
             functions = _with_helpers(functions)
@@ -123,6 +147,26 @@ class IRModule(Node):
                 return function
         hint = nearest(name, [function.name for function in self.functions])
         raise error("undefined-name", f"the module has no function `{name}`", help=hint)
+
+    def __setitem__(self, name: str, function: Function) -> None:
+        hint = "make another, with `IRModule({...})`"
+        raise error("not-supported", "changing a module is not supported", help=hint)
+
+    def __contains__(self, name: object) -> bool:
+        return any(function.name == name for function in self.functions)
+
+    @staticmethod
+    def from_expr(function: Function) -> IRModule:
+        return IRModule((function.replace(name="main"),))
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        return GlobalVar(self[name].name)
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return [GlobalVar(function.name) for function in self.functions]
+
+    def functions_items(self) -> list[tuple[GlobalVar, Function]]:
+        return list(zip(self.get_global_vars(), self.functions, strict=True))
 
     @property
     def entry(self) -> Function:

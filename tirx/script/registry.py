@@ -5,15 +5,12 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, TirxError, caller_location, nearest
+from tirx.diagnostics import Diagnostic, caller_location, nearest
+from tirx.diagnostics.python_errors import MissingName
 from tirx.script.dialects.unsupported import is_unsupported, is_unsupported_classic
 
 registered: dict[str, Any] = {}
 extensions: dict[str, SimpleNamespace] = defaultdict(SimpleNamespace)  # by the name of each
-
-
-class MissingName(TirxError, AttributeError):
-    """Also an `AttributeError`, so that `hasattr` and editors' introspection work."""
 
 
 def register_script_namespace(name: str, value: Any) -> None:

@@ -27,8 +27,10 @@ from tirx.script.ir_builder.classic.variant import func_attr
 # These stand in annotations, where a type checker takes no function.
 Buffer: _Any = _buffers.Buffer
 handle: _Any = _buffers.handle
+Ptr: _Any = _buffers.Ptr
 
-sblock, sblock_alloc_buffer, buffer_decl = block, alloc_buffer, Buffer
+sblock, sblock_alloc_buffer = block, alloc_buffer
+buffer = buffer_decl = Buffer
 reads = writes = _blocks.regions
 attr = block_attr = sblock_attr = target = _variant.hint
 axis = _registry.Namespace(
@@ -46,7 +48,8 @@ _RENAMED |= {"tvm_warp_activemask": "gpu_warp_activemask", "tvm_thread_invariant
 
 def prim_func(function: _Any = None, /, *, s_tir: bool = True, **options: _Any) -> _Any:
     """Build a function from the source of a Python one, in classic TVMScript."""
-    decorate = _tirx.function(variant=_variant.VARIANT, **options)
+    variant = _variant.VARIANT if options.get("check_well_formed", True) else _variant.UNCHECKED
+    decorate = _tirx.function(variant=variant, **options)
     return decorate if function is None else decorate(function)
 
 
@@ -58,6 +61,12 @@ def var(dtype: _Any, name: str = "") -> _ir.Var:
 def likely(condition: _Any, dtype: _Any = None) -> _ir.Expr:
     """`condition`, which usually holds."""
     return _ir.Call(_ops.LIKELY, (_tirx.likely(condition),), _ir.BOOL)
+
+
+def evaluate(value: _Any) -> None:
+    """Evaluate an expression for its effects. `T.ret` is such an expression here."""
+    if value is not None and not isinstance(value, _buffers.Handle):
+        _tirx.evaluate(value)
 
 
 def reinterpret(*args: _Any, ty: _Any = None, dtype: _Any = None) -> _Any:

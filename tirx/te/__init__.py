@@ -1,14 +1,16 @@
 """Tensor expressions: say what to compute, then schedule how. `tirx.lower` gives the loops."""
 
+import sys
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, caller_location
 from tirx.ir import ops
 from tirx.script import tirx as language
-from tirx.script.registry import MissingName, missing
+from tirx.script.registry import missing
 from tirx.te.building import create_prim_func
 from tirx.te.reductions import comm_reducer, max, min, sum
+from tirx.te.scan import scan
 from tirx.te.schedule import Schedule, create_schedule
+from tirx.te.stage import Stage
 from tirx.te.tensors import (
     Tensor,
     all,
@@ -24,6 +26,7 @@ from tirx.te.tensors import (
 
 __all__ = [
     "Schedule",
+    "Stage",
     "Tensor",
     "all",
     "any",
@@ -36,6 +39,7 @@ __all__ = [
     "min",
     "placeholder",
     "reduce_axis",
+    "scan",
     "size_var",
     "sum",
     "thread_axis",
@@ -47,15 +51,14 @@ _SHARED = (
 )
 _ARITHMETIC = {name: name for name in (*_SHARED.split(), *ops.UNARY_MATH, *ops.FLOAT_TESTS, "fmod")}
 _ARITHMETIC |= {"indexdiv": "floordiv", "indexmod": "floormod", "power": "pow", "div": "Div"}
-_UNSUPPORTED = "extern extern_primfunc scan hybrid decl_tensor_intrin gradient tag_scope trace"
+_ARITHMETIC |= {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
 
 
 def __getattr__(name: str) -> Any:
     if name in _ARITHMETIC:
         return getattr(language, _ARITHMETIC[name])
-    if name in _UNSUPPORTED.split():
-        message = f"`te.{name}` is not supported"
-        raise MissingName(Diagnostic("not-supported", message, caller_location()))
+    if name in ("operation", "tensor"):  # classic TVM's modules for what is all here
+        return sys.modules[__name__]
     raise missing("te", name, __dir__())
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import is_
 from typing import Any
 
 from tirx import ir
 from tirx.analysis.boxes import Boxes, Ranges, Sum
 from tirx.arith import evaluate, simplify
+from tirx.diagnostics import error
 from tirx.ir import Expr, ForKind
 from tirx.ir.classic import ThreadLoop, is_launched, is_thread
 from tirx.ir.layout import add
@@ -14,7 +16,7 @@ from tirx.ir.node import inherit_location
 from tirx.te.axes import extents, positions
 from tirx.te.schedule import Plans
 from tirx.te.stage import Mark, Plan, Stage, refusal
-from tirx.te.tensors import Axis, Operation
+from tirx.te.tensors import Axis, Operation, Recurrence, new_axis
 from tirx.transform.classic.common import mentions
 
 
@@ -47,20 +49,86 @@ def _ranges(loops: Sequence[ir.For]) -> Ranges:
 def infer(plans: Plans, arguments: set[ir.Var], boxes: Boxes) -> dict[Stage, Nest]:
     """Producers first. Each stage depends on its readers, so they are worked out from the last."""
     nests: dict[Stage, Nest] = {}
-    for stage, plan in reversed(_inlined(plans).items()):
+    kept = _inlined(plans, arguments)
+    scans = {stage: scan for scan in kept for stage in _steps_of(scan, kept, arguments)}
+    for stage, plan in reversed(kept.items()):
+        if plan.op.recurrence:
+            nests[stage] = _scan(plan, plan.op.recurrence)
+            continue
         is_argument = not arguments.isdisjoint(plan.op.outputs)
-        if plan.at and is_argument:
-            message = f"`{plan.op.name}` is an argument, so all of it has to be computed"
-            raise refusal(message, "leave it out of the arguments", plan.at.loc)
-        nest = Nest(plan, _context(plan, plans, nests))
-        _find_box(nest, list(nests.values()), boxes)
+        if is_argument and plan.at and not _is_all_computed(plan, plans, nests):
+            plan = replace(plan, at=None)
+        scan = nests[scans[stage]] if stage in scans and not plan.at else None
+        nest = Nest(plan, scan.loops if scan else _context(plan, plans, nests))
+        if scan and not scan.plan.op.homes.keys().isdisjoint(plan.op.outputs):
+            rest = plan.op.outputs[0].shape[1:]
+            nest.shape = [ir.as_expr(1), *rest]
+            nest.corner = [boxes.sum(scan.indices[0]), *(Sum() for _ in rest)]
+        else:
+            _find_box(nest, list(nests.values()), boxes)
         _find_loops(nest, boxes)
         nests[stage] = nest
     return dict(reversed(nests.items()))
 
 
-def _inlined(plans: Plans) -> Plans:
-    """The stages that keep their loops, with the others written into them."""
+def _scan(plan: Plan, how: Recurrence) -> Nest:
+    """A loop over the rows that are updated. It stores nothing itself."""
+    first = how.inits[0].shape[0]
+    loop = _loop(new_axis("row", "spatial"), how.states[0].shape[0] - first, None)
+    row = add(loop.begin if is_single(loop) else loop.var, first)
+    return Nest(plan, [], loops=[inherit_location(loop, plan.op.loc)], indices=[row])
+
+
+def _steps_of(scan: Stage, plans: Plans, arguments: set[ir.Var]) -> list[Stage]:
+    """The stages that are computed again for each row of a scan."""
+    op = plans[scan].op
+    if not (how := op.recurrence):
+        return []
+    inner, steps = {*how.states, *how.updates}, []
+    for stage, plan in plans.items():
+        is_step = not inner.isdisjoint((*plan.op.input_tensors, *plan.op.outputs))
+        if is_step and stage is not scan:
+            inner.update(plan.op.outputs)
+            steps.append(stage)
+    order = list(plans)
+    whole = {t for plan in plans.values() if not plan.at for t in plan.op.outputs}
+    if (
+        not arguments.isdisjoint((*inner, *how.inits))
+        or not whole.issuperset((*how.inits, *how.updates))
+        or len(op.homes) != 3 * len(op.outputs)
+        or any(order.index(s) > order.index(scan) or plans[s].op.recurrence for s in steps)
+    ):
+        message = f"moving the parts of `{op.name}`, or using them elsewhere, is not supported"
+        raise error("not-supported", message, op.loc)
+    return steps
+
+
+def _is_all_computed(plan: Plan, plans: Plans, nests: Mapping[Stage, Nest]) -> bool:
+    """Whether the loop that a stage is computed at asks for all of it, and never twice at once."""
+    assert plan.at
+    context, parent = _context(plan, plans, nests), nests[plan.at.parent].plan
+    outputs = set[ir.Var](plan.op.outputs)
+    loads = [
+        load
+        for nest in nests.values()
+        for expr in (*nest.plan.op.body, *nest.plan.op.where)
+        for load in ir.find(expr, ir.TensorLoad)
+        if load.tensor in outputs
+    ]
+    return (
+        parent.at is None
+        and not parent.op.reduce_axis
+        and not any(is_launched(loop) or loop.kind is ForKind.PARALLEL for loop in context)
+        and ir.structural_equal(plan.op.outputs[0].shape, parent.op.outputs[0].shape)
+        and all(
+            len(load.indices) == len(parent.op.axis) and all(map(is_, load.indices, parent.op.axis))
+            for load in loads
+        )
+    )
+
+
+def _inlined(plans: Plans, arguments: set[ir.Var]) -> Plans:
+    """The stages that keep their loops, as arguments do, with the others written into them."""
     kept: Plans = {}
     formulas: dict[ir.Var, tuple[Operation, Expr]] = {}
 
@@ -77,7 +145,7 @@ def _inlined(plans: Plans) -> Plans:
         )
         if plan.is_inline:
             formulas |= {t: (plan.op, each) for t, each in zip(plan.op.outputs, body, strict=True)}
-        elif body:
+        if body and not (plan.is_inline and arguments.isdisjoint(plan.op.outputs)):
             kept[stage] = replace(plan, op=replace(plan.op, body=body, where=where))
     return kept
 
@@ -91,11 +159,10 @@ def _context(plan: Plan, plans: Plans, nests: Mapping[Stage, Nest]) -> list[ir.F
         reason = "is inlined, and has no loops" if is_inline else f"does not come after `{name}`"
         raise refusal(f"`{name}` cannot be computed in `{other}`, which {reason}", loc=at.loc)
     parent = nests[at.parent]
-    for depth, leaf in enumerate(parent.plan.leaves, 1):
-        if leaf is at.axis:
-            return parent.context + parent.loops[:depth]
-    message = f"`{name}` is computed at `{at.axis}`, which is no longer a loop of `{other}`"
-    raise refusal(message, "call `compute_at` after `split` and `fuse`", at.loc)
+    if (last := parent.plan.last_loop_of(at.axis)) is None:
+        message = f"`{name}` is computed at `{at.axis}`, which is no longer a loop of `{other}`"
+        raise refusal(message, "call `compute_at` after `cache_write` and `rfactor`", at.loc)
+    return parent.context + parent.loops[: last + 1]
 
 
 def _find_box(nest: Nest, later: Sequence[Nest], boxes: Boxes) -> None:
@@ -103,7 +170,7 @@ def _find_box(nest: Nest, later: Sequence[Nest], boxes: Boxes) -> None:
     outputs = set[ir.Var](plan.op.outputs)
     nest.shape = list(plan.op.outputs[0].shape)
     nest.corner = [Sum() for _ in nest.shape]
-    if not plan.at:
+    if not nest.context:
         return
     # All the threads of a block fill a shared buffer for one another.
     threads = [loop for loop in nest.context if is_thread(loop) and plan.scope.startswith("shared")]
@@ -116,13 +183,28 @@ def _find_box(nest: Nest, later: Sequence[Nest], boxes: Boxes) -> None:
                 name = reader.plan.op.name
                 message = f"`{name}` reads `{plan.op.name}` outside the loop that computes it"
                 hint = f"compute `{name}` in that loop too, or `{plan.op.name}` further out"
-                raise refusal(message, hint, plan.at.loc, related=[(load.loc, "it is read here")])
+                loc = plan.at.loc if plan.at else plan.op.loc
+                raise refusal(message, hint, loc, related=[(load.loc, "it is read here")])
+            if not plan.scope.startswith("shared"):
+                _require_own_copy(nest, reader)
             reads.append((load.indices, _ranges(threads + loops[depth:])))
     around = _ranges(nest.context)
-    for axis, span in enumerate(boxes.box(reads)):
+    for axis, span in enumerate(boxes.box(reads, around)):
         if span and not mentions(extent := (span[1] - span[0] + 1).expr(), around):
             if not (span[1] - span[0] + 1 - boxes.sum(nest.shape[axis])).is_non_negative:
                 nest.corner[axis], nest.shape[axis] = span[0], extent
+
+
+def _require_own_copy(nest: Nest, reader: Nest) -> None:
+    """Only the threads of the loops around a per-thread stage have computed it."""
+    around = {loop.thread: loop for loop in nest.context if isinstance(loop, ThreadLoop)}
+    for loop in (*reader.context, *reader.loops)[len(nest.context) :]:
+        if isinstance(loop, ThreadLoop) and is_thread(loop) and loop.thread in around:
+            if (evaluate(loop.end - around[loop.thread].end, {}) or 0) > 0:
+                name, count = nest.plan.op.name, around[loop.thread].end
+                message = f"{loop.end} threads read `{name}`, but only {count} compute their own"
+                hint = f'`split` this loop by {count}, or keep `{name}` in "shared" memory'
+                raise refusal(message, hint, loop.loc)
 
 
 def _loop(axis: Axis, length: Expr, mark: Mark | None) -> ir.For:

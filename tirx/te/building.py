@@ -3,7 +3,7 @@
 import statistics
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +18,7 @@ from tirx.engines.calls import compile
 from tirx.ir.node import set_field
 from tirx.ir.traversal import deep_recursion
 from tirx.script.ir_builder.builder import recorded
+from tirx.target import Target
 from tirx.te.flat import flatten_arguments, name_repeats
 from tirx.te.loops import function_of
 from tirx.te.schedule import Schedule, create_schedule
@@ -74,10 +75,21 @@ def lower(
 
 
 @entry_point
-def create_prim_func(args: Sequence[ir.Var]) -> ir.Function:
+def create_prim_func(args: Sequence[ir.Var], index_dtype_override: Any = None) -> ir.Function:
     """The loops of these tensors with no schedule, as a function that takes them all."""
     computed = [arg for arg in args if isinstance(arg, Tensor) and arg.op.body]
     return _scheduled(create_schedule(computed), args, "main").entry
+
+
+class PassContext(nullcontext[None]):
+    """Options for classic TVM's passes. None of them changes a result, so they are not used."""
+
+    def __init__(
+        self, opt_level: int = 2, *passes: Any, config: Any = None, **options: Any
+    ) -> None:
+        super().__init__()
+        if (config or {}).get("tir.add_lower_pass"):
+            raise error("not-supported", "passes of one's own are not supported here")
 
 
 class Built:
@@ -104,6 +116,12 @@ class Built:
 
     def __call__(self, *args: Any) -> Result:
         return self[self.entry_name](*args)
+
+    get_function = __getitem__
+
+    @property
+    def entry_func(self) -> Executable:
+        return self[self.entry_name]
 
     def get_source(self, fmt: str = "") -> str:
         """The generated C or CUDA; or "ptx" or "sass"."""
@@ -142,8 +160,11 @@ def build(
     target: object = None,
     target_host: object = None,
     name: str = "default_function",
+    binds: Any = None,
 ) -> Built:
     """Compile a schedule, a function or a module."""
+    if binds:
+        raise error("not-supported", "`binds` is not supported")
     if not isinstance(inputs, Schedule) and isinstance(args, str | dict | ir.Target):
         target = args
     module = (
@@ -151,4 +172,4 @@ def build(
         if isinstance(inputs, Schedule)
         else as_module(inputs, target)
     )
-    return Built(module, target)
+    return Built(module, None if target is None else Target(target))

@@ -9,11 +9,10 @@ from tirx.diagnostics import Location, error
 from tirx.diagnostics.location import placed_at
 from tirx.ir import Expr, ForKind, SeqStmt, Stmt, ops
 from tirx.ir.classic import CLASSIC, FROM_SCHEDULE, ThreadLoop, is_launched, is_thread
-from tirx.ir.layout import strided
+from tirx.ir.layout import add, strided
 from tirx.ir.node import inherit_location
 from tirx.te.bounds import Nest, infer, is_single
 from tirx.te.schedule import Plans
-from tirx.te.stage import refusal
 from tirx.te.tensors import Tensor
 from tirx.transform.classic.all_reduce import all_reduce, extent_of, position_in, stores
 from tirx.transform.classic.common import guarded, mentions, nested, one_block
@@ -24,17 +23,14 @@ _ATTRIBUTES = {FROM_SCHEDULE: True, "tir.noalias": True, CLASSIC: True}
 def function_of(
     plans: Plans, args: Sequence[ir.Var], name: str, loc: Location | None
 ) -> ir.Function:
-    given = set(args)
-    for stage, plan in plans.items():
-        for tensor in plan.op.outputs:
-            if tensor not in given and (stage._is_output or not plan.op.body):
-                what = "an output" if plan.op.body else "an input"
-                message = f"`{tensor.name}` is {what}, but is not among the arguments"
-                raise error("bad-call", message, loc, related=[(tensor.loc, "it is made here")])
-            if tensor in given and plan.is_inline:
-                raise refusal(f"`{tensor.name}` is an argument, so it cannot be inlined", loc=loc)
+    given = {*args, *(part for plan in plans.values() for part in plan.op.homes)}
+    for tensor in (t for plan in plans.values() if not plan.op.body for t in plan.op.outputs):
+        if tensor not in given:
+            message = f"`{tensor.name}` is an input, but is not among the arguments"
+            raise error("bad-call", message, loc, related=[(tensor.loc, "it is made here")])
     params = {arg: _parameter(arg) for arg in args}
-    body = _Writer(plans, params).stages(None)
+    writer = _Writer(plans, params)
+    body = [*writer.allocations, *writer.stages(None)]
     function = ir.Function(name, tuple(params.values()), SeqStmt(tuple(body)), _ATTRIBUTES)
     return inherit_location(function, loc)
 
@@ -62,12 +58,17 @@ class _Writer:
         self.boxes = Boxes()
         self.nests = list(infer(plans, set(params), self.boxes).values())
         self.owners = {tensor: nest for nest in self.nests for tensor in nest.plan.op.outputs}
-        self.params = params
+        self.homes = {t: at for nest in self.nests for t, at in nest.plan.op.homes.items()}
+        self.whole = {*params, *self.homes, *self.homes.values()}  # stored in their full shape
         self.buffers: dict[Any, Any] = dict(params)
         for tensor, nest in self.owners.items():
             if tensor not in params:
-                ty = ir.TensorType(tuple(nest.shape), tensor.dtype, nest.plan.scope)
+                shape = tensor.shape if tensor in self.whole else tuple(nest.shape)
+                ty = ir.TensorType(shape, tensor.dtype, nest.plan.scope)
                 self.buffers[tensor] = inherit_location(ir.Tensor(tensor.name, ty), tensor.loc)
+        self.buffers |= {part: self.buffers[home] for part, home in self.homes.items()}
+        scans = (home for home in dict.fromkeys(self.homes.values()) if home not in params)
+        self.allocations = [ir.AllocTensor(self.buffers[home]) for home in scans]
 
     def value(self, expr: Expr) -> Expr:
         """`expr`, reading the buffers that hold its tensors."""
@@ -76,7 +77,8 @@ class _Writer:
             if not isinstance(node, ir.TensorLoad):
                 return node
             indices = node.indices
-            if owner := self.owners.get(node.tensor):  # type: ignore[call-overload]
+            if node.tensor in self.owners and node.tensor not in self.whole:
+                owner = self.owners[node.tensor]  # type: ignore[index]
                 indices = tuple(map(self.boxes.shifted, indices, owner.corner))
             return node.replace(tensor=self.buffers[node.tensor], indices=indices)
 
@@ -88,7 +90,7 @@ class _Writer:
         for nest in self.nests:
             if (nest.context[-1] if nest.context else None) is loop:
                 op = nest.plan.op
-                own = [self.buffers[t] for t in op.outputs if t not in self.params]
+                own = [self.buffers[t] for t in op.outputs if t not in self.whole]
                 with placed_at(op.loc):
                     found.append(SeqStmt((*map(ir.AllocTensor, own), self.stage(nest))))
         return found
@@ -130,7 +132,13 @@ class _Writer:
 
     def stage(self, nest: Nest) -> Stmt:
         op, predicate = nest.plan.op, nest.predicate
-        places = [self.buffers[tensor][tuple(nest.indices)] for tensor in op.outputs]
+        if op.recurrence:
+            return self.nest(nest.loops, (), SeqStmt())
+        whole = tuple(add(at.expr(), i) for at, i in zip(nest.corner, nest.indices, strict=True))
+        places = [
+            self.buffers[tensor][whole if tensor in self.whole else tuple(nest.indices)]
+            for tensor in op.outputs
+        ]
         values, where = ([self.value(each) for each in part] for part in (nest.body, nest.where))
         if op.reducer is None:
             return self.nest(nest.loops, nest.guards, guarded(predicate, *_each(places, values)))

@@ -9,8 +9,9 @@ from tirx.diagnostics import error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.ir.layout import add
 from tirx.ir.node import set_field
+from tirx.script.ir_builder.classic.buffers import memory
 from tirx.te.axes import positions
-from tirx.te.stage import Plan, Stage, memory, refusal
+from tirx.te.stage import Plan, Stage, refusal
 from tirx.te.tensors import Axis, Operation, Range, Tensor, new_axis, operation, several
 from tirx.transform.classic.common import mentions
 
@@ -69,6 +70,10 @@ class Schedule:
                 return stage
         raise refusal(f"`{op.name}` is not in this schedule: no output of it depends on that")
 
+    def normalize(self) -> "Schedule":
+        """Itself: `tirx.lower` needs nothing done first."""
+        return self
+
     def _insert(self, beside: Stage, offset: int, plan: Plan) -> Any:
         self.stages.insert(self.stages.index(beside) + offset, Stage(plan, False, self._record))
         return plan.op.outputs if len(plan.op.outputs) > 1 else plan.op.outputs[0]
@@ -76,6 +81,8 @@ class Schedule:
     def _computed(self, tensor: Any) -> Stage:
         if not (stage := self[several(tensor)[0]]).op.body:
             raise refusal(f"`{stage.op.name}` is an input, and nothing here computes it")
+        if stage.op.recurrence:
+            raise refusal(f"`{stage.op.name}` is a scan", "schedule the stage that updates it")
         return stage
 
     @entry_point
@@ -111,7 +118,8 @@ class Schedule:
         stage, kind = self._computed(tensor), memory(scope)
         plan, op = stage._plan, stage.op
         if plan.relations or plan.marks:
-            raise refusal(f"the loops of `{op.name}` have been changed", "call `cache_write` first")
+            message = f"`cache_write` after the loops of `{op.name}` have changed is not supported"
+            raise error("not-supported", message, help="call `cache_write` first")
         axes = _copies(op.axis, "_c")
         renamed = dict(zip(op.axis, axes, strict=True))
         cache = operation(

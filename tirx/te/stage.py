@@ -9,13 +9,14 @@ from typing import Any
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Location, TirxError, caller_location, error, nearest
 from tirx.diagnostics.diagnostic import entry_point
+from tirx.diagnostics.python_errors import MissingName
 from tirx.ir import ForKind
 from tirx.ir.classic import BLOCK_AXES, THREAD_AXES
 from tirx.ir.operators import as_condition
-from tirx.script.ir_builder import storage
-from tirx.script.registry import MissingName
+from tirx.script.dialects.real_names import is_in_class
+from tirx.script.ir_builder.classic.buffers import memory
 from tirx.te.axes import Fuse, Relation, Split, extents, keeps_order, positions
-from tirx.te.tensors import Axis, Operation, new_axis
+from tirx.te.tensors import Axis, Operation, as_size, new_axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,16 @@ class Plan:
         roots = (*self.op.axis, *self.op.reduce_axis)
         return extents(self.relations, {axis: axis.dom.extent for axis in roots if axis.dom})
 
+    def last_loop_of(self, axis: Axis) -> int | None:
+        """The place of the innermost loop that `axis` is, or has been split or fused into."""
+        parts = {axis}
+        for step in self.relations:
+            if isinstance(step, Split) and step.parent in parts:
+                parts |= {step.outer, step.inner}
+            elif isinstance(step, Fuse) and parts & {step.outer, step.inner}:
+                parts.add(step.fused)
+        return max((at for at, leaf in enumerate(self.leaves) if leaf in parts), default=None)
+
     def reduced_in(self, order: Sequence[Axis] | None, *, regroups: bool = False) -> Operation:
         """Its operation, for reduction loops in that order; None is in no order at all."""
         op = self.op
@@ -101,7 +112,7 @@ class Stage:
 
     def __getattr__(self, name: str) -> Any:
         code, message = "undefined-name", f"a stage has no primitive `{name}`"
-        if name in ("tensorize", "transform_layout", "rolling_buffer", "env_threads"):
+        if is_in_class(Stage, name):
             code, message = "not-supported", f"`{name}` is not supported"
         hint = nearest(name, [each for each in dir(Stage) if not each.startswith("_")])
         raise MissingName(Diagnostic(code, message, caller_location(), help=hint))
@@ -146,7 +157,7 @@ class Stage:
         at, plan = self._unmarked(parent), self._plan
         if (factor is None) == (nparts is None):
             raise refusal("`split` takes one of `factor` and `nparts`")
-        size = ir.as_expr(nparts if factor is None else factor)
+        size = ir.as_expr(as_size(nparts if factor is None else factor))
         if not size.dtype.is_int or (isinstance(size, ir.IntImm) and size.value < 1):
             raise refusal(f"an axis is split by a positive integer, not by `{size}`")
         size = ir.convert(size, parent.dtype)
@@ -160,7 +171,13 @@ class Stage:
         return outer, inner
 
     @entry_point
-    def split(self, parent: Axis, factor: Any = None, nparts: Any = None) -> tuple[Axis, Axis]:
+    def split(
+        self,
+        parent: Axis,
+        factor: Any = None,
+        nparts: Any = None,
+        disable_predication: bool = False,
+    ) -> tuple[Axis, Axis]:
         """An outer and an inner loop: the inner one is `factor` long, or the outer one `nparts`."""
         made = self._split(parent, factor, nparts)
         how = f"into {nparts} parts" if factor is None else f"by {factor}"
@@ -270,6 +287,8 @@ class Stage:
             raise refusal(
                 f"`{self.op.name}` is an input, so it cannot be {verb}", "use `cache_read`"
             )
+        if self.op.recurrence:
+            raise refusal(f"`{self.op.name}` is a scan, so it cannot be {verb}")
         if self._is_output:
             raise refusal(
                 f"`{self.op.name}` is an output, so it cannot be {verb}", "use `cache_write`"
@@ -291,7 +310,8 @@ class Stage:
         self._require_movable("computed inside another stage")
         if not isinstance(parent, Stage):
             raise refusal("`compute_at` takes a stage, such as `s[C]`, and one of its axes")
-        parent._position(scope)
+        if not isinstance(scope, Axis) or parent._plan.last_loop_of(scope) is None:
+            parent._position(scope)
         at = Attachment(parent, scope, caller_location())
         self._change(
             "compute_at", f"compute it at {scope} of {parent.op.name}", at=at, is_inline=False
@@ -318,9 +338,3 @@ class Stage:
         """A note for another compiler's passes, which changes no result."""
 
     storage_align = double_buffer = prefetch = pragma
-
-
-def memory(scope: str) -> str:
-    if str(scope).startswith(("warp", "wmma")):
-        raise error("not-supported", f"`{scope}` memory is not supported")
-    return storage.Tensor((), scope=scope or "global").scope

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import zip_longest
 from types import FrameType
 from typing import Any, NamedTuple
 
 from tirx import ir
-from tirx.arith import simplify
+from tirx.arith import evaluate, simplify
 from tirx.diagnostics import Location, caller_location, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.location import Tracker, is_user_frame, tracker
 from tirx.ir import Expr
-from tirx.ir.expr import number_type
+from tirx.ir.expr import access_type, number_type
 from tirx.ir.node import inherit_location, node, set_field
 from tirx.ir.operators import as_condition, as_indices, unify, weak_floats
 from tirx.script.ir_builder import storage
@@ -53,14 +55,47 @@ def new_axis(name: str, kind: str, dom: Range | None = None, dtype: ir.DType = i
     return axis
 
 
+def _elementwise(function: Callable[..., Any], *operands: Any, name: str) -> Any:
+    """`function` of the elements of some tensors and numbers, broadcast as in NumPy."""
+    shapes = [each.shape for each in operands if isinstance(each, Tensor)]
+    shape: list[Expr] = []
+    for sizes in zip_longest(*map(reversed, shapes), fillvalue=ir.as_expr(1)):
+        first, *others = [size for size in sizes if evaluate(size, {}) != 1] or sizes
+        if builtins.any(evaluate(size - first, {}) for size in others):
+            both = " and ".join(str(list(each)) for each in shapes)
+            raise error("rank-mismatch", f"the shapes {both} cannot be broadcast together")
+        shape.insert(0, first)
+
+    def element(operand: Any, at: tuple[Axis, ...]) -> Any:
+        if not isinstance(operand, Tensor):
+            return operand
+        pairs = zip(at[len(at) - operand.ndim :], operand.shape, strict=True)
+        return operand[tuple(0 if evaluate(size, {}) == 1 else index for index, size in pairs)]
+
+    if not shape:  # a tensor with no axes is a number
+        return function(*(element(each, ()) for each in operands))
+    return compute(shape, lambda *at: function(*(element(each, at) for each in operands)), name)
+
+
+def _broadcast(function: Callable[[Any, Any], Any], name: str) -> tuple[Any, Any]:
+    return (
+        lambda a, b: _elementwise(function, a, b, name=name),
+        lambda b, a: _elementwise(function, a, b, name=name),
+    )
+
+
 @node
 class Tensor(ir.Tensor):
-    """An input, or the result of a computation."""
+    """An input, or the result of a computation. Arithmetic on whole tensors makes another."""
 
     op: Operation = field(init=False)
 
-    def __call__(self, *indices: Any) -> Expr:
+    def __call__(self, *indices: Any) -> Any:
         return self[indices]
+
+    def __getitem__(self, key: Any) -> Any:
+        indices = as_indices(key)
+        return (_Row if len(indices) < self.ndim else ir.TensorLoad)(self, indices)
 
     @property
     def ndim(self) -> int:
@@ -68,6 +103,37 @@ class Tensor(ir.Tensor):
 
     def __repr__(self) -> str:
         return self.name
+
+    def astype(self, dtype: object) -> Any:
+        return _elementwise(lambda x: ir.convert(x, dtype), self, name="T_cast")
+
+    __add__, __radd__ = _broadcast(operator.add, "T_add")
+    __sub__, __rsub__ = _broadcast(operator.sub, "T_subtract")
+    __mul__, __rmul__ = _broadcast(operator.mul, "T_multiply")
+    __truediv__, __rtruediv__ = _broadcast(operator.truediv, "T_divide")
+
+
+@node
+class _Row(Expr):
+    """`A[i]`, on its way to `A[i][j]`. Any other use of it is an error."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+
+    @property
+    def ty(self) -> ir.DType:
+        return access_type(self.tensor, self.indices, self.loc)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.tensor[(*self.indices, *several(key))]
+
+
+class Recurrence(NamedTuple):
+    """What a scan is made of. All three are parts of its outputs, and are stored in those."""
+
+    inits: tuple[Tensor, ...]
+    updates: tuple[Tensor, ...]
+    states: tuple[Tensor, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +151,20 @@ class Operation:
     reduce_axis: tuple[Axis, ...] = ()
     reducer: Reducer | None = None
     where: tuple[Expr, ...] = ()
+    recurrence: Recurrence | None = None
+
+    @property
+    def homes(self) -> dict[Tensor, Tensor]:
+        """For each part of a scan, the output that holds it."""
+        return {
+            t: out
+            for part in self.recurrence or ()
+            for t, out in zip(part, self.outputs, strict=True)
+        }
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
 
     def output(self, index: int) -> Tensor:
         return self.outputs[index]
@@ -106,6 +186,14 @@ class Reduction(ir.Op):
     axes: tuple[Axis, ...] = ()
     where: tuple[Expr, ...] = ()
     index: int = 0
+
+
+def as_size(given: Any) -> Any:
+    """Published code writes `N / 32` where that divides."""
+    if isinstance(given, float) and given.is_integer():
+        return int(given)
+    known = evaluate(given, {}) if isinstance(given, Expr) else None
+    return given if known is None else ir.const(known, given.dtype)
 
 
 def several(given: Any) -> list[Any]:
@@ -159,14 +247,18 @@ def any(*conditions: Any) -> Expr:
     return reduce(ir.Or, map(as_condition, conditions or (False,)))
 
 
+def _type(shape: Any, dtype: Any = "float32") -> ir.TensorType:
+    return storage.Tensor([as_size(extent) for extent in several(shape)], dtype)
+
+
 @entry_point
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
     """An input."""
-    return operation(str(name), [storage.Tensor(shape, dtype or "float32")]).outputs[0]
+    return operation(str(name), [_type(shape, dtype or "float32")]).outputs[0]
 
 
 def _range(dom: Any) -> Range:
-    bounds = as_indices(dom)
+    bounds = as_indices([as_size(bound) for bound in several(dom)])
     if len(bounds) != 2 or not builtins.all(number_type(b, None).is_int for b in bounds):
         raise error("bad-call", "an axis runs over a pair of integers, such as `(0, n)`")
     begin, end = unify(*bounds, at_least=ir.INT32)
@@ -210,7 +302,7 @@ def compute(
     attrs: Any = None,
 ) -> Any:
     """The tensor whose element at each index is `fcompute(*index)`; several, if that is a tuple."""
-    extents = storage.Tensor(shape).shape
+    extents = _type(shape).shape
     axes = tuple(
         new_axis(each, "spatial", _range((0, extent)))
         for each, extent in zip(_axis_names(fcompute, len(extents)), extents, strict=True)

@@ -6,8 +6,9 @@ from typing import Any
 
 from tirx.backend.cuda.ptx.script import Path, text_of, word_of
 from tirx.diagnostics import Diagnostic, error, nearest
+from tirx.diagnostics.python_errors import MissingName
 from tirx.engines.tvm.errors import plain_words
-from tirx.script.registry import MissingName, Namespace
+from tirx.script.registry import Namespace
 
 _TITLES = {"tile": "Tx", "ir": "I", "tirx_lite": "txl"}
 

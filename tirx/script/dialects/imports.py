@@ -17,6 +17,7 @@ from typing import Any
 from tirx.diagnostics import Location, error
 from tirx.diagnostics.files import read_source
 from tirx.diagnostics.source import remember
+from tirx.script.dialects.classic_modules import import_classic
 from tirx.script.dialects.detection import NATIVE, Dialect
 
 _FOREIGN = re.compile(r"(tvm_tirx\.tirx|tvm_tirx|tvm)(?=\.|$)")
@@ -39,9 +40,12 @@ def module_builtins(folders: Sequence[Path], dialect: Dialect = NATIVE) -> dict[
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
         if not level and _FOREIGN.match(name):
+            package, _, path = name.partition(".")
+            if dialect.is_native and package == "tvm":
+                return import_classic(path, tuple(fromlist or ()))  # type: ignore[no-any-return]
             if dialect.is_native:
                 return _import_ours(name, fromlist or ())
-            refuse_second_compiler(name.partition(".")[0])
+            refuse_second_compiler(package)
             return builtins.__import__(name, globals, locals, fromlist, level)
         if finder in sys.meta_path:
             return builtins.__import__(name, globals, locals, fromlist, level)

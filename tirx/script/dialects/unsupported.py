@@ -1,6 +1,10 @@
 """Real TIRx names that this compiler does not implement. A file that uses one is not wrong."""
 
 import re
+from types import ModuleType
+
+from tirx.diagnostics.python_errors import real_attributes
+from tirx.script.dialects.real_names import is_in_class, is_in_module
 
 _NARROW_FLOATS = re.compile(r"float[468]_e\dm\d\w*")
 
@@ -38,18 +42,32 @@ _IN_CUDA = """
 """
 
 _IN_CLASSIC = """
-    BufferLoad BufferRegion CommReducer IterVar LetStmt Reduce SizeVar allocate_const
-    buffer_store buffer_var call_cpacked comm_reducer dp4a end_profile_intrinsic iter_var
-    lookup_param mma_fill mma_store ptr q_multiply_shift q_multiply_shift_per_axis realize
-    start_profile_intrinsic type_annotation vectorcombine vectorhigh vectorlow
+    BufferLoad BufferRegion CommReducer Else If IterVar LetStmt ProducerLoad Reduce SizeVar Then
+    While allocate_const arg buffer_store buffer_var call_cpacked comm_reducer create_barriers dp4a
+    end_profile_intrinsic func_name iter_var load lookup_param make_filled_simdgroup_matrix mma_fill
+    mma_store preflattened_buffer ptr q_multiply_shift q_multiply_shift_per_axis realize
+    start_profile_intrinsic store type_annotation vectorcombine vectorhigh vectorlow
 """
+_CLASSIC_FAMILIES = ("tvm_", "ptx_", "simdgroup_", "TVM", "anylist_", "e4m3_float8", "e5m2_float8")
 
 
 def is_unsupported_classic(name: str) -> bool:
-    return name in _IN_CLASSIC.split() or name.startswith(("tvm_", "ptx_", "simdgroup_", "TVM"))
+    return name in _IN_CLASSIC.split() or name.startswith(_CLASSIC_FAMILIES)
 
 
 def is_unsupported(namespace: str, name: str) -> bool:
     if namespace == "T":
         return name in _IN_T.split() or bool(_NARROW_FLOATS.fullmatch(name))
+    if namespace in ("te", "tir"):
+        return is_in_module(namespace, name)
     return namespace == "T.trn" or (namespace == "T.cuda" and name in _IN_CUDA.split())
+
+
+def _is_real_attribute(owner: object, name: str) -> bool:
+    if isinstance(owner, ModuleType):
+        package, _, path = owner.__name__.partition(".")
+        return package == "tirx" and is_in_module(path, name)
+    return is_in_class(owner if isinstance(owner, type) else type(owner), name)
+
+
+real_attributes.append(_is_real_attribute)

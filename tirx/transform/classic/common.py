@@ -33,6 +33,25 @@ def with_blocks(stmt: Any, change: Callable[[SeqStmt], Stmt]) -> Any:
     return with_children(stmt, [part(child) for child in ir.children(stmt)])
 
 
+def with_tensors(root: Stmt, tensors: Mapping[ir.Tensor, ir.Tensor]) -> Any:
+    """`root`, with other tensors in place of some. Views and pointers follow them to new memory."""
+    new: dict[Any, Any] = dict(tensors)
+
+    def combine(node: Any, parts: list[Any]) -> Any:
+        match node:
+            case ir.AllocTensor(tensor=old) if old in new:
+                return node.replace(tensor=new[old])
+            case ir.DeclTensor(tensor=old) if parts[0].ty.scope != old.scope:
+                new[old] = old.replace(ty=old.ty.replace(scope=parts[0].ty.scope))
+                return node.replace(tensor=new[old], data=parts[0])
+            case ir.Bind(var=ir.Var(ty=ir.PointerType()) as old) if parts[0].ty != old.ty:
+                new[old] = old.replace(ty=parts[0].ty)
+                return node.replace(var=new[old], value=parts[0])
+        return new[node] if node in new else with_children(node, parts)
+
+    return ir.fold(root, combine)
+
+
 def guarded(conditions: Iterable[Expr], *body: Stmt) -> Stmt:
     if not (tests := list(conditions)):
         return SeqStmt(body)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any
 
@@ -17,6 +17,7 @@ from tirx.transform.classic.common import (
     mentions,
     uses_of,
     with_blocks,
+    with_tensors,
     written_out,
 )
 
@@ -73,6 +74,8 @@ class _Buffer:
             if not isinstance(loop, ir.For):
                 continue
             is_own = is_launched(loop) and self.tensor.scope != "global"
+            if not (self.is_plain or any(map(is_launched, path))):
+                continue  # a loop of the host's, around the kernel that it is local to
             if not is_own and not (self.is_plain and self.is_written_first(path)):
                 break
             is_between = is_launched(loop) and is_launched(first[depth])
@@ -120,17 +123,18 @@ class _Buffer:
         return {bind.var for bind in binds if bind.var not in self.values}
 
     def box(self, uses: Sequence[Use], path: Sequence[Stmt], scope: str) -> list[Span | None]:
-        def ranges(use: Use) -> Ranges:
-            found = {}
-            for depth, loop in enumerate(use.path[:-1]):
-                is_shared = scope.startswith("shared") and is_thread(loop)
-                if isinstance(loop, ir.For) and (depth >= len(path) or is_shared):
-                    begin, end = (written_out(at, self.values) for at in (loop.begin, loop.end))
-                    if (evaluate(loop.step, {}) or 0) > 0:
-                        found[loop.var] = begin, end
-            return found
+        def ranges(loops: Iterable[Stmt]) -> Ranges:
+            return {
+                loop.var: (written_out(loop.begin, self.values), written_out(loop.end, self.values))
+                for loop in loops
+                if isinstance(loop, ir.For) and (evaluate(loop.step, {}) or 0) > 0
+            }
 
-        box = self.boxes.box((self.indices(use.node), ranges(use)) for use in uses)
+        threads = [loop for loop in path if scope.startswith("shared") and is_thread(loop)]
+        accesses = [
+            (self.indices(u.node), ranges((*threads, *u.path[len(path) : -1]))) for u in uses
+        ]
+        box = self.boxes.box(accesses, ranges(path))
         inner = {var for stmt in ir.statements(path[-1]) for var in defined_vars(stmt)}
         inner -= set(defined_vars(path[-1]))
         return [None if s and any(mentions(end.expr(), inner) for end in s) else s for s in box]
@@ -141,7 +145,7 @@ class _Buffer:
     def moved(self, new: Tensor, path: tuple[Stmt, ...] | None, corners: list[Sum]) -> ir.Function:
         def placed(block: SeqStmt, path: tuple[Stmt, ...]) -> SeqStmt:
             if not path:
-                return block.replace(seq=(self.allocation.node.replace(tensor=new), block))
+                return block.replace(seq=(allocation, block))
             stmts = (
                 with_blocks(s, lambda body: placed(body, path[1:])) if s is path[0] else s
                 for s in block.seq
@@ -149,15 +153,17 @@ class _Buffer:
             return with_children(block, list(stmts))
 
         def rule(node: Any) -> Any:
-            if isinstance(node, ir.AllocTensor) and node.tensor is self.tensor:
-                return SeqStmt() if path else node.replace(tensor=new)
+            if isinstance(node, ir.AllocTensor) and node.tensor is new and node is not allocation:
+                return SeqStmt() if path else node
             if isinstance(node, ir.TensorLoad | ir.TensorStore) and node.tensor is new:
                 axes = zip(node.indices, self.indices(node), corners, shrunk, strict=True)
                 indices = (self.boxes.shifted(at, c) if cut else old for old, at, c, cut in axes)
                 return node.replace(indices=tuple(indices))
-            return new if node is self.tensor else node
+            return node
 
+        allocation = self.allocation.node.replace(tensor=new)
         shrunk = [corner.value != 0 for corner in corners]
         body = placed(self.function.body, path) if path else self.function.body
-        body = inherit_location(ir.rewrite(body, rule), self.tensor.loc)
+        body = ir.rewrite(with_tensors(body, {self.tensor: new}), rule)
+        body = inherit_location(body, self.tensor.loc)
         return with_children(self.function, [body])

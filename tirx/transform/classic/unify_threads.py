@@ -19,6 +19,7 @@ from tirx.transform.classic.common import (
     nested,
     one_block,
     with_blocks,
+    with_tensors,
 )
 
 _ORDER = (*reversed(BLOCK_AXES), *reversed(THREAD_AXES))
@@ -104,11 +105,11 @@ class _Kernel:
         body = self.statement(self.root, {})
         for tensor, owners in self.owners.items():
             body = _with_copies(body, tensor, owners)
-        scoped: dict[ir.Var, Expr] = {
+        scoped = {
             tensor: tensor.replace(ty=tensor.ty.replace(scope=scope))
             for tensor, scope in self.scopes.items()
         }
-        new = nested(list(self.loops.values()), ir.substitute(body, scoped))
+        new = nested(list(self.loops.values()), with_tensors(body, scoped))
         if ir.structural_equal(new, self.root):
             return self.root
         return inherit_location(new, self.root.loc)

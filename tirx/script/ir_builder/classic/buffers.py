@@ -7,7 +7,7 @@ from tirx import ir
 from tirx.arith import evaluate, simplify
 from tirx.diagnostics import error
 from tirx.ir import classic
-from tirx.ir.expr import Region, access_type
+from tirx.ir.expr import SCOPES, Region, access_type
 from tirx.ir.layout import strided
 from tirx.ir.node import set_field
 from tirx.ir.operators import as_indices
@@ -17,10 +17,20 @@ from tirx.script.ir_builder.builder import (
 )
 
 
+def memory(scope: Any) -> str:
+    """A tag after the dot, as in "global.texture", is for other hardware and changes no value."""
+    if str(scope).startswith(("warp", "wmma", "m16n8k8", "metal", "texture")):
+        raise error("not-supported", f"`{scope}` memory is not supported")
+    kind = str(scope or "global")
+    is_tagged = kind not in SCOPES and kind.partition(".")[0] in SCOPES
+    return storage.Tensor((), scope=kind.partition(".")[0] if is_tagged else kind).scope
+
+
 def _type(
     shape: Any,
     dtype: Any = "float32",
     *,
+    data: Any = None,
     strides: Any = None,
     scope: str = "global",
     align: int = 0,
@@ -29,13 +39,13 @@ def _type(
     offset_factor: int = 0,
     axis_separators: Any = None,
 ) -> ir.TensorType:
-    if str(scope).startswith(("warp", "wmma", "m16n8k8")):
-        raise error("not-supported", f"buffers in `{scope}` memory are not supported")
+    if data is not None:
+        raise error("not-supported", "`data` is not supported here", help="use `T.decl_buffer`")
     if elem_offset is not None and evaluate(ir.as_expr(elem_offset), {}) != 0:
         raise error("not-supported", "`elem_offset` is not supported")
     if buffer_type not in ("", "default", "auto", "auto_broadcast"):
         raise error("bad-call", f'`buffer_type` is "default" or "auto", not `{buffer_type}`')
-    ty = storage.with_known_sizes(storage.Tensor(shape, dtype, scope or "global", align))
+    ty = storage.with_known_sizes(storage.Tensor(shape, dtype, memory(scope), align))
     is_auto = buffer_type.startswith("auto")
     if not (strides := list(strides or ["stride"] * len(ty.shape) * is_auto)):
         return ty
@@ -73,6 +83,18 @@ def handle(dtype: Any = None, storage_scope: str = "global") -> Any:
     return handle
 
 
+class _Ptr:
+    """The older spelling of `T.handle(dtype)`: `T.Ptr[dtype]` or `T.Ptr(dtype)`."""
+
+    def __call__(self, *args: Any) -> Any:
+        return handle
+
+    __getitem__ = __call__
+
+
+Ptr = _Ptr()
+
+
 @dataclass(eq=False)
 class Handle:
     position: int  # among the parameters
@@ -99,6 +121,7 @@ def region_bounds(part: Any) -> tuple[ir.Tensor, list[tuple[ir.Expr, ir.Expr]]]:
         raise error("type-mismatch", "a region of a buffer is needed here, such as `A[i, 0:4]`")
     whole = (slice(None),) * len(tensor.shape)
     key = part.key if isinstance(part, Region) else getattr(part, "indices", whole)
+    key = [_as_slice(index) if isinstance(index, ir.Ramp) else index for index in key]
     starts = as_indices(
         [(0 if k.start is None else k.start) if isinstance(k, slice) else k for k in key]
     )
@@ -108,6 +131,10 @@ def region_bounds(part: Any) -> tuple[ir.Tensor, list[tuple[ir.Expr, ir.Expr]]]:
         for k, start, size in zip(key, starts, tensor.shape, strict=True)
     )
     return tensor, [(a, simplify(b - a)) for a, b in zip(starts, stops, strict=True)]
+
+
+def _as_slice(ramp: ir.Ramp) -> slice:
+    return slice(ramp.base, ramp.base + ramp.stride * (ramp.lanes - 1) + 1)
 
 
 def _match_region(part: Any, shape: Any, dtype: Any) -> ir.Tensor:
@@ -134,7 +161,13 @@ def decl_buffer(shape: Any, dtype: Any = "float32", data: Any = None, **options:
     if data is None:
         return alloc_buffer(shape, dtype, **options)
     if isinstance(data, Handle):
-        return match_buffer(data, shape, dtype, **options)
+        if not isinstance(matched := frames.function_frame().params[data.position], ir.Tensor):
+            return match_buffer(data, shape, dtype, **options)
+        data = matched.data
+    if data is handle:
+        raise error("not-supported", "a buffer over a handle that has no value is not supported")
+    if options.get("buffer_type") and all(isinstance(s, str) for s in options.get("strides") or ()):
+        options["strides"] = None  # TVM prints a flat alias with a name for its stride of 1
     pointer = ir.as_expr(data.tensor.data if isinstance(data, Allocation) else data)
     options |= {"buffer_type": "", "scope": getattr(pointer.ty, "scope", "global")}
     return storage.decl_tensor(pointer, ty_args=[_type(shape, dtype, **options)])

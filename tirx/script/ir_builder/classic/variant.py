@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from tirx import ir
 from tirx.diagnostics import TirxError, error
@@ -19,6 +19,7 @@ from tirx.script.ir_builder.classic.buffers import Allocation, Handle, handle
 from tirx.script.ir_builder.classic.threads import ThreadLaunch
 
 VARIANT = "classic"
+UNCHECKED = "classic_unchecked"  # for `check_well_formed=False`
 
 
 def func_attr(attrs: Mapping[str, Any]) -> None:
@@ -38,9 +39,12 @@ def hint(*args: Any, **options: Any) -> AbstractContextManager[None]:
 
 
 class _FunctionFrame(frames.FunctionFrame):
+    IS_CHECKED = True
+
     def __init__(self, private: bool = False) -> None:
         super().__init__()  # a private function lacks only a symbol, and can still be run
         self.attrs[classic.CLASSIC] = True
+        self.undefined: list[ir.Tensor] = []  # buffers with no storage, as `T.realize` takes
 
     def finish(self, body: ir.SeqStmt) -> None:
         recovery = current_builder().recovery
@@ -48,9 +52,24 @@ class _FunctionFrame(frames.FunctionFrame):
             if recovery and recovery.failures:  # its match may be what failed
                 recovery.has_signature = False
             else:
-                message = f"the handle `{param}` is never given to `T.match_buffer`"
-                report(error("type-mismatch", message, param.loc))
+                message = f"a handle with no buffer, as `{param}` is, is not supported"
+                report(error("not-supported", message, param.loc, help="use `T.match_buffer`"))
+        function = ir.Function("", tuple(self.params), body)
+        unbound = set(ir.free_vars(function)) - set(function.dynamic_vars)
+        if unbound and recovery and recovery.failures:  # what failed may have given them values
+            recovery.has_signature = False
+        elif unbound and not self.IS_CHECKED:
+            names = ", ".join(sorted(f"`{var}`" for var in unbound))
+            raise error("not-supported", f"leaving {names} undefined is not supported", self.loc)
+        else:
+            for buffer in (each for each in self.undefined if each in unbound):
+                hint = "allocate with `T.alloc_buffer`"
+                raise error("bad-call", "this is only a type", buffer.loc, help=hint)
         super().finish(body)
+
+
+class _UncheckedFrame(_FunctionFrame):
+    IS_CHECKED = False
 
 
 def _arg(name: str, annotation: Any) -> Any:
@@ -68,12 +87,30 @@ def _emit(value: Any) -> Any:
     return value.__enter__()
 
 
+class _GridFrame(frames.ForFrame):
+    """`for index in T.grid(m, n)` gives the variables as one tuple."""
+
+    name = ""
+
+    def __enter__(self) -> Any:
+        return protocol.constant_(self.name, super().__enter__())
+
+
+def _for(iterable: Any, names: str | tuple[str, ...]) -> frames.ForFrame:
+    if not (isinstance(names, str) and len(getattr(iterable, "ranges", ())) > 1):
+        return protocol.for_(iterable, names)
+    grid = _GridFrame(iterable.ranges, iterable.kind)
+    grid.name = names
+    return protocol.for_(grid, tuple(f"{names}_{at}" for at in range(len(grid.ranges))))
+
+
 def _bind(value: Any, name: str) -> Any:
     if isinstance(value, Allocation):
         set_field(value.tensor, "name", value.tensor.name or name)
         return protocol.constant_(name, value.tensor.data)
     if isinstance(value, ir.TensorType):
-        raise error("bad-call", "this is only a type", help="allocate with `T.alloc_buffer`")
+        value = ir.Tensor("", value, loc=value.loc)
+        cast(_FunctionFrame, frames.function_frame()).undefined.append(value)
     return protocol.bind_(_emit(value) if isinstance(value, ThreadLaunch) else value, name)
 
 
@@ -86,9 +123,6 @@ def _declare(annotation: Any, *value: Any, name: str) -> Any:
     return _bind(value[0], name)
 
 
-protocol.register(
-    VARIANT,
-    SimpleNamespace(
-        function_=_FunctionFrame, arg_=_arg, emit_=_emit, bind_=_bind, declare_=_declare
-    ),
-)
+_HOOKS = {"arg_": _arg, "emit_": _emit, "bind_": _bind, "declare_": _declare, "for_": _for}
+protocol.register(VARIANT, SimpleNamespace(function_=_FunctionFrame, **_HOOKS))
+protocol.register(UNCHECKED, SimpleNamespace(function_=_UncheckedFrame, **_HOOKS))
