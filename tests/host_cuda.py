@@ -48,6 +48,7 @@ template <class T> T gpu_min(T a, T b) { return -gpu_max(-a, -b); }
 #define fmin gpu_min
 half __hmax(half a, half b) { return half(gpu_max((float)a, (float)b)); }
 half __hmin(half a, half b) { return half(gpu_min((float)a, (float)b)); }
+int atomicAdd(int* at, int by) { return (*at += by) - by; }
 float __int_as_float(int bits) { float x; memcpy(&x, &bits, 4); return x; }
 template <class... P, size_t... I>
 void apply(void (*kernel)(P...), void** args, std::index_sequence<I...>)
@@ -56,31 +57,22 @@ template <class... P>
 void apply(void (*kernel)(P...), void** args)
 { apply(kernel, args, std::index_sequence_for<P...>()); }
 // On a GPU, conversion to an integer saturates.
-template <class T> struct Cast {};
-template <class T, class V> T operator->*(Cast<T>, V x) {
-  if constexpr (std::is_floating_point_v<V>) {
-    using L = std::numeric_limits<T>;
-    return x != x ? 0 : x <= (V)L::min() ? L::min() : x >= (V)L::max() ? L::max() : (T)x;
-  } else return (T)x;
+template <class T, class V> T saturated(V x) {
+  using L = std::numeric_limits<T>;
+  if (x != x) return sizeof(T) == 8 || sizeof(V) == 8 ? (T)1 << (8 * sizeof(T) - 1) : 0;
+  return x <= (V)L::min() ? L::min() : x >= (V)L::max() ? L::max() : (T)x;
 }
+#define CONVERSIONS(name, T) \\
+  T __float2##name##_rz(float x) { return saturated<T>(x); } \\
+  T __double2##name##_rz(double x) { return saturated<T>(x); }
+CONVERSIONS(int, int) CONVERSIONS(uint, unsigned)
+CONVERSIONS(ll, long long) CONVERSIONS(ull, unsigned long long)
 """
-
-
-def _saturating(source):
-    """Rewrite each `(int)operand` as a call that saturates."""
-    for found in reversed(list(re.finditer(r"\((int|unsigned|long long)\)(?=\S)", source))):
-        end, depth = found.end(), 0
-        while depth or source[end] not in " ;,)]":
-            depth += (source[end] in "([") - (source[end] in ")]")
-            end += 1
-        operand = source[found.end() : end]
-        source = f"{source[: found.start()]}(Cast<{found[1]}>()->*({operand})){source[end:]}"
-    return source
 
 
 class HostModule:
     def __init__(self, source, folder):
-        source = _saturating(re.sub(r"#include <cuda.*", "", source))
+        source = re.sub(r"#include <cuda.*", "", source)
         for name in re.findall(r"__global__ void.*\n(\w+)\(", source):
             source += f'extern "C" void call_{name}(void** args) {{ apply({name}, args); }}\n'
         (folder / "kernel.cpp").write_text(_SHIM + source)

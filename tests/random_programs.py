@@ -22,7 +22,7 @@ def convert(dtype, value):
     if dtype in FLOATS:
         return np.asarray(value).astype(dtype)[()]
     if isinstance(value, np.floating):
-        info = np.iinfo(dtype if np.dtype(dtype).itemsize >= 4 else "int32")
+        info = np.iinfo(dtype)
         of_nan = 1 << info.bits - 1 if 64 in (info.bits, 8 * value.itemsize) else 0
         value = of_nan if np.isnan(value) else int(max(min(float(value), info.max), info.min))
     return wrap(dtype, value)

@@ -57,14 +57,11 @@ def cast(values: Values, dtype: DType) -> Values:
         return rounding.narrow(values.astype(np.float64), target)
     if not (dtype.is_int and is_float(values)):
         return values.astype(target)
-    wide = dtype.element if dtype.bits >= 32 else ir.INT32
-    exact, kind = np.nan_to_num(values.astype(np.float64)), numpy_type(wide).type
-    too_high = exact >= float(wide.highest + 1)
-    inside = np.where(too_high, 0, np.maximum(exact, float(wide.lowest))).astype(kind)
-    result = np.where(too_high, kind(wide.highest), inside)
-    if max(values.itemsize, wide.bytes) == 8:  # on a GPU, a NaN then gives the top bit
-        result = np.where(np.isnan(values), kind(wide.wrap(1 << wide.bits - 1)), result)
-    return result.astype(target)
+    exact = values.astype(np.float64)
+    is_nan, too_high = np.isnan(exact), exact >= float(dtype.highest + 1)
+    inside = np.where(is_nan | too_high, 0, np.maximum(exact, float(dtype.lowest))).astype(target)
+    result = np.where(too_high, target.type(dtype.highest), inside)
+    return np.where(is_nan, target.type(dtype.saturate(math.nan, 8 * values.itemsize)), result)
 
 
 def unsigned(values: Values) -> Values:

@@ -1,6 +1,5 @@
 """Constant folding, in Python's own numbers."""
 
-import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -53,8 +52,12 @@ def fold_constant(expr: Expr) -> Expr:
     match expr:
         case ir.Select(condition=IntImm(value=chosen)):
             return expr.true_value if chosen else expr.false_value
+        case ir.Cast(ty=ty, value=FloatImm() as source) if ty.is_int:
+            return IntImm(ty, ty.saturate(source.value, source.ty.bits))
         case ir.Cast(ty=ty, value=IntImm() | FloatImm() as source):
-            return _cast(source.value, ty) if _casts_exactly(source, ty) else expr
+            # A Python float must hold an integer, or it would be rounded twice.
+            is_inexact = ty.is_float and isinstance(source, IntImm) and abs(source.value) > 2**53
+            return expr if is_inexact else _cast(source.value, ty)
         case ir.Binary(a=IntImm() | FloatImm() as a, b=IntImm() | FloatImm() as b):
             operands: tuple[float, ...] = (a.value, b.value)
             if isinstance(expr, ir.Division) and b.value == 0:
@@ -67,12 +70,6 @@ def fold_constant(expr: Expr) -> Expr:
             return expr
     function = (_ON_FLOATS if a.ty.is_float else _ON_INTEGERS).get(type(expr))
     return _cast(function(*operands), expr.dtype) if function else expr
-
-
-def _casts_exactly(source: IntImm | FloatImm, ty: ir.DType) -> bool:
-    if isinstance(source, IntImm):  # a Python float must hold it, or it would be rounded twice
-        return not ty.is_float or abs(source.value) <= 2**53
-    return not ty.is_int or (math.isfinite(source.value) and ty.holds(int(source.value)))
 
 
 def _cast(value: float, ty: ir.DType) -> Expr:

@@ -181,8 +181,7 @@ class CExpressions:
         if target.is_bool:
             return infix(value, "!=", Doc(["0"]))
         if source.is_float and target.is_int:
-            wide = target if target.bits >= 32 else INT32
-            return self.narrowed(target, self.saturated(source, wide, value))
+            return self.saturated(source, target, value)
         if target.is_float and target.bits < 32 and source.bits < 32:
             value = self.as_type(INT32, value)
         return self.as_type(target, value)
@@ -230,7 +229,7 @@ class CExpressions:
         raise NotImplementedError
 
     def saturated(self, source: DType, target: DType, value: Doc) -> Doc:
-        """A float as a 32-bit or 64-bit integer."""
+        """A float32 or a float64 as an integer."""
         raise NotImplementedError
 
     def bit_counter(self, op: ir.Op, bits: int) -> str:

@@ -47,9 +47,9 @@ class DType(str):
 
     def __call__(self, value: Any = ..., *, is_size_var: bool = False) -> Expr:
         """With no value, a new variable, which takes the name that it is assigned to."""
-        from tirx.ir import Var, convert
+        from tirx.ir import Var, operators
 
-        return Var("", self) if value is ... else convert(value, self)
+        return Var("", self) if value is ... else operators.cast(value, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (str(self),)
@@ -80,6 +80,15 @@ class DType(str):
     def wrap(self, value: int) -> int:
         """`value` as two's complement arithmetic leaves it."""
         return (value - self.lowest) % (self.highest - self.lowest + 1) + self.lowest
+
+    def saturate(self, value: float, source_bits: int = 32) -> int:
+        """A float as this integer type: cut towards zero, and kept in range.
+
+        As on a GPU, a NaN gives 0, or only the top bit if either type has 64 bits.
+        """
+        if math.isnan(value):
+            return self.wrap(1 << self.bits - 1) if 64 in (self.bits, source_bits) else 0
+        return int(min(max(value, self.lowest), self.highest))
 
     def round(self, value: float) -> float:
         """The nearest number of this floating type, ties to even. A float8 saturates."""

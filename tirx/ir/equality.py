@@ -81,7 +81,11 @@ def is_update(store: TensorStore) -> bool:
     """Whether `store` has the shape of `A[i] += x`, with some binary operator."""
     match store.value:
         case Binary(a=TensorLoad() as old) if old.tensor is store.tensor:
-            return not old.effects & Effect.VISIBLE and structural_equal(old.indices, store.indices)
+            # An operation may change the indices between the load and the store.
+            may_move = store.value.effects & Effect.VISIBLE and any(
+                index.effects & Effect.PINNED for index in old.indices
+            )
+            return not may_move and structural_equal(old.indices, store.indices)
     return False
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tirx.diagnostics import Location, TirxError, error
 from tirx.ir.dtype import BOOL, VOID, DType
@@ -18,6 +20,20 @@ SCOPES = ("global", "shared", "shared.dyn", "local")
 class PointerType:
     element: DType
     scope: str = "global"
+
+
+Observer = Callable[["Expr", tuple["Expr", ...]], None]
+# While a script runs, this is given each new expression that reads or acts, and its operands.
+observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextmanager
+def observed_by(observe: Observer | None) -> Iterator[None]:
+    token = observer.set(observe)
+    try:
+        yield
+    finally:
+        observer.reset(token)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
@@ -46,11 +62,19 @@ class Expr(Node):
     def __post_init__(self) -> None:
         set_field(self, "effects", Effect.NONE)
 
-    def _derive(self, ty: object, operands: Iterable[Expr], effects: int = Effect.NONE) -> None:
+    def _derive(self, ty: object, operands: tuple[Expr, ...], effects: int = Effect.NONE) -> None:
         for operand in operands:
             effects |= operand.effects
         set_field(self, "ty", ty)
         set_field(self, "effects", effects)
+        if effects & (Effect.READ | Effect.VISIBLE) and (observe := observer.get()):
+            observe(self, operands)
+
+    def replace(self, **changes: Any) -> Self:
+        if observer.get() is None:
+            return Node.replace(self, **changes)
+        with observed_by(None):  # a copy is not another evaluation
+            return Node.replace(self, **changes)
 
     @property
     def dtype(self) -> DType:
@@ -59,7 +83,7 @@ class Expr(Node):
         return ty if isinstance(ty, DType) else ty.element
 
     def astype(self, dtype: object) -> Expr:
-        return _operators.convert(self, dtype)
+        return _operators.cast(self, dtype)
 
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)

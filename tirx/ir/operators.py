@@ -9,7 +9,7 @@ from typing import Any
 
 from tirx.diagnostics import error
 from tirx.diagnostics.collection import note_difference
-from tirx.ir import ops
+from tirx.ir import ops, precision
 from tirx.ir.dtype import BOOL, FLOAT32, INT32, INT64, UINT32, UINT64, DType, as_dtype
 from tirx.ir.expr import (
     Binary,
@@ -41,11 +41,11 @@ def const(value: float, dtype: object) -> Expr:
     finite = isinstance(value, int) or math.isfinite(value)
     if dtype.is_bool:
         return IntImm(dtype, int(bool(value)))
-    if dtype.is_int and finite:
-        return IntImm(dtype, int(value))
-    if dtype.is_int or (finite and math.isinf(dtype.round(value))):
-        limit = f", whose largest value is {dtype.largest_float:g}" if dtype.is_float else ""
-        raise error("literal-overflow", f"{value:g} does not fit {dtype}{limit}")
+    if dtype.is_int:
+        return IntImm(dtype, dtype.saturate(value) if isinstance(value, float) else int(value))
+    if finite and math.isinf(dtype.round(value)):
+        limit = f"whose largest value is {dtype.largest_float:g}"
+        raise error("literal-overflow", f"{value:g} does not fit {dtype}, {limit}")
     return FloatImm(dtype, float(value))
 
 
@@ -71,7 +71,7 @@ def as_expr(value: object) -> Expr:
     if isinstance(value, Expr):
         return value
     number = python_number(value)
-    return const(number, _literal_type(number))
+    return precision.note_source(const(number, _literal_type(number)), number)
 
 
 def _literal_type(number: float) -> DType:
@@ -97,6 +97,8 @@ def convert(value: object, dtype: object) -> Expr:
     if value.ty is ty:
         return value
     source = number_type(value, None)
+    if ty.name == "float64" and (parts := precision.untyped_parts(value)):
+        return convert(precision.in_float64(parts, convert), ty)
     if source.lanes == 1 and ty.lanes > 1:
         return Broadcast(convert(value, ty.element), ty.lanes)
     if isinstance(value, IntImm) and ty.is_int:
@@ -104,6 +106,12 @@ def convert(value: object, dtype: object) -> Expr:
     if isinstance(value, IntImm | FloatImm) and ty.is_float and value.dtype.bits <= 32:
         return FloatImm(ty, value.value)
     return Cast(ty, value)
+
+
+def cast(value: object, dtype: object) -> Expr:
+    """`convert`, where a script asks for it. A float then keeps the precision that it is given."""
+    made = convert(value, dtype)
+    return Cast(made.dtype, made) if precision.untyped_parts(made) else made
 
 
 def common_type(a: DType, b: DType) -> DType:
@@ -148,7 +156,10 @@ def _promote(value: object, ty: DType) -> Expr:
     note_rounding(value, ty)
     if ty.is_unsigned and not isinstance(value, Expr) and python_number(value) < 0:
         value = as_expr(value)  # it wraps, as a signed operand would
-    return convert(value, ty)
+    made = convert(value, ty)
+    if not isinstance(value, Expr):
+        return precision.note_source(made, python_number(value))
+    return made if value.dtype.is_float else precision.note_source(made, value)
 
 
 def binary(kind: type[Binary], a: object, b: object) -> Expr:
@@ -183,7 +194,7 @@ def absolute(value: object) -> Expr:
     return x if ty.is_unsigned or ty.is_bool else Call(ops.ABS, (x,), ty)
 
 
-def select(condition: object, true_value: object, false_value: object) -> Expr:
+def select(condition: object, true_value: object, false_value: object) -> Select:
     """`true_value` if `condition` holds, else `false_value`. Only one side is evaluated."""
     test = as_expr(condition)
     at_least = BOOL.with_lanes(number_type(test, None).lanes)

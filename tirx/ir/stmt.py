@@ -216,6 +216,14 @@ class Launch(Stmt):
     args: tuple[Expr, ...]
 
 
+def operands_of(stmt: Stmt) -> list[Expr]:
+    """The expressions that it evaluates, in order. As in Python, a value comes before its place."""
+    if isinstance(stmt, TensorStore):
+        return [stmt.value, *stmt.indices]
+    parts = (each.under if isinstance(each, LaunchConfig) else (each,) for each in stmt.under)
+    return [expr for part in parts for expr in part if isinstance(expr, Expr)]
+
+
 def ends_in_jump(block: SeqStmt) -> bool:
     return bool(block.seq) and isinstance(block.seq[-1], Jump)
 

@@ -14,13 +14,13 @@ Expansion = Callable[[ir.Call], tuple[SeqStmt, Expr | None]]
 
 def has_expandable(root: ir.Node) -> bool:
     operands = (part for stmt in ir.statements(root) for part in ir.children(stmt))
-    return any(map(_may_expand, operands))
+    return any(_has(operand, Effect.EXPANDS) for operand in operands)
 
 
-def _may_expand(node: ir.Node) -> bool:
+def _has(node: ir.Node, effect: int) -> bool:
     if isinstance(node, ir.LaunchConfig):
-        return any(map(_may_expand, ir.children(node)))
-    return isinstance(node, Expr) and bool(node.effects & Effect.EXPANDS)
+        return any(extent.effects & effect for extent in node.under)
+    return isinstance(node, Expr) and bool(node.effects & effect)
 
 
 def expand_calls(
@@ -45,9 +45,14 @@ def scalar(name: str, dtype: ir.DType) -> ir.Tensor:
     return ir.Tensor(name, ir.TensorType((), dtype, "local"))
 
 
-class _Expander:
-    def __init__(self, chosen: Callable[[ir.Op], bool], expansion: Expansion) -> None:
-        self.chosen, self.expansion = chosen, expansion
+class Hoister:
+    """Takes the calls that have `EFFECT` out of expressions. A subclass says what each becomes."""
+
+    EFFECT: int
+
+    def call(self, call: ir.Call, out: list[Stmt]) -> Any:
+        """Its value, once the statements that this adds to `out` have run."""
+        raise NotImplementedError
 
     def block(self, block: SeqStmt) -> SeqStmt:
         return with_children(block, [self.statement(stmt) for stmt in block.seq])
@@ -100,19 +105,12 @@ class _Expander:
         return bind.var
 
     def value(self, node: Any, out: list[Stmt]) -> Any:
-        if not _may_expand(node):
+        if not _has(node, self.EFFECT):
             return node
         if isinstance(node, ir.Select | ir.And | ir.Or) and ir.children(node)[0].ty is ir.BOOL:
             return self.choice(node, out)
         node = with_children(node, self.operands(ir.children(node), out))
-        if not (isinstance(node, ir.Call) and self.chosen(node.op)):
-            return node
-        args = tuple(
-            self.named(arg, out, "operand") if _is_computed(arg) else arg for arg in node.args
-        )
-        body, result = self.expansion(node.replace(args=args))
-        out.append(self.block(inherit_location(body, node.loc)))
-        return None if result is None else self.value(inherit_location(result, node.loc), out)
+        return self.call(node, out) if isinstance(node, ir.Call) else node
 
     def choice(self, node: ir.Select | ir.And | ir.Or, out: list[Stmt]) -> Expr:
         """Only the chosen side's statements run."""
@@ -131,6 +129,23 @@ class _Expander:
             cases.insert(isinstance(node, ir.And), SeqStmt((decided,)))
         out += [ir.AllocTensor(result), ir.If(test, *cases)]
         return inherit_location(result[()], node.loc)
+
+
+class _Expander(Hoister):
+    EFFECT = Effect.EXPANDS
+
+    def __init__(self, chosen: Callable[[ir.Op], bool], expansion: Expansion) -> None:
+        self.chosen, self.expansion = chosen, expansion
+
+    def call(self, call: ir.Call, out: list[Stmt]) -> Any:
+        if not self.chosen(call.op):
+            return call
+        args = tuple(
+            self.named(arg, out, "operand") if _is_computed(arg) else arg for arg in call.args
+        )
+        body, result = self.expansion(call.replace(args=args))
+        out.append(self.block(inherit_location(body, call.loc)))
+        return None if result is None else self.value(inherit_location(result, call.loc), out)
 
 
 def _is_computed(arg: Expr) -> bool:

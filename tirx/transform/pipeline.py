@@ -15,6 +15,7 @@ from tirx.transform.lower_division import lower_division
 from tirx.transform.lower_intrinsics import lower_intrinsics
 from tirx.transform.lower_vectors import lower_vectors
 from tirx.transform.narrow_indices import narrow_indices
+from tirx.transform.order_effects import order_effects
 from tirx.transform.simplify import simplify
 from tirx.transform.split_elements import split_elements
 from tirx.transform.split_host_device import split_host_device
@@ -22,7 +23,7 @@ from tirx.transform.unroll import unroll
 from tirx.transform.vectorize import vectorize
 from tirx.transform.widen_indices import widen_indices
 
-_TO_CORE = (inline_calls, dispatch_tiles, expand_operators, split_elements)
+_TO_CORE = (inline_calls, dispatch_tiles, expand_operators, split_elements, order_effects)
 
 
 def in_core_language(module: IRModule) -> IRModule:

@@ -4,6 +4,7 @@ Native code shares the user's process, so a bad index or divisor must not crash 
 numbered site; a failed one fills in `struct tirx_fault` and jumps out.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -238,12 +239,11 @@ class _Emitter(SoftFloats):
         return self.helper(name, dtype, {"a": dtype, "b": dtype}, f"{wins} ? a : b")
 
     def saturated(self, source: DType, target: DType, value: Doc) -> Doc:
-        low, high = (
-            self.expr(ir.IntImm(target, end)).parts[0] for end in (target.lowest, target.highest)
+        low, high, of_nan = (
+            self.expr(ir.IntImm(target, target.saturate(x, source.bits))).parts[0]
+            for x in (-math.inf, math.inf, math.nan)
         )
         inside = f"x >= {target.highest + 1}.0 ? {high} : ({self.ctype(target)})x"
-        top_bit = f"({self.ctype(target)})1 << {target.bits - 1}" if target.is_unsigned else low
-        of_nan = top_bit if 64 in (source.bits, target.bits) else 0  # as on a GPU
         body = f"x != x ? {of_nan} : x <= {target.lowest}.0 ? {low} : {inside}"
         return call(self.helper(f"to_{short_name(target)}", target, {"x": source}, body), [value])
 

@@ -308,7 +308,15 @@ class _Emitter(CStatements):
         return f"__h{name}" if dtype.bits == 16 else self.math_function(f"f{name}", dtype)
 
     def saturated(self, source: DType, target: DType, value: Doc) -> Doc:
-        return self.as_type(target, value)
+        """A cast out of range is undefined in C++, even though the instruction saturates."""
+        integer = {"uint32": "uint", "int64": "ll", "uint64": "ull"}.get(target, "int")
+        name = f"__{self.ctype(source)}2{integer}_rz"
+        if target.bits < 32:
+            body = f"min(max({name}(x), {target.lowest}), {target.highest})"
+            if target.is_unsigned and (of_nan := target.saturate(math.nan, source.bits)):
+                body = f"x != x ? {of_nan} : {body}"
+            name = self.helper(f"to_{short_name(target)}", target, {"x": source}, body)
+        return call(name, [value])
 
     def bit_counter(self, op: ir.Op, bits: int) -> str:
         return ("__popc" if op is POPCOUNT else "__clz") + ("ll" if bits == 64 else "")

@@ -11,7 +11,7 @@ from tirx.backend.cuda.ptx.script import Namespace
 from tirx.diagnostics import error
 from tirx.ir import FLOAT32, INT32, UINT32, UINT64, Effect, Expr
 from tirx.script import tirx as T
-from tirx.script.ir_builder.builder import emit
+from tirx.script.ir_builder.builder import named
 from tirx.script.ir_builder.calls import defined_op
 from tirx.script.ir_builder.frames import current_launch
 
@@ -35,10 +35,6 @@ def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _named(name: str, value: Expr) -> Expr:
-    return emit(ir.Bind(ir.Var(name, value.ty), value)).var
-
-
 def _result(opcode: str, dtype: ir.DType, *sources: Any) -> Expr:
     _ptx[opcode](result := T.local_scalar(dtype), *sources)
     return result
@@ -60,7 +56,7 @@ def warp_reduce(value: Expr, op: str, width: Any = WARP_SIZE) -> Expr:
         raise error("bad-call", f"a reduction's width is a power of two up to 32, not {width}")
     for step in reversed(range(int(width).bit_length() - 1)):
         other = T.gpu_warp_shuffle_xor(_ALL_LANES, value, 1 << step, WARP_SIZE, WARP_SIZE)
-        value = _named(f"warp_{op}", _combiner(op)(value, other))
+        value = named(f"warp_{op}", _combiner(op)(value, other))
     return value
 
 
@@ -81,7 +77,7 @@ def cta_reduce(value: Expr, op: str, num_warps: Expr, scratch: Expr) -> Expr:
     with T.if_(warp == 0), T.then_():
         # A maximum may take a value twice; a sum may not.
         spare = ir.const(0, value.dtype) if op == "sum" else ours
-        each = _named("partial", T.select(lane < warps, partial[lane], spare))
+        each = named("partial", T.select(lane < warps, partial[lane], spare))
         total = warp_reduce(each, op, 1 << (warps - 1).bit_length())
         cuda.warp_sync()
         with T.if_(lane == 0), T.then_():

@@ -11,6 +11,7 @@ from tirx.diagnostics import error
 from tirx.ir import INT32, Expr, operators, ops
 from tirx.ir.expr import number_type
 from tirx.ir.operators import integer
+from tirx.ir.precision import untyped_parts
 
 
 def _named(name: str, function: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -110,7 +111,7 @@ def likely(condition: Any) -> Expr:
 
 
 def cast(value: Any, dtype: Any = None, *, ty: Any = None) -> Expr:
-    return ir.convert(value, dtype or ty)
+    return operators.cast(value, dtype or ty)
 
 
 def immediate(ty: Any, value: Any) -> Expr:
@@ -119,8 +120,8 @@ def immediate(ty: Any, value: Any) -> Expr:
 
 def Cast(ty: Any, value: Any) -> Expr:
     """The conversion as a node of its own, even of a constant."""
-    if isinstance(value, float):  # which would be rounded to float32 on the way
-        return ir.convert(value, ty)
+    if isinstance(value, float) or (isinstance(value, Expr) and untyped_parts(value)):
+        return operators.cast(value, ty)  # or else it would be rounded to float32 on the way
     return ir.Cast(ir.as_dtype(ty), ir.as_expr(value))
 
 

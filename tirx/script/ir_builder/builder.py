@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
@@ -15,16 +15,20 @@ from tirx.diagnostics import error
 from tirx.diagnostics.collection import Built, collection
 from tirx.diagnostics.location import Location, Tracker, building_location, placed_at, tracker
 from tirx.diagnostics.python_errors import factory_calls
-from tirx.ir.node import inherit_location
+from tirx.ir import precision
+from tirx.ir.expr import observed_by, observer
+from tirx.ir.node import inherit_location, set_field
 from tirx.ir.ops import UNKNOWN
-from tirx.ir.stmt import is_unknown
+from tirx.ir.traversal import with_children
+from tirx.script.ir_builder.containers import Containers
 from tirx.script.ir_builder.repeats import with_repeats_named
 from tirx.script.ir_builder.scopes import LOST, Binding, LoopScope, Scope
+from tirx.script.ir_builder.timeline import Block, Timeline
 
 S = TypeVar("S", bound=ir.Stmt)
 R = TypeVar("R")
 
-_MOST_STEPS, _LARGE = 100_000, 10_000
+_MOST_STEPS = 100_000
 _active: ContextVar[IRBuilder | None] = ContextVar("builder", default=None)
 
 
@@ -40,6 +44,8 @@ class IRBuilder:
         self.recovery: Any = None  # while the parser is looking for every mistake
         self.facts, self.facts_know = Facts(), 0  # of so many bindings
         self.result: ir.Function | None = None
+        self.timeline, self.containers = Timeline(), Containers()
+        self.scalars: set[ir.Expr] = set()  # the loads that stand for mutable scalars
         self._steps = 0
 
     def spend(self, steps: int = 1) -> None:
@@ -50,12 +56,24 @@ class IRBuilder:
             raise error("too-large", message, help="use a loop that runs in the kernel")
 
     def __enter__(self) -> Self:
-        self._tokens = _active.set(self), tracker.set(Tracker(sys._getframe(1)))
+        self._entered = ExitStack()
+        self._entered.callback(tracker.reset, tracker.set(Tracker(sys._getframe(1))))
+        self._entered.enter_context(self.active(is_script=True))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _active.reset(self._tokens[0])
-        tracker.reset(self._tokens[1])
+        self._entered.close()
+
+    @contextmanager
+    def active(self, is_script: bool) -> Iterator[None]:
+        """A script's expressions mean what Python's do. The compiler's own are only trees."""
+        tokens = _active.set(self), precision.sources.set({} if is_script else None)
+        try:
+            with observed_by(self.timeline.note_expression if is_script else None):
+                yield
+        finally:
+            _active.reset(tokens[0])
+            precision.sources.reset(tokens[1])
 
     def line_trace_scope(self) -> AbstractContextManager[None]:
         """Record each statement's source line, which is done outside this scope too."""
@@ -108,23 +126,60 @@ def folded(expr: ir.Expr) -> ir.Expr:
     return simpler if isinstance(simpler, ir.IntImm) else expr
 
 
-def _is_large(part: ir.Node) -> bool:
-    return isinstance(part, ir.Expr) and part.written_size > _LARGE // 2
-
-
 def emit(stmt: S) -> S:
     """Append `stmt` to the body that is being built."""
-    builder = current_builder()
+    builder, frame = current_builder(), current_frame()
     builder.spend()
-    if stmt.written_size > _LARGE and any(map(_is_large, stmt.under)):
-        bindings, stmt = with_repeats_named(stmt)
-        for each in bindings:
-            emit(each)
-    current_frame().body.append(stmt)
+    if observer.get():
+        if isinstance(stmt, ir.AllocTensor | ir.DeclTensor):
+            _fix_type(stmt.tensor)
+        builder.timeline.note_statement(stmt)
+    frame.body.append(stmt)
+    frame.block.steps += not isinstance(stmt, ir.AllocTensor)
     if isinstance(stmt, ir.Bind):
         builder.bindings.append(stmt)
     # An expression made outside the function, such as `2 * n`, belongs to its first use.
     return inherit_location(stmt, stmt.loc)
+
+
+def named(name: str, value: ir.Expr) -> ir.Var:
+    """The value that an expression has now."""
+    var = emit(ir.Bind(ir.Var(name, value.ty), value)).var
+    if isinstance(value.ty, ir.DType) and precision.untyped_parts(value):
+        precision.note_source(var, value)
+    return var
+
+
+def _fix_type(tensor: ir.Tensor) -> None:
+    """A tensor keeps its shape and layout when the memory that they were read from changes."""
+
+    def fixed(part: Any) -> Any:
+        if not isinstance(part, ir.Expr):
+            return with_children(part, [*map(fixed, part.under)])
+        return named("size", part) if part.effects & (ir.Effect.READ | ir.Effect.VISIBLE) else part
+
+    if ir.contains(tensor.ty, ir.TensorLoad | ir.Call):
+        set_field(tensor, "ty", fixed(tensor.ty))
+
+
+def as_place(element: ir.TensorLoad) -> ir.TensorLoad:
+    """Note that `element` is a destination, and so stands for the memory and not for one value."""
+    if builder := _active.get():
+        builder.timeline.places.add(element)
+    return element
+
+
+def as_scalar(cell: ir.TensorLoad) -> ir.TensorLoad:
+    """Note that `cell` stands for a mutable scalar: assigning to what holds it is a store."""
+    if builder := _active.get():
+        builder.scalars.add(cell)
+    return as_place(cell)
+
+
+def check_containers() -> None:
+    """Refuse a change that was made under a run-time branch or loop to a list from outside it."""
+    for problem in current_builder().containers.changes(current_frame().depth):
+        report(problem)
 
 
 def report(problem: Exception) -> None:
@@ -148,24 +203,11 @@ def perform(call: ir.Call) -> ir.Evaluate:
     return emit(stmt) if _active.get() else stmt
 
 
-@contextmanager
-def no_statements(reason: str) -> Iterator[None]:
-    """Refuse what an inline function emits here, unless that is harmless wherever it runs."""
-    builder = _active.get()
-    body = builder.frames[-1].body if builder and builder.frames else []
-    before = len(body)
-    yield
-    for stmt in body[before:]:
-        is_pure = isinstance(stmt, ir.Bind) and not stmt.value.effects & ir.Effect.PINNED
-        if not (is_pure or isinstance(stmt, ir.DeclTensor) or is_unknown(stmt)):
-            message = f"this statement is part of an operand, but {reason}"
-            raise error("unsupported-syntax", message, stmt.loc, help="call it under an `if`")
-
-
 class Frame:
     """One body under construction. A subclass says, in `finish`, what to make of it."""
 
     SCOPE: type[Scope] = Scope
+    IS_CONTROL = False  # whether the kernel decides how often its body runs
 
     def __init__(self) -> None:
         self.loc = building_location()
@@ -174,25 +216,41 @@ class Frame:
         self.is_expanding = False  # whether an inline function is writing straight into this body
 
     def __enter__(self) -> Any:
-        frames = current_builder().frames
-        self.scope: Scope = self.SCOPE(frames[-1].scope if frames else None)
-        frames.append(self)
+        builder = current_builder()
+        outer = builder.frames[-1] if builder.frames else None
+        if outer and self.IS_CONTROL:
+            check_containers()
+        self.scope: Scope = self.SCOPE(outer.scope if outer else None)
+        self.depth: int = (outer.depth if outer else 0) + self.IS_CONTROL
+        self.block = Block(self.body, is_loop=isinstance(self.scope, LoopScope))
+        builder.frames.append(self)
+        builder.timeline.blocks.append(self.block)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        frames = current_builder().frames
+        builder = current_builder()
+        frames = builder.frames
         if failure:
-            del frames[frames.index(self) :]
+            at = frames.index(self)
+            for frame in frames[at:]:
+                frame.block.is_open = False
+            del frames[at:], builder.timeline.blocks[at:]
             return
         while frames[-1].closes_with_parent and frames[-1] is not self:
             frames[-1].__exit__(None)
+        if self.IS_CONTROL:
+            check_containers()
         frames.pop()
         self.scope.close(self.body[-1] if self.body else None)
-        for problem, outer in self.scope.lost_values() if isinstance(self.scope, LoopScope) else ():
-            report(problem)
-            stale = [outer.value] if outer and isinstance(outer.value, ir.Var) else []
-            self.body.append(ir.Evaluate(ir.Call(UNKNOWN, (ir.StringImm(""), *stale), ir.VOID)))
-        self.finish(ir.SeqStmt(tuple(self.body), loc=self.loc))
+        with observed_by(None):
+            builder.timeline.close()
+            lost = self.scope.lost_values() if isinstance(self.scope, LoopScope) else ()
+            for problem, outer in lost:
+                report(problem)
+                stale = [outer.value] if outer and isinstance(outer.value, ir.Var) else []
+                self.body.append(ir.Evaluate(ir.Call(UNKNOWN, (ir.StringImm(""), *stale), ir.VOID)))
+            body = ir.SeqStmt(tuple(self.body), loc=self.loc)
+            self.finish(body if frames else with_repeats_named(body))
 
     def finish(self, body: ir.SeqStmt) -> None:
         raise NotImplementedError
@@ -203,15 +261,39 @@ class _Captured(Frame):
         self.result = body
 
 
-def capture(action: Callable[[], R], loc: Location | None = None) -> tuple[ir.SeqStmt, R]:
+class _Conditional(_Captured):
+    IS_CONTROL = True
+
+
+def apart(action: Callable[[], Any], is_conditional: bool = False) -> tuple[ir.SeqStmt, Any]:
+    """The statements that `action` builds and its value, for the caller to put in their place."""
+    with _Conditional() if is_conditional else _Captured() as frame:
+        frame.block.gives_a_value = True
+        if is_expression := isinstance(value := action(), ir.Expr):
+            emit(ir.Evaluate(value))
+    if not is_expression:
+        return frame.result, value
+    *statements, last = frame.result.seq
+    return frame.result.replace(seq=tuple(statements)), last.value
+
+
+def splice(statements: ir.SeqStmt) -> None:
+    """Append statements that were built `apart`."""
+    with observed_by(None):
+        for stmt in statements.seq:
+            emit(stmt)
+
+
+def capture(
+    action: Callable[[], R], loc: Location | None = None, *, is_script: bool = False
+) -> tuple[ir.SeqStmt, R]:
     """The statements that `action` builds, apart from any function that is being built.
 
     They, and its errors, are placed at `loc` if that is given.
     """
-    token = _active.set(IRBuilder())
-    try:
-        with placed_at(loc), (frame := _Captured()):
+    with IRBuilder().active(is_script), placed_at(loc):
+        if is_script:
+            return apart(action)
+        with _Captured() as frame:
             value = action()
-    finally:
-        _active.reset(token)
     return frame.result, value

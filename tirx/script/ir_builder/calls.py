@@ -114,7 +114,7 @@ class DefinedOp(ir.Op):
     def expand(self, args: tuple[Expr, ...]) -> tuple[ir.SeqStmt, Expr | None]:
         """The statements that a call stands for, and its value."""
         values = [arg.value if isinstance(arg, ir.StringImm) else arg for arg in args]
-        body, result = capture(lambda: self.definition(*values))
+        body, result = capture(lambda: self.definition(*values), is_script=True)
         for stmt in ir.statements(body):
             for var in defined_vars(stmt):
                 set_field(var, "name", var.name or self.name.rpartition(".")[2])

@@ -13,7 +13,7 @@ from tirx.ir import INT32, INT64, ForKind
 from tirx.ir.expr import number_type
 from tirx.ir.node import set_field
 from tirx.ir.operators import as_condition, as_indices, unify
-from tirx.script.ir_builder.builder import emit, folded
+from tirx.script.ir_builder.builder import as_scalar, emit, folded
 from tirx.script.ir_builder.calls import FunctionRef
 from tirx.script.ir_builder.frames import ForFrame, Range, RegionFrame, function_frame
 
@@ -213,6 +213,8 @@ def meta_class(cls: type[Any]) -> type[Any]:
         for name, value in getattr(self, "__dict__", {}).items():
             if isinstance(tensor := getattr(value, "tensor", value), ir.Tensor):
                 set_field(tensor, "name", tensor.name or name)
+            if isinstance(value, ir.TensorLoad) and not value.indices:
+                as_scalar(value)
 
     cls.__init__ = named
     return cls

@@ -12,15 +12,22 @@ from tirx.ir.node import set_field
 from tirx.ir.operators import as_condition
 from tirx.script.ir_builder.builder import (
     Frame,
+    apart,
     current_builder,
     current_frame,
     emit,
     recorded,
     report,
+    splice,
 )
 from tirx.script.ir_builder.scopes import Binding, ChoiceScope, LoopScope
 
 Range = tuple[ir.Expr, ir.Expr, ir.Expr]
+
+
+def _use(*operands: ir.Expr) -> None:
+    for operand in operands:
+        current_builder().timeline.use(operand)
 
 
 class FunctionFrame(Frame):
@@ -71,7 +78,7 @@ def function_frame() -> FunctionFrame:
 class ForFrame(Frame):
     """A loop, or a nest of them. Entering it gives the loop variable, or a tuple of them."""
 
-    SCOPE = LoopScope
+    SCOPE, IS_CONTROL = LoopScope, True
 
     def __init__(self, ranges: Sequence[Range], kind: ir.ForKind) -> None:
         super().__init__()
@@ -79,7 +86,9 @@ class ForFrame(Frame):
         self.names: str | tuple[str, ...] | None = None  # as the `for` statement has them
 
     def __enter__(self) -> Any:
+        _use(*self.ranges[0])
         super().__enter__()
+        _use(*(bound for bounds in self.ranges[1:] for bound in bounds))
         names = (self.names,) if isinstance(self.names, str) else self.names
         self.vars = [
             ir.Var(names[at] if names else "i", begin.dtype, loc=self.loc)
@@ -107,7 +116,7 @@ class ForFrame(Frame):
 
 
 class WhileFrame(Frame):
-    SCOPE = LoopScope
+    SCOPE, IS_CONTROL = LoopScope, True
 
     def __init__(self, condition: Callable[[], object] | object) -> None:
         super().__init__()
@@ -116,8 +125,12 @@ class WhileFrame(Frame):
     def __enter__(self) -> Any:
         # Names in the condition are read on every iteration, so they are read inside the scope.
         super().__enter__()
-        self.condition = as_condition(self.given() if callable(self.given) else self.given)
-        if self.body:  # an inline function in the condition: its statements run before each test
+        if not callable(test := self.given):
+            self.condition = as_condition(test)
+            return
+        before, self.condition = apart(lambda: as_condition(test()))
+        if before.seq:  # as of an inline function in the condition; they run before each test
+            splice(before)
             emit(ir.If(ir.Not(self.condition), ir.SeqStmt((ir.Break(),)), ir.SeqStmt()))
             self.condition = as_condition(True)
 
@@ -133,6 +146,10 @@ class IfFrame(Frame):
         self.condition = as_condition(condition)
         self.cases: dict[bool, ir.SeqStmt] = {}
 
+    def __enter__(self) -> Any:
+        _use(self.condition)
+        return super().__enter__()
+
     def finish(self, body: ir.SeqStmt) -> None:
         if body.seq:
             message = "a statement under `T.if_` goes in `T.then_()` or `T.else_()`"
@@ -142,6 +159,8 @@ class IfFrame(Frame):
 
 
 class CaseFrame(Frame):
+    IS_CONTROL = True
+
     def __init__(self, side: bool) -> None:
         super().__init__()
         self.side = side
@@ -163,6 +182,10 @@ class RegionFrame(Frame):
     def __init__(self, launch: ir.LaunchConfig) -> None:
         super().__init__()
         self.launch = launch
+
+    def __enter__(self) -> Any:
+        _use(*self.launch.under)
+        return super().__enter__()
 
     def finish(self, body: ir.SeqStmt) -> None:
         emit(ir.DeviceEntry(self.launch, body, loc=self.loc))

@@ -10,7 +10,8 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
+from functools import wraps
+from numbers import Integral, Real
 from types import NoneType, SimpleNamespace
 from typing import Any, TypeGuard, get_args
 
@@ -23,11 +24,15 @@ from tirx.ir.node import set_field
 from tirx.script.ir_builder import control, frames, storage, views
 from tirx.script.ir_builder.builder import (
     Frame,
+    as_scalar,
+    check_containers,
     current_builder,
     current_frame,
     emit,
-    no_statements,
+    named,
 )
+from tirx.script.ir_builder.choices import choose, short_circuit
+from tirx.script.ir_builder.containers import CONTAINER, contents
 from tirx.script.ir_builder.scopes import Binding
 
 slice_ = slice
@@ -37,7 +42,6 @@ if_ = frames.IfFrame
 while_ = frames.WhileFrame
 
 
-_RUN_TIME = frames.IfFrame | frames.ForFrame | frames.WhileFrame
 _variants: dict[str, Any] = {}
 
 
@@ -104,7 +108,9 @@ def arg_(name: str, annotation: Any) -> Any:
 
 
 def inline_arg_(name: str, value: Any) -> Any:
-    """A parameter of an inline function. It stands for the caller's expression."""
+    """A parameter of an inline function. An element can still be used as a destination."""
+    if isinstance(value, Expr) and value.effects & Effect.VISIBLE:
+        value = value if isinstance(value, ir.TensorLoad) else named(name, value)
     return _name(name, value)
 
 
@@ -134,7 +140,17 @@ def _bind_value(name: str, value: object) -> ir.Var:
     if not isinstance(value, Expr) and expr.dtype.is_int and expr.ty is not INT32:
         hint = f"give it a type, as in `T.{expr.dtype}({value})`"
         raise error("literal-overflow", f"{value} does not fit int32", help=hint)
-    return emit(ir.Bind(ir.Var(name, expr.ty), expr)).var
+    return named(name, expr)
+
+
+def _adopt(name: str, holder: object) -> None:
+    """Name the new mutable scalars in a container or an object, so that no reader takes them."""
+    is_container = isinstance(holder, CONTAINER)
+    for item in contents(holder) if is_container else getattr(holder, "__dict__", {}).values():
+        if _is_new_scalar(item):
+            set_field(item.tensor, "name", name)
+    if is_container:
+        current_builder().containers.watch(name, holder, current_frame().depth)
 
 
 def is_mutable(name: str) -> bool:
@@ -148,7 +164,7 @@ def bind_(value: Any, name: str) -> Any:
     if _is_new_scalar(value):
         set_field(value.tensor, "name", name)
         scope.bind(name, Binding(value.tensor, value.loc, mutable=True))
-        return value
+        return as_scalar(value)
     if isinstance(value, ir.Stmt):
         raise error("bad-call", f"this gives no value to assign to `{name}`")
     if isinstance(value, ir.Tensor) or (isinstance(value, ir.Var) and not value.name):
@@ -157,8 +173,11 @@ def bind_(value: Any, name: str) -> Any:
         if (known := scope.find(name)) and known.mutable:
             scope.bind(name, known)
             storage.assign(cell := known.value[()], value)
-            return cell
-        value = _bind_value(name, value)
+            return as_scalar(cell)
+        if isinstance(value, Expr | Integral):  # a float stays Python's, with all of its digits
+            value = _bind_value(name, value)
+    else:
+        _adopt(name, value)
     return _name(name, value)
 
 
@@ -204,56 +223,80 @@ def read_(name: str) -> Any:
     raise error("undefined-name", f"`{name}` is read before it is assigned")
 
 
-def snapshot_(value: Any, effects: int = Effect.PINNED) -> Any:
-    """`value` with its loads and effects done now, so that it can be used later or twice."""
-    if isinstance(value, tuple | list):
-        return tuple(snapshot_(item, effects) for item in value)
-    if isinstance(value, Expr) and value.effects & effects and not _is_new_scalar(value):
-        return _bind_value("held", value)
+def value_(value: Any) -> Any:
+    """An operand that is kept for later. A mutable scalar or a destination is read now."""
+    if isinstance(value, ir.TensorLoad) and value in current_builder().timeline.places:
+        return value if _is_new_scalar(value) else value.tensor[value.indices]
     return value
 
 
-def index_(key: Any) -> Any:
-    """The subscript in `A[key] += value`, which is used twice but must take effect once."""
-    return snapshot_(key, Effect.VISIBLE)
+def lambda_(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A lambda reads the names around it, wherever it is called."""
+    home = current_frame().scope
+
+    @wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        frame = current_frame()
+        outside, frame.scope = frame.scope, home
+        try:
+            return function(*args, **keywords)
+        finally:
+            frame.scope = outside
+
+    return call
 
 
 def unpack_(value: Any, names: tuple[str | None, ...]) -> tuple[Any, ...]:
     """The right side of `a, b = value`. A target that is not a plain name is None in `names`."""
     if isinstance(value, Expr):
         raise error("type-mismatch", f"`{value}` is one value, not {len(names)}")
-    items = tuple(value)
+    items = tuple(map(value_, value))
     if len(items) != len(names):
         raise error("type-mismatch", f"{len(items)} values cannot go into {len(names)} targets")
-    scope = current_frame().scope
-    stores = (n is None or ((known := scope.find(n)) and known.mutable) for n in names[:-1])
-    # A store would change what the later values read, as in `a, b = b, a`.
-    return snapshot_(items) if any(stores) else items
+    return items
+
+
+def _stores_to(held: object, value: object) -> TypeGuard[ir.TensorLoad]:
+    """Whether assigning `value` to an item or an attribute that has `held` in it is a store."""
+    is_scalar = isinstance(held, Expr) and held in current_builder().scalars
+    return is_scalar and not (_is_new_scalar(value) or isinstance(value, ir.Tensor))
 
 
 def setitem_(value: Any, target: Any, key: Any) -> None:
+    """`target[key] = value`: a store if that is an element, or holds a mutable scalar."""
     if isinstance(target, ir.Tensor):
         place = target[key]
         storage.assign(views.as_vector(place) if isinstance(place, Region) else place, value)
-    else:
-        target[key] = value
+        return
+    held = None
+    if isinstance(target, list | dict):
+        held = target.get(key) if isinstance(target, dict) else target[key]
+    if _stores_to(held, value):
+        storage.assign(held, value)
+        return
+    target[key] = value_(value)
+    if _is_new_scalar(value):
+        set_field(value.tensor, "name", "item")
+    check_containers()
 
 
 def setattr_(value: Any, target: Any, name: str) -> None:
     """`target.name = value`: a store if that holds a mutable scalar."""
     held = getattr(target, name, None)
+    if _stores_to(held, value):
+        storage.assign(held, value)
+        return
     if _is_new_scalar(value) or isinstance(value, ir.Tensor):
         tensor: Any = getattr(value, "tensor", value)
         set_field(tensor, "name", tensor.name or name)
-    elif isinstance(held, ir.TensorLoad) and not held.indices:
-        storage.assign(held, value)
-        return
-    elif held is not None and any(isinstance(f, _RUN_TIME) for f in current_builder().frames):
+    elif held is not None and current_frame().depth:
         message = f"this sets `{name}` once, while the function is built, not each time it runs"
         hint = f"make it a mutable scalar first: `self.{name} = T.local_scalar(...)`"
         raise error("bad-assignment", message, help=hint)
-    elif isinstance(value, Expr):
-        value = snapshot_(value)
+    elif isinstance(value, Expr) and value.effects & Effect.PINNED:
+        value = named(name, value)
+    elif isinstance(value, CONTAINER):
+        _adopt(name, value)
     setattr(target, name, value)
 
 
@@ -267,6 +310,8 @@ def emit_(value: Any) -> None:
     elif isinstance(value, Frame) or callable(value):
         hint = "a call needs its parentheses, and a loop its `for`"
         raise error("bad-call", "this statement does nothing", help=hint)
+    elif value is None:  # as of `items.append(x)`
+        check_containers()
 
 
 def for_(iterable: Any, names: str | tuple[str, ...]) -> frames.ForFrame:
@@ -352,48 +397,20 @@ def not_in_(item: Any, collection: Any) -> bool:
     return not in_(item, collection)
 
 
-def chain_(first: Any, *rest: Any) -> Any:
-    """`a < b <= c`, given as `a, lt_, b, le_, c`."""
-    if any(isinstance(middle, Expr) and middle.effects & Effect.VISIBLE for middle in rest[:-1]):
-        hint = "give the middle operand a name first"
-        raise error("unsupported-syntax", "this comparison would repeat an effect", help=hint)
-    operands = (first, *rest[1::2])
-    return and_(*map(operator.call, rest[::2], operands, operands[1:]))
-
-
-def _force(operand: Any) -> Any:
-    return operand() if getattr(operand, "__name__", "") == "<lambda>" else operand
-
-
-def _conditionally(operand: Any) -> Any:
-    """An operand that the kernel evaluates only sometimes."""
-    with no_statements("it would run even when this operand is skipped"):
-        return _force(operand)
-
-
-def _short_circuit(kind: type[ir.And | ir.Or], result: Any, rest: tuple[Any, ...]) -> Any:
-    for operand in rest:
-        if isinstance(result, Expr):
-            result = kind(_boolean(result), _boolean(_conditionally(operand)))
-        elif bool(result) == (kind is ir.And):
-            result = _force(operand)
-    return result
-
-
-def _boolean(value: Any) -> Expr:
-    if isinstance(value, Expr) and not value.dtype.is_bool:
-        hint = f"compare it, as in `{value} != 0`"
-        raise error("type-mismatch", f"`and` and `or` take booleans, not {value.dtype}", help=hint)
-    return operators.as_condition(value)
+def chain_(left: Any, compare: Callable[[Any, Any], Any], right: Any, *rest: Any) -> Any:
+    """`a < b <= c`, given as `a, lt_, b, le_, lambda: c`."""
+    if not rest:
+        return compare(left, right)
+    return and_(compare(left, right), lambda: chain_(right, rest[0], rest[1](), *rest[2:]))
 
 
 def and_(first: Any, *rest: Any) -> Any:
     """`a and b`. Later operands may be lambdas, which a build-time `a` can leave uncalled."""
-    return _short_circuit(ir.And, first, rest)
+    return short_circuit(ir.And, first, rest)
 
 
 def or_(first: Any, *rest: Any) -> Any:
-    return _short_circuit(ir.Or, first, rest)
+    return short_circuit(ir.Or, first, rest)
 
 
 def not_(value: Any) -> Any:
@@ -402,6 +419,4 @@ def not_(value: Any) -> Any:
 
 def if_then_else_(condition: Any, true_value: Any, false_value: Any) -> Any:
     """`a if condition else b`, with the two sides as lambdas."""
-    if isinstance(condition, Expr):
-        return operators.select(condition, _conditionally(true_value), _conditionally(false_value))
-    return _force(true_value if condition else false_value)
+    return choose(condition, true_value, false_value)

@@ -1,21 +1,24 @@
 """Keeps an expression that Python built by doubling from being written out at every use."""
 
 from collections import Counter
-from typing import TypeVar
 
 from tirx import ir
 from tirx.diagnostics import error
 from tirx.ir import Effect
 from tirx.ir.traversal import with_children
 
-S = TypeVar("S", bound=ir.Stmt)
-
-_WORTH_A_NAME, _MOST_NODES = 32, 1_000_000
+_WORTH_A_NAME, _LARGE, _MOST_NODES = 32, 5_000, 1_000_000
 
 
-def with_repeats_named(stmt: S) -> tuple[list[ir.Bind], S]:
-    """`stmt`, and the bindings to put before it, of the large parts that it uses several times."""
+def with_repeats_named(body: ir.SeqStmt) -> ir.SeqStmt:
+    """`body`, with a binding for each large part that one statement uses several times."""
+    return ir.rewrite(body, _named, ir.Stmt) if body.written_size > _LARGE else body
+
+
+def _named(stmt: ir.Stmt) -> ir.Stmt:
     operands = [part for part in stmt.under if isinstance(part, ir.Expr)]
+    if all(part.written_size <= _LARGE for part in operands):
+        return stmt
     uses = Counter(part for root in operands for node in ir.walk(root) for part in node.under)
     # A load can go first unless something guards it, or writes before it.
     is_plain = not isinstance(stmt, ir.While) and not any(
@@ -37,5 +40,5 @@ def with_repeats_named(stmt: S) -> tuple[list[ir.Bind], S]:
     named: dict[ir.Node, ir.Node] = {part: ir.fold(part, combine) for part in operands}
     if sum(part.written_size for part in named.values()) > _MOST_NODES:
         message = f"written out, this has over {_MOST_NODES:,} operators"
-        raise error("too-large", message, help="assign its parts to names in the kernel")
-    return bindings, with_children(stmt, [named.get(part, part) for part in stmt.under])
+        raise error("too-large", message, stmt.loc, help="assign its parts to names in the kernel")
+    return ir.SeqStmt((*bindings, with_children(stmt, [named.get(p, p) for p in stmt.under])))

@@ -114,8 +114,9 @@ def _lost(name: str, inner: Binding, outer: Binding | None, read: Location | Non
     if inner.value is LOST or (outer and outer.value is LOST):
         return FollowOn()
     hint = ""
-    if isinstance(inner.value, ir.Var) and isinstance(inner.value.ty, ir.DType):
-        hint = f"declare it first as a mutable scalar: `{name}: T.{inner.value.ty} = ...`"
+    ty = ir.FLOAT32 if isinstance(inner.value, float) else getattr(inner.value, "ty", None)
+    if isinstance(ty, ir.DType):
+        hint = f"declare it first as a mutable scalar: `{name}: T.{ty} = ...`"
     if outer is None:
         message = f"`{name}` was bound in a block that has ended"
         return error("out-of-scope", message, read, help=hint, related=[(inner.loc, "bound here")])

@@ -11,7 +11,7 @@ from tirx.ir.expr import SCOPES, number_type
 from tirx.ir.layout import product
 from tirx.ir.operators import as_indices, integer, note_rounding
 from tirx.script.ir_builder.arithmetic import reinterpret
-from tirx.script.ir_builder.builder import current_builder, emit
+from tirx.script.ir_builder.builder import as_place, as_scalar, current_builder, emit
 
 
 def dynamic(name: str, dtype: Any = "int32") -> ir.Var:
@@ -117,12 +117,12 @@ def decl_tensor(data: ir.Expr, *, ty_args: Sequence[ir.TensorType]) -> ir.Tensor
 
 
 def alloc_scalar(dtype: Any = "float32", scope: str = "global") -> ir.TensorLoad:
-    return alloc_tensor(ty_args=[Tensor((), dtype, scope)])[()]
+    return as_scalar(alloc_tensor(ty_args=[Tensor((), dtype, scope)])[()])
 
 
 def decl_scalar(dtype: Any, data: ir.Expr, scope: str) -> ir.TensorLoad:
     """A mutable scalar that is stored where `data` points."""
-    return decl_tensor(data, ty_args=[Tensor((), dtype, scope)])[()]
+    return as_scalar(decl_tensor(data, ty_args=[Tensor((), dtype, scope)])[()])
 
 
 def tensor_store(dest: ir.Tensor, indices: Any, value: Any) -> ir.TensorStore:
@@ -131,7 +131,7 @@ def tensor_store(dest: ir.Tensor, indices: Any, value: Any) -> ir.TensorStore:
 
 def local_scalar(dtype: Any = "float32", init: Any = None) -> ir.TensorLoad:
     """A mutable scalar: assigning to its name stores to it."""
-    cell = alloc_local((), dtype)[()]
+    cell = alloc_scalar(dtype, "local")
     if init is not None:
         assign(cell, init)
     return cell
@@ -139,7 +139,7 @@ def local_scalar(dtype: Any = "float32", init: Any = None) -> ir.TensorLoad:
 
 def shared_scalar(dtype: Any = "float32") -> ir.TensorLoad:
     """A mutable scalar that the threads of a block share."""
-    return alloc_shared((), dtype)[()]
+    return alloc_scalar(dtype, "shared")
 
 
 def assign(dst: ir.Expr, value: Any) -> ir.TensorStore:
@@ -147,6 +147,7 @@ def assign(dst: ir.Expr, value: Any) -> ir.TensorStore:
     if not isinstance(dst, ir.TensorLoad):
         raise error("bad-assignment", f"`{dst}` is not a tensor element or a mutable scalar")
     note_rounding(value, dst.ty)
+    as_place(dst)
     return emit(ir.TensorStore(dst.tensor, dst.indices, ir.convert(value, dst.ty)))
 
 
@@ -166,4 +167,4 @@ def address_of(element: ir.Expr) -> ir.Expr:
         return element.data
     if not isinstance(element, ir.TensorLoad):
         raise error("type-mismatch", f"`{element}` is not in memory, so it has no address")
-    return element.tensor.ptr_to(element.indices)
+    return as_place(element).tensor.ptr_to(element.indices)

@@ -1,7 +1,8 @@
 """Transpiles expressions. Only what Python cannot overload changes: arithmetic stays as written."""
 
 import ast
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tirx.diagnostics import TirxError, error
@@ -20,6 +21,30 @@ _COMPARISONS = {
     ast.In: "in_",
     ast.NotIn: "not_in_",
 }
+_LANGUAGE = ("T", "Tx", "range")
+_DISPLAYS = ast.List | ast.Tuple | ast.Dict | ast.ListComp | ast.DictComp | ast.GeneratorExp
+
+
+def _is_users(call: ast.Call) -> bool:
+    """Whether it may keep its arguments, or assign to a mutable scalar."""
+    root = call.func
+    while isinstance(root, ast.Attribute | ast.Subscript):
+        root = root.value
+    return not (isinstance(root, ast.Name) and root.id in _LANGUAGE)
+
+
+def kept(source: ast.AST, value: Any) -> Any:
+    """`value`, the transpiled `source`, where its use may come after a store."""
+    match source:
+        case ast.keyword(arg=str()):
+            value.value = kept(source.value, value.value)
+        case ast.Name(ctx=ast.Load()) if value is source:
+            return hook(source, "value_", value)
+        case ast.Attribute() | ast.Subscript():
+            return hook(source, "value_", value)
+        case ast.Call() if _is_users(source):
+            return hook(source, "value_", value)
+    return value
 
 
 class ExprTranspiler:
@@ -27,23 +52,30 @@ class ExprTranspiler:
         self.path = path
         self.may_have_ended = may_have_ended
         self.hidden: set[str] = set()  # by the lambdas and comprehensions that we are inside
+        self.users_calls = self.reads = 0  # how many have been visited
 
     def unsupported(self, node: Positioned, what: str, help: str = "") -> TirxError:
         message = f"{what} cannot be used in a TIRx function"
         return error("unsupported-syntax", message, locate(self.path, node), help=help)
 
-    def visit(self, node: Any) -> Any:
+    def visit(self, node: Any, is_consumed: bool = False) -> Any:
+        """`is_consumed` says that the language takes it at once, as it does a shape."""
         match node:
             case ast.Name(id=name, ctx=ast.Load()) if name not in self.hidden:
-                return hook(node, "read_", name) if self.may_have_ended(name) else node
+                if not self.may_have_ended(name):
+                    return node
+                self.reads += 1
+                return hook(node, "read_", name)
             case ast.Name() | ast.Constant():
                 return node
             case ast.Compare(left=left, ops=[op], comparators=[right]):
-                return hook(node, _COMPARISONS[type(op)], self.visit(left), self.visit(right))
-            case ast.Compare():
-                args = [self.visit(node.left)]
-                for op, right in zip(node.ops, node.comparators, strict=True):
-                    args += [hook_name(node, _COMPARISONS[type(op)]), self.visit(right)]
+                return hook(node, _COMPARISONS[type(op)], *self.in_order([left, right]))
+            case ast.Compare(left=left, comparators=[right, *rest]):
+                later = (thunk(kept(each, self.visit(each)), each) for each in rest)
+                first, *others = [*self.in_order([left, right], keeps=True), *later]
+                args = [first]
+                for op, operand in zip(node.ops, others, strict=True):
+                    args += [hook_name(node, _COMPARISONS[type(op)]), operand]
                 return hook(node, "chain_", *args)
             case ast.BoolOp(values=[first, *rest]):
                 name = "and_" if isinstance(node.op, ast.And) else "or_"
@@ -58,32 +90,64 @@ class ExprTranspiler:
             case ast.Yield() | ast.YieldFrom() | ast.Await():
                 raise self.unsupported(node, "`yield` or `await`")
             case ast.Lambda():
-                return self.hiding(
-                    node, {a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg)}
+                reads, params = self.reads, self.parameters(node.args)
+                made = self.hiding(
+                    node, {a.arg for a in ast.walk(params) if isinstance(a, ast.arg)}
                 )
+                made.args = params
+                return hook(node, "lambda_", made) if self.reads > reads else made
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 outermost = self.visit(node.generators[0].iter)  # evaluated outside the new names
                 made = self.hiding(node, assigned_names(each.target for each in node.generators))
                 made.generators[0].iter = outermost
                 return made
-        return self.parts(node)
+            case ast.Call():
+                keeps = _is_users(node)
+                made = self.parts(node, keeps)
+                self.users_calls += keeps
+                return made
+        return self.parts(node, keeps=isinstance(node, _DISPLAYS) and not is_consumed)
 
     def lazy(self, node: ast.expr) -> ast.Lambda:
         return thunk(self.visit(node), node)
 
+    def parameters(self, params: ast.arguments) -> ast.arguments:
+        """With their default values, which are evaluated where the function is defined."""
+        made = copy.copy(params)
+        made.defaults = self.in_order(params.defaults, keeps=True)
+        made.kw_defaults = [each and kept(each, self.visit(each)) for each in params.kw_defaults]
+        return made
+
+    def in_order(self, operands: Sequence[ast.AST], keeps: bool = False) -> list[Any]:
+        """Operands that are evaluated in turn, and used at once unless their owner `keeps` them."""
+        visited = [(each, self.visit(each, not keeps), self.users_calls) for each in operands]
+        return [
+            kept(source, value) if keeps or calls < self.users_calls else value
+            for source, value, calls in visited
+        ]
+
     def hiding(self, node: ast.expr, names: set[str]) -> Any:
         before, self.hidden = self.hidden, self.hidden | names
-        made = self.parts(node)
+        made = self.parts(node, keeps=isinstance(node, _DISPLAYS))
         self.hidden = before
         return made
 
-    def parts(self, node: ast.AST) -> Any:
+    def parts(self, node: ast.AST, keeps: bool) -> Any:
         """A copy of `node` with its parts transpiled; the original tree is shared."""
         made = type(node).__new__(type(node))
         vars(made).update(vars(node))
+        slots: list[tuple[Any, str | int]] = []
         for name, value in vars(node).items():
             if isinstance(value, list):
-                setattr(made, name, [self.visit(v) if isinstance(v, ast.AST) else v for v in value])
-            elif isinstance(value, ast.AST) and value._fields:
+                setattr(made, name, items := list(value))
+                slots += [(items, at) for at, item in enumerate(value) if isinstance(item, ast.AST)]
+            elif name == "func" or (
+                name == "value" and isinstance(node, ast.Attribute | ast.Subscript)
+            ):
                 setattr(made, name, self.visit(value))
+            elif isinstance(value, ast.AST) and value._fields:
+                slots.append((vars(made), name))
+        new = self.in_order([owner[key] for owner, key in slots], keeps)
+        for (owner, key), value in zip(slots, new, strict=True):
+            owner[key] = value
         return made

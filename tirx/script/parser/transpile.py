@@ -1,6 +1,7 @@
 """Rewrites a definition into a builder program: plain Python that calls the protocol's hooks."""
 
 import ast
+import copy
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from itertools import count
 from tirx.diagnostics.location import whole_line
 from tirx.ir import VOID
 from tirx.script.parser import syntax
-from tirx.script.parser.expressions import ExprTranspiler
+from tirx.script.parser.expressions import ExprTranspiler, kept
 from tirx.script.parser.source import Definition
 from tirx.script.parser.syntax import Positioned, assign, at, hook, load, statement, with_
 
@@ -149,12 +150,15 @@ class Transpiler:
     def statement(self, node: ast.stmt) -> list[ast.stmt]:
         match node:
             case ast.Assign(targets=[target]):
-                stores = self.store(node, target, self.expr(node.value))
+                value, calls = self.expr(node.value), self.exprs.users_calls
+                stores = self.store(node, target, value)
+                if self.exprs.users_calls > calls:  # as in `A[bump()] = state.count`
+                    stores = self.store(node, target, kept(node.value, value))
                 if getattr(getattr(node.value, "func", None), "attr", "").endswith("_scalar"):
                     self.scalars |= syntax.assigned_names([target])
                 return stores
             case ast.Assign():
-                held, name = self.temporary(node, hook(node, "snapshot_", self.expr(node.value)))
+                held, name = self.temporary(node, kept(node.value, self.expr(node.value)))
                 return [
                     held,
                     *(s for t in node.targets for s in self.store(node, t, load(node, name))),
@@ -162,9 +166,9 @@ class Transpiler:
             case ast.AugAssign():
                 return self.update(node)
             case ast.AnnAssign(target=ast.Name(id=name)):
-                value = [self.expr(node.value)] if node.value else []
+                given = [self.expr(node.value)] if node.value else []
                 declare = hook(
-                    node, "declare_", self.annotation(node.annotation), *value, name=name
+                    node, "declare_", self.annotation(node.annotation), *given, name=name
                 )
                 self.scalars.add(name)
                 return [self.set_name(node, name, declare)]
@@ -188,11 +192,15 @@ class Transpiler:
             case ast.Break() | ast.Continue():
                 return [statement(hook(node, f"{type(node).__name__.lower()}_"))]
             case ast.Return():
-                return [statement(hook(node, self.returns, node.value and self.expr(node.value)))]
+                result = node.value and kept(node.value, self.expr(node.value))
+                return [statement(hook(node, self.returns, result))]
             case ast.Assert():
                 message = [self.expr(node.msg)] if node.msg else []
                 return [statement(hook(node, "assert_", self.expr(node.test), *message))]
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+                if isinstance(node, ast.FunctionDef):
+                    node = copy.copy(node)
+                    node.args = self.exprs.parameters(node.args)
                 return [
                     node,
                     self.set_name(node, name, hook(node, "bind_", load(node, name), name=name)),
@@ -211,6 +219,8 @@ class Transpiler:
     def key(self, node: ast.expr) -> ast.expr:
         """A subscript as a plain value: `a:b` is valid syntax only inside brackets."""
         if isinstance(node, ast.Tuple):
+            if not any(isinstance(part, ast.Slice) for part in node.elts):
+                return at(node, ast.Tuple(self.exprs.in_order(node.elts), ast.Load()))
             return at(node, ast.Tuple([self.key(part) for part in node.elts], ast.Load()))
         if isinstance(node, ast.Slice):
             ends = (node.lower, node.upper, node.step)
@@ -245,13 +255,21 @@ class Transpiler:
         raise self.exprs.unsupported(target, "this kind of assignment")
 
     def update(self, node: ast.AugAssign) -> list[ast.stmt]:
-        target, before = node.target, []
-        if isinstance(target, ast.Subscript):
-            held, name = self.temporary(target, hook(target, "index_", self.key(target.slice)))
-            target = at(target, ast.Subscript(target.value, load(target, name), ast.Store()))
+        """The target's parts are evaluated once, for both the load and the store."""
+        target, before = copy.copy(node.target), []
+
+        def once(source: ast.expr, value: ast.expr) -> ast.expr:
+            held, name = self.temporary(source, value)
             before.append(held)
+            return load(source, name)
+
+        if isinstance(target, ast.Subscript | ast.Attribute):
+            if not isinstance(target.value, ast.Name):
+                target.value = once(target.value, self.expr(target.value))
+            if isinstance(target, ast.Subscript):
+                target.slice = once(target, kept(target.slice, self.key(target.slice)))
         old = at(target, type(target)(**{**dict(ast.iter_fields(target)), "ctx": ast.Load()}))
-        value = at(node, ast.BinOp(self.expr(old), node.op, self.expr(node.value)))
+        value = self.expr(at(node, ast.BinOp(old, node.op, node.value)))
         return [*before, *self.store(node, target, value)]
 
     def branch(self, node: ast.If) -> ast.stmt:

@@ -10,7 +10,7 @@ from tirx.backend.cuda.ptx.registers import accepted_dtypes
 from tirx.diagnostics import TirxError, error
 from tirx.ir.operators import as_condition
 from tirx.script.ir_builder.builder import perform
-from tirx.script.ir_builder.storage import ptr_byte_offset
+from tirx.script.ir_builder.storage import address_of, ptr_byte_offset
 
 
 class Path:
@@ -127,7 +127,7 @@ def _operand(what: str, operand: Operand, value: object) -> ir.Expr:
     if operand.slot.kind == "imm" and value.effects:
         raise error("ptx-operand", f"{what} must be known when the kernel is compiled")
     if isinstance(value, ir.TensorLoad) and operand.is_result:
-        return ir.AddressOf(value.tensor, value.indices)
+        return address_of(value)
     return value
 
 

@@ -10,7 +10,7 @@ from tirx.diagnostics.location import building_location, placed_at
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.model import intrinsics, pointers
 from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap, Untranslatable, unknown
-from tirx.engines.tvm.model.tensors import is_exact, number_type, value_type
+from tirx.engines.tvm.model.tensors import c_cast, is_exact, number_type, value_type
 from tirx.engines.tvm.nodes import Node
 from tirx.script import tirx as T
 from tirx.script.ir_builder.builder import capture, emit
@@ -78,7 +78,7 @@ class Expressions:
             case "Not" | "BitwiseNot":
                 return ~self.value(node.a)
             case "Cast" if is_exact(node.ty) and is_exact(node.value.ty):
-                return ir.convert(self.value(node.value), number_type(node.ty))
+                return c_cast(self.value(node.value), number_type(node.ty))
             case "Select":
                 return self.choice(node.condition, node.true_value, node.false_value)
             case "Ramp":

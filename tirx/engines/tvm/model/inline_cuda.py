@@ -18,6 +18,7 @@ from tirx.backend.cuda import ops as cuda
 from tirx.engines.tvm.cuda_source import CudaFunction
 from tirx.engines.tvm.model import inline_ptx, pointers
 from tirx.engines.tvm.model.gaps import Untranslatable
+from tirx.engines.tvm.model.tensors import c_cast
 from tirx.ir.operators import as_condition
 from tirx.script import tirx as T
 from tirx.script.ir_builder.builder import emit
@@ -372,7 +373,8 @@ def _converted(value: ir.Expr, ty: _Type) -> ir.Expr:
         return value
     if ty.is_pointer:
         return pointers.moved(value, element=ir.as_dtype(ty.name))
-    return ir.convert(_bits_as(value, ir.UINT64) if pointers.is_pointer(value) else value, ty.name)
+    number = _bits_as(value, ir.UINT64) if pointers.is_pointer(value) else value
+    return c_cast(number, ir.as_dtype(ty.name))
 
 
 def _member(vector: ir.Expr, name: str) -> _Value:

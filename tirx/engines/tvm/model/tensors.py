@@ -76,3 +76,10 @@ def _layout(layout: Node, translate: Callable[[Node], ir.Expr]) -> ir.StridedLay
     )
     offsets = (translate(by) for axis, by in layout.offset.items() if axis.name == MEMORY)
     return strided(extents, strides).replace(offset=next(offsets, zero))
+
+
+def c_cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
+    """In TVM's code a float becomes a narrow integer by way of 32 bits, and so it wraps."""
+    if value.dtype.is_float and dtype.is_int and dtype.bits < 32:
+        value = ir.convert(value, ir.INT32.with_lanes(value.dtype.lanes))
+    return ir.convert(value, dtype)
