@@ -46,6 +46,7 @@ template <class T> T gpu_min(T a, T b) { return -gpu_max(-a, -b); }
 #define fminf gpu_min
 #define fmax gpu_max
 #define fmin gpu_min
+half __hfma(half a, half b, half c) { return half((double)a.v * (double)b.v + (double)c.v); }
 half __hmax(half a, half b) { return half(gpu_max((float)a, (float)b)); }
 half __hmin(half a, half b) { return half(gpu_min((float)a, (float)b)); }
 int atomicAdd(int* at, int by) { return (*at += by) - by; }

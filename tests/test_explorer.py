@@ -65,7 +65,9 @@ def replacing_division(make):
         """Change the divisions."""
         return ir.rewrite(function, lambda n: make(n) if isinstance(n, ir.FloorDiv) else n)
 
-    return [*default_pipeline()[:8], mine, *default_pipeline()[8:]]
+    passes = default_pipeline()
+    passes.insert([each.name for each in passes].index("simplify"), mine)
+    return passes
 
 
 def test_bisect_names_the_first_wrong_stage():

@@ -1,12 +1,17 @@
 """Conversions, constants and rounding, on every device."""
 
 import math
+from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+import tirx
 from random_programs import convert
-from support import check_every_stage, function, kernel, run_clean
+from support import assert_same_values, check_every_stage, function, kernel, run_clean
+from tirx import ir
+from tirx.arith.arrays import numpy_type
 
 DEVICES = ["sim", "ptx", pytest.param("cpu", marks=pytest.mark.native)]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -64,3 +69,81 @@ def test_a_float_that_was_given_no_type_loses_no_digits_in_float64(body, want):
         assert got[0][0] == want
 
     check_every_stage(function('A: T.Tensor((n,), "float64")', body), lambda: [np.ones(1)], check)
+
+
+def fused(a, b, c):
+    """`a * b + c` in exact fractions, rounded once."""
+    if not all(np.isfinite(float(each)) for each in (a, b, c)):
+        return type(a)(float(c) if np.isfinite(float(a)) and np.isfinite(float(b)) else a * b + c)
+    if not (exact := Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c))):
+        return type(a)(float(a) * float(b) + float(c))
+    info, size = ml_dtypes.finfo(type(a)), abs(exact)
+    exponent = size.numerator.bit_length() - size.denominator.bit_length()
+    unit = Fraction(2) ** (
+        max(exponent - (size < Fraction(2) ** exponent), info.minexp) - info.nmant
+    )
+    size = round(size / unit) * unit
+    return type(a)((math.inf if size > float(info.max) else float(size)) * (1 if exact > 0 else -1))
+
+
+def hard_operands(dtype, count):
+    """Ties that a tiny addend breaks, cancellations, and both ends of the range."""
+    rng, info = np.random.default_rng(0), ml_dtypes.finfo(dtype)
+    bits = rng.integers(0, 256, (3, count * dtype.itemsize), np.uint8)
+    a, b, c = bits.view(dtype).copy()
+    near = slice(count // 2)
+    a[near] = 1 + rng.integers(0, 64, count // 2) * float(info.eps)
+    b[near] = rng.choice([1.5, -1.5, 3.0, 1 + float(info.eps)], count // 2)
+    c[near] = rng.choice([1.0, -1.0, 0.0], count // 2) * float(info.smallest_subnormal)
+    c[::3] = -(a * b)[::3]
+    a[-4:], c[-6:-2] = [math.inf, 0.0, -0.0, math.nan], [math.inf, -math.inf, -math.inf, -0.0]
+    return a, b, c
+
+
+@pytest.mark.parametrize("device", [*DEVICES, "host"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_a_product_and_a_sum_are_rounded_once(dtype, device):
+    params = ", ".join(f'{name}: T.Tensor((n,), "{dtype}")' for name in "ABC")
+    update = "C[i] = A[i] * B[i] + C[i]"
+    program = function(params, f"for i in range(n):\n  {update}")
+    if device in ("sim", "ptx"):
+        program = kernel(params, f'i = T.cuda.thread_idx("x")\n{update}', block=192)
+    with np.errstate(all="ignore"):
+        a, b, c = hard_operands(numpy_type(ir.as_dtype(dtype)), 192)
+        want = np.float64([*map(fused, a, b, c)])
+        run_clean(program, [a, b, c], device.replace("host", "sim"))
+        assert_same_values([np.float64(c)], [want])
+
+
+FORMS = {
+    "x * y - z": True,
+    "z - x * y": True,
+    "-(x * y) + z": True,
+    "named - z": True,
+    "x * y - y * x": True,
+    "stored - z": False,  # which is also needed rounded
+    "(x * y if True else z) - z": True,
+    "(x * y if n > -1 else z) - z": False,  # and still so once `simplify` has chosen
+}
+
+
+@pytest.mark.parametrize("fuses", [True, False])
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_stage_and_device_fuses_the_same_products(device, fuses):
+    body = [f'T.func_attr({{"tirx.fuse_multiply_add": {fuses}}})', "x, y, z = A[0], A[0], A[1]"]
+    body += ["named, stored = A[0] * y, y * A[0]", "A[0] = stored"]
+    body += [f"A[{at}] = {form}" for at, form in enumerate(FORMS, 2)]
+    program = built(device, 'A: T.Tensor((n,), "float32")', "\n".join(body))
+    x = np.float32(1 + 2**-12)  # whose square loses 2 ** -24
+
+    def args():
+        return [np.float32([x, x * x, *[9] * len(FORMS)])]
+
+    def check(got):
+        assert abs(got[0][2:]).tolist() == [2**-24 * (fuses and each) for each in FORMS.values()]
+
+    check(run_clean(program, args(), device))
+    if device == "sim":
+        check_every_stage(program, args, check)
+    elif device == "ptx":
+        assert ("FFMA" in tirx.compile(program).source("sass")) == fuses

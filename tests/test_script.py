@@ -57,7 +57,7 @@ def test_inequality_names_the_first_difference():
     [
         ("x = A[0]\ny = A[1]\nA[0] = x", "x = A[0]\ny = A[1]\nA[0] = y"),
         ("A[0] = 1", "A[0] = 1\nA[0] = 1"),
-        ("x = 0.0", "x = -0.0"),
+        ("x: T.let = 0.0", "x: T.let = -0.0"),
         ("for i in range(2):\n    pass", "for i in T.unroll(2):\n    pass"),
         ('B = T.alloc_local((2,), "int32")', 'B = T.alloc_local((3,), "int32")'),
     ],

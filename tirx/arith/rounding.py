@@ -1,7 +1,7 @@
 """Correctly rounded floating arithmetic, in PTX's four modes: "rn", "rz", "rm" and "rp".
 
 Narrow types are computed in float64, rounded to odd so that rounding again is harmless. float64
-itself goes through exact fractions, one element at a time, except for an ordinary `fma`.
+itself goes through exact fractions, one element at a time, except for an `fma` to nearest.
 """
 
 import math
@@ -92,19 +92,59 @@ def from_integer(values: Values, dtype: np.dtype[Any], mode: str = "rn") -> Valu
     return narrow(_to_odd(near, lost), dtype, mode)
 
 
+def _scalar_fma(a: float, b: float, c: float) -> float:
+    """Python rounds a quotient of integers correctly."""
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c  # even if the product overflows
+    (x, per_x), (y, per_y), (z, per_z) = (each.as_integer_ratio() for each in (a, b, c))
+    if not (total := x * y * per_z + z * per_x * per_y):
+        return a * b + c  # for its sign
+    try:
+        return total / (per_x * per_y * per_z)
+    except OverflowError:
+        return math.inf if total > 0 else -math.inf
+
+
+def _double_fma(a: Values, b: Values, c: Values) -> Values:
+    if not (a.ndim or b.ndim or c.ndim):
+        return np.float64(_scalar_fma(float(a), float(b), float(c)))
+    result = _nearest_fma(a, b, c)
+    # A step that overflows leaves no number. One that underflows may have lost digits.
+    is_doubtful = ~np.isfinite(result) | ((abs(a * b) < 2.0**-900) & (a != 0) & (b != 0))
+    if is_doubtful.any():
+        a, b, c = (each[is_doubtful] for each in np.broadcast_arrays(a, b, c))
+        is_finite = np.isfinite(a) & np.isfinite(b)
+        redone, is_hard = np.where(is_finite, c, a * b + c), is_finite & np.isfinite(c)
+        redone[is_hard] = [*map(_scalar_fma, *(each[is_hard].tolist() for each in (a, b, c)))]
+        result[is_doubtful] = redone
+    return result
+
+
+def _rounds_alike(wide: Values, near: Values) -> bool:
+    """Rounding twice can differ only if the first result is halfway, and so ends in many zeros."""
+    if not wide.ndim:
+        return bool(math.frexp(wide)[0] * 2**25 % 1 or near == wide)
+    is_short = wide.view(np.uint64) & (2**28 - 1) == 0
+    return not (is_short.any() and (is_short & (near != wide)).any())
+
+
 def fma(a: Values, b: Values, c: Values, mode: str = "rn") -> Values:
     if mode == "rm":  # by symmetry, which also makes an exact zero negative as it should be
         return -fma(-a, b, -c, "rp")
     if a.dtype == np.float64:
-        if mode == "rn" and all(
-            ((x == 0) | (abs(np.frexp(x)[1]) < 400) & np.isfinite(x)).all() for x in (a, b, c)
-        ):
-            return _nearest_fma(a, b, c)
+        if mode == "rn":
+            return _double_fma(a, b, c)
         # A product that overflows must not turn an infinite `c` into NaN.
         near = np.where(np.isfinite(a) & np.isfinite(b) & np.isinf(c), c, a * b + c)
         return _exactly(near, lambda x, y, z: x * y + z, (a, b, c), mode)
-    product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
-    return narrow(_to_odd(*_sum_and_error(product, addend)), a.dtype, mode)
+    product = np.float64(a) * b
+    if mode == "rn" and a.dtype.kind == "f":
+        near = a.dtype.type(wide := product + c)
+        if a.dtype == np.float16 or _rounds_alike(wide, near):  # float16 has too small a range
+            return near
+    return narrow(_to_odd(*_sum_and_error(product, np.float64(c))), a.dtype, mode)
 
 
 def add(a: Values, b: Values, mode: str = "rn") -> Values:

@@ -40,6 +40,16 @@ _FLOORED = {
     "floordiv": "a / b - (a % b != 0 && (a < 0) != (b < 0))",
     "floormod": "a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
 }
+# After a sum that is rounded to odd, rounding again to a narrower type is harmless.
+_SUM_TO_ODD = """\
+{inline} {wide} tirx_sum_to_odd_{wide}({wide} a, {wide} b) {{
+  union {{ {wide} value; {bits} bits; }} sum = {{a + b}};
+  if (sum.bits & 0xfff) return sum.value;  // too long to be halfway between two narrow floats
+  const {wide} part = sum.value - a, lost = (a - (sum.value - part)) + (b - part);
+  const int inexact = (lost < 0) | (lost > 0);
+  sum.bits = (sum.bits - (inexact & ((lost < 0) ^ (sum.value < 0)))) | inexact;
+  return sum.value;
+}}"""
 
 
 def call(name: str, args: Iterable[Doc | str]) -> Doc:
@@ -200,6 +210,8 @@ class CExpressions:
             if op.name in ops.FLOAT_TESTS:
                 return infix(call(op.name, args), "!=", Doc(["0"]))
             return call(self.math_function("rint" if op.name == "round" else op.name, ty), args)
+        if op is ops.FMA:
+            return call(self.math_function("fma", ty) if ty.bits >= 32 else self.half_fma(ty), args)
         if op is ops.ABS and ty.is_float:
             wide = ty if ty.bits >= 32 else ir.FLOAT32
             size = call(self.math_function("fabs", wide), [self.cast(ty, wide, args[0])])
@@ -220,6 +232,16 @@ class CExpressions:
 
     def math_function(self, name: str, dtype: DType) -> str:
         return name + ("f" if dtype.bits == 32 else "")
+
+    def half_fma(self, dtype: DType) -> str:
+        """The function for `a * b + c` of 16-bit floats, rounded once."""
+        wide = ir.FLOAT32 if dtype == "float16" else ir.FLOAT64  # in which the product is exact
+        ty, bits = self.ctype(wide), self.ctype(ir.as_dtype(f"uint{wide.bits}"))
+        name = f"tirx_sum_to_odd_{ty}"
+        self.helpers[name] = _SUM_TO_ODD.format(inline=self.INLINE, wide=ty, bits=bits)
+        a, b, c = (self.cast(dtype, wide, Doc([each])) for each in "abc")
+        result = self.cast(wide, dtype, call(name, [infix(a, "*", b), c]))
+        return self.helper("fma", dtype, dict.fromkeys("abc", dtype), result.text)
 
     def not_finite(self, is_nan: bool, dtype: DType) -> Doc:
         raise NotImplementedError

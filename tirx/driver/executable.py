@@ -66,7 +66,7 @@ class Result:
 class Executable:
     """A compiled program. Call it with arrays, which it writes in place."""
 
-    dialect = nvrtc.PLAIN  # of its CUDA
+    dialect = nvrtc.OURS  # of its CUDA
 
     def __init__(self, trace: Trace, is_custom: bool = False) -> None:
         self.trace, self.target = trace, trace.target

@@ -18,6 +18,7 @@ from tirx.ir.target import Target
 from tirx.ir.traversal import free_vars, rewrite, walk
 
 BROKEN = "tirx.broken"  # an attribute: its "body" or its "signature" has errors, which are reported
+FUSES = "tirx.fuse_multiply_add"  # an attribute: if false, each product and each sum is rounded
 
 
 class FuncType(NamedTuple):

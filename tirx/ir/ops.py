@@ -72,7 +72,7 @@ FLOAT_TESTS = _elementwise("isnan isinf isfinite")
 FMA = Op("fma", elementwise=True)
 LDEXP = Op("ldexp", elementwise=True)
 # On 16-bit floats these are computed in float32 and rounded.
-FLOAT_FUNCTIONS = {*UNARY_MATH.values(), *BINARY_MATH.values(), *FLOAT_TESTS.values(), FMA, LDEXP}
+FLOAT_FUNCTIONS = {*UNARY_MATH.values(), *BINARY_MATH.values(), *FLOAT_TESTS.values(), LDEXP}
 ABS = Op("abs", elementwise=True)
 POPCOUNT = Op("popcount", elementwise=True, bounds=lambda call, _: (0, 65))
 CLZ = Op("clz", elementwise=True, bounds=lambda call, _: (0, 65))

@@ -36,7 +36,7 @@ def _operands(expr: Expr, known: dict[Expr, Expr | float]) -> list[Expr] | None:
             return floats
         case Select() if not any(side.effects & Effect.PINNED for side in floats):
             return floats
-        case Call(op=op) if op in ops.FLOAT_FUNCTIONS or op is ops.ABS:
+        case Call(op=op) if op in ops.FLOAT_FUNCTIONS or op in (ops.ABS, ops.FMA):
             return floats
     return None
 

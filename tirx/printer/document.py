@@ -21,6 +21,11 @@ class Doc(NamedTuple):
     node: Node | None = None
     precedence: int = ATOM
 
+    @property
+    def text(self) -> str:
+        (printed := Printed([], [], [])).add_line(0, self, None)
+        return printed.lines[0]
+
     def at_least(self, precedence: int) -> Doc:
         return self if self.precedence >= precedence else Doc(["(", self, ")"])
 

@@ -9,6 +9,7 @@ from tirx.transform.dead_code import dead_code
 from tirx.transform.dispatch_tiles import dispatch_tiles
 from tirx.transform.expand_operators import expand_operators
 from tirx.transform.flatten import flatten, lower_layouts
+from tirx.transform.fuse_multiply_add import fuse_multiply_add
 from tirx.transform.inline_calls import inline_calls
 from tirx.transform.lower_assumptions import lower_assumptions
 from tirx.transform.lower_division import lower_division
@@ -23,7 +24,14 @@ from tirx.transform.unroll import unroll
 from tirx.transform.vectorize import vectorize
 from tirx.transform.widen_indices import widen_indices
 
-_TO_CORE = (inline_calls, dispatch_tiles, expand_operators, split_elements, order_effects)
+_TO_CORE = (
+    inline_calls,
+    dispatch_tiles,
+    expand_operators,
+    split_elements,
+    order_effects,
+    fuse_multiply_add,
+)
 
 
 def in_core_language(module: IRModule) -> IRModule:

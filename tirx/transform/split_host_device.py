@@ -4,6 +4,7 @@ from tirx import ir
 from tirx.analysis import storage_roots
 from tirx.analysis.accesses import full_launch
 from tirx.ir import Tensor, Var
+from tirx.ir.function import FUSES
 from tirx.ir.node import defined_vars, inherit_location
 from tirx.transform.base import module_pass
 
@@ -38,7 +39,7 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
         needed = sorted(_needs(region.body), key=position)
         kernel, args = _kernel(name, region, needed)
         storage = [roots[var] for var in needed if var in roots and not _is_host_scalar(var)]
-        attrs = {"target": host.attrs["target"]} if "target" in host.attrs else {}
+        attrs = {key: host.attrs[key] for key in ("target", FUSES) if key in host.attrs}
         attrs["tirx.kernel"] = True
         if all(isinstance(extent, ir.IntImm) for extent in region.launch.block):
             attrs["tirx.block"] = tuple(map(int, region.launch.block))

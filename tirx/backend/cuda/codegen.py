@@ -307,6 +307,10 @@ class _Emitter(CStatements):
             return name
         return f"__h{name}" if dtype.bits == 16 else self.math_function(f"f{name}", dtype)
 
+    def half_fma(self, dtype: DType) -> str:
+        is_native = dtype == "float16" or satisfies(self.arch, ["80"])
+        return "__hfma" if is_native else super().half_fma(dtype)
+
     def saturated(self, source: DType, target: DType, value: Doc) -> Doc:
         """A cast out of range is undefined in C++, even though the instruction saturates."""
         integer = {"uint32": "uint", "int64": "ll", "uint64": "ull"}.get(target, "int")

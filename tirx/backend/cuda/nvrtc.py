@@ -38,7 +38,8 @@ class CudaDialect:
     headers: tuple[tuple[str, str], ...] = ()
 
 
-PLAIN = CudaDialect()
+# Our passes decide which products are fused with a sum, so that every device rounds alike.
+OURS = CudaDialect(("--fmad=false",))
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _missing(what: str) -> TirxError:
 
 
 def compile_cuda(
-    source: Printed, target: Target, dialect: CudaDialect = PLAIN, *, may_alias: bool = False
+    source: Printed, target: Target, dialect: CudaDialect = OURS, *, may_alias: bool = False
 ) -> Binary:
     """Compile all the way to a CUBIN: stopping at PTX would accept any inline assembly."""
     flags = ("--use_fast_math",) * target.fast_math + ("-D__restrict__=",) * may_alias

@@ -72,9 +72,9 @@ class ExprTranspiler:
                 return hook(node, _COMPARISONS[type(op)], *self.in_order([left, right]))
             case ast.Compare(left=left, comparators=[right, *rest]):
                 later = (thunk(kept(each, self.visit(each)), each) for each in rest)
-                first, *others = [*self.in_order([left, right], keeps=True), *later]
+                first, second = self.in_order([left, right], keeps=True)
                 args = [first]
-                for op, operand in zip(node.ops, others, strict=True):
+                for op, operand in zip(node.ops, [second, *later], strict=True):
                     args += [hook_name(node, _COMPARISONS[type(op)]), operand]
                 return hook(node, "chain_", *args)
             case ast.BoolOp(values=[first, *rest]):

@@ -13,6 +13,7 @@ from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap
 from tirx.engines.tvm.model.launches import HostTranslator
 from tirx.engines.tvm.model.statements import Translator
 from tirx.engines.tvm.nodes import Node
+from tirx.ir.function import FUSES
 from tirx.ir.traversal import deep_recursion, few_collections
 
 
@@ -48,7 +49,8 @@ def model_of(
             translator = Translator(engine, declared)
             own = loc if name == entry else nodes.definition(engine.statement_class, theirs)
             with deep_recursion(), few_collections():
-                functions.append(translator.function(theirs, name, own).with_attr("target", target))
+                function = translator.function(theirs, name, own)
+            functions.append(function.replace(attrs={"target": target, FUSES: False}))
             model.gaps += translator.gaps
             model.has_users_cuda |= translator.has_users_cuda
             model.odd_parameter = translator.odd_parameter if name == entry else model.odd_parameter
