@@ -1,4 +1,4 @@
-"""Correct kernels, broken at random: a barrier or a guard is dropped, or an index is shifted."""
+"""Correct kernels, broken at random: something is dropped, shifted, loosened or doubled."""
 
 import ast
 import copy
@@ -19,8 +19,6 @@ from tirx.ide.syntax import is_script
 
 TESTS = Path(__file__).parent
 KERNELS = sorted([*(TESTS.parent / "examples").glob("*.py"), *(TESTS / "kernels").glob("*.py")])
-
-LARGE = [TESTS / "large_kernels" / name for name in ("attention.py", "gemm.py")]
 
 
 def check(path, text, **settings):
@@ -44,6 +42,17 @@ def _sites(tree):
         elif isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
             if ":" not in ast.unparse(node):
                 yield node, "index"
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".ptr_to"):
+            if isinstance(node.args[0], ast.List):
+                yield node.args[0], "pointer"
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Lt):
+            yield node, "comparison"
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod | ast.Add):
+            yield node, "term"
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.FloorDiv):
+            yield node, "factor"
+        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            yield node, "store"
 
 
 def mutants(path, seed, count):
@@ -56,6 +65,24 @@ def mutants(path, seed, count):
             node.value = ast.Constant(None)
         elif kind == "guard":
             node.test = ast.Constant(True)
+        elif kind == "pointer":
+            axis = rng.randrange(len(node.elts))
+            node.elts[axis] = ast.BinOp(
+                node.elts[axis], ast.Add(), ast.Constant(rng.choice([1, 8]))
+            )
+        elif kind == "comparison":
+            node.ops[0] = ast.LtE()
+        elif kind == "term":
+            is_left = isinstance(node.op, ast.Mod) or rng.random() < 0.5
+            node.left, node.op, node.right = (
+                node.left if is_left else node.right,
+                ast.Add(),
+                ast.Constant(0),
+            )
+        elif kind == "factor":
+            node.right = ast.BinOp(node.right, ast.Mult(), ast.Constant(2))
+        elif kind == "store":
+            node.targets, node.value = [ast.Name("_", ast.Store())], ast.Constant(None)
         else:
             indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
             axis = rng.randrange(len(indices))

@@ -31,6 +31,17 @@ def test_the_examples_are_clean():
     assert done.returncode == 0 and done.stdout.startswith(f"No errors in {count} files with")
 
 
+def test_the_summary_tells_checked_from_partly_checked_and_strict_fails_on_that(tmp_path):
+    (tmp_path / "whole.py").write_text(KERNEL, "utf-8")
+    (tmp_path / "part.py").write_text(KERNEL.replace("A[i] = i", "A[A[i]] = i"), "utf-8")
+    whole = command("check", "--strict", "whole.py", cwd=tmp_path)
+    assert whole.returncode == 0 and whole.stdout.endswith("Everything was checked.\n")
+    lenient = command("check", ".", cwd=tmp_path)
+    assert lenient.returncode == 0 and "1 file was only partly checked" in lenient.stdout
+    strict = command("check", "--strict", ".", cwd=tmp_path)
+    assert strict.returncode == 1 and "hint[not-checked]" in strict.stdout
+
+
 def test_an_error_as_a_code_frame_and_as_json(tmp_path):
     (tmp_path / "[red]k.py").write_text(BROKEN, "utf-8")
     assert command("check", ".", cwd=tmp_path).stdout.startswith(

@@ -77,6 +77,17 @@ def test_code_that_never_ends_is_stopped_on_its_line(tmp_path):
     assert found.line == 1 and "still running after 1 s" in found.message
 
 
+def test_the_limit_is_on_work_and_what_was_found_before_it_is_kept(tmp_path):
+    supervisor, path = Supervisor(seconds=0.5), str(tmp_path / "k.py")
+    supervisor.ask("check", Document(path, KERNEL), seconds=30)  # which imports all that it needs
+    held_up = "len([(sum(range(10**6)), __import__('time').sleep(0.1)) for _ in range(7)])"
+    assert supervisor.check(Document(path, needing(held_up))) == []
+    wrong = KERNEL.replace("= 1", "= nothing")
+    found = supervisor.check(Document(path, wrong + needing("__import__('time').sleep(99)")))
+    supervisor.close()
+    assert [each.code for each in found] == ["not-finished", "undefined-name"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a worker's memory")
 def test_code_that_eats_memory_costs_one_diagnostic(tmp_path):
     with editor(tmp_path, "--trust") as client:

@@ -92,3 +92,17 @@ def test_a_long_stage_draws_only_what_is_in_view(page, tmp_path):
     assert page.locator(".line").count() < 200
     page.locator(".scroll").evaluate("pane => pane.scrollTop = pane.scrollHeight")
     expect(page.locator(".line", has_text="A[1999] = 999")).to_be_visible()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_header_tells_checked_from_partly_checked(page, screenshot, tmp_path, scheme):
+    page.emulate_media(color_scheme=scheme)
+    params = 'A: T.Tensor((32,), "int32"), B: T.Tensor((32,), "int32")'
+    for index, verdict in ("A[t] % 32", "✓ checked"), ("A[t]", "◐ partly checked"):
+        program = kernel(params, f't = T.cuda.thread_idx("x")\nB[t] = A[{index}]')
+        args = np.arange(32, dtype="int32"), np.zeros(32, "int32")
+        tirx.explore(program, *args, device="sim").save(tmp_path / "p.html")
+        page.goto((tmp_path / "p.html").as_uri())
+        page.get_by_role("button", name=verdict).click()
+    expect(page.locator(".line", has_text="B[t] = A[A[t]]").first).to_contain_text("not-checked")
+    screenshot(f"page-partly-checked-{scheme}")

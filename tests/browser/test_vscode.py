@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -134,6 +135,7 @@ def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit,
     open_kernel(sys.executable, "--disable-workspace-trust")
     page.get_by_role("treeitem", name="softmax.py").dblclick()
     expect(page.locator(".view-lines")).to_contain_text("lane: int32")  # an inlay hint
+    expect(page.locator(".statusbar")).to_contain_text("checked")
     page.wait_for_timeout(1000)  # VS Code drops a click on a lens that it is still refreshing
     page.locator(".codelens-decoration").get_by_text("Lowering").click()
     panel = page.frame_locator("iframe.webview.ready").last.frame_locator("#active-frame")
@@ -156,7 +158,14 @@ def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit,
     page.emulate_media(color_scheme="dark")
     expect(panel.locator(".explorer")).to_have_css("background-color", "rgb(22, 24, 29)")
     page.keyboard.press("Control+1")
+    expect(status := page.locator(".statusbar")).to_contain_text(re.compile(r"·\s+checked"))
+    page.keyboard.type(" + X[row, T.int32(total)]")
+    expect(status).to_contain_text("partly checked")
+    status.get_by_text("partly checked").hover()
+    expect(page.locator(".hover-contents")).to_contain_text("`X` is not checked for bounds")
+    screenshot("vscode-partly-checked")
     page.keyboard.type(" + X[row + 1, c]")
+    expect(status).to_contain_text("1 error")
     (squiggle := page.locator(".squiggly-error")).wait_for(state="attached")
     expect(panel.locator(".cuda")).to_contain_text("0.375f + X[")
     expect_hover(page, squiggle, "out-of-bounds")

@@ -15,6 +15,8 @@ from tirx.ir.function import BROKEN
 from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.sim import Profiler
 
+_MOST_ROUNDS = 4
+
 
 def check_module(
     module: ir.IRModule, target: ir.Target, *, hints: bool = False, round_sizes: bool = False
@@ -36,7 +38,7 @@ def check_module(
 
 def _check_function(function: ir.Function, hints: bool, round_sizes: bool) -> Iterator[Diagnostic]:
     function, unknown = forwarded(function), set[ir.Tensor]()
-    while True:
+    for _ in range(_MOST_ROUNDS):
         profiler = Profiler(kernels_only=True) if hints else None
         witnesses = Witnesses(function, unknown, profiler)
         witnesses.search(round_sizes)

@@ -1,6 +1,7 @@
 """What each value, and the reaching of each statement, depends on."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -64,7 +65,9 @@ def without_partner(function: ir.Function) -> set[ir.Call]:
 class Dependence:
     """A tensor's flags are for its address and shape. Its elements have those of `contents`."""
 
-    def __init__(self, function: ir.Function, omitted: set[ir.Call], unknown: set[Tensor]) -> None:
+    def __init__(
+        self, function: ir.Function, omitted: set[ir.Call], unknown: Iterable[Tensor]
+    ) -> None:
         """The calls in `omitted` will not be run, and the tensors in `unknown` hold data."""
         self.roots, self.omitted = storage_roots(function), omitted
         self.control: dict[Stmt, int] = {}

@@ -9,10 +9,11 @@ from typing import Any
 
 from tirx import ir
 from tirx.analysis.loops import has_own_jump
+from tirx.arith.constants import fold_constant
 from tirx.arith.facts import is_integer
 from tirx.ir import Effect, Expr, SeqStmt, Stmt, Tensor, Var
 from tirx.ir.node import inherit_location
-from tirx.ir.operators import binary, select
+from tirx.ir.operators import binary
 from tirx.ir.ops import UNKNOWN
 from tirx.ir.traversal import with_children
 
@@ -88,13 +89,18 @@ class _Forwarder:
 
     def step_of(self, stmt: Stmt, loop: ir.For | ir.While) -> Expr | None:
         """If it is `i += step`, which every iteration does, and nothing else changes `i`."""
-        match stmt:
-            case ir.TensorStore(value=ir.Add(a=ir.TensorLoad(tensor=counter), b=step)):
-                if counter is stmt.tensor and counter in self.scalars and not has_own_jump(loop):
-                    others = SeqStmt(tuple(each for each in loop.body.seq if each is not stmt))
-                    if counter not in self.changed(others) and self.is_invariant(step, loop):
-                        return step
-        return None
+        if not (isinstance(stmt, ir.TensorStore) and isinstance(stmt.value, ir.Add | ir.Sub)):
+            return None
+        counter, old, step = stmt.tensor, stmt.value.a, stmt.value.b
+        others = SeqStmt(tuple(each for each in loop.body.seq if each is not stmt))
+        if (
+            counter not in self.scalars - self.changed(others)
+            or not (isinstance(old, ir.TensorLoad) and old.tensor is counter)
+            or has_own_jump(loop)
+            or not self.is_invariant(step, loop)
+        ):
+            return None
+        return step if isinstance(stmt.value, ir.Add) else fold_constant(-step)
 
     def counters(self, loop: ir.For, known: Known) -> Iterator[Stmt]:
         """For the start of the body: a store of the value that each counter has there anyway."""
@@ -110,31 +116,31 @@ class _Forwarder:
                     yield inherit_location(ir.TensorStore(stmt.tensor, (), value), stmt.loc)
 
     def as_for_loop(self, loop: ir.While) -> SeqStmt | None:
-        """For `while i < end: ...; i += step`."""
+        """For `while i < end: ...; i += step`, and the same downwards."""
         test, body = loop.condition, SeqStmt(loop.body.seq[:-1])
-        if not (isinstance(test, ir.LT | ir.LE) and isinstance(test.a, ir.TensorLoad)):
+        if not (isinstance(test, ir.LT | ir.LE | ir.GT | ir.GE) and loop.body.seq):
             return None
-        counter, end, ty = test.a.tensor, test.b, test.b.dtype
-        last = loop.body.seq[-1] if loop.body.seq else None
-        if not (isinstance(last, ir.TensorStore) and last.tensor is counter):
+        last, load, end, ty = loop.body.seq[-1], test.a, test.b, test.b.dtype
+        if not (isinstance(load, ir.TensorLoad) and isinstance(last, ir.TensorStore)):
             return None
+        counter, sign = load.tensor, 1 if isinstance(test, ir.LT | ir.LE) else -1
         if (
             (step := self.step_of(last, loop)) is None
+            or last.tensor is not counter
             or ty not in (ir.INT32, ir.INT64)
             or not self.is_invariant(end, loop)
-            or (isinstance(step, ir.IntImm) and step.value <= 0)
-            or (isinstance(end, ir.IntImm) and end.value > ty.highest // 2)  # it may overflow
+            or (step.value * sign <= 0 if isinstance(step, ir.IntImm) else sign < 0)
+            or (isinstance(end, ir.IntImm) and abs(end.value) > ty.highest // 2)  # it may overflow
         ):
             return None
         begin, var = Var(counter.name, ty), Var(counter.name, ty)
-        end = end + 1 if isinstance(test, ir.LE) else end
-        stride = binary(ir.Max, step, 1)
-        final = select(begin < end, begin + (end - begin + stride - 1) // stride * stride, begin)
+        end = end + sign if isinstance(test, ir.LE | ir.GE) else end
+        span, stride = binary(ir.Max, (end - begin) * sign, 0), binary(ir.Max, step * sign, 1)
         return SeqStmt(
             (
-                ir.Bind(begin, test.a),
+                ir.Bind(begin, load),
                 ir.For(var, begin, end, step, _with(body, {counter: var})),
-                ir.TensorStore(counter, (), final),
+                ir.TensorStore(counter, (), begin + (span + stride - 1) // stride * step),
             )
         )
 

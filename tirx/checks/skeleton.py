@@ -42,6 +42,7 @@ class Detail(IntEnum):
 class Plan:
     detail: Detail = Detail.FULL
     whole_loops: frozenset[Loop] = frozenset()  # which are not to be shortened
+    unknown: frozenset[Tensor] = frozenset()  # local tensors whose contents are taken for data
     profiles: bool = False  # so it keeps the accesses that have been proved right, too
 
 

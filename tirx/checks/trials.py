@@ -25,7 +25,6 @@ from tirx.sim.machine import Geometry, Group, Instruction, Run
 from tirx.sim.memory import Access, Allocation, Memory
 from tirx.sim.pages import OutOfPages, Pages
 
-STEPS = 200_000  # for each run: about a second
 _MOST_THREADS = 2048  # a larger grid runs only the blocks at its edges
 _MOST_BYTES = 1 << 24  # a larger tensor gets memory only where it is touched
 _LARGEST_TENSOR = 1 << 42
@@ -153,6 +152,7 @@ def execute(
 class Trial:
     skeleton: Skeleton
     sizes: Sizes
+    all_blocks: bool
     outcome: Outcome
     findings: dict[Key, Diagnostic] = field(default_factory=dict)  # the whole program has these
     doubted: list[Diagnostic] = field(default_factory=list)  # what was left out may explain these
@@ -162,14 +162,15 @@ class Trial:
     def of(
         skeleton: Skeleton,
         sizes: Sizes,
+        steps: int,
         all_blocks: bool = False,
         profiler: Profiler | None = None,
     ) -> "Trial":
         def zeros(dtype: np.dtype[Any], count: int) -> Values:
             return np.zeros(count, dtype)
 
-        outcome = execute(skeleton.function, sizes, zeros, STEPS, all_blocks, profiler)
-        trial = Trial(skeleton, sizes, outcome)
+        outcome = execute(skeleton.function, sizes, zeros, steps, all_blocks, profiler)
+        trial = Trial(skeleton, sizes, all_blocks, outcome)
         trial._sift()
         return trial
 
@@ -205,7 +206,7 @@ class Trial:
             steering = {root for root in roots if not self.skeleton.flags.contents(root) & DATA}
             is_rubbish = found.code == "uninitialized-read" and bool(steering)
             if found.code in _OF_ANY and (self.is_full or is_rubbish):
-                if doubts.explains(found, written, outcome.fraction == 1) and not is_rubbish:
+                if doubts.explains(found, written, outcome.fraction == 1):
                     self.doubted.append(found)
                     continue
             elif found.code not in _OF_ONE_THREAD and found.code != "assertion-failed":

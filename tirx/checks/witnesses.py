@@ -20,17 +20,26 @@ from tirx.arith import evaluate
 from tirx.arith.arrays import Values
 from tirx.checks.arguments import ENLARGED, Arguments, Residue, Sizes, preconditions
 from tirx.checks.coverage import STATE_IT, Coverage, Gap, not_checked
-from tirx.checks.dependence import Dependence, protocols, without_partner
+from tirx.checks.dependence import DATA, Dependence, protocols, without_partner
 from tirx.checks.proofs import Proofs
-from tirx.checks.skeleton import Detail, Plan, Skeleton
-from tirx.checks.trials import STEPS, Key, Trial, execute
+from tirx.checks.skeleton import Detail, Loop, Plan, Skeleton
+from tirx.checks.trials import Key, Trial, execute
 from tirx.diagnostics import Diagnostic, TirxError
 from tirx.diagnostics.facts import Race
 from tirx.diagnostics.sifting import is_ignored
 from tirx.ir import Tensor
 from tirx.sim import Profiler
 
-_COSTLY = STEPS // 8  # after a first trial of more steps, other sizes are tried for bounds alone
+# Steps for each trial: about a second. Those that touch no memory are quicker.
+_BUDGETS = {Detail.FULL: 250_000, Detail.BOUNDS: 1_000_000}
+_COSTLY = 25_000  # after a trial of more steps, the other sizes are tried for bounds alone
+_MOST_RUNS = 6  # whole budgets for one function; the trials after that get very little
+_WITH_DATA = 600_000  # steps
+_IF_LEFT_OUT = {
+    "uninitialized-read": "unwritten elements: what would write them is left out",
+    "data-race": "races: what would prevent one is left out",
+    "deadlock": "divergence and deadlock: some of what it waits for is left out",
+}
 
 
 class Witnesses:
@@ -54,15 +63,20 @@ class Witnesses:
 
     def _skeleton(self, plan: Plan) -> Skeleton:
         flags = self.flags
-        if plan.detail is not Detail.FULL and (omitted := protocols(self.function)):
-            flags = Dependence(self.function, omitted, self._unknown)
+        omitted = flags.omitted if plan.detail is Detail.FULL else protocols(self.function)
+        if plan.unknown or omitted != flags.omitted:
+            flags = Dependence(self.function, omitted, self._unknown | plan.unknown)
         return Skeleton(self.function, self.proofs, flags, plan)
 
     def _trial(self, plan: Plan, sizes: Sizes, all_blocks: bool = False) -> Trial:
         key = plan, tuple(sizes[var] for var in self.arguments.all), all_blocks
         if key not in self._runs:
             profiler = None if self._runs else self.profiler
-            self._runs[key] = Trial.of(self.skeleton(plan), sizes, all_blocks, profiler)
+            spent = sum(
+                run.outcome.steps / _BUDGETS[run.skeleton.detail] for run in self._runs.values()
+            )
+            steps = _BUDGETS[plan.detail] if spent < _MOST_RUNS else _BUDGETS[plan.detail] // 50
+            self._runs[key] = Trial.of(self.skeleton(plan), sizes, steps, all_blocks, profiler)
         return self._runs[key]
 
     def search(self, round_sizes: bool = False) -> None:
@@ -71,9 +85,24 @@ class Witnesses:
         for sizes, residue in self._choices(round_sizes):
             self._judge(trial := self._trial(plan, sizes), residue)
             if trial.outcome.halted_by and not trial.is_refused:
-                self._judge(self._trial(Plan(Detail.BOUNDS), sizes), residue)
+                self._look_further(trial, residue)
             if trial.outcome.steps > _COSTLY:
                 plan = Plan(Detail.BOUNDS)
+
+    def _look_further(self, halted: Trial, residue: Residue) -> None:
+        """Past the place where a trial stopped: with no waiting, and with no counting there."""
+        halt = halted.outcome.halted_by
+        assert halt
+        plans = [Plan(Detail.BOUNDS)]
+        if halt.code == "step-limit":
+            loops = (each for each in ir.find(self.function, Loop) if each.loc == halt.loc)
+            stores = (store for loop in loops for store in ir.find(loop, ir.TensorStore))
+            if counters := frozenset(
+                s.tensor for s in stores if not self.flags.contents(s.tensor) & DATA
+            ):
+                plans.append(Plan(unknown=counters))
+        for plan in plans:
+            self._judge(self._trial(plan, halted.sizes), residue)
 
     def _choices(self, round_sizes: bool) -> Iterator[tuple[Sizes, Residue]]:
         arguments, eights = self.arguments, Residue.EIGHTS
@@ -105,7 +134,9 @@ class Witnesses:
                 said = f"this is right only for some sizes and arguments: {found.message}"
                 self.suspicions.setdefault(key, not_checked(said, found.loc, STATE_IT))
         for found in trial.doubted:
-            said = f"this is right only if what the checker leaves out prevents it: {found.message}"
+            said = (
+                f"this is not checked for {_IF_LEFT_OUT.get(found.code, _IF_LEFT_OUT['deadlock'])}"
+            )
             self.suspicions.setdefault((found.code, found.loc), not_checked(said, found.loc))
 
     def _is_believed(self, found: Diagnostic, trial: Trial, residue: Residue) -> bool:
@@ -138,11 +169,11 @@ class Witnesses:
             large |= {v: max(large[v], 1 << 30 // len(root.shape)) for v in ignored}
         yield arguments.changed(base, large)
         yield arguments.changed(base, dict.fromkeys(arguments.in_blocks & base.keys(), 256))
-        if arguments.scalars:
+        if arguments.scalars and not is_order:
             # A scalar is often an offset, or else the length or the pitch of some tensor.
             shapes = ([evaluate(extent, base) or 0 for extent in root.shape] for root in roots)
             lengths = {n for shape in shapes for n in (*shape, prod(shape))}
-            for value in sorted(lengths if is_order else lengths | {0, 1}):
+            for value in sorted(lengths | {0, 1}):
                 yield arguments.changed(base, dict.fromkeys(arguments.scalars, value))
                 for var in arguments.scalars[len(arguments.scalars) == 1 :]:
                     yield arguments.changed(
@@ -166,7 +197,13 @@ class Witnesses:
         with suppress(TirxError), redirect_stdout(StringIO()):
             has_pointers = any(isinstance(p.ty, ir.PointerType) for p in self.function.params)
             if not has_pointers:
-                outcome = execute(self.function.replace(attrs={}), trial.sizes, random, 3 * STEPS)
+                outcome = execute(
+                    self.function.replace(attrs={}),
+                    trial.sizes,
+                    random,
+                    _WITH_DATA,
+                    trial.all_blocks,
+                )
                 for found in outcome.findings:
                     if (found.code, found.loc) == (race.code, race.loc):
                         return found
@@ -198,7 +235,9 @@ class Witnesses:
                 short := self._trial(plan, small or self._accepted[0].sizes), Residue.EIGHTS
             )
             left = (self.coverage.gap(gap.obligation, short) for gap in gaps)
-            if chosen := [gap for gap in left if gap and _steps_to_close(gap, short) < 2 * STEPS]:
+            if chosen := [
+                gap for gap in left if gap and _steps_to_close(gap, short) < 2 * _BUDGETS[detail]
+            ]:
                 loops = frozenset(loop for gap in chosen for loop in gap.loops or ())
                 all_blocks = any(gap.needs_all_blocks for gap in chosen)
                 self._judge(

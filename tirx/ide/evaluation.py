@@ -222,7 +222,7 @@ def not_built(
 
 def _note(path: str, node: ast.FunctionDef, outcome: str, is_jit: bool) -> Diagnostic:
     message = f"nothing here builds `{node.name}`, so {outcome}"
-    hint = f"{'specialize it' if is_jit else 'call its factory'} at the top level"
+    hint = f"{'specialize it' if is_jit else 'define it, or call its factory,'} at the top level"
     return Diagnostic("not-built", message, name_location(path, node), Severity.INFO, hint)
 
 
@@ -234,5 +234,7 @@ def _kernels(node: ast.AST, outer: set[str]) -> Iterator[tuple[ast.FunctionDef, 
                 yield child, outer
         elif isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             yield from _kernels(child, outer | local_names(child) | {child.name})
+        elif isinstance(child, ast.If | ast.For | ast.While | ast.Try):  # which may not reach it
+            yield from _kernels(child, outer | stored_names(child))
         elif not isinstance(child, ast.expr):
             yield from _kernels(child, outer)
