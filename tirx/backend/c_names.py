@@ -44,8 +44,9 @@ def identifier(name: str) -> str:
 
 def string_literal(text: str) -> str:
     plain = set(range(32, 127)) - set(b'"\\?')
+    spelt = {byte: chr(byte) for byte in plain} | {ord("\n"): "\\n"}
     data = text.encode(errors="replace")
-    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in data) + '"'
+    return '"' + "".join(spelt.get(byte, f"\\{byte:03o}") for byte in data) + '"'
 
 
 class CNames:

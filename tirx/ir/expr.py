@@ -49,6 +49,8 @@ class Expr(Node):
 
     __slots__ = ("effects",)
     __array_ufunc__ = None  # a NumPy scalar on the left defers to our reflected operator
+    # The builder supplies this, so that a script never gets a value's name in place of the value.
+    AS_TEXT: ClassVar[Callable[[Expr, str | None], str | None]] = lambda expr, spec: None
 
     if TYPE_CHECKING:
 
@@ -81,6 +83,12 @@ class Expr(Node):
         """The type of a number, or of a tensor's or pointer's elements."""
         ty = self.ty
         return ty if isinstance(ty, DType) else ty.element
+
+    def __repr__(self) -> str:
+        return Expr.AS_TEXT(self, None) or self.script()
+
+    def __format__(self, spec: str) -> str:
+        return Expr.AS_TEXT(self, spec) or format(self.script(), spec)
 
     def astype(self, dtype: object) -> Expr:
         return _operators.cast(self, dtype)

@@ -4,7 +4,7 @@ import re
 
 from tirx.ir.dtype import FLOAT64, DType, as_dtype
 
-CONVERSION = re.compile(r"%(?P<flags>[-+ #0]*\d*(?:\.\d*)?)(?P<size>[hlzjt]*)(?P<kind>.?)")
+CONVERSION = re.compile(r"%(?P<flags>[-+ #0]*(?:\*|\d*)(?:\.\d*)?)(?P<size>[hlzjt]*)(?P<kind>.?)")
 
 
 def conversions(template: str) -> list[re.Match[str]]:

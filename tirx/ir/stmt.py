@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum
 
 from tirx.diagnostics import error
@@ -9,6 +10,7 @@ from tirx.ir.dtype import BOOL
 from tirx.ir.expr import Call, Expr, IntImm, PointerType, Tensor, Var, access_type, expect
 from tirx.ir.node import Binds, Node, node, set_field
 from tirx.ir.ops import UNKNOWN, Effect
+from tirx.ir.templates import filled
 
 
 class Stmt(Node):
@@ -162,11 +164,15 @@ class Return(Jump):
 
 @node
 class AssertStmt(Stmt):
-    """With `is_assumed`, a promise: the simulator verifies it, and compiled code need not."""
+    """With `is_assumed`, a promise: the simulator verifies it, and compiled code need not.
+
+    With `values`, the message is a template for them. They are evaluated only on failure.
+    """
 
     condition: Expr
     message: str
     is_assumed: bool = False
+    values: tuple[Expr, ...] = ()
 
     def __post_init__(self) -> None:
         _check_condition(self)
@@ -174,9 +180,10 @@ class AssertStmt(Stmt):
             message = "compiled code leaves an assumption out, so it cannot have an effect"
             raise error("bad-call", message, self.loc, help="give the operation's result a name")
 
-    @property
-    def failure(self) -> str:
-        """What to say when the condition is false."""
+    def failure(self, numbers: Sequence[float] = ()) -> str:
+        """What to say when the condition is false, and `values` are `numbers`."""
+        if self.values:
+            return filled(self.message, numbers, [value.dtype for value in self.values])
         if self.is_assumed:
             return f"the assumption `{self.condition}` is false"
         return self.message or "the assertion is false"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from tirx import ir
 from tirx.ir import BOOL, INT32, Expr
 from tirx.ir.layout import MEMORY
-from tirx.ir.ops import INVOKE
+from tirx.ir.ops import INVOKE, PRINT
 from tirx.printer.document import ATOM, Doc, joined
 from tirx.printer.names import Names, identifier
 
@@ -58,6 +58,11 @@ class ExprPrinter:
         if not isinstance(operand, ir.IntImm) or isinstance(other, ir.IntImm):
             return doc
         return _number(operand) if operand.ty.bits >= 32 and INT32.holds(operand.value) else doc
+
+    def text(self, template: str, values: tuple[Expr, ...]) -> Doc:
+        if not values:
+            return Doc([literal(template.format())])
+        return call(f"{literal(template)}.format", [_as_ir(v, self.expr(v)) for v in values])
 
     def tensor_arguments(self, ty: ir.TensorType, scope: str = "global") -> list[Doc | str]:
         """What `T.Tensor` or an allocation takes; `scope` is the one that goes without saying."""
@@ -150,6 +155,10 @@ class ExprPrinter:
             case ir.TensorData():
                 return Doc([parts[0], ".data"], expr)
         assert isinstance(expr, ir.Call)
+        if expr.op is PRINT:
+            template, values = str(getattr(expr.args[0], "value", "")), expr.args[1:]
+            end = [] if template.endswith("\n") else ['end=""']
+            return call("print", [self.text(template.removesuffix("\n"), values), *end], expr)
         for at in expr.op.outputs:
             place = expr.args[at]
             assert isinstance(place, ir.AddressOf)

@@ -193,6 +193,9 @@ class Printer(ExprPrinter):
                 )
             case ir.AssertStmt(is_assumed=True):
                 self.line(stmt, call("T.assume", [self.expr(stmt.condition)]))
+            case ir.AssertStmt(values=(_, *_)):
+                doc = self.text(stmt.message, stmt.values)
+                self.line(stmt, "assert ", self.expr(stmt.condition), ", ", doc)
             case ir.AssertStmt():
                 message = f", {literal(stmt.message)}" if stmt.message else ""
                 self.line(stmt, "assert ", self.expr(stmt.condition), message)

@@ -75,7 +75,8 @@ def arg_(name: Any, annotation: Any) -> Any:
     """Declare the next parameter."""
 def asin(x: Any) -> Any: ...
 def asinh(x: Any) -> Any: ...
-def assert_(condition: Any, message: Any = ...) -> Any: ...
+def assert_(condition: Any, message: Any = ...) -> Any:
+    """A message that is not a constant comes as a lambda: only a failure evaluates it."""
 def assign(dst: Any, value: Any) -> Any:
     """Store `value`, converted, to a tensor element or a mutable scalar."""
 def assume(cond: Any, *, dtype: Any = ...) -> Any:
@@ -457,7 +458,8 @@ def serial(start: Any, stop: Any = ..., step: Any = ..., *, dtype: Any = ..., un
     """A loop over `range(start, stop, step)`."""
 def setattr_(value: Any, target: Any, name: Any) -> Any:
     """`target.name = value`: a store if that holds a mutable scalar."""
-def setitem_(value: Any, target: Any, key: Any) -> Any: ...
+def setitem_(value: Any, target: Any, key: Any) -> Any:
+    """`target[key] = value`: a store if that is an element, or holds a mutable scalar."""
 def shared_scalar(dtype: Any = ...) -> Any:
     """A mutable scalar that the threads of a block share."""
 def shift_left(a: Any, b: Any) -> Any: ...

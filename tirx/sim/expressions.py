@@ -15,6 +15,7 @@ from tirx.diagnostics import Location, error
 from tirx.diagnostics.facts import OutOfBounds
 from tirx.ir import Effect, Expr, ops
 from tirx.ir.layout import keeps_axes
+from tirx.ir.templates import filled
 from tirx.sim import overflow
 from tirx.sim.machine import Group
 from tirx.sim.memory import ACCESS_COST, Access
@@ -306,6 +307,19 @@ def _report_outside(
 @semantics(ops.CHECKED_INDEX)
 def _checked_index(loader: ExprLoader, call: ir.Call) -> Value:
     return loader.value(call.args[0])  # the access that it indexes is checked anyway
+
+
+@semantics(ops.PRINT)
+def _print(loader: ExprLoader, call: ir.Call) -> Value:
+    template, args = str(getattr(call.args[0], "value", "")), call.args[1:]
+    values, types = [loader.value(arg) for arg in args], [arg.dtype for arg in args]
+
+    def run(group: Group) -> None:
+        columns = [group.spread(value(group)) for value in values]
+        for thread in range(len(group.ids)):
+            print(filled(template, [column[thread] for column in columns], types), end="")
+
+    return run
 
 
 @semantics(ops.PTR_BYTE_OFFSET)

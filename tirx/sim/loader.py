@@ -246,12 +246,14 @@ class Loader(ExprLoader):
         self.repeat(loop, top, lambda group: group.read(left) != 0, Instruction(advance, loop.loc))
 
     def assertion(self, stmt: ir.AssertStmt) -> None:
-        condition = self.value(stmt.condition)
+        condition, values = self.value(stmt.condition), [*map(self.value, stmt.values)]
 
         def check(group: Group) -> None:
             if not (holds := condition(group)).all():
                 who = "" if group.machine.is_host else f" (in {group.first(~holds)[0]})"
-                group.machine.run.halt("assertion-failed", stmt.loc, stmt.failure + who)
+                failing = group.where(~holds) if holds.any() else group
+                numbers = [failing.spread(value(failing))[0] for value in values]
+                group.machine.run.halt("assertion-failed", stmt.loc, stmt.failure(numbers) + who)
 
         self.emit(check, stmt.loc)
 

@@ -12,7 +12,12 @@ from tirx.ir.formats import CONVERSION, conversions, passed_as
 
 def argument_types(template: str) -> list[tuple[np.dtype[Any], bool]]:
     """How each argument is passed, and whether it points to text."""
-    return [(numpy_type(passed_as(each)), each["kind"] == "s") for each in conversions(template)]
+    types: list[tuple[np.dtype[Any], bool]] = []
+    for each in conversions(template):
+        if "*" in each["flags"]:  # its width
+            types.append((np.dtype(np.int32), False))
+        types.append((numpy_type(passed_as(each)), each["kind"] == "s"))
+    return types
 
 
 def _formatted(template: str, values: list[Any]) -> str:
@@ -20,14 +25,18 @@ def _formatted(template: str, values: list[Any]) -> str:
         kind = conversion["kind"]
         if kind == "%" or not values:
             return "%" if kind == "%" else conversion[0]
+        flags = conversion["flags"]
+        flags = flags.replace("*", str(values.pop(0))) if "*" in flags else flags
         value = values.pop(0)
         if kind == "s" or isinstance(value, str):
-            return f"%{conversion['flags']}s" % (value,)
+            return f"%{flags}s" % (value,)
         value = np.asarray(value).astype(numpy_type(passed_as(conversion))).item()
         if kind in "aAp":
             return hex(value) if kind == "p" else float(value).hex()
+        if not np.isfinite(float(value)):  # C pads a word with spaces
+            flags = re.sub(r"^([-+ #]*)0", r"\1", flags)
         value = value & 0xFF if kind == "c" else value
-        return f"%{conversion['flags']}{kind if kind in 'cdiouxXeEfFgG' else 'd'}" % (value,)
+        return f"%{flags}{kind if kind in 'cdiouxXeEfFgG' else 'd'}" % (value,)
 
     return CONVERSION.sub(convert, template)
 

@@ -1,11 +1,12 @@
 """C for the CPU.
 
 Native code shares the user's process, so a bad index or divisor must not crash it. Each check is a
-numbered site; a failed one fills in `struct tirx_fault` and jumps out.
+numbered site; a failed one fills in `struct tirx_fault` and jumps out. Text is left to Python,
+which is given the site and its numbers.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -18,15 +19,19 @@ from tirx.diagnostics import error
 from tirx.ir import INT64, DType, ops
 from tirx.ir.layout import storage_size
 from tirx.ir.traversal import deep_recursion, few_collections
-from tirx.printer.document import Doc, Printed
+from tirx.printer.document import Doc, Printed, joined
 
 ENTRY = "tirx_entry"
 _LARGEST_ON_STACK = 16 * 1024  # bytes
 
 _INCLUDES = "\n".join(f"#include <{name}.h>" for name in ("math", "stdbool", "stdlib", "string"))
-_FAULT = (
-    "struct tirx_fault {\n  long long site, value, limit;\n  volatile long long interrupted;\n};"
-)
+_FAULT = """\
+union tirx_number { unsigned long long integer; double real; };
+struct tirx_fault {
+  long long site, value, limit;
+  volatile long long interrupted;
+  void (*say)(long long site, const union tirx_number* numbers);
+};"""
 _MACROS = {
     "TIRX_FAIL": """\
 #define TIRX_FAIL(at, got, most) ({ \\
@@ -193,8 +198,22 @@ class _Emitter(SoftFloats):
         return call(self.helper("extent", INT64, {"n": INT64}, "n ? n : 1"), [size])
 
     def assertion(self, stmt: ir.AssertStmt) -> None:
-        failure = f")) TIRX_FAIL({self.check('TIRX_FAIL', stmt)}, 0, 0);"
-        self.line(stmt.loc, "if (!(", self.expr(stmt.condition), failure)
+        site = self.check("TIRX_FAIL", stmt)
+        failure = Doc([f"TIRX_FAIL({site}, 0, 0)"])
+        if stmt.values:
+            said = self.say(site, stmt.values, [*map(self.expr, stmt.values)])
+            failure = Doc([said, ", ", failure])
+        self.line(stmt.loc, "if (!(", self.expr(stmt.condition), ")) ", failure, ";")
+
+    def say(self, site: str, values: Sequence[ir.Expr], docs: list[Doc]) -> Doc:
+        numbers = [
+            Doc(["{.real = ", self.cast(value.dtype, ir.FLOAT64, doc), "}"])
+            if value.dtype.is_float
+            else Doc(["{.integer = ", doc, "}"])
+            for value, doc in zip(values, docs, strict=True)
+        ]
+        array = Doc(["(union tirx_number[]){", joined(numbers), "}"]) if numbers else "0"
+        return call("fault->say", [site, array])
 
     def vector_copy(self, dtype: DType, to: Doc, source: Doc) -> Doc:
         return call("memmove", [to, source, str(dtype.bytes)])
@@ -220,6 +239,9 @@ class _Emitter(SoftFloats):
     def call(self, expr: ir.Call, args: list[Doc]) -> Doc:
         if expr.op is ops.CHECKED_INDEX:
             return call("TIRX_INDEX", [*args[:2], self.check("TIRX_INDEX", expr)])
+        if expr.op is ops.PRINT:
+            self.sites.append(expr)
+            return self.say(str(len(self.sites)), expr.args[1:], args[1:])
         return super().call(expr, args)
 
     def math_function(self, name: str, dtype: DType) -> str:

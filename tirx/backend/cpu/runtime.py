@@ -1,8 +1,9 @@
 """Calls generated C."""
 
 import ctypes
+import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,46 @@ from tirx.arith.arrays import numpy_type
 from tirx.backend.cpu.codegen import ENTRY, CProgram
 from tirx.backend.cpu.compiler import load_library
 from tirx.diagnostics import Diagnostic
+from tirx.ir.templates import filled
+
+
+class _Number(ctypes.Union):
+    _fields_ = (("integer", ctypes.c_ulonglong), ("real", ctypes.c_double))
+
+
+_Say = ctypes.CFUNCTYPE(None, ctypes.c_longlong, ctypes.POINTER(_Number))
 
 
 class _Fault(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_longlong) for name in ("site", "value", "limit", "interrupted")]
+    _fields_ = (
+        *((name, ctypes.c_longlong) for name in ("site", "value", "limit", "interrupted")),
+        ("say", _Say),
+    )
+
+
+class _Speaker:
+    """Prints for native code, so that its text goes wherever Python's does."""
+
+    def __init__(self, sites: list[ir.Node]) -> None:
+        self.sites = sites
+        self.failures: dict[ir.Node, str] = {}  # the message of each assertion that failed
+        self.problem: BaseException | None = None  # which cannot be raised through C
+
+    def say(self, site: int, numbers: Any) -> None:
+        def read(values: Sequence[ir.Expr]) -> list[float]:
+            return [
+                numbers[at].real if value.dtype.is_float else value.dtype.wrap(numbers[at].integer)
+                for at, value in enumerate(values)
+            ]
+
+        try:
+            match self.sites[site - 1]:
+                case ir.AssertStmt() as stmt:
+                    self.failures.setdefault(stmt, stmt.failure(read(stmt.values)))
+                case ir.Call(args=(ir.StringImm(value=template), *values)) if not self.problem:
+                    sys.stdout.write(filled(template, read(values), [v.dtype for v in values]))
+        except BaseException as problem:
+            self.problem = problem
 
 
 class NativeFunction:
@@ -28,7 +65,8 @@ class NativeFunction:
         """Run on aligned storage for the tensors and numbers for the rest."""
         arrays = [np.asarray(values[var], numpy_type(var.dtype)) for var in self.program.params]
         pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-        fault = _Fault()
+        speaker = _Speaker(self.program.sites)
+        fault = _Fault(say=_Say(speaker.say))
 
         def run() -> None:
             self._entry(ctypes.byref(fault), pointers)
@@ -37,7 +75,9 @@ class NativeFunction:
             _interruptibly(run, fault)
         else:
             run()
-        return [_finding(self.program.sites[fault.site - 1], fault)] if fault.site else []
+        if speaker.problem:
+            raise speaker.problem
+        return [_finding(speaker.sites[fault.site - 1], fault, speaker)] if fault.site else []
 
 
 def _interruptibly(run: Callable[[], None], fault: _Fault) -> None:
@@ -58,7 +98,7 @@ def _interruptibly(run: Callable[[], None], fault: _Fault) -> None:
         done.wait()
 
 
-def _finding(site: ir.Node, fault: _Fault) -> Diagnostic:
+def _finding(site: ir.Node, fault: _Fault, speaker: _Speaker) -> Diagnostic:
     match site:
         case ir.Call(args=(_, _, ir.StringImm(value=name))):
             message = f"index {fault.value} is outside an axis of `{name}` of size {fault.limit}"
@@ -67,7 +107,8 @@ def _finding(site: ir.Node, fault: _Fault) -> Diagnostic:
             message = f"`{view}` reaches element {fault.value} of storage that has {fault.limit}"
             return Diagnostic("out-of-bounds", message, site.loc)
         case ir.AssertStmt():
-            return Diagnostic("assertion-failed", site.failure, site.loc)
+            message = speaker.failures.get(site) or site.failure()
+            return Diagnostic("assertion-failed", message, site.loc)
         case ir.AllocTensor():
             return Diagnostic("too-large", f"`{site.tensor}` cannot be allocated", site.loc)
     return Diagnostic("division-by-zero", "the divisor is zero", site.loc)

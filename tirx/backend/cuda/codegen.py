@@ -10,13 +10,15 @@ from tirx.backend.c_expressions import call, prefixed, short_name
 from tirx.backend.c_names import identifier, string_literal
 from tirx.backend.c_statements import CStatements, Stepping
 from tirx.backend.cuda import ops
+from tirx.backend.cuda.printing import printf
 from tirx.backend.cuda.ptx.form import PtxOp, op_for
 from tirx.backend.cuda.ptx.render import CUDA_TYPES, render_variant
 from tirx.backend.cuda.ptx.script import constants
 from tirx.backend.cuda.ptx.targets import satisfies
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT64, DType
-from tirx.ir.ops import POPCOUNT
+from tirx.ir.ops import POPCOUNT, PRINT
+from tirx.ir.templates import escaped
 from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.printer.document import Doc, Printed
 
@@ -178,9 +180,10 @@ class _Emitter(CStatements):
     def assertion(self, stmt: ir.AssertStmt) -> None:
         if stmt.is_assumed:
             return
-        message = string_literal(f"assertion failed: {stmt.message or stmt.condition}")
+        message = stmt.message if stmt.values else escaped(stmt.message or stmt.condition.script())
         self.line(stmt.loc, "if (", prefixed("!", self.expr(stmt.condition)), ") {")
-        self.line(stmt.loc, f'  printf("%s\\n", {message});')
+        said = printf(self, f"assertion failed: {message}\n", stmt.values, stmt.loc)
+        self.line(stmt.loc, "  ", said, ";")
         self.line(stmt.loc, "  __trap();")
         self.line(stmt.loc, "}")
 
@@ -246,6 +249,8 @@ class _Emitter(CStatements):
                 string_literal(a.value) if isinstance(a, ir.StringImm) else "" for a in expr.args
             )
             return call("printf", [text or doc for text, doc in zip(texts, args, strict=True)])
+        if op is PRINT:
+            return printf(self, getattr(expr.args[0], "value", ""), expr.args[1:], expr.loc)
         if op is ops.TO_SHARED:
             return self.shared_address(expr.args[0], args[0])
         if op is ops.MBARRIER_WAIT:

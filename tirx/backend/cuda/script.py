@@ -211,6 +211,8 @@ def printf(fmt: str, *args: Any) -> ir.Stmt:
     wanted = conversions(fmt) if isinstance(fmt, str) else None
     if wanted is None or any(each["kind"] not in tuple("aAcdeEfFgGiopsuxX") for each in wanted):
         raise error("bad-call", '`printf` takes a format first, such as "%d %f\\n"')
+    if any("*" in each["flags"] for each in wanted):
+        raise error("bad-call", "a width is written in the format, not given with `*`")
     if len(wanted) != len(args):
         raise error("bad-call", f"the format takes {len(wanted)} values, not {len(args)}")
     operands: list[Expr] = [ir.StringImm(fmt)]

@@ -16,7 +16,7 @@ def _is_lazy(operand: Any) -> bool:
     return getattr(operand, "__name__", "") == "<lambda>"
 
 
-def _force(operand: Any) -> Any:
+def force(operand: Any) -> Any:
     return operand() if _is_lazy(operand) else operand
 
 
@@ -25,10 +25,10 @@ def _is_harmless(stmt: ir.Stmt) -> bool:
     return is_pure or isinstance(stmt, ir.DeclTensor) or is_unknown(stmt)
 
 
-def _conditionally(operand: Any) -> tuple[SeqStmt, Any]:
+def conditionally(operand: Any) -> tuple[SeqStmt, Any]:
     """An operand that the kernel evaluates only sometimes, with the statements that it needs."""
     if not (_is_lazy(operand) and is_building()):
-        return SeqStmt(), _force(operand)
+        return SeqStmt(), force(operand)
     statements, value = apart(operand, is_conditional=True)
     if not all(map(_is_harmless, statements.seq)):
         return statements, value
@@ -59,21 +59,21 @@ def short_circuit(kind: type[ir.And | ir.Or], result: Any, rest: tuple[Any, ...]
     for operand in rest:
         if isinstance(result, Expr):
             test = _boolean(result)
-            statements, value = _conditionally(operand)
+            statements, value = conditionally(operand)
             if not statements.seq:
                 result = kind(test, _boolean(value))
                 continue
             sides = (statements, _boolean(value)), (SeqStmt(), ir.as_expr(kind is ir.Or))
             result = _branch(test, *(sides if kind is ir.And else sides[::-1]))
         elif bool(result) == (kind is ir.And):
-            result = _force(operand)
+            result = force(operand)
     return result
 
 
 def choose(condition: Any, true_value: Any, false_value: Any) -> Any:
     if not isinstance(condition, Expr):
-        return _force(true_value if condition else false_value)
-    (first, a), (second, b) = _conditionally(true_value), _conditionally(false_value)
+        return force(true_value if condition else false_value)
+    (first, a), (second, b) = conditionally(true_value), conditionally(false_value)
     if not (first.seq or second.seq):
         return operators.select(condition, a, b)
     with observed_by(None):  # this one only converts the sides, and is never evaluated

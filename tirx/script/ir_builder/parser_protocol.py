@@ -21,7 +21,7 @@ from tirx.diagnostics.location import building_location, variant_hooks
 from tirx.ir import INT32, Effect, Expr, operators
 from tirx.ir.expr import Region
 from tirx.ir.node import set_field
-from tirx.script.ir_builder import control, frames, storage, views
+from tirx.script.ir_builder import control, frames, storage, text, views
 from tirx.script.ir_builder.builder import (
     Frame,
     as_scalar,
@@ -30,8 +30,9 @@ from tirx.script.ir_builder.builder import (
     current_frame,
     emit,
     named,
+    splice,
 )
-from tirx.script.ir_builder.choices import choose, short_circuit
+from tirx.script.ir_builder.choices import choose, conditionally, force, short_circuit
 from tirx.script.ir_builder.containers import CONTAINER, contents
 from tirx.script.ir_builder.scopes import Binding
 
@@ -40,6 +41,8 @@ range_ = control.serial
 function_ = frames.FunctionFrame
 if_ = frames.IfFrame
 while_ = frames.WhileFrame
+# An f-string and its fields, `%` on a string, and a function such as `print`.
+string_, field_, percent_, text_ = text.concatenated, text.field, text.percent, text.counterpart
 
 
 _variants: dict[str, Any] = {}
@@ -369,7 +372,16 @@ def return_(value: Any = None) -> None:
 
 
 def assert_(condition: Any, message: Any = "") -> None:
-    emit(ir.AssertStmt(operators.as_condition(condition), str(message)))
+    """A message that is not a constant comes as a lambda: only a failure evaluates it."""
+    test = operators.as_condition(condition)
+    statements, said = conditionally(lambda: text.field(force(message), None, ""))
+    template, values = (said, ()) if isinstance(said, str) else (said.template, said.values)
+    if not statements.seq:
+        emit(ir.AssertStmt(test, template, values=values))
+        return
+    with frames.IfFrame(ir.Not(test)), frames.CaseFrame(True):
+        splice(statements)
+        emit(ir.AssertStmt(ir.as_expr(False), template, values=values))
 
 
 def _comparison(kind: type[ir.Compare], plain: Callable[[Any, Any], Any]) -> Callable[..., Any]:

@@ -23,6 +23,13 @@ _COMPARISONS = {
 }
 _LANGUAGE = ("T", "Tx", "range")
 _DISPLAYS = ast.List | ast.Tuple | ast.Dict | ast.ListComp | ast.DictComp | ast.GeneratorExp
+_ON_TEXT = ("print", "str", "repr", "format", "join")
+
+
+def _may_be_a_format(left: ast.expr, right: ast.expr) -> bool:
+    """Whether `left % right` is worth a hook. If another is one, it refuses run-time values."""
+    is_string = isinstance(left, ast.JoinedStr) or isinstance(getattr(left, "value", None), str)
+    return is_string or isinstance(right, ast.Tuple | ast.Dict)
 
 
 def _is_users(call: ast.Call) -> bool:
@@ -105,7 +112,17 @@ class ExprTranspiler:
                 keeps = _is_users(node)
                 made = self.parts(node, keeps)
                 self.users_calls += keeps
+                if getattr(node.func, "id", getattr(node.func, "attr", "")) in _ON_TEXT:
+                    made.func = hook(node.func, "text_", made.func)
                 return made
+            case ast.JoinedStr():
+                return hook(node, "string_", *map(self.visit, node.values))
+            case ast.FormattedValue(conversion=conversion, format_spec=spec):
+                letter = chr(conversion) if conversion > 0 else None
+                value = self.visit(node.value)
+                return hook(node, "field_", value, letter, self.visit(spec) if spec else "")
+            case ast.BinOp(op=ast.Mod(), left=left, right=right) if _may_be_a_format(left, right):
+                return hook(node, "percent_", *self.in_order([left, right], keeps=True))
         return self.parts(node, keeps=isinstance(node, _DISPLAYS) and not is_consumed)
 
     def lazy(self, node: ast.expr) -> ast.Lambda:

@@ -195,7 +195,8 @@ class Transpiler:
                 result = node.value and kept(node.value, self.expr(node.value))
                 return [statement(hook(node, self.returns, result))]
             case ast.Assert():
-                message = [self.expr(node.msg)] if node.msg else []
+                is_plain = node.msg is None or isinstance(node.msg, ast.Constant)
+                message = [node.msg if is_plain else self.exprs.lazy(node.msg)] if node.msg else []
                 return [statement(hook(node, "assert_", self.expr(node.test), *message))]
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
                 if isinstance(node, ast.FunctionDef):
