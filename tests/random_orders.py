@@ -58,10 +58,12 @@ def keep(A, v):
 class State:
     def __init__(self):
         self.count = T.local_scalar("int32", 1)
+        self.pair = [T.local_scalar("int32", 4), T.local_scalar("int32", 6)]
 
     @T.inline
     def step(self, by):
         self.count += by
+        self.pair[0] += self.pair[1]
         return self.count
 """
 _EXPRESSIONS = [
@@ -72,6 +74,10 @@ _EXPRESSIONS = [
     *("(lambda p, q: q - p + q)({}, {})", "(lambda p, q: p if q > 3 else 2)({}, {})"),
     *("sum([{} for _ in range(2)])", "sum([A[j] for j in range(2)] + [{}])"),
     *("call(lambda v: v + x + {}, {})", "(lambda p=x: {} + p)()"),
+]
+_CONTAINERS = [
+    *("[{}, {}]", "({}, {})", "{{0: {}, 1: {}}}", "[A[j + 1] for j in range(2)]", "list(cells)"),
+    *("(*cells,)", "cells", "state.pair", "state.pair[::-1]"),
 ]
 _CONDITIONS = ["{} < {}", "({c} and {c})", "({c} or {c})", "(not {c})", "{} < {} <= {}"]
 _STATEMENTS = [
@@ -158,7 +164,7 @@ def program(A: T.Tensor(({SIZE},), "int32"), Out: T.Tensor((5,), "int32")):
         self.count += 1
         name, choice = f"v{self.count}", self.rng.random()
         if choice < 0.25:
-            kept = self.rng.choice(["[{}, {}]", "({}, {})", "{{0: {}, 1: {}}}"])
+            kept = self.rng.choice(_CONTAINERS)
             line = self.fill(f"{name} = {kept}", self.rng.choice([0, 1, 2]))
             self.leaves += [f"{name}[{key}]" for key in (0, 1)] * 2
             return line

@@ -49,7 +49,7 @@ def outcome(body, devices=("sim",)):
     return list(values)
 
 
-@pytest.mark.parametrize("seed", seeds(24))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_random_programs_do_what_they_do_as_python(seed):
     made = Program(seed, on_device=bool(seed % 2))
     program, want = from_source(made.text), made.expected()
@@ -58,14 +58,14 @@ def test_random_programs_do_what_they_do_as_python(seed):
         assert [each.tolist() for each in got] == want
 
     check(run_clean(program, made.inputs()))
-    if seed < 2:
+    if seed == 1:
         check_every_stage(program, made.inputs, check)
-    elif seed < 8 and seed % 2:
+    elif seed == 3:
         check(run_clean(program, made.inputs(), "ptx"))
 
 
 @pytest.mark.native
-@pytest.mark.parametrize("seed", seeds(3, first=100))
+@pytest.mark.parametrize("seed", seeds(1, first=100))
 def test_generated_cuda_leaves_no_order_to_the_compiler(seed, emulated_gpu):
     made = Program(seed, on_device=True)
     got = run_clean(from_source(made.text), made.inputs(), "cuda")

@@ -9,12 +9,13 @@ import pytest
 
 import tirx
 from random_programs import convert
-from support import assert_same_values, check_every_stage, function, kernel, run_clean
+from support import EXHAUSTIVE, assert_same_values, check_every_stage, function, kernel, run_clean
 from tirx import ir
 from tirx.arith.arrays import numpy_type
 
 DEVICES = ["sim", "ptx", pytest.param("cpu", marks=pytest.mark.native)]
-INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+WIDTHS = (8, 16, 32, 64) if EXHAUSTIVE else (8, 16)
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in WIDTHS]
 EDGES = [-math.inf, -4e4, -129.0, -0.9, 127.9, 255.5, 256.0, 4e4, 1e20, math.inf, math.nan, 7e4]
 
 
@@ -23,7 +24,7 @@ def built(device, params, body):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("source", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("source", ["float32", "float64", *(["float16"] if EXHAUSTIVE else [])])
 def test_a_float_saturates_as_every_integer(source, device):
     """The rows are a load, a vector, and a constant that a compiler can see."""
     with np.errstate(over="ignore"):
@@ -145,5 +146,9 @@ def test_every_stage_and_device_fuses_the_same_products(device, fuses):
     check(run_clean(program, args(), device))
     if device == "sim":
         check_every_stage(program, args, check)
-    elif device == "ptx":
-        assert ("FFMA" in tirx.compile(program).source("sass")) == fuses
+
+
+def test_the_assembler_fuses_nothing_by_itself():
+    body = "T.ptx.mul.f32(A[2], A[0], A[1])\nT.ptx.add.f32(A[2], A[2], A[3])\nA[4] += A[0] * A[3]"
+    sass = tirx.compile(kernel('A: T.Tensor((5,), "float32")', body, block=1)).source("sass")
+    assert [sass.count(name) for name in ("FMUL", "FADD", "FFMA")] == [1, 1, 1]

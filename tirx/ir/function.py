@@ -40,8 +40,8 @@ class Function(Node):
 
     The compiler reads these attributes: `target`; `tirx.noalias`, a promise that the tensors do
     not overlap; `tirx.in_bounds`, a promise that no index needs a check; `tirx.private`;
-    `tirx.kernel`; and a kernel's `tirx.block`, `tirx.cluster` and
-    other limits, when they are constant.
+    `tirx.fuse_multiply_add`; `tirx.kernel`; and a kernel's `tirx.block`, `tirx.cluster` and other
+    limits, when they are constant.
     """
 
     name: str

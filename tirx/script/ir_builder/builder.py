@@ -46,6 +46,7 @@ class IRBuilder:
         self.result: ir.Function | None = None
         self.timeline, self.containers = Timeline(), Containers()
         self.scalars: set[ir.Expr] = set()  # the loads that stand for mutable scalars
+        self.owners: dict[int, object] = {}  # the containers that they were first put in, by id
         self._steps = 0
 
     def spend(self, steps: int = 1) -> None:

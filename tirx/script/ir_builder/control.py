@@ -13,9 +13,11 @@ from tirx.ir import INT32, INT64, ForKind
 from tirx.ir.expr import number_type
 from tirx.ir.node import set_field
 from tirx.ir.operators import as_condition, as_indices, unify
-from tirx.script.ir_builder.builder import as_scalar, emit, folded
+from tirx.script.ir_builder.builder import as_scalar, emit, folded, is_building
 from tirx.script.ir_builder.calls import FunctionRef
+from tirx.script.ir_builder.containers import CONTAINER
 from tirx.script.ir_builder.frames import ForFrame, Range, RegionFrame, function_frame
+from tirx.script.ir_builder.mutables import adopt
 
 _LAUNCH_OPTIONS = """
     preferred_cluster stream cooperative programmatic_stream_serialization cluster_scheduling_policy
@@ -215,6 +217,8 @@ def meta_class(cls: type[Any]) -> type[Any]:
                 set_field(tensor, "name", tensor.name or name)
             if isinstance(value, ir.TensorLoad) and not value.indices:
                 as_scalar(value)
+            elif isinstance(value, CONTAINER) and is_building():
+                adopt(name, value)
 
     cls.__init__ = named
     return cls

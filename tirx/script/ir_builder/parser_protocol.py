@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import wraps
 from numbers import Integral, Real
 from types import NoneType, SimpleNamespace
-from typing import Any, TypeGuard, get_args
+from typing import Any, get_args
 
 from tirx import ir
 from tirx.diagnostics import caller_location, error, nearest
@@ -33,10 +33,12 @@ from tirx.script.ir_builder.builder import (
     splice,
 )
 from tirx.script.ir_builder.choices import choose, conditionally, force, short_circuit
-from tirx.script.ir_builder.containers import CONTAINER, contents
+from tirx.script.ir_builder.containers import CONTAINER
+from tirx.script.ir_builder.mutables import adopt, as_value, is_new_scalar, kept_as, stores_to
 from tirx.script.ir_builder.scopes import Binding
 
 slice_ = slice
+value_ = as_value  # an operand that is kept for later
 range_ = control.serial
 function_ = frames.FunctionFrame
 if_ = frames.IfFrame
@@ -114,7 +116,7 @@ def inline_arg_(name: str, value: Any) -> Any:
     """A parameter of an inline function. An element can still be used as a destination."""
     if isinstance(value, Expr) and value.effects & Effect.VISIBLE:
         value = value if isinstance(value, ir.TensorLoad) else named(name, value)
-    return _name(name, value)
+    return _name(name, kept_as(name, value) if isinstance(value, CONTAINER) else value)
 
 
 class InlineReturn(BaseException):
@@ -134,26 +136,12 @@ def _name(name: str, value: Any) -> Any:
     return value
 
 
-def _is_new_scalar(value: object) -> TypeGuard[ir.TensorLoad]:
-    return isinstance(value, ir.TensorLoad) and not value.indices and not value.tensor.name
-
-
 def _bind_value(name: str, value: object) -> ir.Var:
     expr = ir.as_expr(value)
     if not isinstance(value, Expr) and expr.dtype.is_int and expr.ty is not INT32:
         hint = f"give it a type, as in `T.{expr.dtype}({value})`"
         raise error("literal-overflow", f"{value} does not fit int32", help=hint)
     return named(name, expr)
-
-
-def _adopt(name: str, holder: object) -> None:
-    """Name the new mutable scalars in a container or an object, so that no reader takes them."""
-    is_container = isinstance(holder, CONTAINER)
-    for item in contents(holder) if is_container else getattr(holder, "__dict__", {}).values():
-        if _is_new_scalar(item):
-            set_field(item.tensor, "name", name)
-    if is_container:
-        current_builder().containers.watch(name, holder, current_frame().depth)
 
 
 def is_mutable(name: str) -> bool:
@@ -164,7 +152,7 @@ def is_mutable(name: str) -> bool:
 def bind_(value: Any, name: str) -> Any:
     """`name = value`: a store if `name` is a mutable scalar, else a new binding."""
     scope = current_frame().scope
-    if _is_new_scalar(value):
+    if is_new_scalar(value):
         set_field(value.tensor, "name", name)
         scope.bind(name, Binding(value.tensor, value.loc, mutable=True))
         return as_scalar(value)
@@ -180,7 +168,7 @@ def bind_(value: Any, name: str) -> Any:
         if isinstance(value, Expr | Integral):  # a float stays Python's, with all of its digits
             value = _bind_value(name, value)
     else:
-        _adopt(name, value)
+        value = kept_as(name, value)
     return _name(name, value)
 
 
@@ -226,13 +214,6 @@ def read_(name: str) -> Any:
     raise error("undefined-name", f"`{name}` is read before it is assigned")
 
 
-def value_(value: Any) -> Any:
-    """An operand that is kept for later. A mutable scalar or a destination is read now."""
-    if isinstance(value, ir.TensorLoad) and value in current_builder().timeline.places:
-        return value if _is_new_scalar(value) else value.tensor[value.indices]
-    return value
-
-
 def lambda_(function: Callable[..., Any]) -> Callable[..., Any]:
     """A lambda reads the names around it, wherever it is called."""
     home = current_frame().scope
@@ -259,12 +240,6 @@ def unpack_(value: Any, names: tuple[str | None, ...]) -> tuple[Any, ...]:
     return items
 
 
-def _stores_to(held: object, value: object) -> TypeGuard[ir.TensorLoad]:
-    """Whether assigning `value` to an item or an attribute that has `held` in it is a store."""
-    is_scalar = isinstance(held, Expr) and held in current_builder().scalars
-    return is_scalar and not (_is_new_scalar(value) or isinstance(value, ir.Tensor))
-
-
 def setitem_(value: Any, target: Any, key: Any) -> None:
     """`target[key] = value`: a store if that is an element, or holds a mutable scalar."""
     if isinstance(target, ir.Tensor):
@@ -274,22 +249,22 @@ def setitem_(value: Any, target: Any, key: Any) -> None:
     held = None
     if isinstance(target, list | dict):
         held = target.get(key) if isinstance(target, dict) else target[key]
-    if _stores_to(held, value):
+    if stores_to(held, value):
         storage.assign(held, value)
         return
     target[key] = value_(value)
-    if _is_new_scalar(value):
-        set_field(value.tensor, "name", "item")
+    if is_new_scalar(value):
+        adopt("item", target)
     check_containers()
 
 
 def setattr_(value: Any, target: Any, name: str) -> None:
     """`target.name = value`: a store if that holds a mutable scalar."""
     held = getattr(target, name, None)
-    if _stores_to(held, value):
+    if stores_to(held, value):
         storage.assign(held, value)
         return
-    if _is_new_scalar(value) or isinstance(value, ir.Tensor):
+    if is_new_scalar(value) or isinstance(value, ir.Tensor):
         tensor: Any = getattr(value, "tensor", value)
         set_field(tensor, "name", tensor.name or name)
     elif held is not None and current_frame().depth:
@@ -299,7 +274,7 @@ def setattr_(value: Any, target: Any, name: str) -> None:
     elif isinstance(value, Expr) and value.effects & Effect.PINNED:
         value = named(name, value)
     elif isinstance(value, CONTAINER):
-        _adopt(name, value)
+        value = kept_as(name, value)
     setattr(target, name, value)
 
 

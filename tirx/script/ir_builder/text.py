@@ -19,6 +19,7 @@ from tirx.ir import Effect, Expr, ops, templates
 from tirx.ir.expr import observer
 from tirx.script.ir_builder.builder import current_builder, folded, is_building, named, perform
 from tirx.script.ir_builder.containers import CONTAINER, contents
+from tirx.script.ir_builder.mutables import as_value
 
 _PERCENT = re.compile(
     r"%(?:\((?P<key>[^)]*)\))?(?P<flags>[-+ #0]*)(?P<size>[\d.*]*)[hlL]?(?P<kind>.?)"
@@ -127,8 +128,7 @@ def _number(value: Expr, spec: str) -> Text:
         hint = "print its elements one by one; `.script()` gives its source"
         raise error("type-mismatch", f"`{value.script()}` is not one number to print", help=hint)
     templates.check_spec(spec, dtype)
-    if value in current_builder().timeline.places and isinstance(value, ir.TensorLoad):
-        value = value.tensor[value.indices]  # what it has now
+    value = as_value(value)
     if value.effects & Effect.VISIBLE:  # compiled code may mention a value twice
         value = named("shown", value)
     return Text(f"{{:{spec}}}" if spec else "{}", (value,))
