@@ -15,6 +15,8 @@ from tirx.backend.cuda.ptx.render import CUDA_TYPES, render_variant, usual_types
 
 _, MAJOR, MINOR = bindings.nvrtcVersion()
 ISA = (MAJOR - 4, MINOR)
+_, _SUPPORTED = bindings.nvrtcGetSupportedArchs()
+ARCHITECTURES = [a for a in targets.ARCHITECTURES if int(a[3:].rstrip("af")) in _SUPPORTED]
 _CONSTANTS = (0, 1, 16, 64)
 
 
@@ -55,12 +57,13 @@ def near_misses(form):
 
 def is_new(form):
     """Whether it needs a newer assembler than the one installed."""
-    return targets.isa_version(form.requirements) > ISA
+    return form.isa_version > ISA
 
 
 def home(form):
-    choices = (form.entry.cert_arch, "sm_100a", "sm_103a", "sm_120a")
-    return next((arch for arch in choices if form.exists_on(arch)), form.entry.cert_arch)
+    choices = (form.entry.cert_arch, "sm_100a", "sm_103a", "sm_107a", "sm_120a")
+    able = (arch for arch in choices if arch in ARCHITECTURES and form.exists_on(arch))
+    return next(able, form.entry.cert_arch)
 
 
 def _kernel(number, form):

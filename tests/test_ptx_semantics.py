@@ -363,6 +363,7 @@ def test_every_entry_through_sm_90_has_semantics_but_for_the_stated_ones():
         for name, entry in TABLE.items()
         if (entry.variant_of or name) not in SEMANTICS and not any(word in name for word in refused)
         if sample(entry, 0)[0].exists_on("sm_90a")
+        if "ptx" not in entry.targets.get("", "")  # nor does it run those from after ISA 9.0
     ]
     assert lacking == []
 

@@ -1,19 +1,21 @@
 """The instruction table, with ptxas as the judge."""
 
+import json
 import random
 import subprocess
 import sys
 from itertools import islice
+from math import prod
 
 import numpy as np
 import pytest
 
 import tirx
-from ptx_forms import is_new, near_misses, refusals, sample
+from ptx_forms import ARCHITECTURES, ISA, is_new, near_misses, refusals, sample
 from support import EXHAUSTIVE, ROOT, command, failure, kernel, run_clean
 from tirx import ir
 from tirx.backend.cuda import ptx
-from tirx.backend.cuda.ptx import Form, lookup, reference, targets
+from tirx.backend.cuda.ptx import Form, lookup, reference
 from tirx.backend.cuda.ptx.table import FAMILIES, TABLE, tokens_for
 from tirx.script import from_source
 
@@ -24,10 +26,7 @@ BUFFERS = 'A: T.Tensor((n,), "float32"), U: T.Tensor((n,), "uint32")'
 
 
 def is_known(opcode):
-    try:
-        return bool(lookup.forms(opcode))
-    except tirx.TirxError:
-        return False
+    return bool(lookup.known_forms(opcode))
 
 
 def reasons(refused):
@@ -61,7 +60,7 @@ def test_what_we_refuse_ptxas_refuses(family):
 def test_ptxas_agrees_on_which_targets_have_a_form(family):
     entries = (each for each in family.entries if not each.variant_of)
     forms = [form for entry in entries for form in sample(entry, 1)[-2:] if not is_new(form)]
-    for arch in random.Random(family.title).sample(targets.ARCHITECTURES, 2):
+    for arch in random.Random(family.title).sample(ARCHITECTURES, 2):
         refused = refusals(forms, arch)
         assert [f.opcode for f in forms if f.exists_on(arch) == (f in refused)] == [], arch
 
@@ -81,6 +80,69 @@ def test_ptxas_agrees_on_which_targets_have_a_form(family):
 def test_a_bad_form_says_why_and_names_the_nearest(text, reason, closest):
     got = failure(ptx.resolve, text)
     assert got.code == "ptx-form" and reason in got.message and f"`{closest}`" in got.help
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("tcgen05.mma.cta_group::1.kind::ternary", "not-supported"),
+        ("tensormap.query.alloc_class_large.global.b1024", "not-supported"),
+        ("ld.global.L3::resident.f32", "not-supported"),
+        ("cvt.rn.f16x2.e1m2x2", "ptx-form"),
+        ("tcgen05.mma.cta_group::1.kind::f61", "ptx-form"),
+        ("tcgen05.alloc.cta_group::3.sync.aligned.b32", "ptx-form"),
+        ("ld.global.L1::evict_frist.f32", "ptx-form"),
+        ("ld.shard::cta.f32", "ptx-form"),
+        ("ld.global.exclusive.f32", "ptx-form"),
+    ],
+)
+def test_a_modifier_that_may_be_new_is_not_called_wrong_but_a_slip_is(text, code):
+    assert failure(ptx.resolve, text).code == code
+
+
+EXCLUSIVE = "T.ptx.tcgen05.alloc.exclusive.cta_group__1.sync.aligned.b32(U.ptr_to([0]), 96)"
+NEWER = [
+    (EXCLUSIVE, "", "13.4 (PTX 9.4)"),
+    ("T.ptx.atom.add.noftz.f32(A[0], A.ptr_to([1]), 1.0)", "", "13.4 (PTX 9.4)"),
+    ("T.ptx.clmad.lo.u64(T.local_scalar('uint64'), 1, 2, 3, pred=n > 1)", "", "13.3 (PTX 9.3)"),
+    ("T.ptx.set.lt.u8x4(U[0], U[1], U[2])", " -arch=sm_107a", "13.4 (PTX 9.4)"),
+]
+
+
+@pytest.mark.parametrize(("call", "arch", "needs"), NEWER)
+def test_a_newer_form_compiles_or_names_the_version_that_it_needs(call, arch, needs):
+    program = kernel(BUFFERS, call)
+    ir.assert_structural_equal(from_source(program.script()), program)
+    args = np.zeros(4, np.float32), np.zeros(4, np.uint32)
+    assert failure(tirx.run, program, *args, device="sim").code == "not-supported"
+    if (9, int(needs[3])) <= ISA:
+        assert tirx.compile(program, f"cuda{arch}").resources
+        return
+    got = failure(lambda: tirx.compile(program, f"cuda{arch}").source("ptx"))
+    assert (got.code, got.line) == ("no-nvrtc", 4)
+    assert f"needs NVRTC {needs} or later, and 13.{ISA[1]} is installed" in got.message
+
+
+def test_the_checker_finds_nothing_wrong_with_a_newer_form(tmp_path):
+    text = kernel(BUFFERS, EXCLUSIVE).script()
+    (tmp_path / "k.py").write_text(f"from tirx.script import tirx as T\n{text}\n")
+    done = command("check", "--format", "json", tmp_path / "k.py")
+    assert {each["severity"] for each in json.loads(done.stdout)} <= {"hint"}
+
+
+def test_every_form_of_the_reference_is_ours():
+    theirs = pytest.importorskip("tvm_tirx.backend.cuda.ptx.table")
+    rng = random.Random(0)
+    for entry in theirs.TABLE.values():
+        # Listing the forms of a large entry is slow, so only an exhaustive run does.
+        if EXHAUSTIVE or prod(len(slot.choices) + slot.optional for slot in entry.slots) < 2000:
+            for tokens in (
+                theirs.variants(entry) if EXHAUSTIVE else [rng.choice(theirs.variants(entry))]
+            ):
+                text = ".".join(filter(None, (entry.ptx_name, *tokens)))
+                layout = theirs.operand_layout(entry, theirs.mods(entry, tokens))
+                counts = [len(form.arguments) for form in lookup.known_forms(text)]
+                assert sum(lanes for *_, lanes in layout) in counts, text
 
 
 def test_only_modifiers_that_can_lead_to_a_legal_form_are_offered():
@@ -136,6 +198,21 @@ def test_predicates_offsets_and_odd_spellings_print_parse_back_and_run():
     for device in ("sim", "ptx"):
         args = [np.zeros(4, np.float32), np.arange(4, dtype=np.uint32)]
         assert run_clean(program, args, device)[0].tolist() == [2, 1, 7, 3]
+
+
+def test_a_result_can_be_dropped_and_a_guard_keeps_the_old_one():
+    program = kernel(
+        BUFFERS,
+        """
+        T.ptx.mov.b64(T.ptx.SINK, U[0], T.uint64(7 << 32))
+        T.ptx.add.u32(U[1], 2, 3, pred=n > 4, preserve_dst=True)
+        """,
+        block=1,
+    )
+    ir.assert_structural_equal(from_source(program.script()), program)
+    for device in ("sim", "ptx"):
+        args = [np.zeros(2, np.float32), np.ones(2, np.uint32)]
+        assert run_clean(program, args, device)[1].tolist() == [7, 1]
 
 
 @pytest.mark.parametrize(

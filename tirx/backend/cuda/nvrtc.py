@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from tirx.backend.cuda.ptx.versions import too_new
 from tirx.diagnostics import Location, TirxError, error
 from tirx.ir import Target
 from tirx.printer import Printed
@@ -74,13 +75,17 @@ def compile_cuda(
     binary = _compile(text, (f"-arch={target.arch}", *flags), dialect.headers)
     if binary.cubin:
         return binary
-    if "gpu-architecture" in binary.log:
-        raise error("bad-target", f"this NVRTC cannot compile for `{target.arch}`")
-    if refused := re.findall(r"ptxas .*line (\d+); (?:error|fatal)\s*: (.*)", binary.log):
+    is_unknown = "gpu-architecture" in binary.log
+    refused = re.findall(r"ptxas .*line (\d+); (?:error|fatal)\s*: (.*)", binary.log)
+    if refused or is_unknown:
         # The assembler cites lines of PTX, which a compilation that stops before it gives us.
-        virtual = target.arch.replace("sm_", "-arch=compute_")
-        unassembled = _compile(text, (virtual, *flags), dialect.headers)
-        origins = ptx_origins(unassembled.ptx, source)
+        virtual = ("sm_100a" if is_unknown else target.arch).replace("sm_", "-arch=compute_")
+        ptx = _compile(text, (virtual, *flags), dialect.headers).ptx
+        origins = ptx_origins(ptx, source)
+        if newer := dict.fromkeys(too_new(ptx, origins)):
+            raise TirxError(*newer)
+        if is_unknown:
+            raise error("bad-target", f"this NVRTC cannot compile for `{target.arch}`")
         found = (
             error("ptx-assembler", f"ptxas refused this: {reason.strip()}", origins.get(int(line)))
             for line, reason in refused

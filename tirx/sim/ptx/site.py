@@ -13,6 +13,7 @@ from tirx.backend.cuda.ptx import Form
 from tirx.backend.cuda.ptx.form import Operand
 from tirx.backend.cuda.ptx.registers import FLOATS, type_bits
 from tirx.backend.cuda.ptx.rules import Modifiers
+from tirx.backend.cuda.ptx.targets import OLDEST_ISA
 from tirx.diagnostics import Location, TirxError, error
 from tirx.sim.machine import Group
 from tirx.sim.memory import from_shared
@@ -103,6 +104,7 @@ Semantics = Callable[[Program, Site], None]
 Meaning = Callable[..., Values]  # of the modifiers and an array for each source
 
 SEMANTICS: dict[str, Semantics] = {}
+_KNOWS_NEWER_FORMS = ("ld", "st", "cvt_small_from_pair", "cvt_small_to_pair")
 
 
 def instruction(*entries: str) -> Callable[[Semantics], Semantics]:
@@ -117,6 +119,8 @@ def instruction(*entries: str) -> Callable[[Semantics], Semantics]:
 
 def has_semantics(form: Form) -> bool:
     name = form.entry.variant_of or form.entry.name
+    if form.isa_version > OLDEST_ISA and name not in _KNOWS_NEWER_FORMS:
+        return False  # its new modifier would be ignored
     return name in SEMANTICS and "multicast::cluster" not in form.tokens
 
 

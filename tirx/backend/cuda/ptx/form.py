@@ -28,6 +28,11 @@ class Operand:
         return self.slot.kind in ("addr", "pointer")
 
     @property
+    def takes_pointer(self) -> bool:
+        """An address in tensor memory, or of an endpoint of the fabric, is only a number."""
+        return self.slot.kind == "addr" and self.space not in ("tmem", "fabric")
+
+    @property
     def is_result(self) -> bool:
         return self.slot.kind == "reg" and "w" in self.slot.rw
 
@@ -80,6 +85,10 @@ class Form:
         needed = self.entry.targets.items()
         return [wanted for when, wanted in needed if not when or matching(when, self.modifiers)]
 
+    @property
+    def isa_version(self) -> tuple[int, ...]:
+        return targets.isa_version(self.requirements)
+
     def exists_on(self, arch: str) -> bool:
         return targets.satisfies(arch, self.requirements)
 
@@ -116,6 +125,8 @@ class PtxOp(ir.Op):
     def is_new_since(self, arch: str) -> bool:
         from tirx.backend.cuda.ptx.table import TABLE  # which is built by now
 
+        if self.form.isa_version > targets.OLDEST_ISA:  # nobody writes one of these by a slip
+            return not self.exists_on(arch)
         head = self.form.entry.mnemonic.partition(".")[0]
         family = (each for each in TABLE.values() if each.mnemonic.partition(".")[0] == head)
         return not self.exists_on(arch) and not any(

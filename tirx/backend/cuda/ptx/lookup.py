@@ -13,14 +13,12 @@ from tirx.diagnostics import TirxError, error, nearest
 
 # Mnemonics of the PTX ISA that have no entry here. A program that uses one is not wrong.
 _NOT_IN_TABLE = """
-    alloca bra brx call clmad fabric istypep ret spcompress spdecompress stackrestore stacksave suld
-    suq sured sust tex tld4 txq vabsdiff vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad
-    vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wmma
+    alloca bra brx call istypep ret stackrestore stacksave suld suq sured sust tex tld4 txq vabsdiff
+    vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset
+    vset2 vset4 vshl vshr vsub vsub2 vsub4 wmma
 """.split()
-_NEWER_MODIFIER = re.compile(  # from after ISA 9.0
-    r"(mbarrier::report|phase_type|layout|collector::b|override|multicast::cluster|im2col_no_offs)::"
-    r"(?!all)\w+.*|ignore_oob|pzo|ue5m3x2|kind::ti16|exclusive"
-)
+# Qualified names, names of several words, and small floats: what each release of the ISA adds.
+_NEW_MODIFIER = re.compile(r"[A-Za-z]\w*(::\w+)+|[a-z]+(_[a-z0-9]+)+|u?e\d+m\d+(x\d)?", re.ASCII)
 
 # Modifiers may come in any order, but those of one of these kinds keep their order.
 _POSITIONAL = re.compile(
@@ -42,6 +40,10 @@ def is_type(word: str) -> bool:
 
 def _entries(head: str) -> list[InstructionEntry]:
     return [entry for entry in TABLE.values() if entry.mnemonic.partition(".")[0] == head]
+
+
+def _words(entry: InstructionEntry) -> list[str]:
+    return [*entry.mnemonic.split("."), *(word for slot in entry.slots for word in slot.choices)]
 
 
 def split(text: str) -> list[str]:
@@ -74,16 +76,21 @@ def _arrange(entry: InstructionEntry, words: Sequence[str]) -> tuple[Tokens, lis
     return tuple(tokens), left, unsaid
 
 
-def forms(text: str) -> list[Form]:
-    """The forms written `text`, which differ in their operands; a `TirxError` if there is none."""
+def known_forms(text: str) -> list[Form]:
+    """The forms written `text`, which differ in their operands."""
     words = split(text)
     found = []
     for entry in _entries(words[0]):
         tokens, left, unsaid = _arrange(entry, words)
         if not (left or unsaid or entry.problem(tokens)):
             found.append(Form(entry, tokens))
-    if not found:
-        raise _explain(text, words)
+    return found
+
+
+def forms(text: str) -> list[Form]:
+    """As `known_forms`, but a `TirxError` if there is none."""
+    if not (found := known_forms(text)):
+        raise _explain(text, split(text))
     return found
 
 
@@ -124,8 +131,7 @@ def continuations(words: Sequence[str]) -> list[str]:
 def _near_forms(words: list[str]) -> Iterator[str]:
     """Legal opcodes that keep as many of `words` as can be kept, with typing slips mended."""
     entries = _entries(words[0])
-    known = {word for entry in entries for word in entry.mnemonic.split(".")}
-    known |= {word for entry in entries for slot in entry.slots for word in slot.choices}
+    known = {word for entry in entries for word in _words(entry)}
     mended = [w if w in known else "".join(get_close_matches(w, known, 1, 0.5)) for w in words]
     head, *rest = filter(None, mended)
     for dropped in (0, 1, 2, len(rest)):
@@ -135,12 +141,25 @@ def _near_forms(words: list[str]) -> Iterator[str]:
             return
 
 
+def _may_be_new(word: str) -> bool:
+    """Whether a word is shaped as new modifiers are, and is neither one of ours nor a slip."""
+    if not _NEW_MODIFIER.fullmatch(word):
+        return False
+    known = {word for entry in TABLE.values() for word in _words(entry)}
+    head, _, last = word.rpartition("::")
+    siblings = [each.rpartition("::")[2] for each in known if each.rpartition("::")[0] == head]
+    if head and siblings:  # in a namespace of ours, such as `kind::`, the rest has to differ
+        return not (last[0].isdigit() or get_close_matches(last, siblings))
+    return not get_close_matches(word, known, 1, 0.8)
+
+
 def _explain(text: str, words: list[str]) -> TirxError:
     entries = _entries(words[0])
     if words[0] in _NOT_IN_TABLE:
         return error("not-supported", f"`T.ptx.{words[0]}` is not supported")
-    if entries and (newer := next(filter(_NEWER_MODIFIER.fullmatch, words), None)):
-        return error("not-supported", f"the modifier `.{newer}` is not supported")
+    if entries and (unknown := next((word for word in words if _may_be_new(word)), None)):
+        message = f"the modifier `.{unknown}` is not supported; it may be from a newer PTX"
+        return error("not-supported", message)
     if not entries:
         hint = nearest(words[0], continuations(()))
         return error("ptx-form", f"PTX has no instruction `{words[0]}`", help=hint)

@@ -34,7 +34,7 @@ def operand_text(operand: Operand) -> str:
     if operand.slot.kind == "imm":
         return "an integer that is known when the kernel is compiled"
     if operand.slot.kind == "addr":
-        given = types if operand.space == "tmem" else f"a pointer, or an address as {accepted[0]}"
+        given = f"a pointer, or an address as {accepted[0]}" if operand.takes_pointer else types
         return f"{given}; {operand.space} memory, {_MEMORY[operand.slot.rw]}"
     wider = ", or wider" * (accepted[-1].bits > accepted[0].bits)
     role = f"{_MEMORY[operand.slot.rw]}: " if operand.is_result else ""
@@ -44,14 +44,19 @@ def operand_text(operand: Operand) -> str:
 def availability(entry: InstructionEntry) -> str:
     """Where an entry's forms exist, to the extent that its row has room."""
     always = [entry.targets[""]] if "" in entry.targets else []
-    return targets.describe(always) + "; some forms need more" * (len(entry.targets) > len(always))
+    text = targets.describe(always) + "; some forms need more" * (len(entry.targets) > len(always))
+    newest = targets.isa_version(entry.targets.values())
+    if newest > targets.isa_version(always):
+        text += f", up to CUDA {targets.cuda_version(newest)}"
+    return text
 
 
 def _operands(entry: InstructionEntry) -> str:
     def marked(name: str, kind: str) -> str:
         return {"addr": f"[{name}]", "imm": f"#{name}"}.get(kind, name)
 
-    return ", ".join(marked(e.name, e.kind) for e in entry.operands if e.kind != "text")
+    names = (marked(e.name, e.kind) for e in entry.operands if e.kind != "text")
+    return ", ".join(dict.fromkeys(names))
 
 
 def _page() -> Iterator[str]:
@@ -64,7 +69,9 @@ def _page() -> Iterator[str]:
         yield f"\n## {family.title}\n\n| Syntax | Operands | Does | Targets |\n|---|---|---|---|"
         for entry in (each for each in family.entries if not each.variant_of):
             variants = [e for e in family.entries if entry.name in (e.name, e.variant_of)]
-            operands = "<br>".join(f"`{text}`" for e in variants if (text := _operands(e)))
+            operands = "<br>".join(
+                f"`{text}`" for text in dict.fromkeys(map(_operands, variants)) if text
+            )
             cells = f"`{syntax(entry)}`", operands, entry.doc, availability(entry)
             yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 

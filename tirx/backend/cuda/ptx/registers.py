@@ -42,8 +42,8 @@ def _dtypes(ptx_type: str, widens: bool) -> tuple[DType, ...]:
 def accepted_dtypes(operand: Operand) -> tuple[DType, ...]:
     """The types of number that can be given for an operand. The first is the usual one."""
     if operand.slot.kind == "addr":
-        short = (UINT32, INT32) * (operand.space in ("shared", "tmem"))
-        return short + (UINT64, ir.INT64) * (operand.space != "tmem")
+        short = (UINT32, INT32) * (operand.space == "shared" or not operand.takes_pointer)
+        return short + (UINT64, ir.INT64) * operand.takes_pointer
     if operand.slot.kind == "imm":
         return tuple(map(ir.as_dtype, ("int32", *INTEGER_NAMES)))
     if operand.type == "pred":

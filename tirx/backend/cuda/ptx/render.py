@@ -24,10 +24,7 @@ Passed = DType | None  # None for a pointer
 
 
 def usual_types(form: Form) -> list[Passed]:
-    return [
-        None if each.slot.kind == "addr" and each.space != "tmem" else accepted_dtypes(each)[0]
-        for _, each in form.arguments
-    ]
+    return [None if each.takes_pointer else accepted_dtypes(each)[0] for _, each in form.arguments]
 
 
 def instruction_text(form: Form, places: Iterator[str]) -> str:

@@ -10,7 +10,14 @@ from tirx.backend.cuda.ptx.registers import accepted_dtypes
 from tirx.diagnostics import TirxError, error
 from tirx.ir.operators import as_condition
 from tirx.script.ir_builder.builder import perform
-from tirx.script.ir_builder.storage import address_of, ptr_byte_offset
+from tirx.script.ir_builder.storage import address_of, local_scalar, ptr_byte_offset
+
+
+class _Sink:
+    """PTX's `_`: a result that is not wanted."""
+
+    def __repr__(self) -> str:
+        return "T.ptx.SINK"
 
 
 class Path:
@@ -38,7 +45,8 @@ class Path:
         words = split(text_of(self)) if self._words else []
         return [word.replace("::", "__") for word in continuations(words)]
 
-    def __call__(self, *args: Any, pred: Any = None) -> ir.Stmt:
+    def __call__(self, *args: Any, pred: Any = None, preserve_dst: bool = True) -> ir.Stmt:
+        """Where `pred` is false the destinations keep their values, whatever `preserve_dst` is."""
         from tirx.backend.cuda.ptx.lookup import forms  # the table is built on first use
 
         # The reference prints modifiers as trailing strings.
@@ -51,6 +59,8 @@ class Path:
 
 class Namespace(Path):
     """`T.ptx` itself."""
+
+    SINK = _Sink()
 
     @staticmethod
     def pred(value: Any) -> ir.Expr:
@@ -109,6 +119,10 @@ def constants(form: Form, operands: list[ir.Expr]) -> dict[str, int]:
 
 def _operand(what: str, operand: Operand, value: object) -> ir.Expr:
     accepted = accepted_dtypes(operand)
+    if isinstance(value, _Sink) and operand.is_result:
+        value = local_scalar(accepted[0])
+    elif isinstance(value, _Sink) and operand.lanes:
+        raise error("not-supported", "leaving an element out of a source is not supported")
     if operand.is_result and not isinstance(value, ir.TensorLoad):
         hint = f'declare one with `x = T.local_scalar("{accepted[0]}")`'
         message = f"{what} is written, so it must be a mutable scalar or a tensor element"

@@ -9,12 +9,14 @@ from tirx.backend.cuda.ptx.families import (
     control,
     convert,
     copies,
+    fabric,
     floating,
     half,
     integer,
     matrix,
     memory,
     tcgen05,
+    tensor_copies,
     warp,
     wgmma,
 )
@@ -23,8 +25,9 @@ from tirx.diagnostics import error
 __all__ = ["TABLE", "InstructionEntry", "ModifierSlot", "OperandSlot", "register", "tokens_for"]
 
 _ARITHMETIC = (floating, integer, half, bits, compare, convert)
-_THE_REST = (memory, atomic, warp, barriers, copies, matrix, wgmma, tcgen05, control)
-FAMILIES = [module.family for module in (*_ARITHMETIC, *_THE_REST)]
+_MEMORY = (memory, atomic, warp, barriers, copies, tensor_copies, fabric)
+_THE_REST = (matrix, wgmma, tcgen05, control)
+FAMILIES = [module.family for module in (*_ARITHMETIC, *_MEMORY, *_THE_REST)]
 
 TABLE: dict[str, InstructionEntry] = {e.name: e for family in FAMILIES for e in family.entries}
 _BUILT_IN = frozenset(TABLE)

@@ -29,7 +29,10 @@ Derive = Callable[[Modifiers], Mapping[str, Any]]
 SCOPES = "cta|cluster|gpu|sys"
 SHARED = "shared|shared::cta"
 HINT, POLICY = "hint?=L2::cache_hint", "policy:b64 if hint=*"
+MULTICAST = "multicast?=multicast::cluster|multicast::cluster::16b|multicast::cluster::32b"
+BLOCKS = "blocks:b16 if multicast::cluster multicast=*16b, blocks:b32 if multicast=*32b"
 BLACKWELL = "100f 110f 120f"
+RUBIN = "107f ptx9.4"
 
 _OPERAND = re.compile(
     r"(?P<optional>[?_]?)(?P<joins>[|^]?)(?P<rw>[>+~]?)(?P<open>[{\[&#']?)(?P<name>\w+)"
@@ -107,7 +110,8 @@ class Family:
         mnemonic, *slots = syntax.split()
         needed = {"": targets} if isinstance(targets, str) else dict(targets)
         needed = {condition: wanted for condition, wanted in needed.items() if wanted}
-        able = (a for a in ARCHITECTURES if satisfies(a, ["90", *needed.values()]))
+        usual = [each for when, each in needed.items() if not when or "ptx" not in each]
+        able = (a for a in ARCHITECTURES if satisfies(a, ["90", *usual]))
         entry = InstructionEntry(
             name=name,
             mnemonic=mnemonic,

@@ -27,11 +27,11 @@ for _name, _orders, _result, _doc in (
         f"{_result}+[addr], {{value*vec}}, {POLICY}",
         _doc,
         f"""{_INTEGER_RULES}; {_HINTS};
-        f32 f64 needs add; f16* bf16* needs noftz; noftz needs f16* bf16*;
+        f32 f64 needs add; f16* bf16* needs noftz; noftz needs f16* bf16* f32;
         noftz+min noftz+max needs vec=*;
         vec=* needs f32 f16* bf16*; v8 bars f32 *x2; vec=* bars shared*
         """,
-        _TARGETS,
+        _TARGETS | {"noftz+f32": "90 ptx9.4"},
         variant_of="atom" * (_name == "atom_sink"),
     )
 

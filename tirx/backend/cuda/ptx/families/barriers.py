@@ -1,6 +1,6 @@
 from functools import partial
 
-from tirx.backend.cuda.ptx.families import SCOPES, SHARED, Family, within
+from tirx.backend.cuda.ptx.families import RUBIN, SCOPES, SHARED, Family, within
 
 family = Family("Barriers, fences and mbarriers")
 entry = partial(family, orders_memory=True)
@@ -73,17 +73,28 @@ entry(
     targets="90",
 )
 
-_HERE, _ANY_BLOCK = f"space?={SHARED} type=b64", f"space?={SHARED}|shared::cluster type=b64"
-_ORDERED = "sem=* needs scope=*; scope=* needs sem=*"
+entry(
+    "fence_alias",
+    "fence.alias.sync_restrict::read.release.sys",
+    "",
+    "Order this thread's reads before later accesses through an alias.",
+    targets="90 ptx9.5",
+)
+
+_HERE = f"space?={SHARED} type=b64"
+_ANY_BLOCK = f"space?={SHARED}|shared::cluster multicast?=multicast::cluster::32b type=b64"
+_BLOCKS, _MULTICAST = "blocks:b32 if multicast=*", {"multicast=*": RUBIN}
+_ORDERED = "sem=* needs scope=*; scope=* needs sem=*; multicast=* bars shared shared::cta"
+_LAYOUTS = "layout::v0|layout::v1"
 _TARGETS = {"": "80", "cluster relaxed shared::cluster expect_tx try_wait": "90"}
 _COUNT = within(count=range(1, 1 << 20))
 
 entry(
     "mbarrier_init",
-    f"mbarrier.init {_HERE}",
+    f"mbarrier.init layout?={_LAYOUTS} {_HERE}",
     ">[addr], count:u32",
     "Make an mbarrier whose phases each wait for `count` arrivals.",
-    targets="80",
+    targets={"": "80", "layout=*": "90 ptx9.3"},
     imm_check=_COUNT,
 )
 entry(
@@ -96,39 +107,40 @@ for _name, _doc in (
     entry(
         f"mbarrier_{_name}",
         f"mbarrier.{_name} sem?=relaxed scope?=cta|cluster {_ANY_BLOCK}",
-        "+[addr], bytes:u32",
+        f"+[addr], bytes:u32, {_BLOCKS}",
         _doc,
         _ORDERED,
-        "90",
+        {"": "90"} | _MULTICAST,
     )
 for _name, _doc in (("arrive", "Arrive"), ("arrive_drop", "Arrive, and leave all later phases")):
     _START = "sem?=release|relaxed scope?=cta|cluster"
     # Another block's mbarrier gives no state.
     for _suffix, _state, _space in (("", "'_'", _ANY_BLOCK), ("_state", ">state", _HERE)):
+        _blocks, _newer = ("", {}) if _suffix else (_BLOCKS, _MULTICAST)
         entry(
             f"mbarrier_{_name}{_suffix}",
             f"mbarrier.{_name} {_START} {_space}",
-            f"{_state}, +[addr]",
+            f"{_state}, +[addr], {_blocks}",
             f"{_doc}.",
             _ORDERED,
-            _TARGETS,
+            _TARGETS | _newer,
         )
         entry(
             f"mbarrier_{_name}_count{_suffix}",
             f"mbarrier.{_name} {_START} {_space}",
-            f"{_state}, +[addr], count:u32",
+            f"{_state}, +[addr], count:u32, {_blocks}",
             f"{_doc}, as `count` threads.",
             _ORDERED,
-            "90",
+            {"": "90"} | _newer,
             imm_check=_COUNT,
         )
         entry(
             f"mbarrier_{_name}_expect_tx{_suffix}",
             f"mbarrier.{_name}.expect_tx {_START} {_space}",
-            f"{_state}, +[addr], bytes:u32",
+            f"{_state}, +[addr], bytes:u32, {_blocks}",
             f"{_doc}, having made the phase wait for `bytes` more of asynchronous copies.",
             _ORDERED,
-            "90",
+            {"": "90"} | _newer,
         )
     entry(
         f"mbarrier_{_name}_no_complete",
@@ -144,19 +156,38 @@ for _name, _limit, _doc, _since in (
     ("try_wait", ", ?nanoseconds:u32", ", after waiting a while for it", "90"),
 ):
     for _parity, _phase in (("", "state"), (".parity", "parity:u32")):
+        _entry = f"mbarrier_{_name}{_parity.replace('.', '_')}"
+        _types = "phase_type::primary" + "|phase_type::conditional" * bool(_parity)
+        _rest = f"sem?=acquire|relaxed scope?=cta|cluster {_HERE}"
         entry(
-            f"mbarrier_{_name}{_parity.replace('.', '_')}",
-            f"mbarrier.{_name}{_parity} sem?=acquire|relaxed scope?=cta|cluster {_HERE}",
+            _entry,
+            f"mbarrier.{_name}{_parity} phase?={_types} {_rest}",
             f">done:pred, [addr], {_phase}{_limit}",
             f"Whether the phase of that {_phase.partition(':')[0]} is complete{_doc}.",
             _ORDERED,
-            _TARGETS | {"": _since},
+            _TARGETS | {"": _since, "phase=*": "90 ptx9.3"},
+            imm_check=within(parity=(0, 1)),
+        )
+        entry(
+            f"{_entry}_report",
+            f"mbarrier.{_name}{_parity} phase=phase_type::primary {_rest}",
+            f">done:pred, |>reported:pred, ?>report:b8, [addr], {_phase}{_limit}",
+            "The same, also giving what an asynchronous operation has reported.",
+            _ORDERED,
+            "90 ptx9.3",
             imm_check=within(parity=(0, 1)),
         )
 entry(
     "mbarrier_pending_count",
-    "mbarrier.pending_count type=b64",
+    "mbarrier.pending_count layout?=layout::v0 type=b64",
     ">count:u32, state",
     "How many arrivals were outstanding before the one that gave `state`.",
-    targets="80",
+    targets={"": "80", "layout=*": "90 ptx9.3"},
+)
+entry(
+    "mbarrier_check_layout",
+    f"mbarrier.check_layout layout={_LAYOUTS} space?=shared::cta type=b64",
+    ">p:pred, [addr]",
+    "Whether an mbarrier was made with this layout.",
+    targets="90 ptx9.3",
 )

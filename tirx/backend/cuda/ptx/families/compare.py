@@ -1,4 +1,4 @@
-from tirx.backend.cuda.ptx.families import Family
+from tirx.backend.cuda.ptx.families import RUBIN, Family
 
 family = entry = Family("Comparison and selection")
 
@@ -51,6 +51,14 @@ entry(
     ftz needs type=f16* type=f32; ftz bars bf16*
     """,
     {"bf16*": "90"},
+)
+entry(
+    "set_packed",
+    "set test=eq|ne|lt|le|gt|ge|lo|ls|hi|hs type=u8x4|s8x4|u16x2|s16x2",
+    ">d:b32, a:b32, b:b32",
+    "Compare each of the integers in a register, giving all ones for true.",
+    "lo ls hi hs needs type=u*",
+    RUBIN,
 )
 entry("selp", f"selp type={_TYPES}", ">d, a, b, c:pred", "`a` if `c` holds, else `b`.")
 entry(

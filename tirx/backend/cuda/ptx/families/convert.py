@@ -1,4 +1,4 @@
-from tirx.backend.cuda.ptx.families import BLACKWELL, Family
+from tirx.backend.cuda.ptx.families import BLACKWELL, RUBIN, Family
 from tirx.backend.cuda.ptx.rules import Modifiers
 
 family = entry = Family("Moves and conversions")
@@ -8,7 +8,7 @@ _ROUNDINGS = ("rn", "rz", "rm", "rp")
 _TO_INTEGER = tuple(f"{mode}i" for mode in _ROUNDINGS)
 _SPACES = "space=global|shared|shared::cta|shared::cluster|local|const|param|param::entry"
 _ONE, _TWO = ">d:dtype, a:atype", ">d:dtype, a:atype, b:atype"
-_STOCHASTIC = "100a 103a"
+_STOCHASTIC = "100a 103a 107a"
 
 
 def _bits(name: str) -> int:
@@ -161,7 +161,40 @@ entry(
     "Widen two scale factors.",
     targets=BLACKWELL,
 )
-_FIXED_TARGETS = {"": "100a 103a 110a 120a 121a", "s2f6x2": "ptx9.1"}
+_BY_ONE = "scaled?=scaled::n1::ue8m0"
+_FROM_ANY = f"{_ONE}, b:atype if f32, scale:b8 if scaled=*"
+entry(
+    "cvt_pzo",
+    "cvt rnd=rn|rz relu? satfinite? pzo dtype=f16|bf16|f16x2|bf16x2|tf32 atype=f32",
+    f"{_ONE}, b:atype if *x2",
+    "Round to a narrower float, and make a negative zero positive.",
+    targets=RUBIN,
+)
+entry(
+    "cvt_small_scaled",
+    f"cvt rnd=rn|rz satfinite relu? pzo? {_BY_ONE} dtype={_SMALL} atype=f32|f16x2|bf16x2",
+    _FROM_ANY,
+    "Round two floats to 8, 6 or 4 bits each: towards zero, scaled, or with no negative zero.",
+    "rn needs pzo scaled=*",
+    RUBIN,
+)
+entry(
+    "cvt_wide_scale",
+    f"cvt rnd=rn|rz|rp satfinite? {_BY_ONE} dtype=ue5m3x2 atype=f32|f16x2|bf16x2",
+    _FROM_ANY,
+    "Round two floats to unsigned 8-bit floats, for use as scale factors.",
+    "rp bars scaled=*",
+    RUBIN,
+)
+entry(
+    "cvt_from_wide_scale",
+    f"cvt rnd=rn satfinite? {_SCALED} dtype=f16x2|bf16x2 atype=ue5m3x2",
+    f"{_ONE}, {_SCALE}",
+    "Widen two unsigned 8-bit floats.",
+    "f16x2 bars satfinite scaled=*",
+    RUBIN,
+)
+_FIXED_TARGETS = "100a 103a 107a 110a 120a 121a ptx9.1"
 entry(
     "cvt_fixed",
     f"cvt rnd=rn satfinite relu? {_SCALED} dtype=s2f6x2 atype=f32|bf16x2",

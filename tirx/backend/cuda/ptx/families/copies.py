@@ -1,15 +1,28 @@
 from collections.abc import Mapping
 from functools import partial
 
-from tirx.backend.cuda.ptx.families import HINT, POLICY, SHARED, Family, within
+from tirx.backend.cuda.ptx.families import (
+    BLOCKS,
+    HINT,
+    MULTICAST,
+    POLICY,
+    RUBIN,
+    SCOPES,
+    SHARED,
+    Family,
+    within,
+)
 from tirx.backend.cuda.ptx.rules import Modifiers
 
 family = Family("Asynchronous copies")
 entry = partial(family, orders_memory=True)
 
 _GROUPS = within(pending=range(1 << 16))
-_SIGNAL = "completion=mbarrier::complete_tx::bytes"
-_MULTICAST, _BLOCKS = "multicast?=multicast::cluster", "blocks:b16 if multicast=*"
+SIGNAL = "completion=mbarrier::complete_tx::bytes"
+_CHECKS = [*(f"per_16bytes::{n}" for n in (8, 80, 8000, 80000000)), "per_element::ff"]
+REPORT = "report?=mbarrier::report::disabled|" + "|".join(
+    f"mbarrier::report::validity::{each}" for each in _CHECKS
+)
 
 
 def _sizes(m: Modifiers, values: Mapping[str, int]) -> str | None:
@@ -61,56 +74,88 @@ entry(
 )
 
 bulk = partial(entry, imm_check=_whole_chunks)
+_ORDER, _ORDERED = (
+    f"sem?=weak|relaxed scope?={SCOPES}",
+    "relaxed needs scope=*; scope=* needs relaxed",
+)
+_WHOLE = f"{_ORDERED}; relaxed needs b128; weak bars b128"
+_STRONG = {"sem=* scope=* b128": "ptx9.3"}
 _BULK = ">[dst@to], [src@from], size:u32"
 bulk(
     "cp_async_bulk_load",
-    f"cp.async.bulk to=shared::cta|shared::cluster from=global {_SIGNAL} {_MULTICAST} {HINT}",
-    f"{_BULK}, +[mbarrier@to], {_BLOCKS}, {POLICY}",
+    f"cp.async.bulk {_ORDER} to=shared::cta|shared::cluster from=global {SIGNAL} {REPORT} "
+    f"{MULTICAST} {HINT} ignore_oob? type?=b128",
+    f"{_BULK}, before:u32 if ignore_oob, after:u32 if ignore_oob, +[mbarrier@to], "
+    f"{BLOCKS}, {POLICY}",
     "Start to copy `size` bytes into shared memory, and count them at an mbarrier.",
-    "multicast=* needs shared::cluster",
-    "90",
+    f"{_WHOLE}; multicast=* needs shared::cluster; ignore_oob needs shared::cta; "
+    "ignore_oob bars *::validity::*",
+    {
+        "": "90",
+        "ignore_oob": "ptx9.2",
+        "*::16b": "ptx9.4",
+        "report=* *::32b": RUBIN,
+        "relaxed+shared::cluster": "90a 100f 110f",
+    }
+    | _STRONG,
 )
 bulk(
     "cp_async_bulk_across",
-    f"cp.async.bulk to=shared::cluster from=shared::cta {_SIGNAL}",
+    "cp.async.bulk sem?=weak|relaxed scope?=cta|cluster to=shared::cluster from=shared::cta "
+    f"{SIGNAL} type?=b128",
     f"{_BULK}, +[mbarrier@to]",
     "Start to copy `size` bytes to another block, and count them at its mbarrier.",
-    targets="90",
+    _WHOLE,
+    {"": "90"} | _STRONG,
 )
-bulk(
-    "cp_async_bulk_store",
-    f"cp.async.bulk to=global from=shared::cta completion=bulk_group {HINT} cp_mask?",
-    f"{_BULK}, {POLICY}, bytes:b16 if cp_mask",
-    "Start to copy `size` bytes out of shared memory.",
-    targets={"": "90", "cp_mask": "100"},
-)
-_REDUCTIONS = "op=add|min|max|inc|dec|and|or|xor"
+REDUCTIONS = "op=add|min|max|inc|dec|and|or|xor"
 _BITWISE = "and or xor needs b32 b64; b32 b64 needs and or xor; inc dec needs u32"
-bulk(
-    "cp_reduce_async_bulk_store",
-    f"cp.reduce.async.bulk to=global from=shared::cta completion=bulk_group {HINT} {_REDUCTIONS} "
-    "noftz? type=b32|b64|u32|u64|s32|s64|f16|bf16|f32|f64",
-    f"+[dst@to], [src@from], size:u32, {POLICY}",
-    "Start to combine `size` bytes of shared memory into global memory, atomically by element.",
-    f"{_BITWISE}; add bars s64; f32 f64 needs add; add+f16 add+bf16 needs noftz; "
-    "noftz needs add; noftz needs f16 bf16",
-    "90",
-)
+_OUT = "to=global from=shared::cta completion=bulk_group"
+for _prefix, _hint, _where, _since in (
+    ("", HINT, "global memory", "90"),
+    ("multimem.", "", "the memory of several GPUs", "90 ptx9.1"),
+):
+    bulk(
+        f"{_prefix.replace('.', '_')}cp_async_bulk_store",
+        f"{_prefix}cp.async.bulk {_ORDER} {_OUT} {_hint} cp_mask? type?=b128",
+        f"{_BULK}, {POLICY if _hint else ''}, bytes:b16 if cp_mask",
+        f"Start to copy `size` bytes of shared memory to {_where}.",
+        _WHOLE,
+        {"": _since, "cp_mask": "100"} | _STRONG,
+    )
+    bulk(
+        f"{_prefix.replace('.', '_')}cp_reduce_async_bulk_store",
+        f"{_prefix}cp.reduce.async.bulk sem?=relaxed scope?={SCOPES} {_OUT} {_hint} {REDUCTIONS} "
+        "noftz? type=b32|b64|u32|u64|s32|s64|f16|bf16|f32|f64",
+        f"+[dst@to], [src@from], size:u32, {POLICY if _hint else ''}",
+        f"Start to combine `size` bytes of shared memory into {_where}, atomically by element.",
+        f"{_BITWISE}; {_ORDERED}; add bars s64; f32 f64 needs add; add+f16 add+bf16 needs noftz; "
+        "noftz needs add; noftz needs f16 bf16 f32",
+        {"": _since, "relaxed scope=*": "ptx9.3", "noftz+f32": "ptx9.4"},
+    )
 bulk(
     "cp_reduce_async_bulk_across",
-    f"cp.reduce.async.bulk to=shared::cluster from=shared::cta {_SIGNAL} {_REDUCTIONS} "
-    "type=b32|u32|s32|u64",
+    "cp.reduce.async.bulk sem?=relaxed scope?=cta|cluster to=shared::cluster from=shared::cta "
+    f"{SIGNAL} {REDUCTIONS} type=b32|u32|s32|u64",
     "+[dst@to], [src@from], size:u32, +[mbarrier@to]",
     "Start to combine `size` bytes into another block's shared memory.",
-    f"{_BITWISE}; u64 needs add",
-    "90",
+    f"{_BITWISE}; {_ORDERED}; u64 needs add",
+    {"": "90", "relaxed scope=*": "ptx9.3"},
 )
 bulk(
     "cp_async_bulk_prefetch",
-    f"cp.async.bulk.prefetch.L2 space=global {HINT}",
+    f"cp.async.bulk.prefetch.L2 space=global {HINT} priority?=L2::evict_last",
     f"~[src], size:u32, {POLICY}",
     "Start to bring `size` bytes into L2.",
-    targets="90",
+    "hint=* bars priority=*",
+    {"": "90", "priority=*": RUBIN},
+)
+bulk(
+    "applypriority_async_bulk",
+    "applypriority.async.bulk space?=global completion=bulk_group priority=L2::evict_normal",
+    "~[addr], size:u32",
+    "Start to give `size` bytes in L2 the normal priority again.",
+    targets=RUBIN,
 )
 entry(
     "cp_async_bulk_commit_group",
@@ -121,78 +166,26 @@ entry(
 )
 entry(
     "cp_async_bulk_wait_group",
-    "cp.async.bulk.wait_group read?",
+    "cp.async.bulk.wait_group read? only?=sync_restrict::proxy::async",
     "#pending",
     "Wait for all bulk groups but the latest `pending`; with `.read`, only for their sources.",
-    targets="90",
+    "read bars only=*",
+    {"": "90", "only=*": "ptx9.5"},
     imm_check=_GROUPS,
-)
-
-
-def _coordinates(m: Modifiers) -> dict[str, int]:
-    rank, mode = int(m["dim"][0]), m["mode"]
-    offsets = max(rank - 2, 1) if mode == "im2col" else 2 if mode.startswith("im2col::") else 0
-    return {"rank": 5 if mode.endswith("4") else rank, "offsets": offsets}
-
-
-tensor = partial(entry, derive=_coordinates)
-_DIM, _MAP = "dim=1d|2d|3d|4d|5d", "[map@generic], ^{coordinates:s32*rank}"
-_LOADS = "mode?=tile|tile::gather4|im2col|im2col::w|im2col::w::128"
-_MODES = "*4 needs 2d; im2col* bars 1d 2d"
-_NEWER = {"": "90", "*4 im2col::* cta_group=*": "100f 110f"}
-tensor(
-    "cp_async_bulk_tensor_load",
-    f"cp.async.bulk.tensor {_DIM} to=shared::cta|shared::cluster from=global {_LOADS} {_SIGNAL} "
-    f"{_MULTICAST} cta_group?=cta_group::1|cta_group::2 {HINT}",
-    f">[dst@to], {_MAP}, +[mbarrier@to], {{offsets:b16*offsets}}, {_BLOCKS}, {POLICY}",
-    "Start to copy a box of a tensor into shared memory, and count it at an mbarrier.",
-    f"{_MODES}; multicast=* needs shared::cluster",
-    {
-        "": "90",
-        "*4 im2col::w": "100",
-        "cta_group=* im2col::w::128 shared::cluster+*4 shared::cluster+im2col::w": "100f 110f",
-    },
-)
-tensor(
-    "cp_async_bulk_tensor_store",
-    f"cp.async.bulk.tensor {_DIM} to=global from=shared::cta "
-    f"mode?=tile|tile::scatter4|im2col_no_offs completion=bulk_group {HINT}",
-    f"{_MAP}, [src@from], {POLICY}",
-    "Start to copy shared memory to a box of a tensor.",
-    _MODES,
-    _NEWER,
-)
-tensor(
-    "cp_reduce_async_bulk_tensor",
-    f"cp.reduce.async.bulk.tensor {_DIM} to=global from=shared::cta {_REDUCTIONS} "
-    f"mode?=tile|im2col_no_offs completion=bulk_group {HINT}",
-    f"{_MAP}, [src@from], {POLICY}",
-    "Start to combine shared memory into a box of a tensor.",
-    _MODES,
-    "90",
-)
-tensor(
-    "cp_async_bulk_prefetch_tensor",
-    f"cp.async.bulk.prefetch.tensor {_DIM} level=L2 from=global {_LOADS} {HINT}",
-    f"{_MAP}, {{offsets:b16*offsets}}, {POLICY}",
-    "Start to bring a box of a tensor into L2.",
-    _MODES,
-    _NEWER,
 )
 
 entry(
     "st_async",
-    f"st.async sem?=weak space?=shared::cluster {_SIGNAL} vec?=v2|v4 "
-    "type=b32|b64|u32|u64|s32|s64|f32|f64",
+    f"st.async sem?=weak space?=shared::cluster {SIGNAL} vec?=v2|v4 "
+    "type=b32|b64|b128|u32|u64|s32|s64|f32|f64",
     ">[addr], {value*vec}, +[mbarrier]",
     "Start a store to a block of the cluster, and count it at that block's mbarrier.",
-    "v4 bars *64",
-    "90",
+    "v4 bars *64; b128 bars vec=*",
+    {"": "90", "b128": "ptx9.2"},
 )
 entry(
     "red_async",
-    f"red.async.relaxed.cluster space?=shared::cluster {_SIGNAL} {_REDUCTIONS} "
-    "type=b32|u32|s32|u64",
+    f"red.async.relaxed.cluster space?=shared::cluster {SIGNAL} {REDUCTIONS} type=b32|u32|s32|u64",
     "+[addr], value, +[mbarrier]",
     "Start an update in a block of the cluster, and count it at that block's mbarrier.",
     f"{_BITWISE}; u64 needs add",
@@ -212,4 +205,19 @@ entry(
     "+[addr], value",
     "Start a releasing addition to global memory.",
     targets="100",
+)
+entry(
+    "multimem_st_async",
+    "multimem.st.async sem=release scope=gpu|sys space?=global "
+    "type=b8|b16|b32|b64|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64",
+    ">[addr], value",
+    "Start a releasing store to the memory of several GPUs.",
+    targets="100 ptx9.3",
+)
+entry(
+    "multimem_red_async",
+    "multimem.red.async sem=release scope=gpu|sys space?=global op=add type=u32|s32|u64",
+    "+[addr], value",
+    "Start a releasing addition to the memory of several GPUs.",
+    targets="100 ptx9.3",
 )

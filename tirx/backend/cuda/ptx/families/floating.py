@@ -1,4 +1,4 @@
-from tirx.backend.cuda.ptx.families import Family
+from tirx.backend.cuda.ptx.families import RUBIN, Family
 
 family = entry = Family("Floating arithmetic")
 
@@ -51,6 +51,14 @@ for _name, _which in (("min", "small"), ("max", "larg")):
     )
 entry("sin", "sin rnd=approx ftz? type=f32", ">d, a", "Approximately the sine of `a` radians.")
 entry("cos", "cos rnd=approx ftz? type=f32", ">d, a", "Approximately the cosine of `a` radians.")
+for _name, _what in (("sin", "sine"), ("cos", "cosine")):
+    entry(
+        f"{_name}_turns",
+        f"{_name} rnd=approx unit=2pi ftz type=f32",
+        ">d, a",
+        f"Approximately the {_what} of `a` whole turns.",
+        targets="ptx9.5",
+    )
 entry("lg2", "lg2 rnd=approx ftz? type=f32", ">d, a", "Approximately the logarithm to base 2.")
 entry("ex2", "ex2 rnd=approx ftz? type=f32", ">d, a", "Approximately 2 to the power `a`.")
 entry("tanh", "tanh rnd=approx type=f32", ">d, a", "Approximately the hyperbolic tangent.")
@@ -69,4 +77,38 @@ entry(
     ">d, a:atype, b:atype, c",
     "Add a float to the product of two 16-bit floats, rounding once.",
     targets="100",
+)
+
+_HALF_PAIRS, _THREE = "f16x2|bf16x2", ">d:dtype, a:atype, b:btype"
+for _name, _verb in (("add", "Add"), ("sub", "Subtract")):
+    entry(
+        f"{_name}_widening_pairs",
+        f"{_name} rnd?={_MODES} dtype=f32x2 atype={_HALF_PAIRS} btype=f32x2",
+        _THREE,
+        f"{_verb} pairs, of which the first has 16-bit floats.",
+        targets=RUBIN,
+    )
+for _name, _verb in (("add", "Add"), ("sub", "Subtract"), ("mul", "Multiply")):
+    entry(
+        f"{_name}_narrowing_pairs",
+        f"{_name} rnd=rz ftz? dtype={_HALF_PAIRS} atype=f32x2 btype=f32x2",
+        _THREE,
+        f"{_verb} pairs of floats, giving a pair of 16-bit floats.",
+        "f16x2 needs ftz; bf16x2 bars ftz",
+        RUBIN,
+    )
+entry(
+    "mul_mixed_pairs",
+    f"mul dtype={_HALF_PAIRS} atype={_HALF_PAIRS} btype={_HALF_PAIRS}",
+    _THREE,
+    "Multiply a pair of float16 and a pair of bfloat16.",
+    "dtype=f16x2 needs atype=f16x2+btype=bf16x2; dtype=bf16x2 needs atype=bf16x2+btype=f16x2",
+    RUBIN,
+)
+entry(
+    "fma_widening_pairs",
+    f"fma rnd={_MODES} dtype=f32x2 atype={_HALF_PAIRS} btype=f32x2 ctype=f32x2",
+    f"{_THREE}, c:ctype",
+    "`a * b + c` on pairs, where `a` has 16-bit floats.",
+    targets=RUBIN,
 )

@@ -70,6 +70,37 @@ entry(
     "Add to `c` the dot product of the halves of `a` and two bytes of `b`.",
 )
 
+_BYTES, _ON_BYTES = "type=u8x4|s8x4", "107f 120f ptx9.2"
+for _name, _modifiers, _operands, _doc, _rules in (
+    ("add", f"sat? {_BYTES}", ">d, a, b", "Add", ""),
+    ("sub", f"sat? {_BYTES}", ">d, a, b", "Subtract", ""),
+    ("neg", "type=s8x4", ">d, a", "Change the sign", ""),
+    ("min", f"relu? {_BYTES}", ">d, a, b", "The smaller", "relu needs s8x4"),
+    ("max", f"relu? {_BYTES}", ">d, a, b", "The larger", "relu needs s8x4"),
+):
+    entry(
+        f"{_name}_bytes",
+        f"{_name} {_modifiers}",
+        _operands,
+        f"{_doc}, byte by byte.",
+        _rules,
+        _ON_BYTES,
+    )
+entry(
+    "add_saturating",
+    "add sat type=u32|u16x2|s16x2",
+    ">d, a, b",
+    "Add, and clamp to the type's range.",
+    targets=_ON_BYTES,
+)
+entry(
+    "clmad",
+    "clmad mode=lo|hi type=u64",
+    ">d, a, b, c",
+    "Half of the carry-less product of `a` and `b`, added to `c` without carries.",
+    targets="80 ptx9.3",
+)
+
 entry("add_cc", f"add.cc {_WORDS}", ">d, a, b", "Add, and set the carry.")
 entry("addc", f"addc cc? {_WORDS}", ">d, a, b", "Add with the carry; `.cc` sets it again.")
 entry("sub_cc", f"sub.cc {_WORDS}", ">d, a, b", "Subtract, and set the borrow.")

@@ -56,6 +56,13 @@ entry(
     derive=_loaded,
 )
 entry(
+    "ldmatrix_nibbles",
+    f"ldmatrix.sync.aligned shape=m8n16 {_MATRICES} {_SHARED} type=s8 packing=s4",
+    ">{d:b32*count}, [addr]",
+    "Load matrices of 4-bit integers, and extend each to a byte.",
+    targets=f"90a {BLACKWELL} ptx9.4",
+)
+entry(
     "stmatrix",
     f"stmatrix.sync.aligned shape=m8n8 {_MATRICES} trans? {_SHARED} type=b16",
     ">[addr], {value:b32*count}",
@@ -184,8 +191,51 @@ entry(
     """
     kind::mxf8f6f4 needs m16n8k32; kind::mxf8f6f4 bars *2X *4X;
     kind::mxf4* needs m16n8k64; kind::mxf4* needs atype=e2m1; kind::mxf4* needs btype=e2m1;
-    kind::mxf4 bars *1X *4X; kind::mxf4nvf4 needs *2X *4X; ue4m3 needs *4X; *4X needs ue4m3
+    kind::mxf4 bars *1X *4X; kind::mxf4nvf4 needs *2X *4X; ue4m3 needs *4X
     """,
-    "120f",
+    {"": "120f", "*4X+ue8m0": "ptx9.1"},
     derive=_registers,
+)
+
+
+def _compressed(m: Modifiers) -> dict[str, int]:
+    element, index, count = (int(m[slot][1:]) for slot in ("type", "itype", "count"))
+    return {"dense": 2 * count, "kept": count, "positions": -(-count * index // element)}
+
+
+def _decompressed(m: Modifiers) -> dict[str, int]:
+    element, index, count = (int(m[slot][1:]) for slot in ("type", "itype", "count"))
+    kept, of = map(int, re.findall(r"\d+", m["sparsity"]))
+    bits = {"dense": of * element, "kept": kept * element, "positions": kept * index}
+    return {name: -(-count * size // 32) for name, size in bits.items()}
+
+
+def _fits(m: Modifiers) -> str | None:
+    registers = _decompressed(m)
+    if registers["dense"] > 128 or sum(registers.values()) > 253:
+        return "it would take too many registers"
+    return None
+
+
+_WIDTHS, _REPEATS = "type=b8|b16 itype=b2|b4", "count=x1|x2|x4|x8|x16|x32|x64"
+_SPARSITIES = "|".join(
+    f"sp::{kept}:{of}" for kept in (1, 2, 4) for of in (2, 4, 8, 16) if kept < of
+)
+entry(
+    "spcompress",
+    f"spcompress {_WIDTHS} sparsity=sp::2:4 {_REPEATS}",
+    ">{metadata:b32*positions}, >{d:b32*kept}, {a:b32*dense}, desc:b32",
+    "Keep two of each four elements, and say where they were.",
+    targets="107a ptx9.4",
+    derive=_compressed,
+)
+entry(
+    "spdecompress",
+    f"spdecompress {_WIDTHS} sparsity={_SPARSITIES} {_REPEATS}",
+    ">{d:b32*dense}, {metadata:b32*positions}, {a:b32*kept}",
+    "Put the elements of a sparse vector back where they were, among zeros.",
+    "b2 needs *:2 *:4; b16 bars sp::4:*; b8+sp::1:2 bars x1",
+    "107a ptx9.4",
+    derive=_decompressed,
+    check=_fits,
 )

@@ -11,9 +11,10 @@ _EVICT = (
 _256_BITS = "v8+type=*32 v4+type=*64"
 _RULES = f"""
     relaxed acquire release needs scope=*; scope=* needs relaxed acquire release;
-    mmio needs relaxed; mmio needs sys; mmio bars vec=* shared* l1=* l2=* hint=* prefetch=*;
+    mmio needs relaxed acquire release; mmio needs sys;
+    mmio bars vec=* shared* l1=* l2=* hint=* prefetch=*;
     relaxed acquire release bars local const param* cop=*;
-    volatile bars local const param* cop=* l1=* l2=* hint=*;
+    volatile bars const param* cop=* l1=* l2=* hint=*;
     cop=* bars l1=*;
     l1=* l2=* hint=* prefetch=* {_256_BITS} bars shared* local const param*;
     l2=* needs {_256_BITS};
@@ -23,6 +24,8 @@ _TARGETS = {
     "hint=* L2::256B": "80",
     "cluster shared::cluster": "90",
     _256_BITS: "100",
+    "volatile+local": "ptx9.1",
+    "mmio+acquire mmio+release": "ptx9.3",
 }
 
 entry(
@@ -47,6 +50,14 @@ entry(
     widens=True,
 )
 entry(
+    "ld_readonly",
+    f"ld space?=global {_TYPES.replace('|b128', '')} proxy=proxy::readonly",
+    ">d, [addr]",
+    "Load through the read-only proxy.",
+    targets="90 ptx9.4",
+    widens=True,
+)
+entry(
     "ldu",
     f"ldu space?=global vec?=v2|v4 {_TYPES}",
     ">{d*vec}, [addr]",
@@ -57,7 +68,7 @@ entry(
 entry(
     "st_bulk",
     "st.bulk weak? space?=shared::cta",
-    ">[addr], size:u64, '0'",
+    ">[addr], size:b64, '0'",
     "Fill `size` bytes of shared memory with zeros.",
     targets="100",
 )
@@ -75,6 +86,13 @@ entry(
     "~[addr]",
     "Bring a tensor map into its cache.",
     targets="90",
+)
+entry(
+    "prefetch_valid_addr",
+    "prefetch space?=global level=L1::32B valid_addr",
+    "~[addr]",
+    "Bring 32 bytes into L1, from an address that is known to be valid.",
+    targets="90 ptx9.4",
 )
 entry("prefetchu", "prefetchu.L1", "~[addr]", "Bring a line into the uniform cache.")
 entry(
