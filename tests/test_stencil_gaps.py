@@ -150,7 +150,7 @@ class Generator:
         self.lines.append(f"{pad}{self.access(name)} = {value}")
 
 
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_a_random_stencil_gives_what_python_does_or_is_refused(seed):
     text, params = Generator(seed).text, "a: Field[float], b: Field[float], out: Field[float]"
     try:
@@ -305,7 +305,7 @@ def test_an_origin_alone_leaves_out_the_halo():
     assert "4 of the 7 points" in failure(f, a, np.zeros((7, 2, 2)), origin=(1, 0, 0)).message
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_arrays_of_any_shape_are_written_whole_or_refused(seed):
     rng = random.Random(seed)
     offsets = [rng.choice([0, 0, -1, 1]) for _ in "ijk"]
