@@ -119,6 +119,21 @@ def test_one_name_takes_all_the_variables_of_a_grid():
     assert_rows(body, matrix()[:, 3])
 
 
+def test_a_slice_is_a_vector():
+    body = """
+        with T.decl_buffer((6,)) as held:
+            for i in range(2):
+                with T.block():
+                    T.reads(A[1, i * 3 : i * 3 + 3])
+                    part = T.match_buffer(A[2, i * 3 : i * 3 + 3], (3,))
+                    larger = T.max(A[1, i * 3 : i * 3 + 3], A[0, 0:6:2])
+                    held[i * 3 : i * 3 + 3] = -larger * 2 + part[:]
+            B[:] = held[0:6]
+    """
+    a = matrix()
+    assert_rows(body, -np.maximum(a[1, :6], np.tile(a[0, :6:2], 2)) * 2 + a[2, :6])
+
+
 def test_launch_thread_and_allocate_scope_over_the_rest():
     body = """
         t = T.env_thread("threadIdx.x")

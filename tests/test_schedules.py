@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tirx
-from support import assert_refused, check_every_stage, command, run_clean, seeds
+from support import assert_refused, check_every_stage, command, failure, run_clean, seeds
 from tirx import te
 
 
@@ -190,6 +190,14 @@ def test_a_scan_reads_the_rows_so_far(where):
         want[t] += want[t - 1, ::-1] - want[t - 2]
     got = run_clean(tirx.lower(s, [X, out]), [x, np.zeros_like(x)])[1]
     np.testing.assert_array_equal(got, want * 2)
+
+
+def test_python_can_ask_about_shapes_that_are_known():
+    n = te.var("n")
+    A, B = te.placeholder((8, n)), te.placeholder((8, n + 1))
+    assert A.shape[0] == B.shape[0] and A.shape[1] == B.shape[1] - 1 and not A.shape[0] > 8
+    assert [*range(A.shape[0] // 4)] == [0, 1] and max(A.shape[0], 9) == 9
+    assert failure(bool, A.shape[1] == 8).code == "type-mismatch"
 
 
 def test_whole_tensors_broadcast_and_an_output_may_be_left_out():

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tirx import ir
-from tirx.arith.constants import fold_constant
+from tirx.arith.constants import evaluate, fold_constant
 from tirx.arith.facts import OPPOSITE, Facts, is_integer
 from tirx.arith.numbering import Numbering
 from tirx.arith.polynomial import Poly
@@ -260,3 +260,11 @@ def _identity(expr: Expr) -> Expr:
         case ir.Div(b=IntImm(value=1)) | ir.FloorDiv(b=IntImm(value=1)):
             return expr.a
     return expr
+
+
+def _constant(expr: Expr) -> int | None:
+    is_plain = isinstance(expr.ty, ir.DType) and not expr.effects & (Effect.READ | Effect.VISIBLE)
+    return evaluate(simplify(expr), {}) if is_plain else None
+
+
+Expr.CONSTANT = _constant

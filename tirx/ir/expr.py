@@ -52,6 +52,9 @@ class Expr(Node):
     # The builder supplies this, so that a script never gets a value's name in place of the value.
     AS_TEXT: ClassVar[Callable[[Expr, str | None], str | None]] = lambda expr, spec: None
 
+    # Its integer value if that is the same in every run, as with shapes. `arith` supplies this.
+    CONSTANT: ClassVar[Callable[[Expr], int | None]]
+
     if TYPE_CHECKING:
 
         @property
@@ -136,10 +139,14 @@ class Expr(Node):
     __rpow__ = __pow__
 
     def __bool__(self) -> bool:
-        raise self._not_known("true or false", "use `T.max`, `T.min` or `T.if_then_else`")
+        if (value := Expr.CONSTANT(self)) is None:
+            raise self._not_known("true or false", "use `T.max`, `T.min` or `T.if_then_else`")
+        return bool(value)
 
     def __index__(self) -> int:
-        raise self._not_known("a number", "convert with `T.int32(x)` or `T.float32(x)`")
+        if (value := Expr.CONSTANT(self)) is None:
+            raise self._not_known("a number", "convert with `T.int32(x)` or `T.float32(x)`")
+        return value
 
     def _not_known(self, what: str, advice: str) -> TirxError:
         return error(
@@ -588,7 +595,7 @@ class Tensor(Var):
     def __getitem__(self, key: Any) -> TensorLoad:
         parts = key if isinstance(key, tuple) else (key,)
         if any(isinstance(part, slice) for part in parts):
-            return Region(self, parts)  # type: ignore[return-value]  # only scripts slice
+            return self.VIEWS["slice"](self, parts)  # type: ignore[return-value]  # in scripts only
         return TensorLoad(self, _operators.as_indices(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -597,6 +604,13 @@ class Tensor(Var):
             "a plain Python function cannot store to a tensor with `=`",
             help=f"write `T.assign({self}[...], value)`",
         )
+
+    def __enter__(self) -> Tensor:
+        """Classic TVMScript has `with T.decl_buffer(...) as A:`."""
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
     def __iter__(self) -> Iterator[Expr]:
         raise error("unsupported-syntax", f"`{self}` cannot be iterated; loop over its indices")

@@ -10,6 +10,7 @@ from tirx import ir
 from tirx.arith import evaluate
 from tirx.diagnostics import TirxError, error
 from tirx.ir import Expr, Tensor
+from tirx.ir.classic import CLASSIC
 from tirx.ir.expr import Region, number_type
 from tirx.ir.layout import (
     MEMORY,
@@ -23,7 +24,7 @@ from tirx.ir.layout import (
 )
 from tirx.ir.operators import as_indices
 from tirx.script.ir_builder import storage
-from tirx.script.ir_builder.builder import current_builder, emit, folded
+from tirx.script.ir_builder.builder import current_builder, emit, folded, is_building
 
 
 def _constant(expr: Expr) -> int | None:
@@ -250,6 +251,21 @@ def as_tensor(operand: Any) -> Any:
     return sub(operand.tensor, operand.key, True) if isinstance(operand, Region) else operand
 
 
+def sliced(tensor: Tensor, key: tuple[Any, ...]) -> Any:
+    """`A[i, j:j + 4]`. In classic TVMScript that is a vector, wherever it can be one."""
+    *outer, last = key
+    is_classic = is_building() and CLASSIC in getattr(current_builder().frames[0], "attrs", ())
+    is_last = len(key) == len(tensor.shape) and not any(isinstance(k, slice) for k in outer)
+    if is_classic and is_last and tensor.dtype.lanes == 1:
+        start = ir.as_expr(0 if last.start is None else last.start)
+        stop = tensor.shape[-1] if last.stop is None else ir.as_expr(last.stop)
+        length, step = _constant(stop - start), _constant(ir.as_expr(last.step or 1))
+        if length and step and step > 0 and 1 <= (lanes := -(-length // step)) <= 64:
+            index = ir.Ramp(start, ir.const(step, start.dtype), lanes) if lanes > 1 else start
+            return ir.TensorLoad(tensor, (*as_indices(tuple(outer)), index))
+    return Region(tensor, key)
+
+
 def as_vector(region: Region) -> ir.TensorLoad:
     """The elements that `A[i, j:j + 4] = ...` stores to."""
     *outer, last = region.key
@@ -261,4 +277,4 @@ def as_vector(region: Region) -> ir.TensorLoad:
     raise error("type-mismatch", "a slice that is stored to is the last index, and 1 to 64 long")
 
 
-Tensor.VIEWS.update(view=view, permute=permute, rearrange=rearrange, sub=sub)
+Tensor.VIEWS.update(view=view, permute=permute, rearrange=rearrange, sub=sub, slice=sliced)
