@@ -119,6 +119,21 @@ def test_one_name_takes_all_the_variables_of_a_grid():
     assert_rows(body, matrix()[:, 3])
 
 
+def test_a_local_buffer_shrinks_under_a_symbolic_division():
+    body = """
+        n = T.int32()
+        A, B = T.match_buffer(a, (6, n)), T.match_buffer(b, (6, n))
+        L = T.alloc_buffer((6, n), scope="local")
+        for at in T.thread_binding(6 * n, thread="blockIdx.x"):
+            for t in T.thread_binding(1, thread="threadIdx.x"):
+                for once in range(1):
+                    L[(at + t + once) // n, (at + once) % n] = A[at // n, at % n]
+                B[at // n, at % n] = L[at // n, at % n]
+    """
+    f = from_source(text_of(body, "a: T.handle, b: T.handle"))
+    np.testing.assert_array_equal(run_clean(f, [matrix(), 0 * matrix()])[1], matrix())
+
+
 def test_a_slice_is_a_vector():
     body = """
         with T.decl_buffer((6,)) as held:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from tirx import ir
 from tirx.arith import Numbering
 from tirx.ir import Effect, Expr
+from tirx.ir.operators import binary
 
 Ranges = Mapping[ir.Var, tuple[Expr, Expr]]  # the half-open range of each loop that varies
 
@@ -107,6 +108,11 @@ class Boxes:
                     first = self._divided(dividend[0], by)[1]
                     return first, first + (dividend[1] - dividend[0])
                 return Sum(), Sum({}, by - 1)
+            case ir.FloorDiv() | ir.FloorMod():  # it is one value if its loops have one turn each
+                a, b = (self.span(part, ranges) for part in (term.a, term.b))
+                if a and b and (a[1] - a[0]).value == 0 == (b[1] - b[0]).value:
+                    value = self.sum(binary(type(term), a[0].expr(), b[0].expr()))
+                    return value, value
         return None
 
     def _divided(self, total: Sum, by: int) -> tuple[Sum, Sum]:

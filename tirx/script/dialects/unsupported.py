@@ -43,7 +43,7 @@ _IN_CUDA = """
 
 _IN_CLASSIC = """
     BufferLoad BufferRegion CommReducer Else If IterVar LetStmt ProducerLoad Reduce SizeVar Then
-    While allocate_const arg buffer_store buffer_var call_cpacked comm_reducer create_barriers dp4a
+    While allocate_const arg buffer_store buffer_var call_tir comm_reducer create_barriers dp4a
     end_profile_intrinsic func_name iter_var load lookup_param make_filled_simdgroup_matrix mma_fill
     mma_store preflattened_buffer ptr q_multiply_shift q_multiply_shift_per_axis realize
     start_profile_intrinsic store type_annotation vectorcombine vectorhigh vectorlow
