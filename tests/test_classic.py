@@ -143,7 +143,7 @@ def test_a_slice_is_a_vector():
                     part = T.match_buffer(A[2, i * 3 : i * 3 + 3], (3,))
                     larger = T.max(A[1, i * 3 : i * 3 + 3], A[0, 0:6:2])
                     held[i * 3 : i * 3 + 3] = -larger * 2 + part[:]
-            B[:] = held[0:6]
+            B[:] = T.Select(held[:] < 99 and True, held[0:6], 0)
     """
     a = matrix()
     assert_rows(body, -np.maximum(a[1, :6], np.tile(a[0, :6:2], 2)) * 2 + a[2, :6])
@@ -192,13 +192,32 @@ def test_strides_and_broadcasting(device):
     assert got.code == "bad-argument" and "`B`" in got.message
 
 
-@pytest.mark.parametrize("decorator", ["tvm.script.ir_module", "I.ir_module"])
+@pytest.mark.parametrize(
+    "decorator", ["tvm.script.ir_module", "I.ir_module", "I.ir_module(check_well_formed=False)"]
+)
 def test_a_module_in_either_spelling(decorator):
     function = textwrap.indent(text_of("B[0] = A[1, 2]").removeprefix(HEAD), "    ")
     module = from_source(
         f"{HEAD}from tvm.script import ir as I\n@{decorator}\nclass Module:\n{function}"
     )
     assert run_clean(module, [matrix(), np.zeros(6, "float32")])[1][0] == matrix()[1, 2]
+
+
+def test_a_buffer_is_passed_by_its_address():
+    module = from_source("""
+        @I.ir_module
+        class Module:
+            @T.prim_func(private=True)
+            def last(Row: T.Buffer((10,)), Out: T.Buffer((1,))):
+                Out[0] = Row[9]
+
+            @T.prim_func
+            def main(A: T.Buffer((6, 10)), B: T.Buffer((6,))):
+                for i in range(6):
+                    Module.last(T.address_of(A[i, 0]), T.address_of(B[i]))
+    """)
+    got = run_clean(module, [matrix(), np.zeros(6, "float32")])[1]
+    np.testing.assert_array_equal(got, matrix()[:, 9])
 
 
 BLOCK = "for i, k in T.grid(6, 10):\n    with T.block('B'):\n        "

@@ -388,7 +388,7 @@ int16: Any
 int32: Any
 int64: Any
 int8: Any
-def ir_module(cls: Any) -> Any:
+def ir_module(cls: Any = ..., *, check_well_formed: Any = ...) -> Any:
     """Build a module from a class whose members are `@T.function`s."""
 def isfinite(x: Any) -> Any: ...
 def isinf(x: Any) -> Any: ...

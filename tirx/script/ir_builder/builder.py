@@ -16,6 +16,7 @@ from tirx.diagnostics.collection import Built, collection
 from tirx.diagnostics.location import Location, Tracker, building_location, placed_at, tracker
 from tirx.diagnostics.python_errors import factory_calls
 from tirx.ir import precision
+from tirx.ir.classic import CLASSIC
 from tirx.ir.expr import observed_by, observer
 from tirx.ir.node import inherit_location, set_field
 from tirx.ir.ops import UNKNOWN
@@ -102,6 +103,11 @@ def current_builder() -> IRBuilder:
 
 def is_building() -> bool:
     return bool((builder := _active.get()) and builder.frames)
+
+
+def is_classic() -> bool:
+    """Whether a function in classic TVMScript is being built."""
+    return is_building() and CLASSIC in getattr(current_builder().frames[0], "attrs", ())
 
 
 def current_frame() -> Frame:

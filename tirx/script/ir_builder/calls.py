@@ -15,8 +15,9 @@ from tirx.ir.function import BROKEN, renaming_callees
 from tirx.ir.node import defined_vars, set_field
 from tirx.ir.ops import INVOKE
 from tirx.script import registry
-from tirx.script.ir_builder.builder import capture, folded, is_building, perform
+from tirx.script.ir_builder.builder import capture, folded, is_building, is_classic, perform
 from tirx.script.ir_builder.frames import function_frame
+from tirx.script.ir_builder.storage import decl_tensor
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def argument(function: ir.Function, param: ir.Var, value: Any) -> Expr:
         given = given.data if isinstance(given, ir.Tensor) else given
         fits = given.ty == param.ty
     else:
+        if is_classic() and isinstance(given.ty, ir.PointerType) and not ir.free_vars(param.ty):
+            given = decl_tensor(given, ty_args=[param.ty])  # there, a buffer is passed as `A.data`
         fits = isinstance(given, ir.Tensor) and _fits(given.ty, param.ty)
     if not fits:
         got, want = (_written(each.ty) for each in (given, param))

@@ -61,7 +61,7 @@ def short_circuit(kind: type[ir.And | ir.Or], result: Any, rest: tuple[Any, ...]
             test = _boolean(result)
             statements, value = conditionally(operand)
             if not statements.seq:
-                result = kind(test, _boolean(value))
+                result = operators.binary(kind, test, _boolean(value))
                 continue
             sides = (statements, _boolean(value)), (SeqStmt(), ir.as_expr(kind is ir.Or))
             result = _branch(test, *(sides if kind is ir.And else sides[::-1]))

@@ -10,7 +10,6 @@ from tirx import ir
 from tirx.arith import evaluate
 from tirx.diagnostics import TirxError, error
 from tirx.ir import Expr, Tensor
-from tirx.ir.classic import CLASSIC
 from tirx.ir.expr import Region, number_type
 from tirx.ir.layout import (
     MEMORY,
@@ -24,7 +23,7 @@ from tirx.ir.layout import (
 )
 from tirx.ir.operators import as_indices
 from tirx.script.ir_builder import storage
-from tirx.script.ir_builder.builder import current_builder, emit, folded, is_building
+from tirx.script.ir_builder.builder import current_builder, emit, folded, is_classic
 
 
 def _constant(expr: Expr) -> int | None:
@@ -254,9 +253,8 @@ def as_tensor(operand: Any) -> Any:
 def sliced(tensor: Tensor, key: tuple[Any, ...]) -> Any:
     """`A[i, j:j + 4]`. In classic TVMScript that is a vector, wherever it can be one."""
     *outer, last = key
-    is_classic = is_building() and CLASSIC in getattr(current_builder().frames[0], "attrs", ())
     is_last = len(key) == len(tensor.shape) and not any(isinstance(k, slice) for k in outer)
-    if is_classic and is_last and tensor.dtype.lanes == 1:
+    if is_classic() and is_last and tensor.dtype.lanes == 1:
         start = ir.as_expr(0 if last.start is None else last.start)
         stop = tensor.shape[-1] if last.stop is None else ir.as_expr(last.stop)
         length, step = _constant(stop - start), _constant(ir.as_expr(last.step or 1))

@@ -233,8 +233,10 @@ function = _FunctionDecorator()
 
 
 @entry_point
-def ir_module(cls: type) -> ir.IRModule:
+def ir_module(cls: Any = None, *, check_well_formed: bool = True) -> Any:
     """Build a module from a class whose members are `@T.function`s."""
+    if cls is None:  # it is always verified, whatever the option says
+        return ir_module
     members = {k: v for k, v in vars(cls).items() if isinstance(v, _Member | ir.Function)}
     built: dict[str, ir.Function | None] = {}
 
