@@ -1,9 +1,13 @@
 """A clean answer is earned: a fault is found, or the line says why it was not checked."""
 
+import numpy as np
 import pytest
 
+import tirx
 from mutants import check
+from support import kernel
 from test_checks import ANY, COVERING, FIXED, HUGE, MATRIX, marked, text_of
+from tirx.engines import compilation_of
 
 COUNTED = 'A: T.Tensor((n,), "float32"), B: T.Tensor((n,), "float32"), k: T.int32'
 LONG = 'A: T.Tensor((1 << 30,), "float32"), B: T.Tensor((1 << 30,), "float32")'
@@ -93,6 +97,8 @@ def test_a_fault_that_needs_no_data_is_found(case, tmp_path):
             ("x: T.float32\nif A[i] > 0:\n    x = 1.0\nB[i] = x  # not-checked",),
             "unwritten elements",
         ),
+        (("while T.cuda.atomic_add(A.data, 0.0) == 0:  # not-checked\n    pass",), "deadlock"),
+        (("while t >= 0:  # not-checked\n    pass",), "budget"),
         (("assert A[i] > 0  # not-checked",), "only a run has"),
         (("B[i] = A[i + k]  # not-checked",), "only for some sizes and arguments"),
         (("B[t] = 0.0  # not-checked", ANY, 1), "with `n` = 8"),
@@ -101,9 +107,7 @@ def test_a_fault_that_needs_no_data_is_found(case, tmp_path):
         ((f"{RAW}  # not-checked",), "cannot simulate CUDA C++"),
         (("B[i if i != 1 << 29 else 0] = 0.0  # not-checked", LONG, 1 << 23), "edges of the grid"),
         (
-            (
-                "for r in range(1 << 24):\n    if r == 99999:\n        S[t + 1] = 0.0  # not-checked",
-            ),
+            ("for r in range(1 << 24):\n    if r == 999:\n        S[t + 1] = 0.0  # not-checked",),
             "tried",
         ),
     ],
@@ -144,3 +148,31 @@ def test_a_parallel_loop_is_clean_only_if_its_iterations_are_apart(tmp_path):
     )
     assert check(tmp_path / "k.py", text.format(8)) == []
     assert [each.code for each in check(tmp_path / "k.py", text.format(7))] == ["not-checked"]
+
+
+def test_the_shared_limit_is_the_targets(tmp_path):
+    text = text_of('D = T.alloc_shared((120 * 256,), "float32", scope="shared.dyn")')
+    assert check(tmp_path / "k.py", text, arch="sm_80") == []
+    (found,) = check(tmp_path / "k.py", text, arch="sm_86")
+    assert found.code == "launch-limit" and "on sm_86 it can have 101,376" in found.message
+
+
+def test_a_bulk_copy_has_no_bank_conflicts_in_a_hint_or_in_a_profile():
+    program = kernel(
+        'A: T.Tensor((1024,), "float32")',
+        """
+        S = T.alloc_shared((1024,), "float32", align=16)
+        for j in range(T.cuda.thread_idx("x"), 1024, 32):
+            S[j] = 1.0
+        T.ptx["fence.proxy.async"]()
+        T.cuda.cta_sync()
+        if T.cuda.thread_idx("x") == 0:
+            T.ptx["cp.async.bulk.global.shared::cta.bulk_group"](A.data, S.data, 4096)
+            T.ptx.cp.async_.bulk.commit_group()
+            T.ptx.cp.async_.bulk.wait_group(0)
+        """,
+    )
+    assert compilation_of(program).faults(hints=True) == []
+    profile = tirx.run(program, np.zeros(1024, "f"), device="sim", profile=True).profile
+    assert sum(line.shared_requests for line in profile) == 32
+    assert not any(line.bank_conflicts for line in profile)

@@ -8,11 +8,11 @@ from functools import cache
 
 from tirx import ir
 from tirx.backend.cuda import ops as cuda
+from tirx.checks.calls import is_fence, is_protocol, is_spinning, orders_threads
 from tirx.checks.dependence import BLOCK, DATA, SCALARS, SIZES, Dependence
 from tirx.checks.loops import Drift
 from tirx.checks.proofs import Proofs
 from tirx.checks.skeleton import Loop
-from tirx.checks.synchronization import is_fence, is_protocol, orders_threads
 from tirx.checks.touches import TOUCHING, Touch
 from tirx.checks.trials import Trial
 from tirx.diagnostics import Diagnostic, Location, Severity
@@ -100,6 +100,8 @@ class Coverage:
                 steering = node.args if is_protocol(node) else ()
                 known = tuple(a for a in steering if isinstance(a.ty, ir.DType))
                 yield Risk.ORDER, "this", (*known, *tests), False
+            case ir.While() if is_spinning(node):
+                yield Risk.ORDER, "this loop", (node.condition,), False
             case ir.Binary() if node in proofs.may_fail:
                 yield Risk.ZERO, "the divisor", (node.b,), False
             case ir.For() if node in proofs.may_fail:
@@ -207,6 +209,9 @@ class Coverage:
 
     def hints(self, trials: Sequence[Trial]) -> Iterator[Diagnostic]:
         yield from self.unknown
+        halts = [trial.outcome.halted_by for trial in trials if not trial.skeleton.plan.unknown]
+        if all(halts) and halts[0] and halts[0].code == "step-limit":
+            yield not_checked("the checker ran out of its budget here", halts[0].loc)
         by_place: dict[tuple[Location | None, str, str, str], list[Risk]] = defaultdict(list)
         for gap in self.gaps(trials):
             it = gap.obligation

@@ -11,7 +11,7 @@ from tirx.analysis import storage_roots
 from tirx.analysis.accesses import pointer_base
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
-from tirx.checks.synchronization import abilities, is_protocol, uses_mbarrier
+from tirx.checks.calls import abilities, is_protocol, uses_mbarrier
 from tirx.diagnostics import TirxError
 from tirx.ir import Effect, Expr, Stmt, Tensor, Var
 from tirx.ir.ops import UNKNOWN

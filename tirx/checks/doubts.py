@@ -45,8 +45,8 @@ class Doubts:
         match found.code:
             case "data-race":
                 return self._may_be_ordered([found.loc, *(each.loc for each in found.related)])
-            case "divergent-barrier" | "bad-barrier":
-                return bool(self._orderings) and found.code == "divergent-barrier"
+            case "divergent-barrier":
+                return bool(self._orderings)
             case "deadlock":
                 return bool(self._orderings) or self.waits or self.uses_scalars
             case "uninitialized-read":

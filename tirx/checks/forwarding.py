@@ -17,6 +17,8 @@ from tirx.ir.operators import binary
 from tirx.ir.ops import UNKNOWN
 from tirx.ir.traversal import with_children
 
+_LARGEST = 100  # nodes in what is written out: conditions that share parts could double each time
+
 Known = dict[Var, Expr]  # what to put for a name, or for a load of a mutable scalar
 
 
@@ -36,11 +38,16 @@ def forwarded(function: ir.Function) -> ir.Function:
 class _Forwarder:
     def __init__(self, scalars: set[Tensor]) -> None:
         self.scalars = scalars
+        self._changed: dict[ir.Node, set[Tensor]] = {}
 
     def changed(self, root: ir.Node) -> set[Tensor]:
-        if not self.scalars or any(call.op is UNKNOWN for call in ir.find(root, ir.Call)):
+        return ir.fold(root, self._changed_by, self._changed) if self.scalars else set()
+
+    def _changed_by(self, node: ir.Node, parts: list[set[Tensor]]) -> set[Tensor]:
+        if isinstance(node, ir.Call) and node.op is UNKNOWN:
             return self.scalars
-        return self.scalars & {each.tensor for each in ir.find(root, ir.TensorStore | ir.AddressOf)}
+        own = {node.tensor} if isinstance(node, ir.TensorStore | ir.AddressOf) else set()
+        return (own & self.scalars).union(*parts)
 
     def forget(self, root: ir.Node, known: Known) -> None:
         for scalar in self.changed(root):
@@ -74,7 +81,8 @@ class _Forwarder:
                 known[tensor] = value = Var(tensor.name, made.value.ty)
                 return SeqStmt((ir.Bind(value, made.value), made.replace(value=value)))
             case ir.Bind(value=value) if not value.effects & Effect.PINNED:
-                if value.ty is ir.BOOL or isinstance(value, ir.AddressOf):
+                is_wanted = value.ty is ir.BOOL or isinstance(value, ir.AddressOf)
+                if is_wanted and ir.fold(value, lambda _, sizes: 1 + sum(sizes)) <= _LARGEST:
                     known[made.var] = value
             case ir.Return(value=value) if value is not None:
                 return SeqStmt((ir.Evaluate(value), ir.Return()))

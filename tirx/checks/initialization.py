@@ -125,9 +125,9 @@ class _Analysis:
                 self.unsure |= DATA
 
     def written_in(self, stmt: ir.Stmt) -> list[_Storage]:
-        nodes = ir.find(stmt, ir.TensorStore | ir.Call)
-        roots = {touch.root for node in nodes for touch in self.touches.of(node) if touch.writes}
-        return [self.storage[root] for root in roots if root in self.storage]
+        return [
+            self.storage[root] for root in self.touches.written_in(stmt) if root in self.storage
+        ]
 
     def perhaps(
         self, block: ir.SeqStmt, written: list[_Storage], flags: int, mask: Values = None

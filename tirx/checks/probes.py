@@ -7,6 +7,7 @@ import numpy as np
 
 from tirx import ir
 from tirx.arith.arrays import Values, numpy_type
+from tirx.backend.cuda.ops import CTA_SYNC
 from tirx.diagnostics import Diagnostic, Location
 from tirx.ir import Effect, Op
 from tirx.ir.ops import UNKNOWN
@@ -44,6 +45,16 @@ class ProbedRun(Run):
 def call(op: Op, *args: ir.Expr | str, loc: Location | None) -> ir.Stmt:
     given = tuple(ir.StringImm(arg) if isinstance(arg, str) else arg for arg in args)
     return ir.Evaluate(ir.Call(op, given, ir.VOID, loc=loc), loc=loc)
+
+
+def barrier() -> ir.Stmt:
+    return ir.Evaluate(ir.Call(CTA_SYNC, (), ir.VOID))
+
+
+def signature(dtype: ir.DType) -> ir.Expr:
+    """Stands for data. Stores of one value do not race, so each thread's has to differ."""
+    value = ir.Call(SIGNATURE, (), dtype.element)
+    return ir.Broadcast(value, dtype.lanes) if dtype.lanes > 1 else value
 
 
 @semantics(INDEX, ELEMENT)

@@ -6,7 +6,7 @@ What else has to be left out is noted, so that the findings that its absence cou
 believed, and so that the user can be told.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -14,13 +14,20 @@ from tirx import ir
 from tirx.analysis import Access
 from tirx.analysis.accesses import UNKNOWN
 from tirx.arith import evaluate
-from tirx.backend.cuda import ops as cuda
-from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.checks import loops, probes
+from tirx.checks.calls import (
+    abilities,
+    is_matrix_product,
+    is_protocol,
+    is_spinning,
+    matters,
+    orders_threads,
+    steering,
+    waits_for_block,
+)
 from tirx.checks.dependence import DATA, SCALARS, THREAD, Dependence
 from tirx.checks.doubts import Doubts
 from tirx.checks.proofs import Proofs
-from tirx.checks.synchronization import abilities, is_protocol, orders_threads, waits_for_block
 from tirx.checks.touches import TOUCHING, Touch, ends_of
 from tirx.diagnostics import Location
 from tirx.ir import INT64, Effect, Expr, SeqStmt, Stmt, Tensor
@@ -28,6 +35,7 @@ from tirx.ir.layout import storage_size
 from tirx.ir.node import defined_vars, inherit_location
 
 Loop = ir.For | ir.While
+Definition = ir.Bind | ir.DeclTensor | ir.AllocTensor
 
 _MOST_ELEMENTS = {"local": 1 << 14, "shared": 1 << 18}  # in a kernel; more get no memory
 
@@ -71,18 +79,26 @@ class Skeleton:
             self.control, self.loc, start = self.flags.control[stmt], stmt.loc, len(self.out)
             self.doubts.uses_scalars |= bool(self.control & SCALARS)
             self.doubts.position += not self.loop_depth
-            self.leave_out(stmt) if self.control & DATA else self.statement(stmt)
+            if self.control & DATA:
+                self.leave_out(stmt)
+            else:
+                self.statement(stmt)
             for new in self.out[start:]:
                 inherit_location(new, stmt.loc)
         inside, (self.out, self.control, self.loc) = self.out, outside
         return SeqStmt(tuple(self.without_unused(inside)), loc=block.loc)
 
     def without_unused(self, stmts: list[Stmt]) -> list[Stmt]:
+        if not any(isinstance(stmt, Definition) for stmt in stmts):
+            return stmts
         kept: list[Stmt] = []
         used: set[ir.Node] = set()
         for stmt in reversed(stmts):
-            is_definition = isinstance(stmt, ir.Bind | ir.DeclTensor | ir.AllocTensor)
-            if not is_definition or defined_vars(stmt)[0] in used or self.needs_run(stmt):
+            if (
+                not isinstance(stmt, Definition)
+                or defined_vars(stmt)[0] in used
+                or self.needs_run(stmt)
+            ):
                 kept.append(stmt)
                 used.update(ir.walk(stmt))
         return kept[::-1]
@@ -105,14 +121,15 @@ class Skeleton:
             case ir.Evaluate():
                 self.touch(stmt.value)
                 if isinstance(stmt.value, ir.Call) and "jump" in abilities(stmt.value):
-                    self.doubts.may_order()  # the threads that come here go we know not where
+                    self.doubts.may_order()  # we cannot tell where the threads that come here go
                     self.out.append(ir.Return())
             case ir.AllocTensor() | ir.DeclTensor():
                 self.declare(stmt)
             case ir.TensorStore() if self.flags.contents(stmt.tensor) & DATA:
                 self.touch(stmt.value)
                 for index in stmt.indices:
-                    self.touch(index) if self.flags.of(index) & DATA else None
+                    if self.flags.of(index) & DATA:
+                        self.touch(index)
                 self.access(*self.touches.of(stmt))
             case ir.Launch():
                 self.leave_out(stmt)
@@ -141,7 +158,7 @@ class Skeleton:
         blocks = [self.block(part) for part in ir.children(stmt)[len(operands) :]]
         new = ir.traversal.with_children(stmt, operands + blocks)
         is_needed = stmt in self.proofs.may_fail or any(map(self.needs_run, operands))
-        if is_needed or any(each.seq for each in blocks):
+        if is_needed or isinstance(stmt, ir.While) or any(each.seq for each in blocks):
             if isinstance(stmt, Loop) and isinstance(new, Loop):
                 self.out.append(self.shortened(stmt, new))
             else:
@@ -177,8 +194,7 @@ class Skeleton:
         self.doubts.written.update(touch.root for touch in touches if touch.writes)
         if any(isinstance(node, ir.Launch | ir.DeviceEntry) for node in nodes):
             self.doubts.written.update(r for r in self.roots.values() if r.scope == "global")
-        waits = (node for node in nodes if isinstance(node, ir.While))
-        spins = any(call.op.effects & Effect.READ for loop in waits for call in _calls(loop))
+        spins = any(is_spinning(node) for node in nodes if isinstance(node, ir.While))
         self.stand_in([node for node in nodes if isinstance(node, ir.Call)], spins)
 
     def stand_in(self, calls: list[ir.Call], spins: bool = False) -> None:
@@ -195,7 +211,7 @@ class Skeleton:
         if spins or self.has_protocol or self.control & THREAD:
             self.doubts.may_order()
         else:
-            self.out.append(_barrier())
+            self.out.append(probes.barrier())
 
     def touch(self, root: Expr) -> None:
         """Do what evaluating `root` is sure to do, without its value."""
@@ -266,7 +282,7 @@ class Skeleton:
         element = ir.TensorLoad(place.tensor, place.indices, loc=loc)
         if is_full and root in self.watched and touch.writes:
             self.doubts.stores.add(loc)
-            value = _signature(element.dtype)
+            value = probes.signature(element.dtype)
             self.out.append(ir.TensorStore(place.tensor, place.indices, value, loc=loc))
         elif is_full and root in self.watched:
             self.out.append(ir.Evaluate(element, loc=loc))
@@ -297,7 +313,7 @@ class Skeleton:
     def call(self, call: ir.Call) -> None:
         args, touches = list(call.args), self.touches.of(call)
         outputs, others = touches[: len(call.op.outputs)], touches[len(call.op.outputs) :]
-        is_exact = not self.flags.of(*(args[at] for at in _steering(call))) & DATA
+        is_exact = not self.flags.of(*(args[at] for at in steering(call))) & DATA
         can_run = (
             is_exact
             and self.flags.runs(call)
@@ -307,12 +323,12 @@ class Skeleton:
             )
         )
         gives_data = all(self.flags.contents(touch.root) & DATA for touch in outputs)
-        runs = can_run and (not gives_data or (self.detail is Detail.FULL and _matters(call)))
+        runs = can_run and (not gives_data or (self.detail is Detail.FULL and matters(call)))
         for at, arg in enumerate(args):
             if not runs or self.flags.of(arg) & DATA:
                 self.touch(arg)
                 if isinstance(arg.ty, ir.DType) and arg.ty is not ir.VOID:
-                    args[at] = _signature(arg.ty)
+                    args[at] = probes.signature(arg.ty)
         for touch in touches:
             self.doubts.touched(call.loc, touch.root)
         apart = outputs if gives_data and not any(touch.conditions for touch in outputs) else []
@@ -328,7 +344,7 @@ class Skeleton:
             if not can_run:
                 self.doubts.omitted.add(call)
                 self.stand_in([call])
-            elif self.detail is Detail.FULL and _is_matrix_product(call):
+            elif self.detail is Detail.FULL and is_matrix_product(call):
                 self.out.append(probes.call(probes.WHOLE_WARP, loc=call.loc))
         for touch in apart:
             self.access(touch)
@@ -364,28 +380,16 @@ class Skeleton:
 
     def shortened(self, original: Loop, loop: Loop) -> Stmt:
         """A long loop does its first and last iterations. In between it keeps only its counters."""
-        inside, calls = list(ir.statements(loop.body)), list(_calls(loop.body))
-        own = {stmt.tensor for stmt in inside if isinstance(stmt, ir.AllocTensor)}
-        stored = {
-            self.roots.get(each.tensor, each.tensor)
-            for each in ir.find(loop.body, ir.TensorStore | ir.AddressOf)
-        }
-        has_counters = isinstance(loop, ir.While) or any(
-            root in self.roots and not self.flags.contents(root) & DATA for root in stored - own
-        )
-        has_jumps = any(isinstance(stmt, ir.Break | ir.Return) for stmt in inside)
+        calls = list(_calls(loop.body))
         waits, has_state = any(map(waits_for_block, calls)), any(map(is_protocol, calls))
-        differs = (self.control | self.flags.of(*original.under[:-1])) & THREAD
+        must_coast = self.carries_state(loop)
+        lanes_differ = self.flags.of(*original.under[:-1]) & THREAD
         if (
             original in self.plan.whole_loops
             or self.detail is Detail.COUNTERS
-            or ((has_counters or has_jumps) and has_state)
-            or ((waits or has_state) and differs)
-            or (
-                differs
-                and any(map(orders_threads, calls))
-                and self.flags.of(*original.under[:-1]) & THREAD
-            )
+            or (has_state and must_coast)  # we cannot tell the period of its stages
+            or ((waits or has_state) and self.control & THREAD)  # its partner is another loop
+            or (lanes_differ and any(map(orders_threads, calls)))
         ):
             return loop
         drift, number = loops.Drift(original), len(self.loops)
@@ -397,11 +401,20 @@ class Skeleton:
             for touch in self.touches.of(node)
             if touch.writes and (node in guarded or drift.drifts(*touch.operands))
         }
-        gap = [_barrier()] if waits and not has_state else []
+        gap = [probes.barrier()] if waits and not has_state else []
         if isinstance(loop, ir.While):
             return loops.shortened_while(loop, number, gap, self.coasting(original))
-        coasting = self.coasting(original) if has_counters or has_jumps else None
+        coasting = self.coasting(original) if must_coast else None
         return loops.shortened(loop, drift.period, number, gap, coasting)
+
+    def carries_state(self, loop: Loop) -> bool:
+        """Whether what one iteration does can decide where a later one goes."""
+        if isinstance(loop, ir.While) or ir.contains(loop.body, ir.Break | ir.Return):
+            return True
+        own = {stmt.tensor for stmt in ir.find(loop.body, ir.AllocTensor)}
+        places = ir.find(loop.body, ir.TensorStore | ir.AddressOf)
+        stored = {self.roots[each.tensor] for each in places if each.tensor in self.roots}
+        return any(not self.flags.contents(root) & DATA for root in stored - own)
 
     def coasting(self, loop: Loop) -> SeqStmt:
         before = self.detail, self.doubts
@@ -411,47 +424,5 @@ class Skeleton:
         return body
 
 
-def _barrier() -> Stmt:
-    return ir.Evaluate(ir.Call(cuda.CTA_SYNC, (), ir.VOID))
-
-
-def _signature(dtype: ir.DType) -> Expr:
-    """Stands for data. Stores of one value do not race, so each thread's has to differ."""
-    value = ir.Call(probes.SIGNATURE, (), dtype.element)
-    return ir.Broadcast(value, dtype.lanes) if dtype.lanes > 1 else value
-
-
 def _elements(tensor: Tensor) -> int:
     return evaluate(storage_size(tensor.ty, INT64), {}) or 0
-
-
-def _is_matrix_product(call: ir.Call) -> bool:
-    return isinstance(call.op, PtxOp) and call.op.form.entry.mnemonic.startswith("mma")
-
-
-def _matters(call: ir.Call) -> bool:
-    """Whether it does more than compute in registers, or print."""
-    if isinstance(call.op, PtxOp):
-        form = call.op.form
-        is_pure = bool(call.op.outputs) and not (form.touches_memory or ".sync" in form.opcode)
-        return not (is_pure or _is_matrix_product(call))
-    return call.op not in (cuda.PRINTF, cuda.SPECIAL_REGISTER)
-
-
-def _steering(call: ir.Call) -> Iterable[int]:
-    """The arguments that decide what a call touches and whom it waits for."""
-    if isinstance(op := call.op, PtxOp):
-        operands = [operand for _, operand in op.form.arguments]
-        steers = (
-            op.form.entry.orders_memory
-            or o.slot.kind != "reg"
-            or o.is_result
-            or o.slot.name == "mask"
-            for o in operands
-        )
-        return [at for at, does in enumerate([*steers, *[True] * op.is_guarded]) if does]
-    if op in cuda.SHUFFLES.values():
-        return 0, 2, 3, 4
-    if op in (cuda.SYNCTHREADS_AND, cuda.SYNCTHREADS_OR):
-        return ()
-    return range(len(call.args)) if op is cuda.MBARRIER_WAIT else range(min(len(call.args), 1))

@@ -63,6 +63,7 @@ class Touches:
             elif isinstance(stmt.var.ty, ir.PointerType):
                 self._pointers[stmt.var] = stmt.value
         self._by_node = {node: list(self._made_by(node)) for node in ir.find(function, TOUCHING)}
+        self._written: dict[ir.Node, frozenset[Tensor]] = {}
         self.all = [touch for some in self._by_node.values() for touch in some]
         # Once an address has been a number, we cannot follow what is done with it.
         self.escaped = {
@@ -73,6 +74,12 @@ class Touches:
 
     def of(self, node: ir.Node) -> list[Touch]:
         return self._by_node.get(node, [])
+
+    def written_in(self, root: ir.Node) -> frozenset[Tensor]:
+        def combine(node: ir.Node, parts: list[frozenset[Tensor]]) -> frozenset[Tensor]:
+            return frozenset(each.root for each in self.of(node) if each.writes).union(*parts)
+
+        return ir.fold(root, combine, self._written)
 
     def _made_by(self, node: ir.TensorLoad | ir.TensorStore | ir.Call) -> Iterator[Touch]:
         if not isinstance(node, ir.Call):

@@ -115,7 +115,11 @@ class Witnesses:
                 large = {var: value * ENLARGED for var, value in usual.items()}
                 equal = dict.fromkeys(usual, max(usual.values()))
                 choices += [(arguments.admissible(each), eights) for each in (equal, large)]
-        return ((sizes, residue) for sizes, residue in choices if sizes is not None)
+        seen = set()
+        for sizes, residue in choices:
+            if sizes is not None and (key := tuple(sizes.values())) not in seen:
+                seen.add(key)
+                yield sizes, residue
 
     def _judge(self, trial: Trial, residue: Residue) -> None:
         if any(trial is each for each in self.trials):

@@ -121,7 +121,7 @@ def target_for(module: ir.IRModule, spec: object = None, usual_arch: str = "") -
     if target.kind != "cuda" or target.arch:
         return target
     operators = {node.op for node in ir.find(module, ir.Call)}
-    choices = architectures(usual_arch)
+    choices = [*architectures(usual_arch), "sm_107a"]  # which TVM does not know
     # A newer form of an old instruction, such as `max` of three, is more likely a slip.
     if not any(op.is_new_since(choices[0]) for op in operators):
         choices = [arch for arch in choices if arch.startswith(choices[0])]

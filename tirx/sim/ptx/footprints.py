@@ -55,6 +55,8 @@ def _extent(
         if name == "src" and "skip" in args:
             return size, int(size), [ir.Not(as_condition(args["skip"]))]
         return size, int(size), []
+    if name == "src" and form.modifiers.get("ignore_oob"):
+        return None, 1, []
     if mnemonic in ("cp.async.bulk", "cp.reduce.async.bulk"):
         return args["size"], _ROW, []
     if mnemonic in ("ld", "ldu", "st", "atom", "red"):
