@@ -188,7 +188,8 @@ def test_a_broken_kernel_gets_true_errors_and_is_never_called_clean(path, tmp_pa
 def test_the_checker_foresees_most_of_what_the_simulator_finds(tmp_path):
     texts = list(mutants(ROOT / "tests" / "kernels" / "block_sums.py", seed=2, count=20))
     results = [compare(tmp_path / f"mutant{n}.py", text) for n, text in enumerate(texts)]
-    assert sum(bool(each.foreseen) for each in results) >= 0.8 * len(texts)
+    faulty = [each for each in results if each.findings]
+    assert len(faulty) >= 7 and all(each.foreseen for each in faulty)
 
 
 @pytest.mark.parametrize("seed", range(400, 424))

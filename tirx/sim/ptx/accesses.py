@@ -171,7 +171,7 @@ def _bulk_copy(program: Program, site: Site) -> None:
     if site.modifiers.get("cp_mask"):
         raise site.unsupported()
     target, source, size = (site.source(name) for name in ("dst", "src", "size"))
-    mbarrier, dtype = site.optional("mbarrier"), held_as(site.modifiers.get("type", "u32"))
+    mbarrier, dtype = site.optional("mbarrier"), held_as(site.modifiers.get("type") or "u32")
 
     def start(group: Group, targets: Values, sources: Values, sizes: Values, kind: str) -> Copy:
         counts = sizes // _CHUNK
