@@ -204,3 +204,13 @@ def test_an_assumption_is_verified_by_the_simulator(tmp_path):
     assert not tirx.run(program, np.ones(1, np.float32), device="sim").findings
     (found,) = tirx.run(program, -np.ones(1, np.float32), device="sim").findings
     assert (found.code, found.line) == ("assertion-failed", 5)
+
+
+def test_a_float_becomes_a_byte_as_in_tvms_cuda(tmp_path):
+    casts = (f'T.cast(T.cast(A[t], "{ty}"), "int32")' for ty in ("uint8", "int8"))
+    program = loaded(tmp_path, kernel(f"B[t // 8, t % 8] = {' * 1000 + '.join(casts)}")).kernel
+    a, results = np.linspace(-400, 400, 64, dtype=np.float32), np.zeros((2, 8, 8), np.int32)
+    for device, b in zip(("sim", "ptx"), results, strict=True):
+        tirx.run(program, a, b, device=device)
+    assert results[0, 7, 7] == 144 * 1000 - 112
+    np.testing.assert_array_equal(*results)

@@ -81,5 +81,6 @@ def _layout(layout: Node, translate: Callable[[Node], ir.Expr]) -> ir.StridedLay
 def c_cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
     """In TVM's code a float becomes a narrow integer by way of 32 bits, and so it wraps."""
     if value.dtype.is_float and dtype.is_int and dtype.bits < 32:
-        value = ir.convert(value, ir.INT32.with_lanes(value.dtype.lanes))
+        wide = ir.UINT32 if dtype.is_unsigned else ir.INT32
+        value = ir.convert(value, wide.with_lanes(value.dtype.lanes))
     return ir.convert(value, dtype)
