@@ -208,13 +208,14 @@ def test_a_buffer_is_passed_by_its_address():
         @I.ir_module
         class Module:
             @T.prim_func(private=True)
-            def last(Row: T.Buffer((10,)), Out: T.Buffer((1,))):
-                Out[0] = Row[9]
+            def last(Row: T.Buffer((10,)), out: T.handle("float32"), i: T.int32):
+                Out = T.decl_buffer((6,), data=out)
+                Out[i] = Row[9]
 
             @T.prim_func
             def main(A: T.Buffer((6, 10)), B: T.Buffer((6,))):
                 for i in range(6):
-                    Module.last(T.address_of(A[i, 0]), T.address_of(B[i]))
+                    Module.last(T.address_of(A[i, 0]), B.data, i)
     """)
     got = run_clean(module, [matrix(), np.zeros(6, "float32")])[1]
     np.testing.assert_array_equal(got, matrix()[:, 9])

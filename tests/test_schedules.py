@@ -200,6 +200,14 @@ def test_python_can_ask_about_shapes_that_are_known():
     assert failure(bool, A.shape[1] == 8).code == "type-mismatch"
 
 
+def test_only_what_is_read_of_a_stage_is_computed():
+    X = te.placeholder((7,), "int32", "X")
+    before = te.compute((8,), lambda i: X[i - 1], "before")  # its first element would overrun
+    out = te.compute((7,), lambda i: before[i + 1] * 2, "out")
+    x, module = np.arange(7, dtype="int32"), tirx.lower(te.create_schedule(out.op), [X, out])
+    np.testing.assert_array_equal(run_clean(module, [x, 0 * x])[1], x * 2)
+
+
 def test_whole_tensors_broadcast_and_an_output_may_be_left_out():
     A, B = te.placeholder((3, 1), name="A"), te.placeholder((4,), "int32", "B")
     C, unused = 1 - A * B.astype("float32") / 2, A + 1

@@ -1,6 +1,7 @@
 """Arrays and devices, as programs written for the reference make them."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from tirx import ir
 from tirx.arith.arrays import numpy_type
 from tirx.target import Target
 
-__all__ = ["Device", "Tensor", "cpu", "cuda", "device", "empty", "gpu", "tensor"]
+__all__ = ["Device", "Tensor", "convert", "cpu", "cuda", "device", "empty", "gpu", "tensor"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Device:
 
     def sync(self) -> None:
         """A run has ended by the time that it returns."""
+
+
+def convert(value: Any) -> Any:
+    """A number as an expression, and anything else as it is."""
+    return ir.as_expr(value) if isinstance(value, Real) else value
 
 
 def cpu(index: int = 0) -> Device:

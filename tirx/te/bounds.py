@@ -51,6 +51,7 @@ def infer(plans: Plans, arguments: set[ir.Var], boxes: Boxes) -> dict[Stage, Nes
     nests: dict[Stage, Nest] = {}
     kept = _inlined(plans, arguments)
     scans = {stage: scan for scan in kept for stage in _steps_of(scan, kept, arguments)}
+    whole = {*arguments, *(part for plan in kept.values() for part in plan.op.homes)}
     for stage, plan in reversed(kept.items()):
         if plan.op.recurrence:
             nests[stage] = _scan(plan, plan.op.recurrence)
@@ -60,11 +61,11 @@ def infer(plans: Plans, arguments: set[ir.Var], boxes: Boxes) -> dict[Stage, Nes
             plan = replace(plan, at=None)
         scan = nests[scans[stage]] if stage in scans and not plan.at else None
         nest = Nest(plan, scan.loops if scan else _context(plan, plans, nests))
+        nest.shape = list(plan.op.outputs[0].shape)
+        nest.corner = [Sum() for _ in nest.shape]
         if scan and not scan.plan.op.homes.keys().isdisjoint(plan.op.outputs):
-            rest = plan.op.outputs[0].shape[1:]
-            nest.shape = [ir.as_expr(1), *rest]
-            nest.corner = [boxes.sum(scan.indices[0]), *(Sum() for _ in rest)]
-        else:
+            nest.corner[0], nest.shape[0] = boxes.sum(scan.indices[0]), ir.as_expr(1)
+        elif nest.context or whole.isdisjoint(plan.op.outputs):
             _find_box(nest, list(nests.values()), boxes)
         _find_loops(nest, boxes)
         nests[stage] = nest
@@ -168,10 +169,6 @@ def _context(plan: Plan, plans: Plans, nests: Mapping[Stage, Nest]) -> list[ir.F
 def _find_box(nest: Nest, later: Sequence[Nest], boxes: Boxes) -> None:
     plan, depth = nest.plan, len(nest.context)
     outputs = set[ir.Var](plan.op.outputs)
-    nest.shape = list(plan.op.outputs[0].shape)
-    nest.corner = [Sum() for _ in nest.shape]
-    if not nest.context:
-        return
     # All the threads of a block fill a shared buffer for one another.
     threads = [loop for loop in nest.context if is_thread(loop) and plan.scope.startswith("shared")]
     reads = []
@@ -179,7 +176,7 @@ def _find_box(nest: Nest, later: Sequence[Nest], boxes: Boxes) -> None:
         loops = reader.context + reader.loops
         nodes = (node for expr in (*reader.body, *reader.where) for node in ir.walk(expr))
         for load in (n for n in nodes if isinstance(n, ir.TensorLoad) and n.tensor in outputs):
-            if len(loops) < depth or loops[depth - 1] is not nest.context[-1]:
+            if loops[:depth] != nest.context:
                 name = reader.plan.op.name
                 message = f"`{name}` reads `{plan.op.name}` outside the loop that computes it"
                 hint = f"compute `{name}` in that loop too, or `{plan.op.name}` further out"
@@ -191,7 +188,9 @@ def _find_box(nest: Nest, later: Sequence[Nest], boxes: Boxes) -> None:
     around = _ranges(nest.context)
     for axis, span in enumerate(boxes.box(reads, around)):
         if span and not mentions(extent := (span[1] - span[0] + 1).expr(), around):
-            if not (span[1] - span[0] + 1 - boxes.sum(nest.shape[axis])).is_non_negative:
+            size = boxes.sum(nest.shape[axis])
+            is_inside = span[0].is_non_negative and (size - span[1] - 1).is_non_negative
+            if (depth or is_inside) and not (span[1] - span[0] + 1 - size).is_non_negative:
                 nest.corner[axis], nest.shape[axis] = span[0], extent
 
 

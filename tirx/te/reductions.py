@@ -50,6 +50,8 @@ def comm_reducer(
             formula = typed(fcombine(left, right) if is_tuple else fcombine(*left, *right))
             identity = typed(fidentity(*types))
 
+        if any(ir.contains(each, Axis | ir.TensorLoad) for each in (*formula, *identity)):
+            raise error("not-supported", "a reducer that uses a tensor or an axis is not supported")
         reducer = Reducer(
             name, (*left,), (*right,), formula, identity, sources, (*axes,), caller_location()
         )

@@ -204,9 +204,11 @@ class Stage:
     def fuse(self, *axes: Axis) -> Axis:
         """One loop in place of several that are next to each other, outermost first."""
         places, plan = [self._unmarked(axis) for axis in axes], self._plan
+        if not axes:
+            raise error("not-supported", "`fuse` with no axes is not supported")
         if len(axes) == 2:  # two may be given in either order
             places.sort()
-        if not axes or places != list(range(places[0], places[0] + len(axes))):
+        if places != list(range(places[0], places[0] + len(axes))):
             hint = f"`reorder` them first; the order is {', '.join(map(str, plan.leaves))}"
             raise refusal("only loops that are next to each other can be fused", hint)
         fused, *rest = (plan.leaves[at] for at in places)

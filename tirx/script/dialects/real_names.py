@@ -69,6 +69,11 @@ _IN_MODULE = {
         TensorComputeOp TensorSlice autodiff decl_tensor_intrin extern extern_primfunc gradient
         hybrid tag tag_scope tensor_intrin trace
     """,
+    "te.schedule": """
+        AXIS_SEPARATOR AutoInline* Buffer CreateAttachPath CreateReadGraph Fuse InferBound IterVar
+        PostDFSOrder Scan* ScheduleOps SchedulePostProcToPrimFunc Singleton SpecializedCondition
+        Split VerifyCompactBuffer
+    """,
     "testing": """
         CompareBeforeAfter DEFAULT_TEST_TARGETS ErrorTest Feature FrontendTestModule IS_IN_CI
         SKIP_SLOW_TESTS TVMError after_initializer assert_allclose assert_prim_expr_equal
@@ -111,7 +116,7 @@ _IN_MODULE = {
 # By the class of ours that stands in for theirs.
 _IN_CLASS = {
     "ir.expr.Expr": """
-        buffer equal expr_ty name name_hint type_annotation
+        axis buffer combiner equal expr_ty source name name_hint type_annotation
     """,
     "ir.expr.Tensor": """
         READ WRITE access_ptr axis_separators buffer_type data_alignment elem_offset

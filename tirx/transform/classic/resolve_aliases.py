@@ -22,12 +22,14 @@ def resolve_aliases(function: ir.Function) -> ir.Function:
 def _without_regions(function: ir.Function) -> ir.Function:
     """An alias of the same type is a region too: all of its buffer."""
     regions: dict[ir.Var, tuple[Tensor, tuple[Expr, ...]]] = {}
+    calls = ir.find(function, ir.Call)
+    passed = {arg for call in calls for arg in call.args}  # a callee needs the alias itself
     for stmt in ir.statements(function):
         match stmt:
             case MatchRegion():
                 regions[stmt.tensor] = stmt.source, stmt.starts
             case ir.DeclTensor(tensor=view, data=ir.TensorData(tensor=base)):
-                if ir.structural_equal(view.ty, base.ty):
+                if ir.structural_equal(view.ty, base.ty) and view not in passed:
                     regions[view] = base, (ir.as_expr(0),) * len(base.shape)
 
     def rule(node: Any) -> Any:
