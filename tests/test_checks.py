@@ -112,6 +112,11 @@ def test_a_fault_is_reported_on_its_line_and_alone(case, tmp_path):
         ("B[t] = A[t] * T.cuda.warp_sum(A[t])", ANY, 1, "n"),
         ("B[i] = A[i + k] + A[k - 2]",),
         ("B[i + k] = B[i]",),
+        (
+            "if t < width:\n    B[i // 128 * pitch + t] = A[t]",
+            TWO + ", pitch: T.int32, width: T.int32",
+            "T.ceildiv(width, 16)",
+        ),
         ("if i < k:\n    B[i] = A[i]", FIXED, "T.ceildiv(k, 128)"),
         ("if t < k:\n    T.cuda.cta_sync()",),
         ("for r in range(k):\n    S[t] = A[i]\nB[i] = S[t]",),

@@ -131,7 +131,7 @@ def test_an_emitted_stage_is_a_file_that_compiles_to_the_same_code(tmp_path):
 def test_explore_in_the_terminal():
     done = command("explore", "examples/tiled_matmul.py", "--device", "sim")
     assert done.returncode == 0
-    for piece in ("total += a_tile[y * 16 + 15]", "PTX beside source", "bar.sync", "matches the"):
+    for piece in ("T.fma(a_tile[y * 16 + 15]", "PTX beside source", "bar.sync", "matches the"):
         assert piece in done.stdout
 
 

@@ -52,6 +52,8 @@ def said(case, tmp_path):
         ("B[i // 4096, i % 4096 // 2] = A[i // 4096, i % 4096]  # data-race", HUGE, 4096 * 32),
         ("B[i if i != 30000 else 50000] = A[i]  # data-race", SOME, 512),
         ("if i // 128 == 300:\n    S[t + 1] = 0.0  # out-of-bounds", SOME, 512),
+        ("for j in range(i, 1 << 16, 3 * 128):\n    B[j] += 1.0  # data-race", SOME, 4),
+        ("assert t < 4, f'{A[0]}'  # assertion-failed",),
         # After, and beside, what is not simulated.
         (f"S[t] = A[i]\n{WGMMA}\nB[i] = S[127 - t]  # data-race",),
         (f"if t < 128:\n    {RAW}\nS[t] = A[i]\nB[i] = S[127 - t]  # data-race",),
@@ -128,6 +130,14 @@ def test_what_is_left_out_has_a_hint_with_the_reason(case, reason, tmp_path):
         ("j: T.int32 = i\nwhile j < n:\n    B[j] = A[j]\n    j += 512", ANY, 4),
         ("if i < n * m:\n    B[i // m, i % m] = 0.0", MATRIX, "T.ceildiv(n * m, 128)"),
         ("B[i] = A[i]", LONG, 1 << 23),
+        ("for j in range(i, 1 << 30, 528 * 128):\n    B[j] += 1.0", LONG, 528),
+        ("B[i // 4096, i % 4096] = 0.0", HUGE, 4096 * 32),
+        (
+            "b = T.cuda.block_idx('x')\nfor r in range(128):\n"
+            "    B[(b // 256 * 8 + b % 8) * 128 + r, b % 256 // 8 * 128 + t] = 0.0",
+            HUGE,
+            1024,
+        ),
         ("b = T.cuda.block_idx('x')\nB[b // 32, b % 32 * 128 + t] = 0.0", HUGE, 4096 * 32),
         ("B[i] = A[T.int32(A[i]) & 255]",),
         ("if A[i] > 0:\n    B[i] = 1.0",),

@@ -315,7 +315,7 @@ CASES = [
     *case(
         "inner axis",
         "out-of-bounds",
-        "T.ptx.st.global_.s32(A.view(2, 512).ptr_to([0, t + {{512|0}}]), t)  # !",
+        "p = A.view(2, 512).ptr_to([0, t + {{512|0}}])\nT.ptx.st.global_.s32(p, t)  # !",
         ["sim"],
     ),
     *case("quotient", "division-by-zero", "A[512 + t] = 100 // (A[t] + {{0|1}})  # !"),

@@ -73,7 +73,7 @@ def matters(call: ir.Call) -> bool:
         form = call.op.form
         is_pure = bool(call.op.outputs) and not (form.touches_memory or ".sync" in form.opcode)
         return not (is_pure or is_matrix_product(call))
-    return call.op not in (cuda.PRINTF, cuda.SPECIAL_REGISTER)
+    return call.op not in (cuda.PRINTF, ir.ops.PRINT, cuda.SPECIAL_REGISTER)
 
 
 def steering(call: ir.Call) -> Iterable[int]:

@@ -84,6 +84,8 @@ class _Forwarder:
                 is_wanted = value.ty is ir.BOOL or isinstance(value, ir.AddressOf)
                 if is_wanted and ir.fold(value, lambda _, sizes: 1 + sum(sizes)) <= _LARGEST:
                     known[made.var] = value
+            case ir.AssertStmt(values=values) if any(each.effects for each in values):
+                return made.replace(message="", values=())  # only a failure evaluates them
             case ir.Return(value=value) if value is not None:
                 return SeqStmt((ir.Evaluate(value), ir.Return()))
         return made

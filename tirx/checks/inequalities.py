@@ -3,6 +3,7 @@
 from tirx import ir
 from tirx.arith import Facts
 from tirx.arith.polynomial import Poly
+from tirx.checks.indices import Indices
 
 
 def is_non_negative(value: Poly, facts: Facts, depth: int = 3) -> bool:
@@ -26,13 +27,12 @@ def is_non_negative(value: Poly, facts: Facts, depth: int = 3) -> bool:
     return False
 
 
-def is_below(index: ir.Expr, limit: Poly, facts: Facts, values: dict[ir.Var, ir.Expr]) -> bool:
-    """`i // n` is below `m` if `i` is below `m * n`. `values` has what each name stands for."""
+def is_below(index: ir.Expr, limit: Poly, facts: Facts, indices: Indices) -> bool:
+    """`i // n` is below `m` if `i` is below `m * n`."""
     if is_non_negative(limit - facts.value(index) - 1, facts):
         return True
-    while isinstance(index, ir.Var) and index in values:
-        index = values[index]
+    index = indices.resolved(index)
     if not isinstance(index, ir.FloorDiv) or index.effects & ir.Effect.READ:
         return False
     divisor = facts.value(index.b)
-    return facts.non_negative(divisor - 1) and is_below(index.a, limit * divisor, facts, values)
+    return facts.non_negative(divisor - 1) and is_below(index.a, limit * divisor, facts, indices)

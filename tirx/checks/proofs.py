@@ -4,8 +4,6 @@ A dynamic size is taken to be at least 1, and arithmetic on it not to overflow. 
 that reaches an index must be shown not to.
 """
 
-from typing import Any
-
 from tirx import ir
 from tirx.analysis import Access, rewrite_with_facts
 from tirx.analysis.accesses import UNKNOWN, full_launch
@@ -14,6 +12,7 @@ from tirx.arith.polynomial import Poly
 from tirx.backend.cuda.ops import MAX_THREADS
 from tirx.checks.arguments import variables_of
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence
+from tirx.checks.indices import Indices
 from tirx.checks.inequalities import is_below, is_non_negative
 from tirx.checks.initialization import doubtful_reads
 from tirx.checks.ownership import KernelOwnership, Ownership
@@ -36,7 +35,7 @@ class Proofs:
         self.may_be_unwritten = doubtful_reads(function, self.touches, flags)
 
         self._flags = flags
-        self._values = {stmt.var: stmt.value for stmt in ir.find(function, ir.Bind)}
+        self._indices = Indices(function)
         self._overflowing: set[ir.Var] = set()
         self._fitting: set[Tensor] = set()  # views that are wholly inside their root
         self._kernel: KernelOwnership | None = None
@@ -99,7 +98,7 @@ class Proofs:
                 if not self._is_safe(touch, facts):
                     self.may_stray.add(touch)
                 if ownership and not (facts.launch and touch.root.scope == "local"):
-                    ownership.touched(touch, facts)
+                    ownership.touched(touch, self._indices.spans(touch, facts), facts)
         match node:
             case ir.Division(b=ir.IntImm(value=by)) if ownership and node.ty in (INT32, INT64):
                 ownership.divided(node.a, by, facts)
@@ -158,9 +157,9 @@ class Proofs:
         """`c`, if this says that `size if c else 0` is not zero."""
         if not (isinstance(condition, ir.NE) and _is_zero(condition.b)):
             return condition
-        value: Any = condition.a
-        while isinstance(value, ir.Cast) or value in self._values:
-            value = value.value if isinstance(value, ir.Cast) else self._values[value]
+        value = self._indices.resolved(condition.a)
+        while isinstance(value, ir.Cast):
+            value = self._indices.resolved(value.value)
         if isinstance(value, ir.Select) and not value.effects & Effect.READ:
             if _is_zero(value.false_value):
                 return value.condition
@@ -194,7 +193,7 @@ class Proofs:
 
     def _is_inside(self, index: Expr, extent: Expr, facts: Facts) -> bool:
         is_above = is_non_negative(facts.value(index), facts)
-        return is_above and is_below(index, facts.value(extent), facts, self._values)
+        return is_above and is_below(index, facts.value(extent), facts, self._indices)
 
     def _fits(self, view: Tensor, facts: Facts) -> bool:
         if (start := self.touches.start_of(view)) is None:

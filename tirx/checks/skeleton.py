@@ -131,6 +131,9 @@ class Skeleton:
                     if self.flags.of(index) & DATA:
                         self.touch(index)
                 self.access(*self.touches.of(stmt))
+            case ir.AssertStmt() if not is_known and not self.flags.of(stmt.condition) & DATA:
+                self.note(stmt.condition)
+                self.out.append(stmt.replace(message="", values=()))
             case ir.Launch():
                 self.leave_out(stmt)
             case ir.While() | ir.DeviceEntry() if not is_known:

@@ -173,6 +173,8 @@ class Witnesses:
             large |= {v: max(large[v], 1 << 30 // len(root.shape)) for v in ignored}
         yield arguments.changed(base, large)
         yield arguments.changed(base, dict.fromkeys(arguments.in_blocks & base.keys(), 256))
+        for var in arguments.scalars:  # as a pitch has to be larger than a width
+            yield arguments.changed(base, {var: max(base.values()) * ENLARGED})
         if arguments.scalars and not is_order:
             # A scalar is often an offset, or else the length or the pitch of some tensor.
             shapes = ([evaluate(extent, base) or 0 for extent in root.shape] for root in roots)

@@ -54,6 +54,7 @@ class ExprLoader(Program):
     def __init__(self, registers: dict[Hashable, int], variables: Variables) -> None:
         super().__init__(registers)
         self.variables = variables
+        self.pointers: dict[ir.Node, ir.AddressOf] = {}  # the element that each name points at
 
     def value(self, expr: Expr) -> Value:
         self.cost += 1

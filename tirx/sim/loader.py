@@ -130,6 +130,8 @@ class Loader(ExprLoader):
         loc = stmt.loc
         match stmt:
             case ir.Bind():
+                if isinstance(stmt.value, ir.AddressOf) and not stmt.value.effects & ir.Effect.READ:
+                    self.pointers[stmt.var] = stmt.value
                 self.assign(self.register(stmt.var), self.given_to(stmt.var, stmt.value), loc)
             case ir.AllocTensor():
                 self.define(stmt.tensor, self.allocation(stmt))

@@ -128,14 +128,12 @@ class TvmCompilation(Compilation):
         if self._lowering.problems:
             return []
         found = list(self._missing_instructions())
-        found += check_module(
-            self._model.checked, self.target, hints=hints, round_sizes=round_sizes
-        )
         # Of those on one line the first is kept, so those that cost the most come first.
         gaps = sorted(self._model.gaps, key=lambda gap: not gap.orders_threads)
         for gap in gaps if hints else ():
             message = f"the checker cannot simulate {gap.what} yet, so {gap.consequence}"
             found.append(Diagnostic("not-checked", message, gap.loc, Severity.HINT))
+        found += check_module(self.model, self.target, hints=hints, round_sizes=round_sizes)
         return [each for each in distinct(found) if not is_ignored(each)]
 
     def _missing_instructions(self) -> Iterator[Diagnostic]:

@@ -44,7 +44,8 @@ def _call(loader: ExprLoader, call: ir.Call) -> Value:
 
 def _check_indices(loader: ExprLoader, footprint: Footprint, loc: Location | None) -> None:
     """An index past the end of an inner axis gives an address that memory would accept."""
-    place, conditions = footprint.pointer, footprint.conditions
+    place = loader.pointers.get(footprint.pointer, footprint.pointer)
+    conditions = footprint.conditions
     if not isinstance(place, ir.AddressOf) or len(place.indices) < 2:
         return
     if any(each.effects & ir.Effect.VISIBLE for each in (place, *conditions)):

@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from tirx import ir
 from tirx.diagnostics import Location, error
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
-from tirx.engines.tvm.model.adjustments import without_doubtful_mbarriers
 from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap
 from tirx.engines.tvm.model.launches import HostTranslator
 from tirx.engines.tvm.model.statements import Translator
@@ -28,10 +26,6 @@ class Model:
     def needs_nvrtc(self) -> bool:
         """Whether it has what TVM passes on unchecked, and only a C++ compiler can judge."""
         return self.has_users_cuda or any(gap.what == ILL_TYPED for gap in self.gaps)
-
-    @cached_property
-    def checked(self) -> ir.IRModule:
-        return without_doubtful_mbarriers(self.module)
 
 
 def model_of(

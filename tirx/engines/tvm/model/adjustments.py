@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from tirx import ir
 from tirx.arith import simplify
 from tirx.backend.cuda import ops as cuda
-from tirx.backend.cuda.ptx.form import PtxOp
-from tirx.engines.tvm.model.gaps import unknown
 from tirx.ir.node import inherit_location
 from tirx.transform.lower_vectors import WIDEST_ACCESS
 
@@ -69,28 +67,3 @@ def _checks(store: ir.TensorStore, first: tuple[ir.Expr, ...], count: int) -> li
         return []
     call = ir.Call(cuda.ALIGNED, (ir.AddressOf(tensor, first), ir.as_expr(size)), ir.VOID, loc=None)
     return [inherit_location(ir.Evaluate(call, loc=None), store.loc)]
-
-
-def without_doubtful_mbarriers(module: ir.IRModule) -> ir.IRModule:
-    """For the checker. Where a gap may arrive at an mbarrier, a wait would end the check early."""
-
-    def instruction(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.Call) and _uses_mbarrier(node):
-            return unknown(ir.VOID, *node.args, may="protocol")
-        return node
-
-    def kernel(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.DeviceEntry) and any(map(_may_arrive, ir.find(node, ir.Call))):
-            return ir.rewrite(node, instruction, ir.Call)
-        return node
-
-    return ir.rewrite(module, kernel, ir.DeviceEntry)
-
-
-def _uses_mbarrier(call: ir.Call) -> bool:
-    is_instruction = isinstance(call.op, PtxOp) and "mbarrier" in call.op.form.opcode
-    return is_instruction or call.op is cuda.MBARRIER_WAIT
-
-
-def _may_arrive(call: ir.Call) -> bool:
-    return call.op is ir.ops.UNKNOWN and "protocol" in getattr(call.args[0], "value", "")

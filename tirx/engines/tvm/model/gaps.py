@@ -28,7 +28,7 @@ class Gap:
     @property
     def consequence(self) -> str:
         if self.orders_threads:
-            return "neither its accesses nor this kernel's races and deadlocks are checked"
+            return "neither its accesses nor the races and deadlocks that it bears on are checked"
         return "what depends on it is not checked"
 
 
