@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 from itertools import islice
-from math import prod
 
 import numpy as np
 import pytest
@@ -130,19 +129,29 @@ def test_the_checker_finds_nothing_wrong_with_a_newer_form(tmp_path):
     assert {each["severity"] for each in json.loads(done.stdout)} <= {"hint"}
 
 
+THEIR_FORMS = """
+import json, math, random, sys
+from tvm_tirx.backend.cuda.ptx import table
+
+rng, exhaustive, forms = random.Random(0), sys.argv[1] == "True", []
+for entry in table.TABLE.values():
+    # Listing the forms of a large entry is slow, so only an exhaustive run does.
+    if exhaustive or math.prod(len(slot.choices) + slot.optional for slot in entry.slots) < 2000:
+        for tokens in table.variants(entry) if exhaustive else [rng.choice(table.variants(entry))]:
+            layout = table.operand_layout(entry, table.mods(entry, tokens))
+            text = ".".join(filter(None, (entry.ptx_name, *tokens)))
+            forms.append((text, sum(lanes for *_, lanes in layout)))
+json.dump(forms, sys.stdout)
+"""
+
+
 def test_every_form_of_the_reference_is_ours():
-    theirs = pytest.importorskip("tvm_tirx.backend.cuda.ptx.table")
-    rng = random.Random(0)
-    for entry in theirs.TABLE.values():
-        # Listing the forms of a large entry is slow, so only an exhaustive run does.
-        if EXHAUSTIVE or prod(len(slot.choices) + slot.optional for slot in entry.slots) < 2000:
-            for tokens in (
-                theirs.variants(entry) if EXHAUSTIVE else [rng.choice(theirs.variants(entry))]
-            ):
-                text = ".".join(filter(None, (entry.ptx_name, *tokens)))
-                layout = theirs.operand_layout(entry, theirs.mods(entry, tokens))
-                counts = [len(form.arguments) for form in lookup.known_forms(text)]
-                assert sum(lanes for *_, lanes in layout) in counts, text
+    forms = json.loads(
+        subprocess.check_output([sys.executable, "-c", THEIR_FORMS, str(EXHAUSTIVE)])
+    )
+    assert len(forms) > 100
+    for text, operands in forms:
+        assert operands in [len(form.arguments) for form in lookup.known_forms(text)], text
 
 
 def test_only_modifiers_that_can_lead_to_a_legal_form_are_offered():

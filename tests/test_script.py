@@ -229,3 +229,13 @@ def test_awkward_names_and_strings_print_and_parse_back():
         for param in params:
             T.assign(param[0], float("nan"))
     ir.assert_structural_equal(from_source(builder.get().script()), builder.get())
+
+
+def test_a_starred_loop_target_takes_the_axes_that_are_left():
+    program = function(
+        'A: T.Tensor((2, 3, 4), "int32"), B: T.Tensor((2, 3), "int32")',
+        "for *spatial, r in T.grid(2, 3, 4):\n    B[tuple(spatial)] += A[(*spatial, r)]",
+    )
+    a, b = np.arange(24, dtype="int32").reshape(2, 3, 4), np.zeros((2, 3), "int32")
+    tirx.run(program, a, b, device="sim")
+    np.testing.assert_array_equal(b, a.sum(2))

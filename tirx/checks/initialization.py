@@ -228,7 +228,7 @@ class _Analysis:
         if rest and touch.writes:  # a part of an element
             return None
         pieces = np.arange(count + bool(rest)).reshape(-1, *first)
-        return None if is_too_large(start, pieces, self.active) else start // size + pieces
+        return None if is_too_large(start, pieces) else start // size + pieces
 
     def _axes_of(self, values: Values) -> set[int]:
         lengths = values.shape[::-1][: len(self.axes)]

@@ -33,7 +33,7 @@ def salvaged(module: ir.IRModule) -> tuple[tuple[ir.Function, ...], list[Diagnos
 
 def _without(places: list[Location], function: ir.Function) -> ir.Function:
     body = ir.rewrite(function.body, partial(_placeholder, places), ir.Evaluate)
-    return function if body is function.body else function.with_body(body).with_attr(BROKEN, "body")
+    return function if body is function.body else function.with_body(body).with_attr(BROKEN, True)
 
 
 def _placeholder(places: list[Location], stmt: ir.Node) -> ir.Node:

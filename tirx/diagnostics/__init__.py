@@ -1,6 +1,15 @@
 """Source locations, diagnostics, and the one error type that users see."""
 
-from tirx.diagnostics.diagnostic import Diagnostic, Fix, Label, Severity, TirxError, error, nearest
+from tirx.diagnostics.diagnostic import (
+    Diagnostic,
+    Fix,
+    Label,
+    Severity,
+    TirxError,
+    error,
+    misspelt,
+    nearest,
+)
 from tirx.diagnostics.location import Location, caller_location
 
 __all__ = [
@@ -12,5 +21,6 @@ __all__ = [
     "TirxError",
     "caller_location",
     "error",
+    "misspelt",
     "nearest",
 ]

@@ -3,11 +3,11 @@
 import functools
 import html
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import ParamSpec, TypeVar
 
-from tirx.diagnostics.facts import Facts
+from tirx.diagnostics.facts import Facts, Suggestion
 from tirx.diagnostics.location import Location, caller_location
 from tirx.diagnostics.render import Segment, code_frame
 
@@ -133,12 +133,31 @@ def error(
     return TirxError(Diagnostic(code, message, loc, help=help, related=labels, facts=facts))
 
 
-def nearest(word: str, choices: Iterable[str], prefix: str = "") -> str:
-    """A "did you mean" for `help`, or nothing when no choice is close."""
+def _closest(word: str, choices: Iterable[str]) -> str:
     import difflib
 
-    matches = difflib.get_close_matches(word, list(choices), n=1)
-    return f"did you mean `{prefix}{matches[0]}`?" if matches else ""
+    return "".join(difflib.get_close_matches(word, list(choices), n=1))
+
+
+def nearest(word: str, choices: Iterable[str], prefix: str = "") -> str:
+    """A "did you mean" for `help`, or nothing when no choice is close."""
+    return f"did you mean `{prefix}{meant}`?" if (meant := _closest(word, choices)) else ""
+
+
+def misspelt(
+    message: str,
+    word: str,
+    choices: Iterable[str],
+    loc: Location | None = None,
+    *,
+    prefix: str = "",
+    code: str = "undefined-name",
+) -> Diagnostic:
+    """For a `word` that is none of `choices`. It suggests the closest, which a quick fix writes."""
+    found = Diagnostic(code, message, loc or caller_location())
+    if meant := _closest(word, choices):
+        return replace(found, help=nearest(meant, [meant], prefix), facts=Suggestion(meant))
+    return found
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:

@@ -25,10 +25,21 @@ class OutsideKernel:
 
 @dataclass(frozen=True, slots=True)
 class Suggestion:
-    """The name or the instruction that was probably meant."""
+    """The name that was probably meant."""
 
-    text: str
-    is_whole_form: bool = False  # of an instruction, with its modifiers
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class NearestForm:
+    """The legal instruction that is closest to an illegal one."""
+
+    opcode: str
+
+
+@dataclass(frozen=True, slots=True)
+class WrongArchitecture:
+    """The engine names an architecture as its reason, so another one may do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,4 +50,6 @@ class NeedsMutable:
     dtype: str
 
 
-Facts = OutOfBounds | Race | OutsideKernel | Suggestion | NeedsMutable
+Facts = (
+    OutOfBounds | Race | OutsideKernel | Suggestion | NearestForm | WrongArchitecture | NeedsMutable
+)

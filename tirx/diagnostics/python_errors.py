@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from types import FrameType, ModuleType, TracebackType
 
-from tirx.diagnostics.diagnostic import Diagnostic, Label, TirxError, nearest
+from tirx.diagnostics.diagnostic import Diagnostic, Label, TirxError, misspelt
 from tirx.diagnostics.location import (
     Location,
     instruction_location,
@@ -47,11 +47,8 @@ def diagnose(exception: BaseException, fallback: Location | None) -> tuple[Diagn
     loc = link(places) or fallback
     if isinstance(exception, NameError) and exception.name and steps:
         frame = steps[0].tb_frame
-        hint = nearest(
-            exception.name,
-            [*frame.f_locals, *_enclosing_names(steps), *frame.f_globals, *dir(builtins)],
-        )
-        return (Diagnostic("undefined-name", f"`{exception.name}` is not defined", loc, help=hint),)
+        known = [*frame.f_locals, *_enclosing_names(steps), *frame.f_globals, *dir(builtins)]
+        return (misspelt(f"`{exception.name}` is not defined", exception.name, known, loc),)
     return (Diagnostic(*classify(exception), loc),)
 
 

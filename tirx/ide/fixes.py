@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from tirx.diagnostics import Diagnostic, Fix, Location
+from tirx.diagnostics.facts import NearestForm, NeedsMutable, OutOfBounds, Race, Suggestion
 from tirx.diagnostics.source import source_line, source_lines, split_lines
 from tirx.ide.syntax import language_names, path_to
 from tirx.script.parser.source import locate, parse_file
@@ -60,12 +61,12 @@ class _Site:
 
 
 def _nearest_name(site: _Site) -> Iterator[Fix]:
-    if near := re.search(r"did you mean `(?:[\w.]+\.)?(\w+)`", site.found.help):
+    if isinstance(meant := site.found.facts, Suggestion):
         last = site.nodes[-1]
         if isinstance(last, ast.Name | ast.Attribute):
             loc, old = locate(site.path, last), last.id if isinstance(last, ast.Name) else last.attr
             word = replace(loc, line=loc.end_line, column=loc.end_column - len(old))
-            yield Fix(f"Change to `{near[1]}`", ((word, near[1]),))
+            yield Fix(f"Change to `{meant.name}`", ((word, meant.name),))
 
 
 def _legal_form(site: _Site) -> Iterator[Fix]:
@@ -77,31 +78,27 @@ def _legal_form(site: _Site) -> Iterator[Fix]:
     ):
         return
     written = site.text(call.func)
-    if near := re.search(r"nearest legal form is `(.*)`", site.found.help):
-        spelling = f'["{near[1]}"]' if written.endswith("]") else resolve(near[1]).spelling
-        new = f"{site.language}.ptx{spelling}"
-    elif near := re.search(r"did you mean `(\w+)`", site.found.help):
-        new = re.sub(r"""(?<=ptx)(\.|\[["'])\w+""", rf"\g<1>{near[1]}", written, count=1)
-    else:
-        return
-    yield Fix(f"Change to `{near[1]}`", ((locate(site.path, call.func), new),))
+    match site.found.facts:
+        case NearestForm(opcode=meant):
+            spelling = f'["{meant}"]' if written.endswith("]") else resolve(meant).spelling
+            new = f"{site.language}.ptx{spelling}"
+        case Suggestion(name=meant):
+            new = re.sub(r"""(?<=ptx)(\.|\[["'])\w+""", rf"\g<1>{meant}", written, count=1)
+        case _:
+            return
+    yield Fix(f"Change to `{meant}`", ((locate(site.path, call.func), new),))
 
 
 def _guard(site: _Site) -> Iterator[Fix]:
-    stmt = site.statements[-1]
-    witness = re.search(
-        r"`\w*\[([-\d, ]+)\]`, and `\w*` has (?:shape \(([\d, ]+)\)|(\d+) el)",
-        site.found.message,
-    )
+    stmt, witness = site.statements[-1], site.found.facts
     target = getattr(stmt, "target", None) or next(iter(getattr(stmt, "targets", ())), None)
     access = site.nodes[-1] if site.nodes[-1] is not stmt else target
-    if not (witness and isinstance(access, ast.Subscript)) or (pad := site.indent(stmt)) is None:
+    if not (isinstance(witness, OutOfBounds) and isinstance(access, ast.Subscript)):
+        return
+    if (pad := site.indent(stmt)) is None:
         return
     indices = access.slice.elts if isinstance(access.slice, ast.Tuple) else [access.slice]
-    at, shape = (
-        [int(n) for n in re.findall(r"-?\d+", text)]
-        for text in (witness[1], witness[2] or witness[3])
-    )
+    at, shape = witness.indices, witness.shape
     if len(indices) != len(at) or any(
         "Ramp" in ast.unparse(i) or isinstance(i, ast.Slice | ast.Starred) for i in indices
     ):
@@ -141,7 +138,8 @@ def _guard(site: _Site) -> Iterator[Fix]:
 
 
 def _barrier(site: _Site) -> Iterator[Fix]:
-    if "cta_sync" not in site.found.help or not site.found.related:
+    race = site.found.facts
+    if not (isinstance(race, Race) and race.needs_barrier and site.found.related):
         return
     # It goes before the later access, outside any branch and any loop that the other is not in.
     other = [at for at in site.found.related[0].loc.chain() if at.path == site.path]
@@ -169,9 +167,9 @@ def _barrier(site: _Site) -> Iterator[Fix]:
 
 
 def _mutable_scalar(site: _Site) -> Iterator[Fix]:
-    if not (declared := re.search(r"`(\w+): T\.(\w+) = \.\.\.`", site.found.help)):
+    if not isinstance(declared := site.found.facts, NeedsMutable):
         return
-    name, annotation = declared[1], f"{site.language}.{declared[2]}"
+    name, annotation = declared.name, f"{site.language}.{declared.dtype}"
     title, first = f"Make `{name}` a mutable scalar", site.found.related[-1].loc
     chain = [node for node in path_to(site.tree, site.path, first) if isinstance(node, ast.stmt)]
     if first.path != site.path or not chain:

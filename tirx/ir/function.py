@@ -7,7 +7,7 @@ from dataclasses import field
 from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
-from tirx.diagnostics import error, nearest
+from tirx.diagnostics import TirxError, error, misspelt
 from tirx.ir.dtype import INT32, VOID, DType
 from tirx.ir.equality import structural_equal
 from tirx.ir.expr import Expr, FunctionName, IntImm, Tensor, Var
@@ -17,7 +17,7 @@ from tirx.ir.stmt import LaunchConfig, SeqStmt
 from tirx.ir.target import Target
 from tirx.ir.traversal import free_vars, rewrite, walk
 
-BROKEN = "tirx.broken"  # an attribute: its "body" or its "signature" has errors, which are reported
+BROKEN = "tirx.broken"  # an attribute: it has errors, which have been reported
 FUSES = "tirx.fuse_multiply_add"  # an attribute: if false, each product and each sum is rounded
 
 
@@ -146,8 +146,8 @@ class IRModule(Node):
         for function in self.functions:
             if function.name == name:
                 return function
-        hint = nearest(name, [function.name for function in self.functions])
-        raise error("undefined-name", f"the module has no function `{name}`", help=hint)
+        names = (function.name for function in self.functions)
+        raise TirxError(misspelt(f"the module has no function `{name}`", name, names))
 
     def __setitem__(self, name: str, function: Function) -> None:
         hint = "make another, with `IRModule({...})`"

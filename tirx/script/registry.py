@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, caller_location, nearest
+from tirx.diagnostics import Diagnostic, caller_location, misspelt
 from tirx.diagnostics.python_errors import MissingName
 from tirx.script.dialects.unsupported import is_unsupported, is_unsupported_classic
 
@@ -26,11 +26,12 @@ def missing(
         return AttributeError(name)
     written = f"{namespace}.{name}"
     if is_unsupported(namespace, name) or (is_classic and is_unsupported_classic(name)):
-        code, message, hint = "not-supported", f"`{written}` is not supported", ""
-    else:
-        code, message = "undefined-name", f"`{written}` does not exist"
-        hint = nearest(name, [each for each in known if not each.startswith("_")], f"{namespace}.")
-    return MissingName(Diagnostic(code, message, caller_location(), help=hint))
+        message = f"`{written}` is not supported"
+        return MissingName(Diagnostic("not-supported", message, caller_location()))
+    public = (each for each in known if not each.startswith("_"))
+    return MissingName(
+        misspelt(f"`{written}` does not exist", name, public, prefix=f"{namespace}.")
+    )
 
 
 class Namespace:

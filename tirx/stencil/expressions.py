@@ -14,7 +14,7 @@ from typing import Any
 
 from tirx import ir
 from tirx.arith import evaluate
-from tirx.diagnostics import Location, TirxError, error, nearest
+from tirx.diagnostics import Location, TirxError, error, misspelt
 from tirx.diagnostics.collection import FollowOn
 from tirx.diagnostics.location import link, placed_at
 from tirx.diagnostics.python_errors import diagnose
@@ -218,8 +218,8 @@ class Expressions:
     def undefined(self, name: str) -> TirxError:
         if name in self.scope.source.function.__code__.co_varnames:
             return error("uninitialized-read", f"`{name}` is read before anything writes it")
-        hint = nearest(name, [*self.scope.names, *self.externals, *BUILTINS])
-        return error("undefined-name", f"`{name}` is not defined", help=hint)
+        known = [*self.scope.names, *self.externals, *BUILTINS]
+        return TirxError(misspelt(f"`{name}` is not defined", name, known))
 
     def call(self, node: ast.Call) -> Value | list[Value]:
         name = node.func.id if isinstance(node.func, ast.Name) else getattr(node.func, "attr", "")

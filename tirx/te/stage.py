@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tirx import ir
-from tirx.diagnostics import Diagnostic, Location, TirxError, caller_location, error, nearest
+from tirx.diagnostics import (
+    Diagnostic,
+    Location,
+    TirxError,
+    caller_location,
+    error,
+    misspelt,
+)
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.python_errors import MissingName
 from tirx.ir import ForKind
@@ -111,11 +118,11 @@ class Stage:
         return f"<stage {self.op.name}>"
 
     def __getattr__(self, name: str) -> Any:
-        code, message = "undefined-name", f"a stage has no primitive `{name}`"
         if is_in_class(Stage, name):
-            code, message = "not-supported", f"`{name}` is not supported"
-        hint = nearest(name, [each for each in dir(Stage) if not each.startswith("_")])
-        raise MissingName(Diagnostic(code, message, caller_location(), help=hint))
+            message = f"`{name}` is not supported"
+            raise MissingName(Diagnostic("not-supported", message, caller_location()))
+        public = (each for each in dir(Stage) if not each.startswith("_"))
+        raise MissingName(misspelt(f"a stage has no primitive `{name}`", name, public))
 
     def _change(self, primitive: str, summary: str, **changes: Any) -> None:
         plan = replace(self._plan, **changes)

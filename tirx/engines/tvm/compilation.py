@@ -12,6 +12,7 @@ from tirx.backend.cuda.ptx import targets
 from tirx.backend.cuda.ptx.descriptions import Helper
 from tirx.checks import check_module
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError, error
+from tirx.diagnostics.facts import WrongArchitecture
 from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.driver.lowering import Stage, Trace
 from tirx.engines.base import Compilation, Options, TensorDescription
@@ -67,7 +68,7 @@ class TvmCompilation(Compilation):
             made = Lowering(self.engine, self._module, target, self._is_schedulable, self.loc)
             tried.append(made)
             if made.problems:
-                if not any(re.search(r"sm_?\d\d", f"{p.message} {p.help}") for p in made.problems):
+                if not any(isinstance(p.facts, WrongArchitecture) for p in made.problems):
                     break
             elif choices:
                 cuda = made.shipped.split("\n")

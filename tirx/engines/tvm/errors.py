@@ -8,7 +8,8 @@ from dataclasses import replace
 from traceback import walk_tb
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, Location, TirxError, nearest
+from tirx.diagnostics import Diagnostic, Location, TirxError, misspelt
+from tirx.diagnostics.facts import WrongArchitecture
 from tirx.diagnostics.location import instruction_location, is_user_frame, link
 from tirx.diagnostics.python_errors import LONGEST_CHAIN, classify, diagnose
 from tirx.diagnostics.source import source_line
@@ -88,12 +89,11 @@ def build_errors(
     if name := undefined_name(problem):
         tables = (getattr(frame.f_locals.get("self"), "value_table", {}) for frame in frames)
         known = [each for table in tables for each in table if not each.startswith("__")]
-        hint = nearest(name, [*known, *dir(builtins)])
-        return (Diagnostic("undefined-name", f"`{name}` is not defined", loc, help=hint),)
-    code, message, hint = _describe(cause, _text_at(loc), engine.title)
+        return (misspelt(f"`{name}` is not defined", name, [*known, *dir(builtins)], loc),)
+    found = _describe(cause, _text_at(loc), engine.title)
     if "not well-formed" in str(problem) and loc:  # which it says of the whole function
         loc = _header(_culprit(cause, engine, _checked_function(problem)) or loc)
-    return (Diagnostic(code, message, loc, help=hint),)
+    return (replace(found, loc=loc),)
 
 
 def root_cause(problem: BaseException) -> BaseException:
@@ -176,30 +176,31 @@ def _checked_function(problem: BaseException) -> Node:
     return next((each for each in made if each is not None), None)
 
 
-def _describe(cause: BaseException, written: str, title: str) -> tuple[str, str, str]:
-    """A code, a message and a help."""
+def _describe(cause: BaseException, written: str, title: str) -> Diagnostic:
     message, more = plain_words(cause)
     if called := re.match(r"\w+\.ptx[.[][^(]*", written):
         if isinstance(cause, AttributeError | KeyError) or not _ABOUT_OPERANDS.search(message):
             what, _, choices = message.partition("; ")
-            return "ptx-form", f"`{called[0]}` is not an instruction: {what}", _cut(choices or more)
-        return "ptx-operand", message.replace("_InstrChain.__call__()", f"`{called[0]}`"), more
+            message = f"`{called[0]}` is not an instruction: {what}"
+            return Diagnostic("ptx-form", message, help=_cut(choices or more))
+        message = message.replace("_InstrChain.__call__()", f"`{called[0]}`")
+        return Diagnostic("ptx-operand", message, help=more)
     if known := _reworded(cause):
-        return *known, ""
+        return Diagnostic(*known)
     if isinstance(cause, AttributeError) and re.fullmatch(r"[\w.]+", written):
         owner, _, name = written.rpartition(".")
         names = (each for each in dir(cause.obj) if not each.startswith("_"))
-        return "undefined-name", f"`{written}` does not exist", nearest(name, names, f"{owner}.")
+        return misspelt(f"`{written}` does not exist", name, names, prefix=f"{owner}.")
     code, text = classify(cause)
     if code not in ("python-error", "undefined-name"):
-        return code, text if code == "bad-call" else message, more
+        return Diagnostic(code, text if code == "bad-call" else message, help=more)
     is_theirs = type(cause).__module__.startswith("tvm") or any(
         not is_user_frame(frame) or not nodes.is_users(frame.f_code.co_filename)
         for frame, _ in list(walk_tb(cause.__traceback__))[-1:]
     )
     if is_theirs or not source_line(*_raised_at(cause)):
-        return "engine-error", f"{title} refuses this: {message}", more
-    return code, text, ""
+        return Diagnostic("engine-error", f"{title} refuses this: {message}", help=more)
+    return Diagnostic(code, text)
 
 
 def _raised_at(cause: BaseException) -> tuple[str, int]:
@@ -246,14 +247,16 @@ def dispatch_error(problem: BaseException, call: Node, title: str) -> Diagnostic
     name, loc = nodes.op_name(call).rpartition(".")[2], nodes.location(call)
     if not reasons:
         reason = str(problem).strip().rpartition("\n")[2]
-        return Diagnostic("engine-error", f"{title} cannot lower this `{name}`: {reason}", loc)
+        message = f"{title} cannot lower this `{name}`: {reason}"
+        return Diagnostic("engine-error", message, loc, facts=_blames_architecture(reason))
     # One that got past its conditions came closest.
     tried = {v for v, reason in _ROW.findall(str(problem)) if not reason.startswith("rejected")}
     closest = max(reasons, key=lambda variant: (variant in tried, "scope" not in reasons[variant]))
     message = f"{title} cannot lower this `{name}`: {_cut(reasons[closest])}"
     hint = "\n".join(f"`{variant}`: {_cut(reason)}" for variant, reason in reasons.items())
     help = f"it tried\n{hint}" if len(reasons) > 1 else ""
-    return Diagnostic("engine-error", message, loc, help=help)
+    facts = _blames_architecture(*reasons.values())
+    return Diagnostic("engine-error", message, loc, help=help, facts=facts)
 
 
 def lowering_error(
@@ -264,9 +267,13 @@ def lowering_error(
     loc = _failing_call(problem, engine, module) or _culprit(problem, engine, module) or fallback
     if known := _reworded(problem):
         return Diagnostic(*known, loc)
-    return Diagnostic(
-        "engine-error", f"{engine.title} cannot compile this: {message}", loc, help=more
-    )
+    facts = _blames_architecture(message, more)
+    message = f"{engine.title} cannot compile this: {message}"
+    return Diagnostic("engine-error", message, loc, help=more, facts=facts)
+
+
+def _blames_architecture(*reasons: str) -> WrongArchitecture | None:
+    return WrongArchitecture() if any(re.search(r"sm_?\d\d", each) for each in reasons) else None
 
 
 def _reworded(problem: BaseException) -> tuple[str, str] | None:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tirx.backend.cuda.ptx.script import Path, text_of, word_of
-from tirx.diagnostics import Diagnostic, error, nearest
+from tirx.diagnostics import error, misspelt
 from tirx.diagnostics.python_errors import MissingName
 from tirx.engines.tvm.errors import plain_words
 from tirx.script.registry import Namespace
@@ -25,11 +25,11 @@ class TheirNamespace(Namespace):
         try:
             return _wrapped(f"{title}.{name}", getattr(theirs, name), theirs)
         except AttributeError:
-            hint = nearest(name, [each for each in dir(self) if each[0] != "_"], f"{title}.")
+            public = (each for each in dir(self) if each[0] != "_")
             code = "ptx-form" if ".ptx" in title else "undefined-name"
-            raise MissingName(
-                Diagnostic(code, f"`{title}.{name}` does not exist", help=hint)
-            ) from None
+            message = f"`{title}.{name}` does not exist"
+            found = misspelt(message, name, public, prefix=f"{title}.", code=code)
+            raise MissingName(found) from None
 
 
 class TheirPath(Path):

@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
-from tirx.diagnostics import Diagnostic, caller_location, error, nearest
+from tirx.diagnostics import Diagnostic, caller_location, error, misspelt
 from tirx.diagnostics.collection import collection
 from tirx.diagnostics.python_errors import MissingName
 from tirx.script.dialects.real_names import is_in_module, names_in
@@ -80,9 +80,8 @@ class ClassicModule(ModuleType):
         if is_real and (found is None or isinstance(found, ModuleType) or path in _HOMONYMS):
             raise _unsupported(path)
         if found is None:
-            hint = nearest(name, dir(self), f"{self.__name__}.")
             message = f"`tvm.{path}` does not exist"
-            raise MissingName(Diagnostic("undefined-name", message, caller_location(), help=hint))
+            raise MissingName(misspelt(message, name, dir(self), prefix=f"{self.__name__}."))
         return found
 
     def __dir__(self) -> list[str]:

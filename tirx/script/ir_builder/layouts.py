@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tirx import ir
-from tirx.diagnostics import error, nearest
+from tirx.diagnostics import TirxError, error, misspelt
 from tirx.ir.expr import number_type
 from tirx.ir.layout import MEMORY, Iter, StridedLayout, Swizzle, row_major_strides
 from tirx.ir.operators import as_indices, integer
@@ -39,7 +39,7 @@ class _Axes:
 
     def get(self, name: str) -> NamedAxis:
         if name not in _axes:
-            raise error("undefined-name", f"`{name}` is not an axis", help=nearest(name, _axes))
+            raise TirxError(misspelt(f"`{name}` is not an axis", name, _axes))
         return _axes[name]
 
     def __getattr__(self, name: str) -> NamedAxis:

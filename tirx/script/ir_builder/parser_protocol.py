@@ -299,6 +299,10 @@ def for_(iterable: Any, names: str | tuple[str, ...]) -> frames.ForFrame:
             f"a `for` runs in the kernel, so it cannot go over a `{type(iterable).__name__}`",
             help="loop over `range(...)` or `T.unroll(...)`; a comprehension runs at build time",
         )
+    if not isinstance(names, str):  # `*rest` stands for as many as the others leave
+        more = range(len(iterable.ranges) - len(names) + 1)
+        spread = ([f"{n[1:]}_{at}" for at in more] if n[0] == "*" else [n] for n in names)
+        names = tuple(name for some in spread for name in some)
     if (count := 1 if isinstance(names, str) else len(names)) != len(iterable.ranges):
         raise error(
             "bad-call", f"there are {count} loop variables for {len(iterable.ranges)} loops"

@@ -13,6 +13,7 @@ from typing import Any
 from tirx import ir
 from tirx.diagnostics import Location, caller_location, error
 from tirx.diagnostics.collection import FollowOn
+from tirx.diagnostics.facts import NeedsMutable
 
 LOST = object()  # the value of a name whose assignment failed
 
@@ -113,18 +114,21 @@ class LoopScope(Scope):
 def _lost(name: str, inner: Binding, outer: Binding | None, read: Location | None) -> Exception:
     if inner.value is LOST or (outer and outer.value is LOST):
         return FollowOn()
-    hint = ""
+    hint, facts = "", None
     ty = ir.FLOAT32 if isinstance(inner.value, float) else getattr(inner.value, "ty", None)
     if isinstance(ty, ir.DType):
         hint = f"declare it first as a mutable scalar: `{name}: T.{ty} = ...`"
+        facts = NeedsMutable(name, str(ty))
     if outer is None:
         message = f"`{name}` was bound in a block that has ended"
-        return error("out-of-scope", message, read, help=hint, related=[(inner.loc, "bound here")])
+        related = [(inner.loc, "bound here")]
+        return error("out-of-scope", message, read, help=hint, related=related, facts=facts)
     return error(
         "bad-assignment",
         f"this value is lost: it makes a new `{name}` that ends with its block",
         inner.loc,
         help=hint,
+        facts=facts,
         related=[
             (read, f"this reads the outer `{name}` again"),
             (outer.loc, "which is bound here"),

@@ -167,7 +167,7 @@ def build(
         raise TirxError(*ordered) from None
     outer.problems += ordered
     _last_failed.add(key)
-    return function.with_attr(BROKEN, "body" if recovery.has_signature else "signature")
+    return function.with_attr(BROKEN, True)
 
 
 @dataclass

@@ -14,10 +14,16 @@ from tirx.diagnostics import Location, TirxError, caller_location, error
 from tirx.diagnostics.collection import Collection, FollowOn
 from tirx.diagnostics.location import link
 from tirx.diagnostics.python_errors import diagnose
-from tirx.ir.classic import CLASSIC
 from tirx.ir.ops import UNKNOWN
 from tirx.script.ir_builder import frames
-from tirx.script.ir_builder.builder import current_builder, current_frame, emit, forget, unknown
+from tirx.script.ir_builder.builder import (
+    current_builder,
+    current_frame,
+    emit,
+    forget,
+    is_classic,
+    unknown,
+)
 from tirx.script.ir_builder.scopes import LOST
 
 _MOST_FAILURES = 1000
@@ -60,7 +66,7 @@ class Recovery:
     def _stand_in(self, mentions: tuple[str, ...], may: str) -> None:
         self.has_signature &= may != "signature"
         in_kernel = any(isinstance(each, frames.RegionFrame) for each in current_builder().frames)
-        if "launch" in may and not (in_kernel or _is_classic()):
+        if "launch" in may and not (in_kernel or is_classic()):
             _unknown_region().__enter__().closes_with_parent = True
             return
         touched: list[ir.Expr] = []
@@ -103,12 +109,8 @@ class Recovery:
                 return made
             raise error("bad-call", f"a `{type(made).__name__}` cannot be used in a `with`")
         self.lost_a_region = True
-        launches = "launch" in may and not _is_classic()
+        launches = "launch" in may and not is_classic()
         return _unknown_region() if launches else nullcontext(LOST)
-
-
-def _is_classic() -> bool:
-    return CLASSIC in getattr(current_builder().frames[0], "attrs", ())
 
 
 def _unknown_region() -> frames.RegionFrame:
@@ -120,5 +122,5 @@ def _unknown_region() -> frames.RegionFrame:
 def _unknown_loop(names: str | tuple[str, ...]) -> Iterator[Any]:
     with frames.WhileFrame(unknown(ir.BOOL)):
         for name in (names,) if isinstance(names, str) else names:
-            forget(name)
+            forget(name.lstrip("*"))
         yield names

@@ -293,10 +293,11 @@ class Transpiler:
             case ast.Call(func=ast.Name(id="range")):
                 iterable.func = syntax.hook_name(iterable, "range_")
         targets = getattr(node.target, "elts", [node.target])
-        if not all(isinstance(target, ast.Name) for target in targets):
+        plain = [each.value if isinstance(each, ast.Starred) else each for each in targets]
+        if not all(isinstance(target, ast.Name) for target in plain):
             raise self.exprs.unsupported(node.target, "a loop target that is not a name")
-        names = tuple(target.id for target in targets)
-        written = names[0] if isinstance(node.target, ast.Name) else names
+        names, spelt = tuple(map(ast.unparse, plain)), tuple(map(ast.unparse, targets))
+        written = names[0] if isinstance(node.target, ast.Name) else spelt
         frame: ast.expr = hook(syntax.spanning(node, node.iter), "for_", iterable, names=written)
         frame = self.header("loop", node.iter, frame, written)
         with self.block(node):

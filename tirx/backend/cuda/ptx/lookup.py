@@ -9,7 +9,8 @@ from itertools import combinations
 from tirx.backend.cuda.ptx.entry import InstructionEntry, Tokens, opcode
 from tirx.backend.cuda.ptx.form import Form
 from tirx.backend.cuda.ptx.table import TABLE
-from tirx.diagnostics import TirxError, error, nearest
+from tirx.diagnostics import TirxError, error, misspelt
+from tirx.diagnostics.facts import NearestForm
 
 # Mnemonics of the PTX ISA that have no entry here. A program that uses one is not wrong.
 _NOT_IN_TABLE = """
@@ -161,8 +162,8 @@ def _explain(text: str, words: list[str]) -> TirxError:
         message = f"the modifier `.{unknown}` is not supported; it may be from a newer PTX"
         return error("not-supported", message)
     if not entries:
-        hint = nearest(words[0], continuations(()))
-        return error("ptx-form", f"PTX has no instruction `{words[0]}`", help=hint)
+        message = f"PTX has no instruction `{words[0]}`"
+        return TirxError(misspelt(message, words[0], continuations(()), code="ptx-form"))
     words = words[:_LONGEST]
 
     def distance(other: str) -> tuple[int, int, float]:
@@ -177,7 +178,8 @@ def _explain(text: str, words: list[str]) -> TirxError:
     at = next((at for at in range(1, len(words)) if not extensions(words[: at + 1])), len(words))
     if allowed := continuations(words[:at]):
         hint += f"\nafter `{'.'.join(words[:at])}` can come {' '.join(f'.{w}' for w in allowed)}"
-    return error("ptx-form", f"`{text}` is not an instruction: {_reason(words, at)}", help=hint)
+    message = f"`{text}` is not an instruction: {_reason(words, at)}"
+    return error("ptx-form", message, help=hint, facts=NearestForm(closest))
 
 
 def _reason(words: list[str], at: int) -> str:
