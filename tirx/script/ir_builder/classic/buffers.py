@@ -5,7 +5,7 @@ from typing import Any
 
 from tirx import ir
 from tirx.arith import evaluate, simplify
-from tirx.diagnostics import error
+from tirx.diagnostics import error, nearest
 from tirx.ir import classic
 from tirx.ir.expr import SCOPES, Region, access_type
 from tirx.ir.layout import strided
@@ -19,10 +19,10 @@ from tirx.script.ir_builder.builder import (
 
 def memory(scope: Any) -> str:
     """A tag after the dot, as in "global.texture", is for other hardware and changes no value."""
-    if str(scope).startswith(("warp", "wmma", "m16n8k8", "metal", "texture")):
-        raise error("not-supported", f"`{scope}` memory is not supported")
     kind = str(scope or "global")
     is_tagged = kind not in SCOPES and kind.partition(".")[0] in SCOPES
+    if not (is_tagged or nearest(kind, SCOPES)):  # TVM takes any name, and so may a backend
+        raise error("not-supported", f"`{scope}` memory is not supported")
     return storage.Tensor((), scope=kind.partition(".")[0] if is_tagged else kind).scope
 
 
