@@ -106,6 +106,15 @@ def test_a_fault_that_needs_no_data_is_found(case, tmp_path):
         (("B[t] = 0.0  # not-checked", ANY, 1), "with `n` = 8"),
         (("if n > 1 << 20:\n    S[t + 1] = 0.0  # not-checked", ANY, 1), "were tried comes here"),
         (("T.assume(n % 128 == 0)  # not-checked\nB[i] = A[i]", ANY, COVERING), "on trust"),
+        (("if i < n:\n    B[i] = A[i * i % n]  # not-checked", ANY, COVERING), "not all need be"),
+        (
+            (
+                "for j in range(1, n):\n    S[t] = 0.0\nif t == 0:\n    B[0] = S[0]  # not-checked",
+                ANY,
+                1,
+            ),
+            "with `n` = 1",
+        ),
         ((f"{RAW}  # not-checked",), "cannot simulate CUDA C++"),
         (("B[i if i != 1 << 29 else 0] = 0.0  # not-checked", LONG, 1 << 23), "edges of the grid"),
         (
@@ -158,6 +167,15 @@ def test_a_parallel_loop_is_clean_only_if_its_iterations_are_apart(tmp_path):
     )
     assert check(tmp_path / "k.py", text.format(8)) == []
     assert [each.code for each in check(tmp_path / "k.py", text.format(7))] == ["not-checked"]
+
+
+def test_a_grid_that_a_size_can_make_too_tall_is_not_called_clean(tmp_path):
+    text = text_of("S[t] = 0.0", MATRIX, "(1, n)")
+    assert [(each.code, each.line) for each in check(tmp_path / "k.py", text)] == [
+        ("not-checked", 5)
+    ]
+    bounded = text.replace("    T.device_entry", "    assert n <= 65535\n    T.device_entry")
+    assert check(tmp_path / "k.py", bounded) == []
 
 
 def test_the_shared_limit_is_the_targets(tmp_path):

@@ -157,6 +157,9 @@ class Arguments:
     def small(self, residue: Residue, base: Sizes | None = None) -> Sizes | None:
         return self._varied({var: self._small(var, residue) for var in self.all}, base)
 
+    def least(self) -> Sizes | None:
+        return self.admissible({var: 32 if var in self.in_blocks else 1 for var in self.all})
+
     def _varied(self, wanted: Sizes, base: Sizes | None) -> Sizes | None:
         return self.admissible(wanted | {var: base[var] for var in self.stated} if base else wanted)
 

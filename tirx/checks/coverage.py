@@ -113,8 +113,8 @@ class Coverage:
                 self.unknown.append(not_checked(said, node.loc, "`tirx run` verifies it"))
             case ir.AssertStmt() if node in proofs.may_fail:
                 yield Risk.TRUTH, "this", (node.condition,), False
-            case ir.DeviceEntry() if node in proofs.may_fail:
-                said = "the launch is not checked against the GPU's limits: its size is not fixed"
+            case ir.DeviceEntry() if limits := proofs.may_exceed.get(node):
+                said = f"this launch may not fit with every size: {', and '.join(limits)}"
                 self.unknown.append(not_checked(said, node.launch.loc or node.loc, STATE_IT))
             case ir.Launch():
                 said = f"`{node.kernel}` is not checked: it has been split from its host code"

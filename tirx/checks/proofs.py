@@ -1,15 +1,19 @@
 """What holds for all sizes, arguments and data, and so needs no run.
 
-A dynamic size is taken to be at least 1, and arithmetic on it not to overflow. Any other arithmetic
-that reaches an index must be shown not to.
+A dynamic size is taken to be at least 1, and a tensor of dynamic size to have few enough elements
+for int32. Any other arithmetic that reaches an index must be shown not to overflow.
 """
+
+from collections.abc import Callable, Iterator
+from math import prod
 
 from tirx import ir
 from tirx.analysis import Access, rewrite_with_facts
 from tirx.analysis.accesses import UNKNOWN, full_launch
+from tirx.analysis.guards import MAX_GRID
 from tirx.arith import Facts
 from tirx.arith.polynomial import Poly
-from tirx.backend.cuda.ops import MAX_THREADS
+from tirx.backend.cuda.ops import AXES, MAX_THREADS
 from tirx.checks.arguments import variables_of
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence
 from tirx.checks.indices import Indices
@@ -18,8 +22,10 @@ from tirx.checks.initialization import doubtful_reads
 from tirx.checks.ownership import KernelOwnership, Ownership
 from tirx.checks.touches import TOUCHING, Touch, Touches, ends_of
 from tirx.ir import INT32, INT64, Effect, Expr, Tensor
-from tirx.ir.layout import storage_size
+from tirx.ir.layout import product, storage_size
 from tirx.sim import overflow
+
+_ROOM = 1 << 20  # for rounding a size up to whole blocks
 
 
 class Proofs:
@@ -28,13 +34,15 @@ class Proofs:
     def __init__(self, function: ir.Function, flags: Dependence, preconditions: list[Expr]) -> None:
         self.touches = Touches(function)
         self.may_stray: set[Touch] = set()  # be out of bounds, misaligned or overflow
-        self.may_fail: set[ir.Node] = set()  # divisions, assertions and launches
+        self.may_fail: set[ir.Node] = set()  # divisions, steps and assertions
+        self.may_exceed: dict[ir.Node, list[str]] = {}  # the limits that each launch may break
         self.may_race: set[Touch] = set()
         self.may_race_across_blocks: set[Touch] = set()
         self.may_race_on_host: set[Touch] = set()  # in a parallel loop
         self.may_be_unwritten = doubtful_reads(function, self.touches, flags)
 
         self._flags = flags
+        self._arguments = [param for param in function.params if isinstance(param, Tensor)]
         self._indices = Indices(function)
         self._overflowing: set[ir.Var] = set()
         self._fitting: set[Tensor] = set()  # views that are wholly inside their root
@@ -126,13 +134,20 @@ class Proofs:
                 self._end_parallel_loop(stmt)
             case ir.DeviceEntry():
                 self._end_kernel()
-                launch = full_launch(stmt)
-                x, y, z = (facts.bounds(extent)[1] for extent in launch.block)
-                shared = launch.dynamic_bytes
-                is_bounded = shared is None or facts.bounds(shared)[1] < 1 << 18
-                if x * y * z > MAX_THREADS or not is_bounded:
-                    self.may_fail.add(stmt)
+                if limits := list(self._limits_at_risk(full_launch(stmt), facts)):
+                    self.may_exceed[stmt] = limits
         return stmt
+
+    def _limits_at_risk(self, launch: ir.LaunchConfig, facts: Facts) -> Iterator[str]:
+        """A grid of tiles is taken to fit: only sizes in the millions would not."""
+        if prod(facts.bounds(extent)[1] for extent in launch.block) > MAX_THREADS:
+            yield f"a block can have {MAX_THREADS:,} threads"
+        if launch.dynamic_bytes is not None and facts.bounds(launch.dynamic_bytes)[1] >= 1 << 18:
+            yield "a block's shared memory is limited"
+        for axis, extent, most in list(zip(AXES, launch.grid, MAX_GRID, strict=True))[1:]:
+            is_tiled = isinstance(self._indices.resolved(extent), ir.FloorDiv)
+            if not is_tiled and facts.bounds(extent)[1] > most:
+                yield f"the grid can be {most:,} along {axis}"
 
     def _end_kernel(self) -> None:
         kernel, self._kernel = self._kernel, None
@@ -208,23 +223,45 @@ class Proofs:
         )
 
     def _may_overflow(self, root: Expr, facts: Facts) -> bool:
-        stack, seen = [root], set()
-        while stack:
-            if (expr := stack.pop()) in seen:
-                continue
-            seen.add(expr)
+        for expr in _feeding(root):
             if expr in self._overflowing:
                 return True
             if isinstance(expr, ir.TensorLoad) and not expr.indices and expr.ty is INT32:
                 return True  # we do not follow what is stored in a mutable scalar
-            if overflow.passes_on(expr):
-                stack += ir.children(expr)
-                if expr.ty is INT32 and isinstance(expr, overflow.GROWS | ir.Cast):
-                    flags = self._flags.of(expr)
-                    if flags & (DATA | SCALARS) or not flags & SIZES:
-                        if not _fits_int32(expr, facts):
-                            return True
+            flags = self._flags.of(expr)
+            if flags & (DATA | SCALARS) or not flags & SIZES:
+                if _grows(expr) and not _fits_int32(expr, facts):
+                    return True
+            elif isinstance(expr, ir.Division) and overflow.passes_on(expr):
+                # What is divided can be far larger than the index that comes of it.
+                steps = filter(_grows, _feeding(expr.a, self._indices.resolved))
+                if not all(self._is_about_a_size(step, facts) for step in steps):
+                    return True
         return False
+
+    def _is_about_a_size(self, expr: Expr, facts: Facts) -> bool:
+        """Whether it fits int32 if the number of each argument's elements does, with some room."""
+        counts = (facts.value(product(each.shape)) for each in self._arguments)
+        value = facts.value(expr)
+        return _fits_int32(expr, facts) or any(
+            is_non_negative(count * 2 + _ROOM - value, facts) for count in counts
+        )
+
+
+def _feeding(root: Expr, resolved: Callable[[Expr], Expr] = lambda expr: expr) -> Iterator[Expr]:
+    """The parts of an index whose overflow would make it wrong."""
+    stack, seen = [root], set()
+    while stack:
+        if (expr := resolved(stack.pop())) not in seen:
+            seen.add(expr)
+            yield expr
+            stack += ir.children(expr) if overflow.passes_on(expr) else ()
+
+
+def _grows(expr: Expr) -> bool:
+    return (
+        expr.ty is INT32 and isinstance(expr, overflow.GROWS | ir.Cast) and overflow.passes_on(expr)
+    )
 
 
 def _fits_int32(expr: Expr, facts: Facts) -> bool:

@@ -59,6 +59,7 @@ class Witnesses:
         self.trials: list[Trial] = []  # those whose findings have been judged
         self.errors: dict[Key, Diagnostic] = {}
         self.suspicions: dict[Key, Diagnostic] = {}  # hints, for findings that are not believed
+        self._degenerate: Trial | None = None  # it has no second block or iteration to show
         self._runs: dict[tuple[Plan, tuple[int, ...], bool], Trial] = {}
 
     def _skeleton(self, plan: Plan) -> Skeleton:
@@ -88,6 +89,9 @@ class Witnesses:
                 self._look_further(trial, residue)
             if trial.outcome.steps > _COSTLY:
                 plan = Plan(Detail.BOUNDS)
+        if not round_sizes and self.arguments.all and (least := self.arguments.least()):
+            self._degenerate = self._trial(self.plan, least)
+            self._judge(self._degenerate, Residue.ODD)
 
     def _look_further(self, halted: Trial, residue: Residue) -> None:
         """Past the place where a trial stopped: with no waiting, and with no counting there."""
@@ -225,7 +229,8 @@ class Witnesses:
 
     @property
     def _accepted(self) -> list[Trial]:
-        return [trial for trial in self.trials if not trial.is_refused]
+        trials = [trial for trial in self.trials if not trial.is_refused]
+        return [trial for trial in trials if trial is not self._degenerate] or trials
 
     def close_gaps(self) -> None:
         """Run the blocks and iterations that were left out, where that fits the budget."""
