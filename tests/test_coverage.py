@@ -54,6 +54,7 @@ def said(case, tmp_path):
         ("if i // 128 == 300:\n    S[t + 1] = 0.0  # out-of-bounds", SOME, 512),
         ("for j in range(i, 1 << 16, 3 * 128):\n    B[j] += 1.0  # data-race", SOME, 4),
         ("assert t < 4, f'{A[0]}'  # assertion-failed",),
+        ("assert t < 64  # assertion-failed", ANY, COVERING),
         # After, and beside, what is not simulated.
         (f"S[t] = A[i]\n{WGMMA}\nB[i] = S[127 - t]  # data-race",),
         (f"if t < 128:\n    {RAW}\nS[t] = A[i]\nB[i] = S[127 - t]  # data-race",),

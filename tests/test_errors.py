@@ -184,3 +184,15 @@ def test_the_verifier_checks_ir_made_by_hand():
     ]:
         assert words in failure(ir.verify, ir.Function("f", (), ir.SeqStmt(body))).message
     assert failure(ir.Add, x, T.int64(1)).code == "type-mismatch"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "T.device_entry(launch=T.cuda.LaunchConfig(grid=T.Ramp(0, 1, 4), block=32))",
+        'r = T.alloc_local((T.Ramp(0, 1, 4),), "int32")',
+    ],
+)
+def test_an_extent_is_not_a_vector(line):
+    found = failure(function, 'A: T.Tensor((4,), "int32")', line)
+    assert (found.code, found.line) == ("type-mismatch", 3)

@@ -11,6 +11,7 @@ from tirx import ir
 from tirx.analysis.loops import has_own_jump
 from tirx.arith.constants import fold_constant
 from tirx.arith.facts import is_integer
+from tirx.checks.touches import gathered
 from tirx.ir import Effect, Expr, SeqStmt, Stmt, Tensor, Var
 from tirx.ir.node import inherit_location
 from tirx.ir.operators import binary
@@ -38,16 +39,15 @@ def forwarded(function: ir.Function) -> ir.Function:
 class _Forwarder:
     def __init__(self, scalars: set[Tensor]) -> None:
         self.scalars = scalars
-        self._changed: dict[ir.Node, set[Tensor]] = {}
+        self._changed: dict[ir.Node, frozenset[Tensor]] = {}
 
-    def changed(self, root: ir.Node) -> set[Tensor]:
-        return ir.fold(root, self._changed_by, self._changed) if self.scalars else set()
+    def changed(self, root: ir.Node) -> frozenset[Tensor]:
+        return gathered(root, self._changed_by, self._changed) if self.scalars else frozenset()
 
-    def _changed_by(self, node: ir.Node, parts: list[set[Tensor]]) -> set[Tensor]:
-        if isinstance(node, ir.Call) and node.op is UNKNOWN:
-            return self.scalars
-        own = {node.tensor} if isinstance(node, ir.TensorStore | ir.AddressOf) else set()
-        return (own & self.scalars).union(*parts)
+    def _changed_by(self, node: ir.Node) -> set[Tensor]:
+        if isinstance(node, ir.TensorStore | ir.AddressOf):
+            return self.scalars & {node.tensor}
+        return self.scalars if isinstance(node, ir.Call) and node.op is UNKNOWN else set()
 
     def forget(self, root: ir.Node, known: Known) -> None:
         for scalar in self.changed(root):

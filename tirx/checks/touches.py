@@ -1,6 +1,6 @@
 """One description for every way of touching memory: loads, stores, atomics and instructions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from tirx import ir
@@ -76,10 +76,10 @@ class Touches:
         return self._by_node.get(node, [])
 
     def written_in(self, root: ir.Node) -> frozenset[Tensor]:
-        def combine(node: ir.Node, parts: list[frozenset[Tensor]]) -> frozenset[Tensor]:
-            return frozenset(each.root for each in self.of(node) if each.writes).union(*parts)
+        def own(node: ir.Node) -> list[Tensor]:
+            return [each.root for each in self.of(node) if each.writes]
 
-        return ir.fold(root, combine, self._written)
+        return gathered(root, own, self._written)
 
     def _made_by(self, node: ir.TensorLoad | ir.TensorStore | ir.Call) -> Iterator[Touch]:
         if not isinstance(node, ir.Call):
@@ -140,6 +140,19 @@ class Touches:
             case _:
                 return self.start_of(place) if isinstance(place, ir.Var) else None
         return None if start is None else add(start, ir.convert(distance, INT64))
+
+
+def gathered(
+    root: ir.Node,
+    own: Callable[[ir.Node], Collection[Tensor]],
+    memo: dict[ir.Node, frozenset[Tensor]],
+) -> frozenset[Tensor]:
+    """The union of `own` over all that writes under `root`. Nested blocks are visited once."""
+    if not ir.contains(root, ir.TensorStore | ir.Call | ir.AddressOf):
+        return frozenset()
+    if root not in memo:
+        memo[root] = frozenset(own(root)).union(*(gathered(p, own, memo) for p in root.under))
+    return memo[root]
 
 
 def ends_of(index: Expr) -> list[Expr] | None:

@@ -20,7 +20,7 @@ from tirx.arith import evaluate
 from tirx.arith.arrays import Values
 from tirx.checks.arguments import ENLARGED, Arguments, Residue, Sizes, preconditions
 from tirx.checks.coverage import STATE_IT, Coverage, Gap, not_checked
-from tirx.checks.dependence import DATA, Dependence, protocols, without_partner
+from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence, protocols, without_partner
 from tirx.checks.proofs import Proofs
 from tirx.checks.skeleton import Detail, Loop, Plan, Skeleton
 from tirx.checks.trials import Key, Trial, execute
@@ -38,7 +38,8 @@ _WITH_DATA = 600_000  # steps
 _IF_LEFT_OUT = {
     "uninitialized-read": "unwritten elements: what would write them is left out",
     "data-race": "races: what would prevent one is left out",
-    "deadlock": "divergence and deadlock: some of what it waits for is left out",
+    "divergent-barrier": "divergence: some of what it waits for is left out",
+    "deadlock": "deadlock: some of what it waits for is left out",
 }
 
 
@@ -54,8 +55,14 @@ class Witnesses:
         self.skeleton = cache(self._skeleton)
         self.plan = Plan(profiles=profiler is not None)
         self._consulted = set(ir.free_vars(function.body))
-        steering = set(ir.free_vars(self.skeleton(self.plan).function.body))
+        kept = self.skeleton(self.plan).function.body, *conditions
+        steering = {var for each in kept for var in ir.free_vars(each)}
         self.arguments = Arguments(function, conditions, steering)
+        self._demands = {  # the assertions that are for the caller to meet
+            stmt.loc
+            for stmt in ir.find(function, ir.AssertStmt)
+            if (self.flags.of(stmt.condition) | self.flags.control[stmt]) & (SIZES | SCALARS)
+        }
         self.trials: list[Trial] = []  # those whose findings have been judged
         self.errors: dict[Key, Diagnostic] = {}
         self.suspicions: dict[Key, Diagnostic] = {}  # hints, for findings that are not believed
@@ -101,10 +108,11 @@ class Witnesses:
         if halt.code == "step-limit":
             loops = (each for each in ir.find(self.function, Loop) if each.loc == halt.loc)
             stores = (store for loop in loops for store in ir.find(loop, ir.TensorStore))
-            if counters := frozenset(
-                s.tensor for s in stores if not self.flags.contents(s.tensor) & DATA
-            ):
-                plans.append(Plan(unknown=counters))
+            counters = {
+                each.tensor for each in stores if not self.flags.contents(each.tensor) & DATA
+            }
+            if counters:
+                plans.append(Plan(unknown=frozenset(counters)))
         for plan in plans:
             self._judge(self._trial(plan, halted.sizes), residue)
 
@@ -131,10 +139,14 @@ class Witnesses:
         self.trials.append(trial)
         given = ", ".join(f"`{var}` = {value}" for var, value in trial.sizes.items())
         for key, found in trial.findings.items():
-            if key in self.errors or (found.code == "assertion-failed" and trial.sizes):
+            if key in self.errors or (
+                found.code == "assertion-failed" and found.loc in self._demands
+            ):
                 continue
-            if self._is_two_stores(found, trial) and not (found := self._with_data(found, trial)):
-                continue
+            if self._is_two_stores(found, trial):
+                if (confirmed := self._with_data(found, trial)) is None:
+                    continue
+                found = confirmed
             found = replace(found, message=found.message + f" (with {given})" * bool(given))
             if self._is_believed(found, trial, residue):
                 self.errors[key] = found
@@ -142,9 +154,7 @@ class Witnesses:
                 said = f"this is right only for some sizes and arguments: {found.message}"
                 self.suspicions.setdefault(key, not_checked(said, found.loc, STATE_IT))
         for found in trial.doubted:
-            said = (
-                f"this is not checked for {_IF_LEFT_OUT.get(found.code, _IF_LEFT_OUT['deadlock'])}"
-            )
+            said = "this is not checked for " + _IF_LEFT_OUT[found.code]
             self.suspicions.setdefault((found.code, found.loc), not_checked(said, found.loc))
 
     def _is_believed(self, found: Diagnostic, trial: Trial, residue: Residue) -> bool:
@@ -185,17 +195,16 @@ class Witnesses:
             lengths = {n for shape in shapes for n in (*shape, prod(shape))}
             for value in sorted(lengths | {0, 1}):
                 yield arguments.changed(base, dict.fromkeys(arguments.scalars, value))
-                for var in arguments.scalars[len(arguments.scalars) == 1 :]:
-                    yield arguments.changed(
-                        base, dict.fromkeys(arguments.scalars, 0) | {var: value}
-                    )
+                for var in arguments.scalars:
+                    alone = dict.fromkeys(arguments.scalars, 0) | {var: value}
+                    yield arguments.changed(base, alone)
 
     def _is_two_stores(self, found: Diagnostic, trial: Trial) -> bool:
         places = {found.loc, *(label.loc for label in found.related)}
         is_plain = isinstance(found.facts, Race) and not found.facts.is_with_copy
         return is_plain and places <= trial.skeleton.doubts.stores
 
-    def _with_data(self, race: Diagnostic, trial: Trial) -> Any:
+    def _with_data(self, race: Diagnostic, trial: Trial) -> Diagnostic | None:
         """Two stores of one value do no harm, and only the whole program can show the values."""
         rng = np.random.default_rng(0)
 
@@ -242,18 +251,15 @@ class Witnesses:
             if all(gap.loops is None for gap in gaps):
                 return
             plan = self.plan if detail is Detail.FULL else Plan(detail)
-            self._judge(
-                short := self._trial(plan, small or self._accepted[0].sizes), Residue.EIGHTS
-            )
-            left = (self.coverage.gap(gap.obligation, short) for gap in gaps)
-            if chosen := [
-                gap for gap in left if gap and _steps_to_close(gap, short) < 2 * _BUDGETS[detail]
-            ]:
+            short = self._trial(plan, small or self._accepted[0].sizes)
+            self._judge(short, Residue.EIGHTS)
+            left = filter(None, (self.coverage.gap(gap.obligation, short) for gap in gaps))
+            chosen = [gap for gap in left if _steps_to_close(gap, short) < 2 * _BUDGETS[detail]]
+            if chosen:
                 loops = frozenset(loop for gap in chosen for loop in gap.loops or ())
                 all_blocks = any(gap.needs_all_blocks for gap in chosen)
-                self._judge(
-                    self._trial(Plan(detail, loops), short.sizes, all_blocks), Residue.EIGHTS
-                )
+                longer = self._trial(Plan(detail, loops), short.sizes, all_blocks)
+                self._judge(longer, Residue.EIGHTS)
 
     def hints(self) -> Iterator[Diagnostic]:
         """On each line that is not known to be right, and has no error."""

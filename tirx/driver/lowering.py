@@ -29,6 +29,7 @@ class Portable(ABC):
 
     name: str
     loc: Location | None
+    unchecked: tuple[Diagnostic, ...] = ()  # it was checked as it was built, except for these
 
     @abstractmethod
     def module(self, kind: str | None = None) -> ir.IRModule:

@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any
 
 from tirx import ir
-from tirx.diagnostics import TirxError, error
-from tirx.diagnostics.collection import collection
+from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.sifting import distinct
 from tirx.driver.arguments import as_array, bad_argument
@@ -129,9 +128,11 @@ def stencil(
         problems += [each for each in coverage.problems if is_whole and each.line not in lines]
         if problems:
             raise TirxError(*distinct(problems))
+        unchecked: tuple[Diagnostic, ...] = ()
         if coverage.doubts:
             (tracking := Tracking(program, coverage.doubts)).instrument()
             grow(program)
-            if found := collection.get():
-                found.problems += distinct(tracking.hints())
-    return recorded(Stencil(program, inspect.signature(definition), _kind_of(backend)))
+            unchecked = tuple(distinct(tracking.hints()))
+    made = Stencil(program, inspect.signature(definition), _kind_of(backend))
+    made.unchecked = unchecked
+    return recorded(made)

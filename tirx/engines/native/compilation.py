@@ -65,7 +65,7 @@ class NativeCompilation(Compilation):
 
     def faults(self, *, hints: bool = False, round_sizes: bool = False) -> list[Diagnostic]:
         if isinstance(self._program, Portable):
-            return []  # a stencil's halos keep it in bounds, and its statements cannot race
+            return list(self._program.unchecked) if hints else []
         return check_module(self._module, self.target, hints=hints, round_sizes=round_sizes)
 
     def diagnostics(self) -> Iterator[Diagnostic]:

@@ -69,15 +69,16 @@ unroll = _loop(ForKind.UNROLLED, "A loop to write out in full.")
 
 def grid(*extents: Any) -> ForFrame:
     """A nest of loops, outermost first. Each extent is a number or a `(start, extent)` pair."""
-    if not extents:
-        raise error("bad-call", "`T.grid` needs at least one extent")
+    if not extents or any(isinstance(each, tuple) and len(each) != 2 for each in extents):
+        raise error("bad-call", "`T.grid` needs at least one extent, or `(start, extent)` pair")
     spans = [(e[0], e[0] + e[1]) if isinstance(e, tuple) else (0, e) for e in extents]
     return ForFrame([_range(start, stop, None) for start, stop in spans], ForKind.SERIAL)
 
 
 def _launch_extents(what: str, given: Any) -> tuple[ir.Expr, ...]:
     extents = as_indices(given)
-    if not 1 <= len(extents) <= 3 or not all(number_type(e, None).is_int for e in extents):
+    types = [number_type(extent, None) for extent in extents]
+    if not 1 <= len(extents) <= 3 or not all(ty.is_int and ty.lanes == 1 for ty in types):
         raise error("type-mismatch", f"`{what}` is one to three integers")
     return (*extents, *(ir.as_expr(1) for _ in range(3 - len(extents))))
 

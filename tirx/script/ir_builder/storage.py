@@ -25,7 +25,8 @@ def Tensor(
     """The type of a tensor. `align` is in bytes, and `layout` is a `T.TileLayout`."""
     extents, element = as_indices(shape), ir.as_dtype(dtype)
     for extent in extents:
-        if not number_type(extent, None).is_int or (evaluate(extent, {}) or 0) < 0:
+        ty = number_type(extent, None)
+        if not ty.is_int or ty.lanes > 1 or (evaluate(extent, {}) or 0) < 0:
             raise error("type-mismatch", f"an extent is an integer from 0, not `{extent}`")
     if scope == "tmem":
         raise error("not-supported", "tensors in tensor memory are not supported")

@@ -63,6 +63,8 @@ def regions(*parts: Any) -> None:
 def _axis(kind: str) -> Any:
     def axis(dom: Any, binding: Any, dtype: Any = None) -> ir.Var:
         _in_block(f"axis.{kind}")
+        if isinstance(dom, tuple | list) and len(dom) != 2:
+            raise error("bad-call", "an axis has an extent, or a `(begin, end)` pair")
         begin, end = as_indices(dom if isinstance(dom, tuple | list) else (0, dom))
         (value,) = as_indices((binding,))
         if not all(each.dtype.is_int for each in (begin, end, value)):
