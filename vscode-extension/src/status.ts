@@ -81,7 +81,11 @@ export class Status implements vscode.Disposable {
     const [state, details] = verdict ? summary(verdict) : [];
     const text = [`$(chip) TIRx: ${this.arch() || "default"}`, engine, state];
     const tooltip = [details, "Click to choose the target."];
-    return [text.filter(Boolean).join(" · "), tooltip.filter(Boolean).join("\n\n"), "tirx.chooseTarget"];
+    return [
+      text.filter(Boolean).join(" · "),
+      tooltip.filter(Boolean).join("\n\n"),
+      "tirx.chooseTarget",
+    ];
   }
 
   update(): void {

@@ -89,7 +89,8 @@ export function render(host, data, { state = rememberedState(data), onJump } = {
       make("span", "chip", data.target),
       tabs.element,
       checked(),
-      run && verdict(DEVICES[run.device], run.passed ? "good" : "bad", "Result", "On these inputs."),
+      run &&
+        verdict(DEVICES[run.device], run.passed ? "good" : "bad", "Result", "On these inputs."),
     ),
     ...data.problems.slice(0, 2).map(noteBox),
     holder,
