@@ -185,7 +185,11 @@ def test_correct_files_are_quiet_however_they_are_saved(tmp_path):
         "    T.device_entry()\n    b = T.cta_id([4096])\n"
         "    t = T.thread_id([64])\n    A[b * 64 + t] = 0\n"
     )
-    assert {each["code"] for each in checked(tmp_path, ".")} <= {"bank-conflict"}
+    found = {(each["path"], each["code"]) for each in checked(tmp_path, ".")}
+    # The last is right only if its caller passes enough elements.
+    assert {each for each in found if each[1] != "bank-conflict"} == {
+        ("any_length.py", "not-checked")
+    }
 
 
 def test_a_helper_module_chooses_the_engine(tmp_path):
