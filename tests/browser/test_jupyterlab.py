@@ -61,7 +61,7 @@ def test_squiggles_stepping_and_linking_in_both_themes(page, screenshot, expect_
     expect(page.locator("#jupyterlab-splash")).to_have_count(0)
     explorer.get_by_role("tab", name="Code", exact=True).click()
     explorer.locator(".source .line", has_text="T.ptx.add").hover()
-    expect_lit(explorer.locator(".ptx .line", has_text="add.rn.f32 %f"))
+    expect_lit(explorer.locator(".ptx .line", has_text="add.rn.f32 %f").first)
     screenshot("lab-dark")
 
 

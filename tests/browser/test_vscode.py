@@ -167,7 +167,7 @@ def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit,
     page.keyboard.type(" + X[row + 1, c]")
     expect(status).to_contain_text("1 error")
     (squiggle := page.locator(".squiggly-error")).wait_for(state="attached")
-    expect(panel.locator(".cuda")).to_contain_text("0.375f + X[")
+    expect(panel.locator(".cuda")).to_contain_text("X[(row + 1) * cols")
     expect_hover(page, squiggle, "out-of-bounds")
     page.wait_for_timeout(1000)  # for the picture: the hover fades in
     screenshot("vscode-ptx")
