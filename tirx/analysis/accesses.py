@@ -63,6 +63,14 @@ def written_tensors(function: ir.Function, module: ir.IRModule | None = None) ->
     return {roots[var] for var in written if isinstance(var, ir.Var) and var in roots}
 
 
+def register_scalars(root: ir.Node) -> set[Tensor]:
+    """The mutable scalars whose address is taken only to give them an instruction's result."""
+    outputs = {call.args[at] for call in ir.find(root, ir.Call) for at in call.op.outputs}
+    pointed_at = {place.tensor for place in ir.find(root, ir.AddressOf) if place not in outputs}
+    allocated = {stmt.tensor for stmt in ir.find(root, ir.AllocTensor)}
+    return {each for each in allocated - pointed_at if each.scope == "local" and not each.shape}
+
+
 def full_launch(region: ir.DeviceEntry) -> ir.LaunchConfig:
     """The launch, asking for as much dynamic shared memory as the kernel allocates."""
     launch = region.launch

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from tirx import ir
-from tirx.checks.coverage import not_checked
 from tirx.checks.forwarding import forwarded
 from tirx.checks.hardware import broken_limits, missing_instructions
 from tirx.checks.salvage import is_runnable, salvaged
 from tirx.checks.speed import slow_accesses
 from tirx.checks.witnesses import Witnesses
-from tirx.diagnostics import Diagnostic
+from tirx.diagnostics import Diagnostic, not_checked
 from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.ir.function import BROKEN
 from tirx.ir.traversal import deep_recursion, few_collections
@@ -32,7 +31,7 @@ def check_module(
                 found += _check_function(function, hints, round_sizes)
             elif hints and BROKEN not in function.attrs:
                 said = f"`{function.name}` is not checked, as no public function calls it"
-                found.append(not_checked(said, function.loc, ""))
+                found.append(not_checked(said, function.loc))
     return [each for each in distinct(found) if not is_ignored(each)]
 
 

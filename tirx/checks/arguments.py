@@ -33,7 +33,7 @@ def _written_out(function: ir.Function) -> dict[Var, Expr]:
         if not stmt.value.effects & ~Effect.TRAP and isinstance(stmt.var.ty, ir.DType):
             if stmt.var.ty.is_int and stmt.var.ty.lanes == 1:
                 value = _in_terms_of(stmt.value, values)
-                if value is not None and not ir.contains(value, ir.Call):
+                if not ir.contains(value, ir.Call):
                     values[stmt.var] = value
     return values
 
@@ -101,7 +101,8 @@ class Arguments:
             self._learn_tile(_in_terms_of(count, values), step)
         tensors = (param for param in function.params if isinstance(param, Tensor))
         self._is_flat = len(self.sizes) == 1 and all(len(each.shape) < 2 for each in tensors)
-        self.stated = {var for var in self.all if self._has_range(var)}
+        usual = self.usual(Residue.EIGHTS)
+        self.stated = {var for var in self.all if usual and self._has_range(var, usual)}
 
     def _learn_tile(self, count: Expr, step: int) -> None:
         """How much of each size goes to one block, or to one iteration."""
@@ -113,11 +114,10 @@ class Arguments:
                 tile = min(round(far * step / (high - low)), _LARGEST_TILE)
                 self._tiles[var] = max(self._tiles[var], tile)
 
-    def _has_range(self, var: Var) -> bool:
+    def _has_range(self, var: Var, usual: Sizes) -> bool:
         """Whether the program says how small or how large it may be."""
-        usual = self.usual(Residue.EIGHTS)
         extremes = self._small(var, Residue.EIGHTS), var.dtype.highest // 2
-        return usual is not None and any(
+        return any(
             not _value(condition, usual | {var: extreme})
             for condition in self.conditions
             if not isinstance(condition, ir.EQ | ir.NE)

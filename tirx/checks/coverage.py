@@ -15,7 +15,7 @@ from tirx.checks.proofs import Proofs
 from tirx.checks.skeleton import Loop
 from tirx.checks.touches import TOUCHING, Touch
 from tirx.checks.trials import Trial
-from tirx.diagnostics import Diagnostic, Location, Severity
+from tirx.diagnostics import Diagnostic, Location, not_checked
 from tirx.ir.ops import UNKNOWN
 
 RUN_IT = "`tirx run` checks it with real inputs"
@@ -41,7 +41,7 @@ class Obligation:
     operands: tuple[ir.Node, ...]  # what it depends on, besides being reached
     control: int
     loops: tuple[Loop, ...]  # around it
-    needs_all_blocks: bool = False
+    needs_all_blocks: bool
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,6 @@ class Gap:
     help: str = RUN_IT
     loops: frozenset[Loop] | None = None
     needs_all_blocks: bool = False
-
-
-def not_checked(message: str, loc: Location | None, help: str = RUN_IT) -> Diagnostic:
-    return Diagnostic("not-checked", message, loc, Severity.HINT, help)
 
 
 class Coverage:
@@ -76,8 +72,9 @@ class Coverage:
             nodes = [node for part in operands for node in ir.find(part, TOUCHING | ir.Division)]
             inner = (*loops, stmt) if isinstance(stmt, ir.While) else loops
             for node in (*nodes, stmt):
-                for risk, subject, used, needs_blocks in self._risks(node, tests):
+                for risk, subject, used, touch in self._risks(node, tests):
                     control = self.flags.control[stmt]
+                    needs_blocks = self._needs_all_blocks(risk, used, touch)
                     made = Obligation(risk, node, subject, used, control, inner, needs_blocks)
                     self.obligations.append(made)
             inner = (*loops, stmt) if isinstance(stmt, Loop) else loops
@@ -88,7 +85,7 @@ class Coverage:
 
     def _risks(
         self, node: ir.Node, tests: tuple[ir.Node, ...]
-    ) -> Iterator[tuple[Risk, str, tuple[ir.Node, ...], bool]]:
+    ) -> Iterator[tuple[Risk, str, tuple[ir.Node, ...], Touch | None]]:
         proofs = self.proofs
         if isinstance(node, ir.Call) and not self.flags.runs(node):
             self._unsimulated(node)
@@ -99,39 +96,46 @@ class Coverage:
             case ir.Call() if (orders_threads(node) or is_protocol(node)) and not is_fence(node):
                 steering = node.args if is_protocol(node) else ()
                 known = tuple(a for a in steering if isinstance(a.ty, ir.DType))
-                yield Risk.ORDER, "this", (*known, *tests), False
+                yield Risk.ORDER, "this", (*known, *tests), None
             case ir.While() if is_spinning(node):
-                yield Risk.ORDER, "this loop", (node.condition,), False
+                yield Risk.ORDER, "this loop", (node.condition,), None
             case ir.Binary() if node in proofs.may_fail:
-                yield Risk.ZERO, "the divisor", (node.b,), False
+                yield Risk.ZERO, "the divisor", (node.b,), None
             case ir.For() if node in proofs.may_fail:
-                yield Risk.ZERO, "the step", (node.step,), False
+                yield Risk.ZERO, "the step", (node.step,), None
             case ir.AssertStmt(is_assumed=True) if node in proofs.may_fail and self.flags.of(
                 node.condition
             ) & (DATA | SIZES | SCALARS):
                 said = "this is taken on trust: the checker believes it, and a GPU does not test it"
                 self.unknown.append(not_checked(said, node.loc, "`tirx run` verifies it"))
             case ir.AssertStmt() if node in proofs.may_fail:
-                yield Risk.TRUTH, "this", (node.condition,), False
+                yield Risk.TRUTH, "this", (node.condition,), None
             case ir.DeviceEntry() if limits := proofs.may_exceed.get(node):
                 said = f"this launch may not fit with every size: {', and '.join(limits)}"
                 self.unknown.append(not_checked(said, node.launch.loc or node.loc, STATE_IT))
             case ir.Launch():
                 said = f"`{node.kernel}` is not checked: it has been split from its host code"
-                self.unknown.append(not_checked(said, node.loc))
+                self.unknown.append(not_checked(said, node.loc, RUN_IT))
 
-    def _risks_of(self, touch: Touch) -> Iterator[tuple[Risk, str, tuple[ir.Node, ...], bool]]:
+    def _risks_of(
+        self, touch: Touch
+    ) -> Iterator[tuple[Risk, str, tuple[ir.Node, ...], Touch | None]]:
         proofs, name, operands = self.proofs, touch.name, touch.operands
-        is_global = touch.root.scope == "global"
         if touch in proofs.may_race_on_host:
             said = f"{name} is not checked for races: two parallel iterations may use one element"
             self.unknown.append(not_checked(said, touch.node.loc, "give each iteration its own"))
         if touch in proofs.may_stray:
-            yield Risk.BOUNDS, name, operands, False
+            yield Risk.BOUNDS, name, operands, touch
         if touch in proofs.may_race:
-            yield Risk.RACES, name, operands, touch in proofs.may_race_across_blocks
+            yield Risk.RACES, name, operands, touch
         if touch in proofs.may_be_unwritten:
-            yield Risk.UNWRITTEN, name, operands, is_global
+            yield Risk.UNWRITTEN, name, operands, touch
+
+    def _needs_all_blocks(self, risk: Risk, used: tuple[ir.Node, ...], touch: Touch | None) -> bool:
+        if touch and touch.root.scope == "global" and risk is not Risk.BOUNDS:
+            # Where each block has its own part of a tensor, one races as another does.
+            return risk is Risk.UNWRITTEN or touch in self.proofs.may_race_across_blocks
+        return bool(self.flags.of(*used) & BLOCK)
 
     def _unsimulated(self, call: ir.Call) -> None:
         if call.op is UNKNOWN or call in self.flags.omitted:  # another diagnostic has the cause
@@ -143,9 +147,8 @@ class Coverage:
             left = "its accesses are not checked"
         else:
             return
-        self.unknown.append(
-            not_checked(f"the checker cannot simulate {what}, so {left}", call.loc, "")
-        )
+        said = f"the checker cannot simulate {what}, so {left}"
+        self.unknown.append(not_checked(said, call.loc))
 
     def gaps(self, trials: Sequence[Trial]) -> list[Gap]:
         """For each obligation that none of `trials` met, why the first did not."""
@@ -192,8 +195,7 @@ class Coverage:
             if self._drift(loop).drifts(*it.operands)
             or (isinstance(loop, ir.While) and not is_alone)
         )
-        depends_on_block = flags & BLOCK and not (it.risk is Risk.RACES and self._is_apart(it))
-        needs_blocks = is_sampled and bool(it.needs_all_blocks or depends_on_block)
+        needs_blocks = is_sampled and it.needs_all_blocks
         if loops:
             line = f" at line {loc.line}" if (loc := around[0].loc) else ""
             reason = f"only the two ends of the loop{line} were run"
@@ -202,16 +204,11 @@ class Coverage:
             return Gap(it, "only the blocks at the edges of the grid were run", RUN_IT, loops, True)
         return None
 
-    def _is_apart(self, it: Obligation) -> bool:
-        """Then each block has its own part of a tensor, and one is like another."""
-        touches = self.proofs.touches.of(it.node)
-        return any(t.root.scope == "global" and t.name == it.subject for t in touches)
-
     def hints(self, trials: Sequence[Trial]) -> Iterator[Diagnostic]:
         yield from self.unknown
         halts = [trial.outcome.halted_by for trial in trials if not trial.skeleton.plan.unknown]
         if all(halts) and halts[0] and halts[0].code == "step-limit":
-            yield not_checked("the checker ran out of its budget here", halts[0].loc)
+            yield not_checked("the checker ran out of its budget here", halts[0].loc, RUN_IT)
         by_place: dict[tuple[Location | None, str, str, str], list[Risk]] = defaultdict(list)
         for gap in self.gaps(trials):
             it = gap.obligation

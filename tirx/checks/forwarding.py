@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tirx import ir
+from tirx.analysis.accesses import register_scalars
 from tirx.analysis.loops import has_own_jump
 from tirx.arith.constants import fold_constant
 from tirx.arith.facts import is_integer
@@ -24,14 +25,7 @@ Known = dict[Var, Expr]  # what to put for a name, or for a load of a mutable sc
 
 
 def forwarded(function: ir.Function) -> ir.Function:
-    outputs = {call.args[at] for call in ir.find(function, ir.Call) for at in call.op.outputs}
-    escaped = {place.tensor for place in ir.find(function, ir.AddressOf) if place not in outputs}
-    allocated = {stmt.tensor for stmt in ir.find(function, ir.AllocTensor)}
-    scalars = {
-        tensor
-        for tensor in allocated - escaped
-        if tensor.scope == "local" and not tensor.shape and is_integer(ir.TensorLoad(tensor, ()))
-    }
+    scalars = {each for each in register_scalars(function) if is_integer(ir.TensorLoad(each, ()))}
     body = _Forwarder(scalars).block(function.body, {})
     return function.replace(body=_without_unread(body, scalars))
 

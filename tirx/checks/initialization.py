@@ -21,6 +21,7 @@ from tirx.checks.integers import MOST_ELEMENTS, combine, is_too_large
 from tirx.checks.touches import TOUCHING, Touch, Touches
 from tirx.ir import INT64, Expr, Tensor
 from tirx.ir.layout import storage_size
+from tirx.ir.stmt import operands_of
 
 _MOST_AXES = 28
 _NEVER = 1 << 62
@@ -96,8 +97,7 @@ class _Analysis:
             self.statement(stmt)
 
     def statement(self, stmt: ir.Stmt) -> None:
-        operands = [part for part in stmt.under if not isinstance(part, ir.SeqStmt)]
-        nodes = [node for part in operands for node in ir.find(part, TOUCHING)] + [stmt]
+        nodes = [node for part in operands_of(stmt) for node in ir.find(part, TOUCHING)] + [stmt]
         touches = [t for node in nodes for t in self.touches.of(node) if t.root in self.storage]
         self.doubtful.update(t for t in touches if t.reads and not self.is_written(t))
         whole = stmt.value if isinstance(stmt, ir.Evaluate) else stmt

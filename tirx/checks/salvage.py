@@ -1,10 +1,8 @@
 """Gets as much as can be checked out of a program that has errors, so that they hide no others."""
 
 from functools import partial
-from itertools import chain
 
 from tirx import ir
-from tirx.checks.arguments import variables_of
 from tirx.diagnostics import Diagnostic, Location, TirxError
 from tirx.diagnostics.facts import OutsideKernel
 from tirx.ir.classic import BlockAxis, Init, MatchRegion, Where
@@ -52,9 +50,7 @@ def is_runnable(function: ir.Function) -> bool:
     # The passes for classic TVMScript cannot finish a function that has lost a block or a view.
     if ir.contains(function, BlockAxis | Init | MatchRegion | Where):
         return False
-    if not set(chain(*variables_of(function), function.free_strides)).issuperset(
-        ir.free_vars(function)
-    ):
+    if not set(function.dynamic_vars).issuperset(ir.free_vars(function)):
         return False
     try:
         ir.verify(function)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from math import prod
 from typing import Any
@@ -183,7 +184,7 @@ class Trial:
         """By one of the program's own assertions."""
         return bool((halt := self.outcome.halted_by) and halt.code == "assertion-failed")
 
-    @property
+    @cached_property
     def skipped(self) -> dict[Loop, float]:
         return {self.skeleton.loops[at]: ratio for at, ratio in self.outcome.skipped.items()}
 

@@ -19,12 +19,12 @@ from tirx import ir
 from tirx.arith import evaluate
 from tirx.arith.arrays import Values
 from tirx.checks.arguments import ENLARGED, Arguments, Residue, Sizes, preconditions
-from tirx.checks.coverage import STATE_IT, Coverage, Gap, not_checked
+from tirx.checks.coverage import RUN_IT, STATE_IT, Coverage, Gap
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence, protocols, without_partner
 from tirx.checks.proofs import Proofs
 from tirx.checks.skeleton import Detail, Loop, Plan, Skeleton
 from tirx.checks.trials import Key, Trial, execute
-from tirx.diagnostics import Diagnostic, TirxError
+from tirx.diagnostics import Diagnostic, TirxError, not_checked
 from tirx.diagnostics.facts import Race
 from tirx.diagnostics.sifting import is_ignored
 from tirx.ir import Tensor
@@ -155,7 +155,9 @@ class Witnesses:
                 self.suspicions.setdefault(key, not_checked(said, found.loc, STATE_IT))
         for found in trial.doubted:
             said = "this is not checked for " + _IF_LEFT_OUT[found.code]
-            self.suspicions.setdefault((found.code, found.loc), not_checked(said, found.loc))
+            self.suspicions.setdefault(
+                (found.code, found.loc), not_checked(said, found.loc, RUN_IT)
+            )
 
     def _is_believed(self, found: Diagnostic, trial: Trial, residue: Residue) -> bool:
         if residue is Residue.ODD and ("misaligned", found.loc) in trial.findings:
@@ -229,7 +231,7 @@ class Witnesses:
                 if not outcome.halted_by:
                     return None
         said = f"this is right only if both store the same value: {race.message}"
-        self.suspicions[race.code, race.loc] = not_checked(said, race.loc)
+        self.suspicions[race.code, race.loc] = not_checked(said, race.loc, RUN_IT)
         return None
 
     @cached_property
@@ -243,7 +245,7 @@ class Witnesses:
 
     def close_gaps(self) -> None:
         """Run the blocks and iterations that were left out, where that fits the budget."""
-        if not (self._accepted and self.coverage.gaps(self._accepted)):
+        if not self._accepted:
             return
         small = self.arguments.small(Residue.EIGHTS)
         for detail in Detail.FULL, Detail.BOUNDS:
@@ -271,7 +273,7 @@ class Witnesses:
             found = [*self.suspicions.values(), *self.coverage.hints(self._accepted)]
         else:
             said = "this is not checked: no sizes and arguments were found that meet its assertions"
-            found = [not_checked(said, self.function.loc)]
+            found = [not_checked(said, self.function.loc, RUN_IT)]
         wrong = {(each.path, each.line) for each in self.errors.values()}
         return (each for each in found if (each.path, each.line) not in wrong)
 

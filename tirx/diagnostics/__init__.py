@@ -9,6 +9,7 @@ from tirx.diagnostics.diagnostic import (
     error,
     misspelt,
     nearest,
+    not_checked,
 )
 from tirx.diagnostics.location import Location, caller_location
 
@@ -23,4 +24,5 @@ __all__ = [
     "error",
     "misspelt",
     "nearest",
+    "not_checked",
 ]

@@ -133,15 +133,24 @@ def error(
     return TirxError(Diagnostic(code, message, loc, help=help, related=labels, facts=facts))
 
 
+def not_checked(message: str, loc: Location | None, help: str = "") -> Diagnostic:
+    """The hint for something that the checker has left out."""
+    return Diagnostic("not-checked", message, loc, Severity.HINT, help)
+
+
 def _closest(word: str, choices: Iterable[str]) -> str:
     import difflib
 
     return "".join(difflib.get_close_matches(word, list(choices), n=1))
 
 
+def _did_you_mean(name: str) -> str:
+    return f"did you mean `{name}`?"
+
+
 def nearest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A "did you mean" for `help`, or nothing when no choice is close."""
-    return f"did you mean `{prefix}{meant}`?" if (meant := _closest(word, choices)) else ""
+    return _did_you_mean(prefix + meant) if (meant := _closest(word, choices)) else ""
 
 
 def misspelt(
@@ -156,7 +165,7 @@ def misspelt(
     """For a `word` that is none of `choices`. It suggests the closest, which a quick fix writes."""
     found = Diagnostic(code, message, loc or caller_location())
     if meant := _closest(word, choices):
-        return replace(found, help=nearest(meant, [meant], prefix), facts=Suggestion(meant))
+        return replace(found, help=_did_you_mean(prefix + meant), facts=Suggestion(meant))
     return found
 
 

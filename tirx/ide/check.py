@@ -124,7 +124,8 @@ def build_file(
     }
     static = list(unknown_names(path, parsed.tree, engine))
     if not engine.dialect.is_native:  # it words the same mistake in another way
-        static = [each for each in static if each.line not in {p.line for p in refused()}]
+        taken = {each.line for each in refused()}
+        static = [each for each in static if each.line not in taken]
     file.problems = file.finished([*problems, *refused(), *static, *notes])
     return file
 

@@ -9,7 +9,7 @@ from itertools import count, pairwise
 import numpy as np
 
 from tirx import ir
-from tirx.analysis.accesses import full_launch
+from tirx.analysis.accesses import full_launch, register_scalars
 from tirx.analysis.loops import has_own_jump
 from tirx.arith.arrays import Values, numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
@@ -81,19 +81,13 @@ def for_each(machine: Machine, is_shared: bool, name: str, size: int) -> Allocat
 
 
 def variables_of(module: ir.IRModule, sanitize: bool) -> Variables:
-    nodes = list(ir.walk(module))
-    outputs = {n.args[at] for n in nodes if isinstance(n, ir.Call) for at in n.op.outputs}
-    pointed_at = {n.tensor for n in nodes if isinstance(n, ir.AddressOf) and n not in outputs}
-    allocated = (n.tensor for n in nodes if isinstance(n, ir.AllocTensor))
-    scalars: set[ir.Var] = {
-        t for t in allocated if not t.shape and t.scope == "local" and t not in pointed_at
-    }
+    scalars = set[ir.Var](register_scalars(module))
     if not sanitize:
         return Variables(scalars, set(), set(), False)
     initialized = {
         store.tensor
-        for block in nodes
-        for alloc, store in pairwise(block.seq if isinstance(block, SeqStmt) else ())
+        for block in ir.find(module, SeqStmt)
+        for alloc, store in pairwise(block.seq)
         if isinstance(alloc, ir.AllocTensor) and isinstance(store, ir.TensorStore)
         if store.tensor is alloc.tensor and store.tensor not in set(ir.free_vars(store.value))
     }

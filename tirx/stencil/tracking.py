@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any
 
 from tirx import ir
-from tirx.diagnostics import Diagnostic, Location, Severity
+from tirx.diagnostics import Diagnostic, Location, not_checked
 from tirx.ir import Expr
 from tirx.ir.node import inherit_location
 from tirx.ir.operators import select
@@ -59,7 +59,7 @@ class Tracking:
         for name, loc in self.sites:
             message = f"whether `{name}` is set here depends on the arguments, so a run checks it"
             hint = f"`{name}: Field[...] = 0` sets it everywhere, which also saves the check"
-            yield Diagnostic("not-checked", message, loc, Severity.HINT, hint)
+            yield not_checked(message, loc, hint)
 
     def instrument(self) -> None:
         for computation in self.program.computations:

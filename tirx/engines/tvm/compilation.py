@@ -11,7 +11,7 @@ from tirx import ir
 from tirx.backend.cuda.ptx import targets
 from tirx.backend.cuda.ptx.descriptions import Helper
 from tirx.checks import check_module
-from tirx.diagnostics import Diagnostic, Location, Severity, TirxError, error
+from tirx.diagnostics import Diagnostic, Location, Severity, TirxError, error, not_checked
 from tirx.diagnostics.facts import WrongArchitecture
 from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.driver.lowering import Stage, Trace
@@ -133,7 +133,7 @@ class TvmCompilation(Compilation):
         gaps = sorted(self._model.gaps, key=lambda gap: not gap.orders_threads)
         for gap in gaps if hints else ():
             message = f"the checker cannot simulate {gap.what} yet, so {gap.consequence}"
-            found.append(Diagnostic("not-checked", message, gap.loc, Severity.HINT))
+            found.append(not_checked(message, gap.loc))
         found += check_module(self.model, self.target, hints=hints, round_sizes=round_sizes)
         return [each for each in distinct(found) if not is_ignored(each)]
 
@@ -165,14 +165,14 @@ class TvmCompilation(Compilation):
     def diagnostics(self) -> list[Diagnostic]:
         if self.is_private:
             message = "this has no `global_symbol`, so it is neither lowered nor checked"
-            return [Diagnostic("not-checked", message, self.loc, Severity.HINT)]
+            return [not_checked(message, self.loc)]
         try:
             problems = self._lowering.problems
         except TirxError as problem:
             return list(problem.diagnostics)
         if problems and self._is_schedulable:  # it may be waiting for its schedule
             message = f"this is not checked, as it does not compile as it is. {problems[0].message}"
-            return [Diagnostic("not-checked", message, self.loc, Severity.HINT)]
+            return [not_checked(message, self.loc)]
         found = problems or self.faults(hints=True)
         is_clean = all(each.severity is not Severity.ERROR for each in found)
         if is_clean and self.target.kind == "cuda" and self._model.needs_nvrtc:
