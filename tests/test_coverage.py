@@ -102,6 +102,10 @@ def test_a_fault_that_needs_no_data_is_found(case, tmp_path):
         ),
         (("while T.cuda.atomic_add(A.data, 0.0) == 0:  # not-checked\n    pass",), "deadlock"),
         (("while t >= 0:  # not-checked\n    pass",), "budget"),
+        (
+            ("j = T.int32(A[i])\nT.assume(j >= 0 and j < 256)  # not-checked\nB[i] = A[j]",),
+            "on trust",
+        ),
         (("assert A[i] > 0  # not-checked",), "only a run has"),
         (("B[i] = A[i + k]  # not-checked",), "only for some sizes and arguments"),
         (("B[t] = 0.0  # not-checked", ANY, 1), "with `n` = 8"),

@@ -128,6 +128,8 @@ class Proofs:
                 is_precondition = flags and not flags & ~(SIZES | SCALARS)
                 if stmt.is_assumed if is_precondition else not _holds(stmt.condition, facts):
                     self.may_fail.add(stmt)
+                if stmt.is_assumed:  # the walk learns only from assertions, as passes must
+                    facts.assume(stmt.condition)
             case ir.For() if not _is_nonzero(stmt.step, facts):
                 self.may_fail.add(stmt)
             case ir.For() if stmt in self._loops:
