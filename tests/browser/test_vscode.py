@@ -1,99 +1,31 @@
-"""The packaged extension in real VS Code, as code-server."""
+"""The packaged extension in real VS Code, on the examples."""
 
-import json
-import os
 import re
-import shutil
-import subprocess
-import sys
-from contextlib import suppress
 
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
-from playwright.sync_api import TimeoutError as NotYet
 from playwright.sync_api import expect
+from vscode_support import click_lens, expect_hover, hover_box, last_panel, middle_of, run_command
 
 from support import ROOT
 
 pytestmark = pytest.mark.browser
 
-SETTINGS = {
-    "telemetry.telemetryLevel": "off",
-    "update.mode": "none",
-    "workbench.startupEditor": "none",
-    "extensions.autoUpdate": False,
-    "extensions.autoCheckUpdates": False,
-    "chat.disableAIFeatures": True,
-    "editor.minimap.enabled": False,
-    "workbench.secondarySideBar.defaultVisibility": "hidden",
-    "window.autoDetectColorScheme": True,
-}
+
+def examples():
+    add = (ROOT / "examples/ptx_add.py").read_text()
+    cells = add.replace("if i < n", "if i <= n").split("\n\n\n")[:2]
+    return {
+        "add.py": add.replace("C[i] = result", "C[i] = reslt"),
+        "add.ipynb": nbformat.writes(new_notebook(cells=list(map(new_code_cell, cells)))),
+        "softmax.py": (ROOT / "examples/softmax.py").read_text(),
+        "transpose.py": (ROOT / "examples/apache_tvm/transpose.py").read_text(),
+    }
 
 
-@pytest.fixture
-def open_kernel(page, serve, tmp_path):
-    def start(python, *extra):
-        prefix = ROOT / ".tools/code-server/bin"
-        env = os.environ | {
-            "EXTENSIONS_GALLERY": "{}",
-            "PATH": f"{prefix}{os.pathsep}{os.environ['PATH']}",
-        }
-        program = shutil.which("code-server", path=env["PATH"])
-        assert program, "this test needs code-server, which .ci/run installs"
-        for scope in ("User", "Machine"):
-            (tmp_path / "data" / scope).mkdir(parents=True)
-            settings = json.dumps(SETTINGS | {"tirx.pythonPath": python})
-            (tmp_path / "data" / scope / "settings.json").write_text(settings)
-        (folder := tmp_path / "kernels").mkdir()
-        text = (ROOT / "examples/ptx_add.py").read_text()
-        (folder / "add.py").write_text(text.replace("C[i] = result", "C[i] = reslt"))
-        shutil.copy(ROOT / "examples/softmax.py", folder)
-        shutil.copy(ROOT / "examples/apache_tvm/transpose.py", folder)
-        cells = text.replace("if i < n", "if i <= n").split("\n\n\n")[:2]
-        nbformat.write(new_notebook(cells=list(map(new_code_cell, cells))), folder / "add.ipynb")
-        places = {"config": "config.yaml", "user-data-dir": "data", "extensions-dir": "extensions"}
-        common = [program, *(f"--{flag}={tmp_path / name}" for flag, name in places.items())]
-        common += ["--disable-telemetry", "--disable-update-check"]
-        package = ROOT / "vscode-extension/tirx-studio.vsix"
-        subprocess.run([*common, "--install-extension", package], env=env, check=True)
-        flags = ["--auth=none", "--disable-proxy", *extra]
-        address = serve(
-            lambda port: [*common, *flags, f"--bind-addr=127.0.0.1:{port}"], "/healthz", env
-        )
-        page.goto(f"{address}/?folder={folder}")
-
-    return start
-
-
-def middle_of(element):
-    box = element.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
-def run_command(page, title):
-    page.keyboard.press("F1")
-    page.keyboard.type(title)
-    page.locator(".quick-input-list .monaco-list-row", has_text=title).first.click()
-
-
-def hover_box(page, text):
-    return page.locator(".monaco-hover:not(.hidden)", has_text=text)
-
-
-def expect_hover(page, element, text):
-    """Point again, as a person would, if the editor was still settling and showed nothing."""
-    for _ in range(12):
-        page.mouse.move(0, 0)
-        page.mouse.move(*middle_of(element))
-        with suppress(NotYet):
-            hover_box(page, text).wait_for(timeout=5000)
-            return
-    pytest.fail(f"no hover said {text!r}")
-
-
-def test_trust_squiggle_fix_hover_completion_and_a_notebook(page, screenshot, open_kernel):
-    open_kernel(sys.executable)
+def test_trust_squiggle_fix_hover_completion_and_a_notebook(page, screenshot, open_project):
+    open_project(examples(), trusted=False)
     page.get_by_role("button", name="No, I don't trust").click()
     page.get_by_role("treeitem", name="add.py").click()
     expect(page.locator(".notifications-toasts")).to_contain_text("only reporting syntax")
@@ -130,15 +62,14 @@ def test_trust_squiggle_fix_hover_completion_and_a_notebook(page, screenshot, op
     screenshot("vscode-notebook")
 
 
-def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit, open_kernel):
+def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit, open_project):
     page.set_viewport_size({"width": 1600, "height": 860})
-    open_kernel(sys.executable, "--disable-workspace-trust")
+    open_project(examples())
     page.get_by_role("treeitem", name="softmax.py").dblclick()
     expect(page.locator(".view-lines")).to_contain_text("lane: int32")  # an inlay hint
     expect(page.locator(".statusbar")).to_contain_text("checked")
-    page.wait_for_timeout(1000)  # VS Code drops a click on a lens that it is still refreshing
-    page.locator(".codelens-decoration").get_by_text("Lowering").click()
-    panel = page.frame_locator("iframe.webview.ready").last.frame_locator("#active-frame")
+    click_lens(page, "Lowering")
+    panel = last_panel(page)
     panel.get_by_role("tab", name="flatten").click()
     expect(panel.locator(".added .changed").first).to_contain_text("* cols +")
     panel.locator(".added", has_text="total").first.click()
@@ -177,9 +108,9 @@ def test_the_panels_follow_the_cursor_and_the_text(page, screenshot, expect_lit,
     screenshot("vscode-run")
 
 
-def test_a_file_for_apache_tvm(page, screenshot, expect_lit, open_kernel):
+def test_a_file_for_apache_tvm(page, screenshot, expect_lit, open_project):
     page.set_viewport_size({"width": 1600, "height": 860})
-    open_kernel(sys.executable, "--disable-workspace-trust")
+    open_project(examples())
     page.get_by_role("treeitem", name="transpose.py").dblclick()
     expect(page.locator(".statusbar")).to_contain_text("Apache TVM 0.27")
     expect(page.locator(".view-lines")).to_contain_text("t: int32")  # an inlay hint
@@ -192,7 +123,7 @@ def test_a_file_for_apache_tvm(page, screenshot, expect_lit, open_kernel):
     page.keyboard.press("Escape")
     page.locator(".view-line", has_text="cta_sync").click()
     run_command(page, "TIRx: Show PTX")
-    panel = page.frame_locator("iframe.webview.ready").last.frame_locator("#active-frame")
+    panel = last_panel(page)
     expect(panel.locator("header")).to_contain_text("Apache TVM")
     expect_lit(panel.locator(".ptx .line", has_text="bar.sync"))
 
@@ -210,7 +141,7 @@ def test_a_file_for_apache_tvm(page, screenshot, expect_lit, open_kernel):
     expect(page.locator(".suggest-widget")).to_contain_text("copy_async")
 
 
-def test_a_missing_package_is_explained(page, open_kernel):
-    open_kernel("no-such-python", "--disable-workspace-trust")
+def test_a_missing_package_is_explained(page, open_project):
+    open_project(examples(), settings={"tirx.pythonPath": "no-such-python"})
     page.get_by_role("treeitem", name="add.py").click()
     expect(page.locator(".notifications-toasts")).to_contain_text("found no Python")
