@@ -1,5 +1,8 @@
 """TIRx Studio: a TVMScript compiler written to be looked into."""
 
+from tirx import _startup  # noqa: F401 (it must come first)
+
+# isort: split
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 

@@ -32,7 +32,7 @@ def open_lab(folder: str, flags: Sequence[str]) -> int:
     except OSError as problem:
         raise error("no-file", f"cannot write to `{folder}`: {problem.strerror}") from None
     command = [
-        *(sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={root}"),
+        *(sys.executable, "-P", "-m", "jupyterlab", f"--ServerApp.root_dir={root}"),
         "--LabApp.default_url=/lab/tree/notebooks/01-tour.ipynb",
     ]
     with subprocess.Popen([*command, *flags]) as lab:

@@ -21,7 +21,7 @@ from support import ROOT
 pytestmark = pytest.mark.install
 UV = Path(sys.executable).with_name("uv")
 # All that there is on macOS.
-WITHOUT_CUDA = ["numpy", "ml_dtypes", "rich", "pygments", "pygls", "platformdirs"]
+WITHOUT_CUDA = ["numpy", "ml_dtypes", "rich", "pygments", "pygls", "platformdirs", "filelock"]
 
 
 def call(*line, status=0, **options):
