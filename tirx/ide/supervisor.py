@@ -69,7 +69,9 @@ class Supervisor:
             self._stop(dialect.engine)
             # -P keeps the working folder, which may be anyone's, off the import path.
             command = [sys.executable, "-P", "-m", "tirx.ide.worker", dialect.engine]
-            worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            worker = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
             self._workers[dialect.engine] = worker
         return worker
 
@@ -164,11 +166,11 @@ class Supervisor:
     def interrupt(self) -> None:
         """From another thread: end the request that is running."""
         if worker := self._busy:
-            worker.kill()
+            worker.terminate()
 
     def _stop(self, engine: str) -> None:
         if worker := self._workers.pop(engine, None):
-            worker.kill()
+            worker.terminate()  # which its guardian takes, so that no file can ignore it
             with suppress(OSError), worker:  # closes the pipes and waits
                 pass
 

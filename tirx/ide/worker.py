@@ -9,7 +9,10 @@ import os
 import pickle
 import sys
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
+
+from tirx.ide.guardian import guard
 
 _MOST_MEMORY = 8 << 30
 
@@ -25,12 +28,20 @@ def _limit_memory() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
 
 
+def _disconnect(descriptors: Iterable[int], nowhere: int) -> None:
+    for each in descriptors:
+        os.dup2(nowhere, each)
+
+
 def main(engine: str) -> None:
+    guard()
     # The user's code gets standard streams that lead nowhere, so it cannot disturb ours.
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     log, nowhere = open(os.dup(2), "w"), os.open(os.devnull, os.O_RDWR)  # noqa: SIM115
-    for stream in range(3):
-        os.dup2(nowhere, stream)
+    _disconnect(range(3), nowhere)
+    if hasattr(os, "register_at_fork"):  # a copy of us must neither answer nor hold the pipes open
+        ours = [stream.fileno() for stream in (requests, replies, log)]
+        os.register_at_fork(after_in_child=lambda: _disconnect(ours, nowhere))
     _limit_memory()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")  # or TVM would import PyTorch
@@ -51,7 +62,7 @@ def main(engine: str) -> None:
         if not pickle.load(requests) and line != STARTING:
             raise _Unwanted
 
-    watchdog = Watchdog(nowhere)  # which works even if the supervisor has been killed
+    watchdog = Watchdog(nowhere)
     services = Services(Dialect(engine), on_line, send)
     is_ready = Dialect(engine).is_native
     with suppress(EOFError, BrokenPipeError):  # the supervisor has gone
