@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
 
@@ -15,7 +15,7 @@ from tirx.checks.proofs import Proofs
 from tirx.checks.skeleton import Loop
 from tirx.checks.touches import TOUCHING, Touch
 from tirx.checks.trials import Trial
-from tirx.diagnostics import Diagnostic, Location, not_checked
+from tirx.diagnostics import Diagnostic, Label, Location, not_checked
 from tirx.ir.ops import UNKNOWN
 
 RUN_IT = "`tirx run` checks it with real inputs"
@@ -53,6 +53,7 @@ class Gap:
     help: str = RUN_IT
     loops: frozenset[Loop] | None = None
     needs_all_blocks: bool = False
+    related: tuple[Label, ...] = ()
 
 
 class Coverage:
@@ -166,9 +167,8 @@ class Coverage:
             what = "whether it runs" if it.control & DATA and not flags & DATA else "it"
             return Gap(it, f"{what} depends on values that only a run has")
         if halt := outcome.halted_by:
-            line = f" at line {halt.line}" if halt.line else ""
             cause = "ran out of its budget" if halt.code == "step-limit" else "could not go on"
-            return Gap(it, f"the checker {cause}{line}")
+            return Gap(it, f"the checker {cause}", related=_at(halt.loc, "it stopped here"))
         if not (is_alone or trial.is_full):
             return Gap(it, "the checker ran out of its budget")
         if is_alone and flags & (SIZES | SCALARS):
@@ -197,9 +197,8 @@ class Coverage:
         )
         needs_blocks = is_sampled and it.needs_all_blocks
         if loops:
-            line = f" at line {loc.line}" if (loc := around[0].loc) else ""
-            reason = f"only the two ends of the loop{line} were run"
-            return Gap(it, reason, RUN_IT, loops, needs_blocks)
+            reason = "only the two ends of a loop around it were run"
+            return Gap(it, reason, RUN_IT, loops, needs_blocks, _at(around[0].loc, "this loop"))
         if needs_blocks:
             return Gap(it, "only the blocks at the edges of the grid were run", RUN_IT, loops, True)
         return None
@@ -209,10 +208,17 @@ class Coverage:
         halts = [trial.outcome.halted_by for trial in trials if not trial.skeleton.plan.unknown]
         if all(halts) and halts[0] and halts[0].code == "step-limit":
             yield not_checked("the checker ran out of its budget here", halts[0].loc, RUN_IT)
-        by_place: dict[tuple[Location | None, str, str, str], list[Risk]] = defaultdict(list)
+        by_place: dict[tuple[Location | None, str, str], list[Gap]] = defaultdict(list)
         for gap in self.gaps(trials):
             it = gap.obligation
-            by_place[it.node.loc, it.subject, gap.reason, gap.help].append(it.risk)
-        for (loc, subject, reason, help), risks in by_place.items():
-            listed = ", or ".join(dict.fromkeys(risks))
-            yield not_checked(f"{subject} is not checked for {listed}: {reason}", loc, help)
+            by_place[it.node.loc, it.subject, gap.reason].append(gap)
+        for (loc, subject, reason), gaps in by_place.items():
+            listed = ", or ".join(dict.fromkeys(gap.obligation.risk for gap in gaps))
+            hint = not_checked(
+                f"{subject} is not checked for {listed}: {reason}", loc, gaps[0].help
+            )
+            yield replace(hint, related=gaps[0].related)
+
+
+def _at(loc: Location | None, message: str) -> tuple[Label, ...]:
+    return (Label(loc, message),) if loc else ()
