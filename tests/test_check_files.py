@@ -236,10 +236,9 @@ def test_settings_choose_the_target_and_what_is_ignored(tmp_path):
     project = tmp_path / "pyproject.toml"
     project.write_text('[tool.tirx]\nversion = 1\narch = "sm_100"\nexclude = ["old/"]\n')
     assert codes(".", cwd=tmp_path) == []
-    assert codes("k.py", "old/k.py", "--arch", "sm_90", cwd=tmp_path) == [
-        "ptx-arch",
-        "out-of-bounds",
-    ]
+    assert codes("k.py", "old/k.py", "--arch", "sm_90", cwd=tmp_path) == ["ptx-arch"]
+    done = command("check", "k.py", cwd=tmp_path / "old")
+    assert done.returncode == 0 and "`[tool.tirx]` left out 1 file" in done.stdout
     project.write_text('[tool.tirx]\nignore = ["ptx-arch"]\n')
     assert codes(".", cwd=tmp_path) == ["out-of-bounds"]
     project.write_text("[tool.tirx]\nignroe = []\n")

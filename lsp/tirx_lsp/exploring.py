@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from lsprotocol import types
 
 from tirx.diagnostics import Location, TirxError, error
-from tirx.ide.names import outline_of
+from tirx.ide.names import Outline
+from tirx.ide.outlines import by_part
+from tirx_lsp.runs import Run
 from tirx_lsp.server import Open, Server
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ async def _explore(
         raise error("no-program", "this file has no TVMScript")
     if not server.may_run(opened):
         raise error("untrusted", "this runs parts of the file, so its folder has to be trusted")
-    arguments = opened.view.line_of(uri, line), runs, as_html
+    arguments = opened.view.place(uri, types.Position(line, 0))[0], runs, as_html
     explored = await server.deep.ask(
         "explore",
         opened.document,
@@ -35,9 +37,14 @@ async def _explore(
     if explored is None or not server.is_current(opened):
         raise error("outdated", "the file has changed")
     if runs:
-        opened.from_running = explored.findings
+        opened.run = Run(tuple(explored.findings))
         server.publish(opened)
     return opened, explored
+
+
+def _programs(outline: Outline) -> list[tuple[int, int]]:
+    """The line that each one's lens is over, and that of its name."""
+    return [(top, name.line) for top, name in outline.programs()]
 
 
 def register(server: Server) -> None:
@@ -45,10 +52,14 @@ def register(server: Server) -> None:
     def lenses(params: types.CodeLensParams) -> list[types.CodeLens] | None:
         if (opened := server.find(uri := params.text_document.uri)) is None:
             return None
-        found = []
-        for top, name in outline_of(opened.view.path, opened.view.text).programs():
-            place = opened.view.located(Location(name.path, top, 1, top, 1))
-            line = opened.view.located(name).range.start.line
+        found, graph = [], opened.graph
+        defined = by_part(graph.parts, _programs)
+        wanted = {top + before: name + before for before, own in defined for top, name in own}
+        for top, name in sorted(({at: at for at in graph.factory_calls()} | wanted).items()):
+            place, named = (
+                opened.view.located(Location(opened.view.path, at, 1, at, 1)) for at in (top, name)
+            )
+            line = named.range.start.line
             for view, title in _LENSES.items() if place.uri == uri else ():
                 found.append(
                     types.CodeLens(

@@ -77,9 +77,11 @@ async def _hover(server: Server, opened: Open, params: types.HoverParams) -> typ
 
 
 async def _inlay_hints(server: Server, opened: Open, params: types.InlayHintParams) -> Any:
+    uri, ends = params.text_document.uri, (params.range.start, params.range.end)
+    first, last = (opened.view.place(uri, each)[0] for each in ends)
     found = (
         (opened.view.located(loc), text)
-        for loc, text in await _from_worker(server, opened, "inlay_types") or ()
+        for loc, text in await _from_worker(server, opened, "inlay_types", first, last) or ()
     )
     return [
         types.InlayHint(at.range.end, f": {text}", types.InlayHintKind.Type)

@@ -4,6 +4,7 @@ from typing import Any
 
 from lsprotocol import types
 
+from tirx_lsp.documents import Documents
 from tirx_lsp.server import Server
 
 
@@ -12,6 +13,11 @@ def register(server: Server) -> None:
     def initialize(params: types.InitializeParams) -> None:
         options = params.initialization_options
         server.options = dict(options) if isinstance(options, dict) else {}
+        usual = server.workspace
+        folders = list(usual.folders.values())
+        server.protocol._workspace = Documents(  # pygls has no other way to choose the class
+            usual.root_uri, workspace_folders=folders, position_encoding=usual.position_encoding
+        )
 
     @server.feature(types.INITIALIZED)
     def watch_files(_: Any) -> None:
@@ -54,4 +60,4 @@ def register(server: Server) -> None:
         types.NOTEBOOK_DOCUMENT_DID_CHANGE,
         types.NOTEBOOK_DOCUMENT_DID_CLOSE,
     ):
-        server.feature(event)(lambda params: server.changed(params.notebook_document.uri))
+        server.feature(event)(lambda params: server.edited(params.notebook_document.uri))

@@ -15,9 +15,13 @@ from pygls.lsp.server import LanguageServer
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.sifting import distinct
 from tirx.ide import Document, has_tvmscript, static_diagnostics
+from tirx.ide.dependencies import Dependencies
+from tirx.ide.parts import Parts
 from tirx.ide.static import finished, graded
+from tirx.ir.traversal import deep_recursion
 from tirx.script.dialects import Dialect
 from tirx_lsp import trust
+from tirx_lsp.runs import Run
 from tirx_lsp.views import View
 from tirx_lsp.workers import Worker
 
@@ -37,10 +41,20 @@ class Open:
     document: Document
     dialect: Dialect  # whose engine builds it
     found: list[Diagnostic] = field(default_factory=list)
-    from_running: list[Diagnostic] = field(default_factory=list)
+    run: Run = field(default_factory=Run)  # the last one
     imports: list[str] = field(default_factory=list)
     is_stuck: bool = False  # building it does not end, so nothing else is asked of it
     has_deep_errors: bool = False
+    last_graph: Dependencies | None = None  # of this version, or the latest that needed one
+
+    @property
+    def graph(self) -> Dependencies:
+        last, text = self.last_graph, self.view.text
+        if last is None or last.parts.text != text:
+            with deep_recursion():
+                parts = Parts(text, last.parts if last else ())
+                self.last_graph = last = Dependencies(self.view.path, parts, last)
+        return last
 
 
 class Server(LanguageServer):
@@ -49,8 +63,7 @@ class Server(LanguageServer):
         super().__init__(
             "tirx",
             version("tirx-studio"),
-            # Whole documents: pygls misplaces incremental edits after a form feed or U+2028.
-            text_document_sync_kind=types.TextDocumentSyncKind.Full,
+            text_document_sync_kind=types.TextDocumentSyncKind.Incremental,
             notebook_document_sync=types.NotebookDocumentSyncOptions([python], save=True),
         )
         self.trusts_all, self.trusted = is_trusted, trust.remembered()
@@ -74,20 +87,23 @@ class Server(LanguageServer):
         folders = () if self.options.get("managesTrust") else self.trusted
         return self.trusts_all or any(map(path.is_relative_to, folders))
 
+    def edited(self, uri: str) -> None:
+        """A notebook also reports a cell that has only been run, which changes nothing here."""
+        before = self.open.get(uri)
+        if before is None or before.view.parts != self._parts(uri):
+            self.changed(uri)
+
     def changed(self, uri: str) -> None:
         """Start again on a file or a notebook, which may also have been closed."""
         before, parts = self.open.pop(uri, None), self._parts(uri)
-        joined = "\n".join(text for text, _ in parts.values()).replace("\r", "\n").lstrip("\ufeff")
-        if has_tvmscript(joined):
-            view = View(
-                uri,
-                parts,
-                self.workspace.position_encoding or "utf-16",
-                str(self.options.get("arch") or ""),
-            )
+        encoding, arch = self.workspace.position_encoding, self.options.get("arch")
+        view = View(uri, parts, encoding or "utf-16", str(arch or ""))
+        if has_tvmscript(view.text):
             self.open[uri] = opened = Open(view, document := view.document(), document.dialect)
-            opened.imports = before.imports if before else []
-            opened.has_deep_errors = bool(before and before.has_deep_errors)
+            if before:
+                opened.imports, opened.has_deep_errors = before.imports, before.has_deep_errors
+                opened.last_graph = before.last_graph
+                opened.run = before.run.after_edit(view.path, before.view.text, view.text)
             self._start(self._diagnose(opened))
         for gone in before.view.versions if before else ():
             if gone not in parts or uri not in self.open:
@@ -98,10 +114,11 @@ class Server(LanguageServer):
 
     def file_changed(self, uri: str) -> None:
         """On disk. Whatever imported it, or failed to, is checked again."""
-        path = Path(uris.to_fs_path(uri) or "")
+        path = Path(uris.to_fs_path(uri) or "").resolve()  # it may have two names, by a symlink
         for key, opened in list(self.open.items()):
             lacks_import = any(each.code == "import-error" for each in opened.found)
-            if path in map(Path, opened.imports) or lacks_import or path.name == "pyproject.toml":
+            is_imported = any(Path(each).resolve() == path for each in opened.imports)
+            if is_imported or lacks_import or path.name == "pyproject.toml":
                 self.changed(key)
 
     def _parts(self, uri: str) -> dict[str, tuple[str, int | None]]:
@@ -124,8 +141,8 @@ class Server(LanguageServer):
             return
         by_part: dict[str, list[types.Diagnostic]] = {uri: [] for uri in opened.view.versions}
         known = {(each.code, each.line) for each in opened.found}
-        news = [each for each in opened.from_running if (each.code, each.line) not in known]
-        for found in (*opened.view.settings_problems, *opened.found, *news):
+        news = [each for each in opened.run.shown() if (each.code, each.line) not in known]
+        for found in (*opened.view.problems, *opened.found, *news):
             uri, converted = opened.view.diagnostic(found)
             by_part[uri].append(converted)
         for uri, diagnostics in by_part.items():
@@ -199,7 +216,8 @@ class Server(LanguageServer):
         self._tell_status(opened, "tirx/engine", {"engine": engine, "problem": problem})
 
     def _give_verdict(self, opened: Open, is_done: bool) -> None:
-        errors = sum(each.severity is Severity.ERROR for each in opened.found)
+        found = (*opened.view.problems, *opened.found)
+        errors = sum(each.severity is Severity.ERROR for each in found)
         places = (opened.view.diagnostic(each)[1] for each in opened.found if each.leaves_unchecked)
         gaps = [f"Line {each.range.start.line + 1}: {each.message}" for each in places]
         verdict = {"isDone": is_done, "errors": errors, "unchecked": gaps}

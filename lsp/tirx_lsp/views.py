@@ -11,6 +11,7 @@ from tirx.diagnostics.source import normalize, source_line
 from tirx.ide import Document
 from tirx.ide.notebooks import Notebook
 from tirx.ide.settings import Settings, settings_for
+from tirx_lsp.documents import characters_in, units_in
 
 _SEVERITIES = {
     Severity.ERROR: types.DiagnosticSeverity.Error,
@@ -18,7 +19,6 @@ _SEVERITIES = {
     Severity.INFO: types.DiagnosticSeverity.Information,
     Severity.HINT: types.DiagnosticSeverity.Hint,
 }
-_UNITS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
 
 class View:
@@ -28,41 +28,38 @@ class View:
         self, uri: str, parts: Mapping[str, tuple[str, int | None]], encoding: str, arch: str
     ) -> None:
         self.uri, self.versions = uri, {part: version for part, (_, version) in parts.items()}
+        self.parts = parts
         self.path = os.path.abspath(
             uris.to_fs_path(uri) or uri.rpartition(":")[2].strip("/") or "untitled"
         )
-        self._codec, self._unit = _UNITS[encoding]
+        self._encoding = encoding
         # A byte order mark is a character to the client, and none to Python.
         self._lines = {
             part: ("\ufeff" * raw.startswith("\ufeff") + normalize(raw)).split("\n")
             for part, (raw, _) in parts.items()
         }
         texts = [raw for raw, _ in parts.values()]
-        self._notebook = None if uri in parts else Notebook(self.path, list(parts), texts)
+        is_file = uri in parts and not self.path.endswith(".ipynb")  # JupyterLab joins the cells
+        self._notebook = None if is_file else Notebook(self.path, list(parts), texts)
         self.text = self._notebook.text if self._notebook else normalize(texts[0])
         self._arch = arch
-        self.settings_problems: tuple[Diagnostic, ...] = ()
+        # Those that are not in `text`.
+        self.problems = list(self._notebook.flag_problems()) if self._notebook else []
 
     def document(self) -> Document:
         try:
             settings = settings_for(self.path)
         except TirxError as problem:
-            settings, self.settings_problems = Settings(), problem.diagnostics
+            settings = Settings()
+            self.problems += problem.diagnostics
         return Document(self.path, self.text, settings.with_arch(self._arch))
-
-    def _units(self, text: str) -> int:
-        return len(text.encode(self._codec, "surrogatepass")) // self._unit
-
-    def line_of(self, uri: str, line: int) -> int:
-        return self._notebook.line_of(uri, line + 1) if self._notebook else line + 1
 
     def place(self, uri: str, position: types.Position) -> tuple[int, int]:
         """A client's position as a line and column of the whole text."""
         text = "".join(self._lines[uri][position.line : position.line + 1])
-        column = len(text[: position.character])
-        while self._units(text[:column]) > position.character:
-            column -= 1
-        return self.line_of(uri, position.line), max(column - text.startswith("\ufeff"), 0) + 1
+        before = characters_in(text, position.character, self._encoding)
+        place = position.line + 1, max(before - text.startswith("\ufeff"), 0) + 1
+        return self._notebook.place_of(uri, *place) if self._notebook else place
 
     def located(self, loc: Location) -> types.Location:
         loc = self._notebook.in_cell(loc) if self._notebook else loc
@@ -71,9 +68,8 @@ class View:
         def position(line: int, column: int) -> types.Position:
             own = self._lines.get(uri)
             text = "".join(own[line - 1 : line]) if own else source_line(loc.path, line)
-            return types.Position(
-                line - 1, self._units(text[: column - 1 + text.startswith("\ufeff")])
-            )
+            before = text[: column - 1 + text.startswith("\ufeff")]
+            return types.Position(line - 1, units_in(before, self._encoding))
 
         span = types.Range(position(loc.line, loc.column), position(loc.end_line, loc.end_column))
         return types.Location(
@@ -108,5 +104,7 @@ class View:
         changes: dict[str, list[types.TextEdit]] = {}
         for loc, text in fix.edits:
             place = self.located(loc)
+            if self._notebook and self._notebook.is_after_cell(loc):
+                text = "\n" + text.removesuffix("\n")
             changes.setdefault(place.uri, []).append(types.TextEdit(place.range, text))
         return types.WorkspaceEdit(changes=dict(changes))

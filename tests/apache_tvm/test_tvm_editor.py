@@ -126,7 +126,7 @@ def test_an_edit_parses_only_the_kernels_that_it_can_change(tmp_path):
         assert parsed(text) == ("abc", [])
         assert parsed("# Every line moves.\n" + text) == ("", [])
         assert parsed(broken := text.replace("+ K", "+ K + oops")) == ("b", ["undefined-name"])
-        assert parsed(broken + "\n") == ("b", ["undefined-name"])
+        assert parsed(broken + "\n") == ("", ["undefined-name"])
         assert parsed(text := text.replace("N = 1", "N = 2")) == ("ab", [])
         assert parsed(text := text.replace("make(2)", "make(3)")) == ("c", [])
         (tmp_path / "sizes.py").write_text("K = None\n")

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.install
 UV = Path(sys.executable).with_name("uv")
 # All that there is on macOS.
 WITHOUT_CUDA = ["numpy", "ml_dtypes", "rich", "pygments", "pygls", "platformdirs", "filelock"]
+WITHOUT_CUDA += ["ipython"]
 
 
 def call(*line, status=0, **options):

@@ -12,15 +12,15 @@ from tirx.diagnostics.files import read_source
 from tirx.diagnostics.source import display_path
 from tirx.ide import Document, Supervisor, has_tvmscript
 from tirx.ide.notebooks import Notebook
-from tirx.ide.settings import settings_for
+from tirx.ide.settings import Settings, settings_for
 from tirx.ir import Target
 
 _SECONDS = 60  # for each statement, and for checking each kernel
+_SOURCE = (".py", ".ipynb")
 _NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 
 
 def _files(paths: Sequence[str]) -> Iterator[str]:
-    """A file that is named is checked even if the settings exclude it."""
     for path in paths:
         if not os.path.exists(path):
             raise error("no-file", f"there is no file or folder `{path}`")
@@ -28,13 +28,8 @@ def _files(paths: Sequence[str]) -> Iterator[str]:
             yield os.path.abspath(path)
         for folder, inside, names in os.walk(os.path.abspath(path)):
             inside[:] = sorted(n for n in inside if not n.startswith(".") and n not in _NOT_SOURCE)
-            files = [
-                os.path.join(folder, n) for n in sorted(names) if n.endswith((".py", ".ipynb"))
-            ]
-            settings = settings_for(files[0]) if files else None
-            yield from (
-                f for f in files if settings and not settings.excludes(f) and os.path.isfile(f)
-            )
+            files = (os.path.join(folder, n) for n in sorted(names) if n.endswith(_SOURCE))
+            yield from filter(os.path.isfile, files)
 
 
 def _record(path: str, found: Diagnostic) -> dict[str, object]:
@@ -73,9 +68,8 @@ def _annotation(path: str, found: Diagnostic) -> str:
     return f"::{level} {properties}::{escaped(message)}"
 
 
-def _check_file(supervisor: Supervisor, path: str, arch: str | None) -> list[Diagnostic] | None:
+def _check_file(supervisor: Supervisor, path: str, settings: Settings) -> list[Diagnostic] | None:
     """None if it has no TVMScript."""
-    settings = settings_for(path)
     try:
         notebook = Notebook.read(path) if path.endswith(".ipynb") else None
         text = notebook.text if notebook else read_source(path)
@@ -83,7 +77,8 @@ def _check_file(supervisor: Supervisor, path: str, arch: str | None) -> list[Dia
         return list(problem.diagnostics)
     if not has_tvmscript(text):
         return None
-    found = supervisor.check(Document(path, text, settings.with_arch(arch)))
+    found = supervisor.check(Document(path, text, settings))
+    found += notebook.flag_problems() if notebook else ()
     found.sort(
         key=lambda each: (each.path or "", each.line or 0, each.loc.column if each.loc else 0)
     )
@@ -102,7 +97,8 @@ def _check_all(supervisor: Supervisor, options: Namespace) -> int:
 
     console = terminal.console()
     reported: dict[object, tuple[str, Diagnostic]] = {}  # once, though several files import it
-    checked, partly = 0, 0
+    checked, partly, excluded = 0, 0, 0
+    named = set(map(os.path.abspath, options.paths))
 
     def show(path: str, found: Diagnostic) -> None:
         if options.format == "github":
@@ -111,7 +107,10 @@ def _check_all(supervisor: Supervisor, options: Namespace) -> int:
             terminal.print_diagnostics(console, [found])
 
     for path in dict.fromkeys(_files(options.paths)):
-        found = _check_file(supervisor, path, options.arch)
+        if (settings := settings_for(path)).excludes(path):  # even by name, as pre-commit gives it
+            excluded += path in named
+            continue
+        found = _check_file(supervisor, path, settings.with_arch(options.arch))
         checked += found is not None
         partly += any(each.leaves_unchecked for each in found or ())
         for each in found or ():
@@ -134,12 +133,15 @@ def _check_all(supervisor: Supervisor, options: Namespace) -> int:
             f"{counts} in {_some(checked, 'file').lower()} with TVMScript.",
             style="error" if errors else "" if partly else "good",
         )
+        if excluded:
+            said = f"`exclude` in `[tool.tirx]` left out {_some(excluded, 'file')} that you named."
+            console.print(said, style="warning", markup=False)
         if partly:
             said = f"{_some(partly, 'file')} {'was' if partly == 1 else 'were'} only partly checked"
             if unchecked and not (options.hints or options.strict):
                 said += f": `--hints` shows {_some(unchecked, 'place')}"
             console.print(f"{said}.", style="warning")
-        elif checked and not errors:
+        elif checked and not (errors or excluded):
             console.print("Everything was checked.", style="good")
         if (hints := hints - unchecked) and not options.hints:
             console.print(f"`--hints` shows {_some(hints, 'hint')} about speed.", style="comment")

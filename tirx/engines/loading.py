@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -15,23 +16,23 @@ from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import remember
 from tirx.engines import engine_for, program_in
 from tirx.script.dialects import Dialect, dialect_of
-from tirx.script.dialects.detection import import_line, package_of
-from tirx.script.dialects.imports import forget_neighbours, module_builtins
+from tirx.script.dialects.detection import import_line, relative_levels
+from tirx.script.dialects.helpers import forget_helpers
+from tirx.script.dialects.imports import module_builtins
+from tirx.script.dialects.projects import home_of
 from tirx.script.parser.source import compile_statements, parse_file
 
 _serial = itertools.count()
 
 
-def new_module(path: str, dialect: Dialect) -> ModuleType:
+def new_module(path: str, text: str, dialect: Dialect) -> ModuleType:
     """An empty module for the file at `path`. Its name is not `__main__`, and is nobody else's."""
-    module, folders = ModuleType(f"_tirx_file_{next(_serial)}"), [Path(path).parent]
-    root, package = package_of(Path(path))
-    if package and package.partition(".")[0] != "tirx":  # as TVM calls a folder of its tests
-        module.__package__ = package
-        # An installed library stays imported: it may register things, which it can do only once.
-        if dialect.is_native or str(root) not in sys.path:
-            folders.append(root)
-    vars(module).update(__file__=path, __builtins__=module_builtins(folders, dialect))
+    module = ModuleType(f"_tirx_file_{next(_serial)}")
+    home = home_of(Path(path), relative_levels(text))
+    module.__package__ = home.package or None
+    if not dialect.is_native and home.package and str(home.first[0]) in sys.path:
+        home = replace(home, first=())  # a library may register things, which it can do only once
+    vars(module).update(__file__=path, __builtins__=module_builtins(home, dialect))
     sys.modules[module.__name__] = module  # dataclasses and pickle look a class's module up
     return module
 
@@ -53,7 +54,7 @@ def load_as(path: str, dialect: Dialect | None = None) -> ModuleType:
     dialect = dialect or dialect_of(absolute, text)
     engine = engine_for(dialect)
     engine.activate(whole_line(absolute, import_line(text)))
-    module = new_module(absolute, dialect)
+    module = new_module(absolute, text, dialect)
     try:
         exec(compile_statements(parse_file(absolute, text).tree.body, absolute), vars(module))
     except (Exception, SystemExit) as problem:
@@ -61,7 +62,7 @@ def load_as(path: str, dialect: Dialect | None = None) -> ModuleType:
     else:
         return module
     if any(each.code == "not-supported" for each in found) and (other := fallback_of(dialect)):
-        forget_neighbours()
+        forget_helpers()
         return load_as(path, other)
     raise TirxError(*found)
 

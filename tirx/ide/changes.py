@@ -4,7 +4,7 @@ A call is followed into the file's own functions, and into those of the user's o
 """
 
 import ast
-import sysconfig
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -13,13 +13,12 @@ from pathlib import Path
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.files import read_source
 from tirx.ide.syntax import Definition, free_names, root_name, statements_in, stored_names
-from tirx.script.dialects.detection import files_of
+from tirx.script.dialects.projects import files_of, is_installed
 
 _CHANGES_ITS_ARGUMENT = {"setattr", "delattr", "shuffle", "heappush", "heappop", "insort", "copyto"}
 _CHANGES_ITS_OBJECT = """
     append extend insert pop popitem remove clear update setdefault add discard sort reverse fill
 """.split()
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 class Changes:
@@ -58,6 +57,10 @@ class Changes:
         while more := {source for name, source in aliases if name in found} - found:
             found |= more
         return found
+
+    def is_standard(self, name: str) -> bool:
+        """Whether a name is imported from the standard library."""
+        return self._imported.get(name, "").partition(".")[0] in sys.stdlib_module_names
 
     def _by_call(self, call: ast.Call, is_statement: bool) -> set[str]:
         written = ast.unparse(call.func)
@@ -113,7 +116,7 @@ class Changes:
     def _find_helper(self, name: str) -> "Changes | None":
         """The user's own module that a dotted name is, or is in."""
         *_, file = None, *files_of(name, self.path, self._main.path.parent)
-        if file is None or "site-packages" in file.parts or file.is_relative_to(_STANDARD_LIBRARY):
+        if file is None or is_installed(file):
             return None
         if file not in (known := self._main.helpers):
             with suppress(TirxError, SyntaxError, RecursionError):  # importing it will say so

@@ -2,9 +2,11 @@
 
 import ast
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tirx.backend.cuda.runtime import DEFAULT_ARCH
@@ -14,14 +16,14 @@ from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import remember
 from tirx.engines import Compilation, Engine, compilation_of, engine_for
 from tirx.engines.loading import new_module
-from tirx.ide.evaluation import Evaluation, not_built, try_unbuilt
-from tirx.ide.rebuilding import CleanBuilds, Place
+from tirx.ide.evaluation import Evaluation
 from tirx.ide.repair import HALF_TYPED, repaired
 from tirx.ide.settings import Settings
 from tirx.ide.slicing import Slice
 from tirx.ide.static import finished, unknown_names
+from tirx.ide.unbuilt import built_lines, unbuilt
 from tirx.script.dialects import NATIVE
-from tirx.script.dialects.imports import forget_neighbours
+from tirx.script.dialects.helpers import forget_helpers
 from tirx.script.parser.source import parse_file
 
 OnLine = Callable[[int], None]
@@ -35,7 +37,7 @@ class Program:
     value: Any
     compilation: Compilation
     callers: tuple[Label, ...]
-    statement: Location | None = None  # that made it, for a program that has no lines
+    statement: Location  # the first line of the top-level one that made it
 
     def place_in(self, path: str) -> Location | None:
         """Where a file defines it, or calls the factory that does."""
@@ -44,36 +46,65 @@ class Program:
         return next((loc for loc in places if loc and loc.path == path), None)
 
 
+@dataclass(frozen=True)
+class Omitted:
+    """What is known of the parts of a file that have been left out of its text."""
+
+    used: frozenset[str] = frozenset()  # the names that the whole file reads
+    built: frozenset[int] = frozenset()  # the lines of the `def`s that they build or call
+
+
 @dataclass
 class CheckedFile:
-    """A file after it has been built. `text` is its text with any broken lines stubbed out."""
+    """A file after it has been built. `text` is its text with any broken lines stubbed out.
+
+    `raised`, `unrun` and `built` pair each item with the line of the statement that led to it.
+    """
 
     path: str
     text: str
     settings: Settings
-    problems: list[Diagnostic]
+    omitted: Omitted
+    unrun: list[tuple[int, Diagnostic]]  # found from the syntax, or in what nothing builds
+    statements: list[int] = field(default_factory=list)  # the line of each one that was run
+    raised: list[tuple[int, Diagnostic]] = field(default_factory=list)
+    built: list[tuple[int, int]] = field(default_factory=list)  # lines in `def`s
     programs: list[Program] = field(default_factory=list)
     names: dict[str, Any] = field(default_factory=dict)
     environments: dict[int, dict[str, Any]] = field(default_factory=dict)  # by a `def`'s line
-    imports: list[str] = field(default_factory=list)  # the paths of the files beside it that it ran
-    is_partial: bool = False  # `programs` lacks those that were known to build
+
+    @cached_property
+    def problems(self) -> list[Diagnostic]:
+        return self.finished(each for _, each in (*self.raised, *self.unrun))
 
     def finished(self, found: Iterable[Diagnostic]) -> list[Diagnostic]:
         return finished(found, self.text, self.settings)
 
-    def program_of(self, built: Built, statement: Location | None = None) -> Program:
+    def program_of(self, built: Built, statement: Location) -> Program:
         options = {"arch": self.settings.arch, "usual_arch": DEFAULT_ARCH}
         compilation = compilation_of(built.program, **options)
         return Program(built.program, compilation, built.callers, statement)
 
+    @cached_property
+    def called(self) -> set[Location]:
+        """Where the code is that its public programs have."""
+        public = (each.compilation for each in self.programs if not each.compilation.is_private)
+        return {loc for each in public for loc in each.locations()}
+
 
 @contextmanager
-def _module_for(path: str, engine: Engine) -> Iterator[dict[str, Any]]:
-    module = new_module(path, engine.dialect)
+def _module_for(path: str, text: str, engine: Engine) -> Iterator[dict[str, Any]]:
+    """It also takes its name in its package, or `__init__.py` might run all of it from the disk."""
+    module, stem = new_module(path, text, engine.dialect), Path(path).stem
+    if module.__package__ and stem != "__init__":
+        sys.modules.setdefault(f"{module.__package__}.{stem}", module)
     try:
         yield vars(module)
     finally:
-        del sys.modules[module.__name__]
+        for name in (module.__name__, f"{module.__package__}.{stem}"):
+            if sys.modules.get(name) is module:
+                del sys.modules[name]
+        forget_helpers()
 
 
 def build_file(
@@ -81,97 +112,78 @@ def build_file(
     text: str,
     settings: Settings,
     on_line: OnLine,
-    also: tuple[str, ...] = (),
+    runs: bool = False,
     engine: Engine | None = None,
-    clean: CleanBuilds | None = None,
+    omitted: Omitted = Omitted(),
     on_found: OnFound = lambda found: None,
 ) -> CheckedFile:
-    """Build the file's programs, and find all that stops that. `also` are more names to define.
-
-    With `clean`, those that it knows to build are left out.
-    """
-    whole, problems = repaired(path, text)
-    file, engine = CheckedFile(path, whole or "", settings, problems), engine or engine_for(NATIVE)
+    """Build the file's programs, and find all that stops that. `runs` adds their examples."""
+    whole, syntax_errors = repaired(path, text)
+    file = CheckedFile(path, whole or "", settings, omitted, _on_their_lines(syntax_errors))
     if whole is None:
         return file
     remember(path, whole)
-    parsed, stubbed = parse_file(path, whole), {each.line for each in problems}
+    engine, parsed = engine or engine_for(NATIVE), parse_file(path, whole)
+    stubbed = {each.line for each in syntax_errors}
 
-    def refused() -> list[Diagnostic]:
-        return [p for p in found.problems if not (p.path == path and p.line in stubbed)]
+    def not_stubbed(found: Iterable[tuple[int, Diagnostic]]) -> list[tuple[int, Diagnostic]]:
+        return [(at, p) for at, p in found if not (p.path == path and p.line in stubbed)]
 
-    def before_statement(line: int) -> None:
-        if found.problems:
-            on_found(refused())
-        on_line(line)
-
-    try:
-        with _module_for(path, engine) as file.names, collecting() as found, engine.recovering():
-            found.lost.add(HALF_TYPED)
-            evaluation = Evaluation(path, parsed.tree, engine, file.names, found)
-            built = _run(file, evaluation, Slice(parsed.tree, path, also), clean, before_statement)
-            if engine.dialect.is_native:
-                notes = list(try_unbuilt(path, parsed, file.names, found))
-            else:
-                notes = list(not_built(path, parsed.tree, built, found.problems))
-    finally:
-        file.imports = forget_neighbours()
-    if clean:
-        clean.ran(file.imports)
-        file.imports = list(clean.helpers)
+    with (
+        _module_for(path, whole, engine) as file.names,
+        collecting() as found,
+        engine.recovering(),
+    ):
+        found.lost.add(HALF_TYPED)
+        evaluation = Evaluation(path, parsed.tree, engine, file.names, found)
+        for stmt in Slice(parsed.tree, path, runs, omitted.used).statements():
+            if file.raised:
+                on_found([each for _, each in file.raised])
+            on_line(stmt.lineno)
+            file.statements.append(stmt.lineno)
+            file.raised += not_stubbed((stmt.lineno, p) for p in _run(file, evaluation, stmt))
+        built = omitted.built | {line for _, line in file.built}
+        file.unrun += not_stubbed(unbuilt(evaluation, parsed, built))
     file.environments = {
         line: names for (at, line), names in found.environments.items() if at == path
     }
     static = list(unknown_names(path, parsed.tree, engine))
     if not engine.dialect.is_native:  # it words the same mistake in another way
-        taken = {each.line for each in refused()}
+        taken = {each.line for _, each in file.raised}
         static = [each for each in static if each.line not in taken]
-    file.problems = file.finished([*problems, *refused(), *static, *notes])
+    file.unrun += _on_their_lines(static)
     return file
 
 
-def _run(
-    file: CheckedFile,
-    evaluation: Evaluation,
-    sliced: Slice,
-    clean: CleanBuilds | None,
-    on_line: OnLine,
-) -> set[int]:
-    """Fills in the file's programs, and gives the lines of the `def`s that are known to build."""
+def _on_their_lines(found: Iterable[Diagnostic]) -> list[tuple[int, Diagnostic]]:
+    return [(each.line or 1, each) for each in found]
+
+
+def _run(file: CheckedFile, evaluation: Evaluation, stmt: ast.stmt) -> list[Diagnostic]:
+    """Adds the statement's programs to the file, and gives its problems."""
     found = evaluation.found
-    statements, keys = clean.plan(sliced, file.text) if clean else (sliced.statements(), {})
-    file.is_partial = not set(keys) <= set(statements)
-    tops = {getattr(stmt, "name", ""): stmt for stmt in evaluation.tree.body}
-    for stmt in statements:
-        on_line(stmt.lineno)
-        before = len(found.built)
-        succeeded = evaluation.run(stmt)
-        here = whole_line(file.path, stmt.lineno)
-        made = (file.program_of(built, here) for built in found.built[before:])
-        file.programs += (own := [each for each in made if each.place_in(file.path)])
-        if clean and succeeded and stmt in keys:
-            lines = (loc.line for each in own if (loc := each.place_in(file.path)))
-            clean.known[keys[stmt]] = {at for line in lines for at in _places(tops, line)}
-    known = (place for places in clean.known.values() for place in places) if clean else ()
-    remembered = {tops[name].lineno + offset for name, offset in known if name in tops}
-    return remembered | {p.compilation.loc.line for p in file.programs if p.compilation.loc}
-
-
-def _places(tops: dict[str, ast.stmt], line: int) -> Iterator[Place]:
-    for name, stmt in tops.items():
-        if name and stmt.lineno <= line <= (stmt.end_lineno or 0):
-            yield name, line - stmt.lineno
+    programs, problems = len(found.built), len(found.problems)
+    evaluation.run(stmt)
+    here = whole_line(file.path, stmt.lineno)
+    made = (file.program_of(built, here) for built in found.built[programs:])
+    file.programs += [each for each in made if each.place_in(file.path)]
+    new, raised = found.built[programs:], found.problems[problems:]
+    file.built += [(stmt.lineno, line) for line in built_lines(evaluation, new, raised)]
+    return raised
 
 
 def _each_program(
-    file: CheckedFile, on_line: OnLine, ask: Callable[[Compilation], Iterable[Diagnostic]]
+    file: CheckedFile,
+    on_line: OnLine,
+    ask: Callable[[Compilation], Iterable[Diagnostic]],
+    lines: Container[int] | None = None,
 ) -> Iterator[Diagnostic]:
-    private = [each for each in file.programs if each.compilation.is_private]
-    public = (each.compilation for each in file.programs if not each.compilation.is_private)
-    called = {loc for each in public for loc in each.locations()} if private else set()
     for program in file.programs:
-        if program.compilation.is_private and program.compilation.loc in called:
-            continue  # it is checked with its callers
+        if lines is not None and program.statement.line not in lines:
+            continue
+        if program.compilation.is_private and (loc := program.compilation.loc):
+            if (loc.path == file.path and loc.line in file.omitted.built) or loc in file.called:
+                continue  # it is checked with its callers
         if here := program.place_in(file.path):
             on_line(here.line)
         for each in ask(program.compilation):
@@ -179,16 +191,16 @@ def _each_program(
             yield replace(each, loc=each.loc or here, related=each.related + program.callers)
 
 
-def check_programs(
-    file: CheckedFile, on_line: OnLine, on_found: OnFound = lambda found: None
-) -> list[Diagnostic]:
-    """What takes longer to find: faults, by running skeletons, and errors in lowering."""
-    found = list(file.problems)
-    for each in _each_program(file, on_line, lambda compilation: compilation.diagnostics()):
-        found.append(each)
-        if each.severity is Severity.ERROR:
-            on_found(found)
-    return file.finished(found)
+def faults(
+    file: CheckedFile, on_line: OnLine, lines: Container[int] | None = None
+) -> Iterator[Diagnostic]:
+    """What takes longer to find, by running skeletons and by lowering. `lines` picks statements."""
+    return _each_program(file, on_line, lambda compilation: compilation.diagnostics(), lines)
+
+
+def check_programs(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:
+    """The file's problems, and its faults."""
+    return file.finished([*file.problems, *faults(file, on_line)])
 
 
 def refusals(file: CheckedFile, on_line: OnLine) -> list[Diagnostic]:

@@ -10,30 +10,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from tirx import ir
-from tirx.diagnostics import Diagnostic, Severity, TirxError
+from tirx.diagnostics import Diagnostic, Label, Location, TirxError
 from tirx.diagnostics.collection import Built, Collection
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import factory_calls
 from tirx.engines import Engine
+from tirx.ide.magics import MAGIC
 from tirx.ide.syntax import (
     BODIES,
     Definition,
     defines_program,
     is_script,
-    local_names,
     mentioned_names,
-    name_location,
     statements_in,
-    stencil_decorator,
     stored_names,
 )
-from tirx.script.ir_builder.classic.variant import UNCHECKED, VARIANT
-from tirx.script.ir_builder.scopes import LOST
-from tirx.script.parser.entry import Options, build
-from tirx.script.parser.source import ParsedFile, compile_statements
+from tirx.ide.tolerance import tolerantly
+from tirx.script.parser.source import compile_statements
 from tirx.script.parser.syntax import at, load, with_
-from tirx.script.parser.transpile import is_constexpr
 
 _GUARD, _RECORD = "_tirx_guard_", "_tirx_record_"
 
@@ -69,8 +63,14 @@ class Evaluation:
         is_kept = self._is_for_real and isinstance(stmt, Definition) and not defines_program(stmt)
         if not (self.engine.dialect.is_native or is_kept):  # ours records what it builds by itself
             body = _recording(body[0], is_top=True)
-        try:
+        built = len(found.built)
+
+        def attempt() -> None:
+            del found.built[built:], found.problems[before[1] :]
             exec(compile_statements(body, self.path, self._flags), self.names)
+
+        try:
+            attempt() if self._is_for_real else tolerantly(attempt)
         except (Exception, SystemExit) as problem:
             used = mentioned_names(self.tree) | {"*"}
             is_idle = (
@@ -81,7 +81,7 @@ class Evaluation:
             is_repeat = isinstance(stmt, ast.Expr) and "already registered" in str(problem)
             is_harmless = (is_idle or is_stub or is_repeat) and not self._is_for_real
             if not (is_harmless or self._follows_on(problem)):
-                found.problems += self.engine.diagnose(problem, whole_line(self.path, stmt.lineno))
+                found.problems += self._diagnosed(problem, whole_line(self.path, stmt.lineno))
             found.lost |= stored_names(stmt)
             for name in (
                 stored_names(stmt) if not self._is_for_real or defines_program(stmt) else ()
@@ -89,6 +89,16 @@ class Evaluation:
                 self.names.pop(name, None)
             return False
         return before == (self._failures, len(found.problems))
+
+    def _diagnosed(self, problem: BaseException, here: Location) -> Iterator[Diagnostic]:
+        if isinstance(problem, ImportError) and problem.name == MAGIC:
+            yield Diagnostic("not-supported", "this magic is not run while checking", here)
+            return
+        for each in self.engine.diagnose(problem, here):
+            is_elsewhere = each.loc and self.path not in {at.path for at in each.loc.chain()}
+            if is_elsewhere and not any(label.loc.path == self.path for label in each.related):
+                each = replace(each, related=(*each.related, Label(here, "needed here")))
+            yield each
 
     def _follows_on(self, problem: BaseException) -> bool:
         return self.found.follows_on(self.engine.cause(problem))
@@ -174,67 +184,3 @@ def _guarded(node: Any) -> Any:
     made = copy.copy(node)
     made.body = node.body if defines_program(node) else list(map(guarded, node.body))
     return made
-
-
-def try_unbuilt(
-    path: str, parsed: ParsedFile, names: dict[str, Any], found: Collection
-) -> Iterator[Diagnostic]:
-    """Build each kernel that nothing has built, as far as that can be done without its values."""
-    built = {
-        function.loc.line
-        for each in found.built
-        if isinstance(each.program, ir.Node)
-        for whole in getattr(each.program, "functions", [each.program])
-        for function in (whole, *whole.helpers)
-        if function.loc and function.loc.path == path
-    }
-    for node, outer in _kernels(parsed.tree, set()):
-        constants = [
-            p.arg for p in ast.walk(node.args) if isinstance(p, ast.arg) and is_constexpr(p)
-        ]
-        if node.lineno in built or not (outer or constants) or stencil_decorator(node, parsed.tree):
-            continue
-        decorators = " ".join(map(ast.unparse, node.decorator_list))
-        classic = UNCHECKED if "check_well_formed=False" in decorators else VARIANT
-        options = Options(private=True, variant=classic if "prim_func" in decorators else None)
-        definition = next(each for each in parsed.definitions.values() if each.node is node)
-        unknown = outer | set(constants)
-        before, found.lost = found.lost, found.lost | unknown
-        visible = {name: value for name, value in names.items() if name not in unknown}
-        try:
-            build(definition, visible, options, dict.fromkeys(constants, LOST))
-        finally:
-            found.lost = before
-        yield _note(path, node, "only what needs no values is checked", bool(constants))
-
-
-def not_built(
-    path: str, tree: ast.Module, built: set[int], problems: list[Diagnostic]
-) -> Iterator[Diagnostic]:
-    """For an engine that needs all of a kernel's values. `built` has the lines of `def`s."""
-    failed = {at.line for p in problems if p.loc for at in p.loc.chain() if at.path == path}
-    for node, outer in _kernels(tree, set()):
-        is_jit = any(".jit" in ast.unparse(each) for each in node.decorator_list)
-        lines = range(node.decorator_list[0].lineno, (node.end_lineno or 0) + 1)
-        if (outer or is_jit) and not any(line in lines for line in built | failed):
-            yield _note(path, node, "only the names in it are checked", is_jit)
-
-
-def _note(path: str, node: ast.FunctionDef, outcome: str, is_jit: bool) -> Diagnostic:
-    message = f"nothing here builds `{node.name}`, so {outcome}"
-    hint = f"{'specialize it' if is_jit else 'define it, or call its factory,'} at the top level"
-    return Diagnostic("not-built", message, name_location(path, node), Severity.INFO, hint)
-
-
-def _kernels(node: ast.AST, outer: set[str]) -> Iterator[tuple[ast.FunctionDef, set[str]]]:
-    """Each with the variables of the functions around it."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.FunctionDef) and is_script(child):
-            if defines_program(child):
-                yield child, outer
-        elif isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield from _kernels(child, outer | local_names(child) | {child.name})
-        elif isinstance(child, ast.If | ast.For | ast.While | ast.Try):  # which may not reach it
-            yield from _kernels(child, outer | stored_names(child))
-        elif not isinstance(child, ast.expr):
-            yield from _kernels(child, outer)

@@ -1,14 +1,12 @@
 """The explorer of the program at a line of a file, for an editor."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, Location, error
-from tirx.driver.samples import at_random, from_example
-from tirx.engines import compilation_of, program_in
-from tirx.ide.check import OnLine
-from tirx.ide.insight import Insight
+from tirx.diagnostics import Diagnostic, error
+from tirx.engines.examples import sample_for
+from tirx.ide.check import CheckedFile, OnLine, Program
 from tirx.ide.names import outline_of
 from tirx.script.parser.source import locate
 from tirx.view.explorer import Explorer, add_run
@@ -28,49 +26,39 @@ class Explored:
     summary: str
 
 
-def _is_at(loc: Location | None, line: int) -> bool:
-    return loc is not None and loc.line <= line <= loc.end_line
+def _programs_at(file: CheckedFile, text: str, line: int) -> Iterator[Program]:
+    """Best first: what a call there builds, what has code from there, and what is nearest."""
+    public = [each for each in file.programs if not each.compilation.is_private]
+    for each in public:
+        own = [each.compilation.loc] if each.compilation.is_scheduled else []
+        calls = (*own, *(label.loc for label in each.callers))
+        if any(at and at.path == file.path and at.line <= line <= at.end_line for at in calls):
+            yield each
+    for script in sorted(
+        outline_of(file.path, text).scripts,
+        key=lambda s: (min(d.lineno for d in s.decorator_list) > line, abs(line - s.lineno)),
+    ):
+        yield from (e for e in public if e.compilation.has_code_from(locate(file.path, script)))
+    yield from (*public, *file.programs)
 
 
 def explore(
-    insight: Insight, text: str, line: int, runs: bool, as_html: bool, on_line: OnLine
+    file: CheckedFile, text: str, line: int, runs: bool, as_html: bool, on_line: OnLine
 ) -> Explored:
     """The program at `line`, or else the nearest one before it."""
-    file, scripts = insight.file, outline_of(insight.file.path, text).scripts
-    nearest = sorted(
-        scripts,
-        key=lambda s: (min(d.lineno for d in s.decorator_list) > line, abs(line - s.lineno)),
-    )
-    every = insight.compilations
-    candidates = chain(
-        (each for each in every if each.is_scheduled and _is_at(each.loc, line)),
-        (each for script in nearest for each in insight.compilations_at(locate(file.path, script))),
-    )
-    chosen = next(candidates, None) or next(iter(every), None)
-    if chosen is None or chosen.is_broken:
+    program = next(_programs_at(file, text, line), None)
+    if program is None or program.compilation.is_broken:
         reason = next((each for each in file.problems if each.severity == "error"), None)
         raise error(
             "no-program",
             reason.message if reason else "this file builds no kernel",
             reason.loc if reason else None,
         )
+    chosen = program.compilation
     on_line(chosen.loc.line if chosen.loc and chosen.loc.path == file.path else line)
     found = examine(chosen)
     if runs:
-        is_only = sum(not each.is_private for each in every) == 1
-        main = program_in(file.names.get("kernel"))
-        is_main = main is not None and compilation_of(main).loc == chosen.loc
-        example = file.names.get("example") if is_only or is_main else None
-        add_run(
-            found,
-            chosen,
-            lambda: (
-                from_example(example, file.names)
-                if callable(example)
-                else at_random(chosen.model.entry, {})
-            ),
-            "auto",
-        )
+        add_run(found, chosen, lambda: sample_for(chosen, program.value, file.names), "auto")
     explorer = Explorer(found)
     page = as_page(found.name, explorer.html()) if as_html else ""
     wrong = (

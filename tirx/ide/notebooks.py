@@ -1,40 +1,36 @@
 """A notebook's cells as one file, so that each sees those before it."""
 
 import json
-import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from tirx.diagnostics import Diagnostic, Fix, Location, error
+from tirx.diagnostics import Diagnostic, Location, TirxError, error
 from tirx.diagnostics.files import read_source
 from tirx.diagnostics.source import normalize, remember
-
-_MAGIC = re.compile(
-    r"^([ \t]*)(?:(\w+)[ \t]*=[ \t]*)?(?:%(?![ %])|!(?!=)).*|^[\w.]+\?\??$", re.MULTILINE
-)
-_PYTHON_CELLS = ("%%tirx", "%%time", "%%capture")
-_IMPORT = "from tirx.script import tirx as T"
-
-
-def _as_python(cell: str) -> str:
-    """With every line where it was."""
-    first, newline, rest = cell.partition("\n")
-    if first.startswith(_PYTHON_CELLS):
-        cell = _IMPORT * first.startswith("%%tirx") + newline + rest
-    elif first.startswith("%%"):
-        return "\n" * cell.count("\n")
-    return _MAGIC.sub(lambda m: (m[1] or "") + (f"{m[2]} = None" if m[2] else "pass"), cell)
+from tirx.ide.magics import plain_cell
+from tirx.ide.relocation import relocated
+from tirx.script.dialects import dialect_of
 
 
 class Notebook:
-    """`names` are what each cell goes by, in place of a path."""
+    """`names` are what each cell goes by, in place of a path.
+
+    The first line of `text` has the imports that `%%tirx` makes, if any. An empty line ends each
+    cell, so that a line which a fix adds after it is not taken for the next cell's.
+    """
 
     def __init__(self, path: str, names: Sequence[str], cells: Sequence[str]) -> None:
         self.path, self.names, self.cells = path, list(names), [normalize(cell) for cell in cells]
-        self.text = "".join(_as_python(cell) + "\n" for cell in self.cells)
-        self._starts = [0, *accumulate(cell.count("\n") + 1 for cell in self.cells)]
+        self._plain = [plain_cell(cell) for cell in self.cells]
+        self._written = [cell.split("\n") for cell in self.cells]
+        self._starts = list(accumulate((len(cell) + 1 for cell in self._written), initial=1))
+        self.text = "\n" + "".join("\n".join(cell.lines) + "\n\n" for cell in self._plain)
+        if any(cell.flags for cell in self._plain):
+            dialect = dialect_of(path, self.text)
+            package = (dialect.fallback or dialect).engine
+            self.text = f"from {package}.script import tirx as T; import tirx{self.text}"
 
     @staticmethod
     def read(path: str) -> "Notebook":
@@ -51,33 +47,48 @@ class Notebook:
             ) from None
         return Notebook(path, list(code), list(code.values()))
 
-    def line_of(self, name: str, line: int) -> int:
-        """A cell's line, in the whole."""
-        return self._starts[self.names.index(name)] + line
+    def flag_problems(self) -> Iterator[Diagnostic]:
+        for start, cell, written in zip(self._starts, self._plain, self._written, strict=False):
+            for at, flags in cell.flags.items():
+                from tirx.ide.cell_flags import parse_flags  # which imports the whole driver
+
+                line = start + at + 1
+                try:
+                    parse_flags(flags, Location(self.path, line, 1, line, len(written[at]) + 1))
+                except TirxError as problem:
+                    yield from problem.diagnostics
+
+    def _shift(self, cell: int, line: int) -> int:
+        """How much of a cell's line was dropped from its start, such as `%time ` or a prompt."""
+        if not 1 <= line <= len(self._written[cell]):
+            return 0
+        plain = self._plain[cell].lines[line - 1]
+        found = self._written[cell][line - 1].rfind(code := plain.lstrip())
+        return found - (len(plain) - len(code)) if code and found >= 0 else 0
+
+    def place_of(self, name: str, line: int, column: int) -> tuple[int, int]:
+        """A place in a cell, in the whole."""
+        cell = self.names.index(name)
+        return self._starts[cell] + line, max(column - self._shift(cell, line), 1)
 
     def in_cell(self, loc: Location) -> Location:
         called_from = loc.inlined_from and self.in_cell(loc.inlined_from)
         if loc.path != self.path or not self.cells:
             return replace(loc, inlined_from=called_from)
-        at = min(bisect_right(self._starts, loc.line - 1), len(self.cells)) - 1
-        remember(self.names[at], self.cells[at])
-        start = self._starts[at]
-        return Location(
-            self.names[at],
-            loc.line - start,
-            loc.column,
-            loc.end_line - start,
-            loc.end_column,
-            called_from,
-        )
+        cell = min(max(bisect_right(self._starts, loc.line - 1), 1), len(self.cells)) - 1
+        remember(self.names[cell], self.cells[cell])
+
+        def place(line: int, column: int) -> tuple[int, int]:
+            line, written = line - self._starts[cell], self._written[cell]
+            if line > len(written):  # what is put after the cell's last line goes at its end
+                return len(written), len(written[-1]) + 1
+            return (line, column + self._shift(cell, line)) if line > 0 else (1, 1)
+
+        start, end = place(loc.line, loc.column), place(loc.end_line, loc.end_column)
+        return Location(self.names[cell], *start, *end, called_from)
+
+    def is_after_cell(self, loc: Location) -> bool:
+        return loc.path == self.path and loc.line in self._starts[1:]
 
     def placed(self, found: Diagnostic) -> Diagnostic:
-        return replace(
-            found,
-            loc=found.loc and self.in_cell(found.loc),
-            related=tuple(replace(label, loc=self.in_cell(label.loc)) for label in found.related),
-            fixes=tuple(
-                Fix(f.title, tuple((self.in_cell(at), new) for at, new in f.edits))
-                for f in found.fixes
-            ),
-        )
+        return relocated(found, self.in_cell)

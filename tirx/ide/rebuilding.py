@@ -1,75 +1,107 @@
-"""Which of a file's kernels an edit cannot have changed, so that they need not be parsed again."""
+"""What was found in each part of a file, kept for as long as no edit can have changed it."""
 
-import ast
-import os
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
-from tirx.diagnostics.source import split_lines
-from tirx.ide.slicing import Slice
-from tirx.ide.syntax import Definition, defines_program, free_names
+from tirx.diagnostics import Diagnostic
+from tirx.diagnostics.sifting import distinct
+from tirx.ide.check import CheckedFile, Omitted
+from tirx.ide.dependencies import Dependencies
+from tirx.ide.relocation import lines_in, on_new_lines
 
-Key = tuple[str, ...]  # the text of a statement, and that of each one that it depends on
-Place = tuple[str, int]  # a top-level definition's name, and a line counted from its first
-
-
-@dataclass
-class CleanBuilds:
-    """The statements of one file that built their kernels with no error, and those kernels."""
-
-    known: dict[Key, set[Place]] = field(default_factory=dict)
-    helpers: dict[str, int] = field(default_factory=dict)  # each module, with when it was written
-
-    def plan(self, sliced: Slice, text: str) -> tuple[list[ast.stmt], dict[ast.stmt, Key]]:
-        """The statements that have to run, and a key for each statement that builds a kernel."""
-        if self.helpers != _versions(self.helpers):
-            self.known.clear()
-        statements, lines = sliced.statements(), split_lines(text)
-        needs = _dependencies(sliced, statements)
-
-        def written(stmt: ast.stmt) -> str:
-            first = min(each.lineno for each in (stmt, *getattr(stmt, "decorator_list", ())))
-            return f"{stmt.col_offset}:{''.join(lines[first - 1 : stmt.end_lineno])}"
-
-        keys = {
-            stmt: (written(stmt), *(written(each) for each in statements if each in needs[stmt]))
-            for stmt in statements
-            if defines_program(stmt)
-            or (not isinstance(stmt, Definition) and next(sliced.factory_calls(stmt), None))
-        }
-        self.known = {key: self.known[key] for key in keys.values() if key in self.known}
-        changed = [stmt for stmt in statements if keys.get(stmt) not in self.known]
-        wanted = set(changed).union(*(needs[stmt] for stmt in changed))
-        return [stmt for stmt in statements if stmt in wanted], keys
-
-    def ran(self, helpers: Iterable[str]) -> None:
-        self.helpers = _versions([*self.helpers, *helpers])
+_Key = tuple[int, tuple[str, ...]]  # the text of each part that one needs, and which of them it is
+_MAY_PASS = {"import-error", "python-error"}  # installing a package may be the cure
 
 
-def _versions(paths: Iterable[str]) -> dict[str, int]:
-    found = dict.fromkeys(paths, 0)
-    for path in found:
-        with suppress(OSError):
-            found[path] = os.stat(path).st_mtime_ns
-    return found
+@dataclass(frozen=True)
+class Outcome:
+    """`built` has the lines of the `def`s that a part builds or calls."""
+
+    found: tuple[Diagnostic, ...]
+    built: tuple[int, ...]
+    starts: list[int]  # the first line of each part that it needs
 
 
-def _dependencies(sliced: Slice, statements: list[ast.stmt]) -> dict[ast.stmt, set[ast.stmt]]:
-    """For each, those that may change what it reads, directly or not."""
-    setters: dict[str, list[ast.stmt]] = defaultdict(list)
-    for stmt in statements:
-        for name in [stmt.name] if isinstance(stmt, Definition) else sliced.changes.of(stmt):
-            setters[name].append(stmt)
-    always = [stmt for stmt in statements if sliced.may_affect_all(stmt)]
-    reads = {stmt: free_names(stmt) for stmt in statements}
-    needs = {}
-    for stmt in statements:
-        found, pending = set(always), [stmt, *always]
-        while pending:
-            new = {each for name in reads[pending.pop()] for each in setters[name]} - found
-            found |= new
-            pending += new
-        needs[stmt] = found - {stmt}
-    return needs
+Outcomes = dict[_Key, Outcome]
+
+
+class Plan:
+    """Checks one version of a file. Only the parts in `text` have to be built for that."""
+
+    def __init__(self, path: str, graph: Dependencies, outcomes: Outcomes) -> None:
+        self._path, self._graph, self._outcomes = path, graph, outcomes
+        parts = graph.parts
+        self._keys = [
+            (needs.index(at), tuple(parts[each].code for each in needs))
+            for at, needs in enumerate(graph.needs)
+        ]
+        # A part that has lost a user may now be one that nothing builds or calls.
+        gone = outcomes.keys() - self._keys
+        deserted = {text for _, texts in gone for text in texts}
+        for key in [key for key in outcomes if key[1][key[0]] in deserted]:
+            del outcomes[key]
+        self.live = graph.with_needs(at for at, key in enumerate(self._keys) if key not in outcomes)
+        self.text = parts.only(self.live)
+        self._results = {at: self._moved(at) for at in range(len(parts)) if at not in self.live}
+        built = frozenset(line for each in self._results.values() for line in each.built)
+        self.omitted = Omitted(graph.used, built)
+
+    def _starts(self, at: int) -> list[int]:
+        return [self._graph.parts.starts[each] for each in self._graph.needs[at]]
+
+    def _moved(self, at: int) -> Outcome:
+        old, starts = self._outcomes[self._keys[at]], self._starts(at)
+        if old.starts == starts:
+            return old
+
+        def new_line(line: int) -> int:
+            which = bisect_right(old.starts, line) - 1
+            return line - old.starts[which] + starts[which]
+
+        found = on_new_lines(old.found, self._path, new_line) if old.found else ()
+        self._outcomes[self._keys[at]] = new = Outcome(found, (*map(new_line, old.built),), starts)
+        return new
+
+    def record(
+        self, file: CheckedFile, more: Callable[[set[int]], Iterable[Diagnostic]] = lambda _: ()
+    ) -> None:
+        """`file` is `text`, built. `more` gives what else is found for statements, by their lines.
+
+        Each outcome is kept at once, so a check that an edit interrupts is not wasted.
+        """
+        graph, parts = self._graph, self._graph.parts
+        ran: dict[int, set[int]] = defaultdict(set)
+        for line in file.statements:
+            ran[parts.index_at(line)].add(line)
+        builders = set(graph.builders)
+        for at in sorted(self.live):
+            # What is run only for a kernel's sake is that kernel's concern.
+            needs = graph.needs[at] if at in builders else ()
+            lines = {n for each in needs if each == at or each not in builders for n in ran[each]}
+            found = [each for line, each in file.raised if line in lines]
+            found += [each for line, each in file.unrun if parts.index_at(line) == at]
+            built = tuple(each for line, each in file.built if line in lines)
+            outcome = Outcome((*file.finished([*found, *more(lines)]),), built, self._starts(at))
+            self._results[at] = outcome
+            self._outcomes.pop(self._keys[at], None)
+            # Another statement's error may be in a branch that was run for another kernel.
+            is_own = all(parts.index_at(line) == at for line, _ in file.raised if line in lines)
+            if file.text and is_own and self._may_keep(at, outcome):
+                self._outcomes[self._keys[at]] = outcome
+
+    def _may_keep(self, at: int, outcome: Outcome) -> bool:
+        parts, needs = self._graph.parts, self._graph.needs[at]
+        lines = [*outcome.built, *lines_in(outcome.found, self._path)]
+        return not (
+            parts[at].is_broken
+            or any(each.code in _MAY_PASS for each in outcome.found)
+            or any(parts.index_at(line) not in needs for line in lines)
+        )
+
+    @property
+    def found(self) -> list[Diagnostic]:
+        """All that is known so far."""
+        outcomes = (outcome for _, outcome in sorted(self._results.items()))
+        return list(distinct(each for outcome in outcomes for each in outcome.found))

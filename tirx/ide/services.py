@@ -6,24 +6,31 @@ What only an editor needs is imported on first use, so that `tirx check` starts 
 from __future__ import annotations
 
 import os
+import sys
 from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tirx.diagnostics import Diagnostic, Location, TirxError
+from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import remember
 from tirx.engines import engine_for
 from tirx.engines.loading import fallback_of
-from tirx.ide.check import CheckedFile, OnFound, OnLine, build_file, check_programs, refusals
-from tirx.ide.rebuilding import CleanBuilds
-from tirx.ide.static import static_diagnostics
-from tirx.ide.supervisor import BuildReport, Document, Lacking
-from tirx.script.dialects import Dialect
+from tirx.ide.check import CheckedFile, Omitted, OnFound, OnLine, build_file, faults, refusals
+from tirx.ide.dependencies import Dependencies
+from tirx.ide.inputs import have_changed, watching
+from tirx.ide.parts import Parts
+from tirx.ide.rebuilding import Outcomes, Plan
+from tirx.ide.settings import Settings
+from tirx.ide.static import graded, static_diagnostics
+from tirx.ide.supervisor import BuildReport, Document, Lacking, Outdated
+from tirx.script.dialects import Dialect, helpers
 from tirx.script.dialects.detection import import_line
+from tirx.script.dialects.projects import NOT_HELPERS, home_of
 
 if TYPE_CHECKING:
     from tirx.ide.completion import Completion, Signature
@@ -32,7 +39,7 @@ if TYPE_CHECKING:
     from tirx.ide.names import Outline
 
 _KEPT = 8
-_FOR_RUNNING = ("example", "RTOL", "ATOL")
+_MOST_CALLERS = 3  # whose types an inlay hint shows
 
 
 @dataclass
@@ -47,11 +54,23 @@ class _Built:
         return Insight(self.file)
 
 
+@dataclass
+class _Known:
+    """Of one file, for as long as its settings and its inputs stay the same."""
+
+    settings: Settings
+    inputs: dict[str, object] = field(default_factory=dict)
+    graph: Dependencies | None = None
+    quick: Outcomes = field(default_factory=dict)
+    deep: Outcomes = field(default_factory=dict)
+    last: _Built | None = None
+
+
 class Services:
     def __init__(self, dialect: Dialect, on_line: OnLine, on_found: OnFound) -> None:
         self._engine, self._on_line, self._on_found = engine_for(dialect), on_line, on_found
-        self._files: OrderedDict[str, _Built] = OrderedDict()
-        self._clean: dict[str, CleanBuilds] = {}
+        self._files: OrderedDict[str, _Known] = OrderedDict()
+        self._own_modules = set(sys.modules)
 
     def warm_up(self) -> None:
         with suppress(TirxError):  # which each request will meet again, on a line of its file
@@ -66,51 +85,96 @@ class Services:
         remember(document.path, document.text)
         self._engine.activate(whole_line(document.path, import_line(document.text)))
 
+    def _known(self, document: Document) -> tuple[_Known, Dependencies]:
+        self._activate(document)
+        path = document.path
+        known = self._files.pop(path, None)
+        if have_changed(helpers.staying) or (not known and self._has_other_copy(path)):
+            raise Outdated
+        if not known or known.settings != document.settings or have_changed(known.inputs):
+            known = _Known(document.settings)
+        self._files[path] = known
+        while len(self._files) > _KEPT:
+            self._files.popitem(last=False)
+        if not (graph := known.graph) or graph.parts.text != document.text:
+            with watching(path, known.inputs):
+                parts = Parts(document.text, graph.parts if graph else ())
+                known.graph = graph = Dependencies(path, parts, graph)
+        return known, graph
+
+    def _has_other_copy(self, path: str) -> bool:
+        """Whether the file's package was imported from somewhere else, for another file."""
+        home = home_of(Path(path))
+        package = home.package.partition(".")[0]
+        if package not in sys.modules.keys() - self._own_modules - NOT_HELPERS:
+            return False
+        folders = getattr(sys.modules[package], "__path__", ())
+        return (home.first[0] / package).resolve() not in (Path(f).resolve() for f in folders)
+
     def _built(
         self,
+        known: _Known,
         document: Document,
+        omitted: Omitted = Omitted(),  # noqa: B008 (it is frozen)
         again: bool = False,
-        also: tuple[str, ...] = (),
-        clean: CleanBuilds | None = None,
+        runs: bool = False,
     ) -> _Built:
-        self._activate(document)
         with suppress(OSError):
             os.chdir(Path(document.path).parent)
-        built = self._files.pop(document.path, None)
-        if again or built is None or built.document != document or built.file.is_partial:
+        if again or not (built := known.last) or built.document != document:
             path, text, settings = document.path, document.text, document.settings
-            file = build_file(
-                path, text, settings, self._on_line, also, self._engine, clean, self._on_found
-            )
-            built = _Built(document, file)
+            with watching(path, known.inputs):
+                file = build_file(
+                    path, text, settings, self._on_line, runs, self._engine, omitted, self._on_found
+                )
+            known.last = built = _Built(document, file)
         remember(document.path, built.file.text or document.text)
-        self._files[document.path] = built
-        while len(self._files) > _KEPT:
-            self._clean.pop(self._files.popitem(last=False)[0], None)
-        self._require_able(document, built.file.problems)
+        self._require_able(document, [each for _, each in (*built.file.raised, *built.file.unrun)])
         return built
 
+    def _showing(
+        self, document: Document, first: int, last: int, most_callers: int | None = None
+    ) -> _Built:
+        """With only the kernels that have code from some lines."""
+        known, graph = self._known(document)
+        text = graph.parts.only(graph.showing(first, last, most_callers))
+        return self._built(known, replace(document, text=text), Omitted(graph.used))
+
     def _require_able(self, document: Document, found: list[Diagnostic]) -> None:
-        if self._engine.dialect.is_native and any(each.code == "not-analysed" for each in found):
-            if fallback_of(document.dialect):
-                raise Lacking
+        is_lacking = any(graded(each).code == "not-analysed" for each in found)
+        if is_lacking and self._engine.dialect.is_native and fallback_of(document.dialect):
+            raise Lacking
 
     def build(self, document: Document) -> BuildReport:
-        """The quick diagnostics. A slow engine is spared the kernels that an edit cannot affect."""
-        is_quick = self._engine.dialect.is_native
-        clean = None if is_quick else self._clean.setdefault(document.path, CleanBuilds())
-        file = self._built(document, again=True, clean=clean).file
-        return BuildReport(file.problems, file.imports, self._engine.dialect, self._engine.label)
+        """The quick diagnostics. Kernels that no edit can have changed are not built again."""
+        known, graph = self._known(document)
+        plan = Plan(document.path, graph, known.quick)
+        plan.record(self._built(known, replace(document, text=plan.text), plan.omitted, True).file)
+        return BuildReport(plan.found, list(known.inputs), self._engine.dialect, self._engine.label)
 
     def check(self, document: Document, again: bool = False) -> list[Diagnostic]:
-        """All the diagnostics."""
-        found = check_programs(self._built(document, again).file, self._on_line, self._on_found)
-        self._require_able(document, found)
-        return found
+        """All the diagnostics. Unless `again`, it may go on from a build of the same text."""
+        known, graph = self._known(document)
+        plan = Plan(document.path, graph, known.deep)
+        again |= known.last is not None and known.last.file.omitted != plan.omitted
+        file = self._built(known, replace(document, text=plan.text), plan.omitted, again).file
+        so_far = [*plan.found, *(each for _, each in (*file.raised, *file.unrun))]
+
+        def faults_at(lines: set[int]) -> Iterator[Diagnostic]:
+            for each in faults(file, self._on_line, lines):
+                so_far.append(each)
+                if each.severity is Severity.ERROR:
+                    self._on_found(so_far)
+                yield each
+
+        plan.record(file, faults_at)
+        self._require_able(document, plan.found)
+        return plan.found
 
     def refusals(self, document: Document) -> list[Diagnostic]:
         """What the engine itself objects to."""
-        return refusals(self._built(document, again=True).file, self._on_line)
+        built = self._built(self._known(document)[0], document, again=True)
+        return refusals(built.file, self._on_line)
 
     def static(self, document: Document) -> list[Diagnostic]:
         """What can be said with the engine at hand, but without running the file."""
@@ -143,15 +207,22 @@ class Services:
     ) -> tuple[str, Location] | None:
         from tirx.ide.hover import hover
 
-        insight = self._built(document).insight if builds else None
-        return hover(self._outline(document), line, column, insight)
+        if not builds:
+            return hover(self._outline(document), line, column, None)
+        built = self._showing(document, line, line)
+        return hover(self._outline(built.document), line, column, built.insight)
 
-    def inlay_types(self, document: Document) -> list[tuple[Location, str]]:
-        insight = self._built(document).insight
-        return list(insight.inlay_types(self._outline(document)))
+    def inlay_types(self, document: Document, first: int, last: int) -> list[tuple[Location, str]]:
+        built = self._showing(document, first, last, _MOST_CALLERS)
+        return list(built.insight.inlay_types(self._outline(built.document)))
 
     def explore(self, document: Document, line: int, runs: bool, as_html: bool) -> Explored:
         from tirx.ide.exploring import explore
 
-        insight = self._built(document, runs, _FOR_RUNNING * runs).insight
-        return explore(insight, document.text, line, runs, as_html, self._on_line)
+        known, graph = self._known(document)
+        line = graph.nearest_kernel(line)
+        if runs:  # which `example` is whose depends on all the file's kernels
+            built = self._built(known, document, again=True, runs=True)
+        else:
+            built = self._showing(document, line, line)
+        return explore(built.file, built.document.text, line, runs, as_html, self._on_line)

@@ -34,7 +34,8 @@ class Settings:
             return False
         relative = Path(path).relative_to(self.root)
         names = [each.as_posix() for each in (relative, *relative.parents)]
-        return any(fnmatch(name, pattern.rstrip("/")) for name in names for pattern in self.exclude)
+        patterns = [each.removeprefix("./").strip("/") for each in self.exclude]
+        return any(fnmatch(name, pattern) for name in names for pattern in patterns)
 
 
 def settings_for(path: str) -> Settings:

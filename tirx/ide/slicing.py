@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from tirx.engines.examples import is_example
 from tirx.ide.changes import Changes
 from tirx.ide.syntax import (
     BODIES,
@@ -32,10 +33,13 @@ def _is_main_guard(node: ast.AST) -> bool:
 
 
 class Slice:
-    """`statements` gives those for the kernels, and for the names in `also`."""
+    """`statements` gives those for the kernels, and for their inputs if one of them `runs`."""
 
-    def __init__(self, tree: ast.Module, path: str, also: Iterable[str] = ()) -> None:
-        self.body = [each for stmt in tree.body for each in _one_name_each(stmt)]
+    def __init__(
+        self, tree: ast.Module, path: str, runs: bool = False, used: Iterable[str] = ()
+    ) -> None:
+        """`used` are names that the file reads, where `tree` is not the whole of it."""
+        self.body = [each for stmt in tree.body for each in one_name_each(stmt)]
         self.changes = Changes(tree, Path(path))
         self.modules = self.changes.modules
         self.imported = {
@@ -43,7 +47,7 @@ class Slice:
         }
         languages = language_names(tree).items()
         self.schedules = {name for name, module in languages if module.__name__ == "tirx.te"}
-        self.used = mentioned_names(tree)
+        self.used = frozenset(used) or mentioned_names(tree)
         self.definitions = {s.name: s for s in self.body if isinstance(s, Definition)}
         self.factories = {
             name
@@ -57,7 +61,18 @@ class Slice:
             - self.factories
         ):
             self.factories |= more
-        self.needed = set(also)
+        self.needed = self._names_for_running() if runs else set()
+
+    def _names_for_running(self) -> set[str]:
+        """Its examples, and what the file calls its kernels, by which an example is chosen."""
+        programs = {name for name, s in self.definitions.items() if defines_program(s)}
+        for stmt in self.body:
+            if isinstance(stmt, ast.Assign):
+                is_made = next(self.factory_calls(stmt), None) is stmt.value
+                if is_made or getattr(stmt.value, "id", "") in programs:
+                    programs |= stored_names(stmt)
+        defined = (name for stmt in self.body for name in stored_names(stmt))
+        return {"kernel", "RTOL", "ATOL", *programs, *filter(is_example, defined)}
 
     def is_scheduling(self, node: ast.AST) -> bool:
         """A schedule is changed through many names, so each call that may be a step is run."""
@@ -103,6 +118,10 @@ class Slice:
             if self.kept(stmt) and not isinstance(stmt, ast.Import | ast.ImportFrom)
         ]
         body = self.body[: roots[-1] + 1] if roots else []
+        if any(not defines_program(s) and self.builds(s) for s in self.definitions.values()):
+            # A factory that nothing calls is tried last, with the names that are defined after it.
+            defined = {name for stmt in body for name in stored_names(stmt)}
+            body += [s for s in self.body[len(body) :] if stored_names(s) - defined]
         reads_of = cache(free_names)
         while True:
             kept = [each for stmt in body for each in self.kept(stmt)]
@@ -133,15 +152,43 @@ class Slice:
             return [stmt]  # for hover, even if nothing reads the axes that it names
         return [ast.copy_location(ast.Expr(call), call) for call in self.factory_calls(stmt)]
 
-    def may_affect_all(self, stmt: ast.stmt) -> bool:
-        """Whether it is run for something other than the names that it sets."""
-        if isinstance(stmt, Definition):
-            return bool(stmt.decorator_list) and not (is_script(stmt) or defines_program(stmt))
-        if isinstance(stmt, ast.Import | ast.ImportFrom):
-            return not stored_names(stmt) & self.used
-        return any(
-            isinstance(s, ast.Expr | ast.Assign) and _configures(s) for s in statements_in(stmt)
+    def builds(self, stmt: ast.stmt) -> bool:
+        """Whether it has a kernel in it, or is run to make one."""
+        if isinstance(stmt, Definition) and not self.schedules:
+            return any(defines_program(s) or traces_function(s) for s in statements_in(stmt))
+        return not isinstance(stmt, ast.Import | ast.ImportFrom) and bool(self.kept(stmt))
+
+    def calls_in(self, body: list[ast.stmt]) -> Iterator[ast.expr]:
+        """The calls of factories that are run, without the steps of a schedule."""
+        kept = (
+            each for stmt in body for each in self.kept(stmt) if not isinstance(each, Definition)
         )
+        calls = (call for each in kept for call in self.factory_calls(each))
+        return (call for call in calls if not self.is_scheduling(call))
+
+    def sets(self, stmt: ast.stmt) -> set[str]:
+        """The names for whose sake it may be run."""
+        if _is_main_guard(stmt):
+            return set[str]().union(*map(self.sets, getattr(stmt, "orelse", ())))
+        if not isinstance(stmt, Definition):
+            return self.changes.of(stmt)
+        if is_script(stmt) or defines_program(stmt):
+            return {stmt.name}
+        registries = set(map(root_name, stmt.decorator_list)) - self.modules
+        return {stmt.name, *(each for each in registries if not self.changes.is_standard(each))}
+
+    def may_affect_all(self, stmt: ast.AST) -> bool:
+        """Whether it is run for something other than the names that it sets."""
+        if self.schedules and isinstance(stmt, ast.stmt) and self.builds(stmt):
+            return True
+        if isinstance(stmt, Definition):
+            return any("operator" in ast.unparse(each) for each in stmt.decorator_list)
+        if isinstance(stmt, ast.Import | ast.ImportFrom):
+            return any(not stored_names(each) & self.used for each in one_name_each(stmt))
+        if isinstance(stmt, ast.Expr | ast.Assign):
+            return _configures(stmt)
+        bodies = ("orelse",) if _is_main_guard(stmt) else BODIES
+        return any(self.may_affect_all(s) for name in bodies for s in getattr(stmt, name, ()))
 
     def compound(self, stmt: ast.stmt) -> list[ast.stmt]:
         is_needed = False
@@ -180,11 +227,11 @@ class Slice:
         return [stmt if jumps else made]
 
 
-def _one_name_each(stmt: ast.stmt) -> list[ast.stmt]:
+def one_name_each(stmt: ast.stmt) -> list[ast.stmt]:
     """So that an import that fails costs only its own name."""
     if isinstance(stmt, ast.Import) and len(stmt.names) > 1:
         return [ast.copy_location(ast.Import([alias]), alias) for alias in stmt.names]
-    if isinstance(stmt, ast.ImportFrom) and f"{stmt.module}.".startswith("tvm.") and stmt.names[1:]:
+    if isinstance(stmt, ast.ImportFrom) and len(stmt.names) > 1:
         parts = (ast.ImportFrom(stmt.module, [alias], stmt.level) for alias in stmt.names)
         return [ast.copy_location(part, stmt) for part in parts]
     return [stmt]

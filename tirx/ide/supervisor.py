@@ -53,6 +53,10 @@ class Lacking(Exception):
     """The file uses what this worker's engine lacks, and its dialect has another."""
 
 
+class Outdated(Exception):
+    """A module that this worker cannot import again has changed, so a new worker is needed."""
+
+
 class Supervisor:
     """Asks one thing at a time, giving each statement and each kernel `seconds` of processor."""
 
@@ -138,6 +142,11 @@ class Supervisor:
             raise TirxError(_ended(document, dialect, line, since, seconds), *kept) from None
         finally:
             self._busy, self._overdue_at = None, float("inf")
+        if isinstance(reply[0], Outdated):
+            self._stop(dialect.engine)
+            return self.ask_in(
+                dialect, service, document, *more, seconds=seconds, is_wanted=is_wanted
+            )
         if isinstance(reply[0], InternalError):
             said = f"TIRx Studio failed on this, which is its own fault ({reply[0]})"
             where = whole_line(document.path, line)

@@ -47,7 +47,14 @@ def main(engine: str) -> None:
     os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")  # or TVM would import PyTorch
     from tirx.diagnostics import TirxError
     from tirx.ide.services import Services
-    from tirx.ide.supervisor import READY, STARTING, STARTUP_FACTOR, InternalError, Lacking
+    from tirx.ide.supervisor import (
+        READY,
+        STARTING,
+        STARTUP_FACTOR,
+        InternalError,
+        Lacking,
+        Outdated,
+    )
     from tirx.ide.watchdog import Watchdog
     from tirx.ir.traversal import deep_recursion
     from tirx.script.dialects import Dialect
@@ -80,7 +87,7 @@ def main(engine: str) -> None:
                     result = getattr(services, service)(*arguments)
             except _Unwanted:
                 result = None
-            except (TirxError, Lacking) as problem:
+            except (TirxError, Lacking, Outdated) as problem:
                 result = problem
             except Exception as problem:
                 traceback.print_exc(file=log)

@@ -18,6 +18,7 @@ from tirx.script import ir as modules
 from tirx.script import tir as classic
 from tirx.script import tirx as language
 from tirx.script.dialects.imports import module_builtins
+from tirx.script.dialects.projects import Home
 from tirx.script.parser.source import compile_statements, parse_file
 from tirx.script.registry import extensions
 
@@ -32,7 +33,7 @@ def from_source(
     remember(path, text)
     given: dict[str, Any] = {
         "__name__": "__script__",
-        "__builtins__": module_builtins(()),
+        "__builtins__": module_builtins(Home()),
         "I": modules,
     }
     given["T"] = classic if re.search(r"^\s*@T\.prim_func\b", text, re.MULTILINE) else language

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.files import read_source
+from tirx.script.dialects.projects import files_of, is_installed
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,6 @@ _STRING_OR_COMMENT = re.compile(
     r"""#.*|(?s:'''.*?'''|\"\"\".*?\"\"\")|'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
 )
 _CURRENT_TVM = re.compile(r"(?<![\w.])(tvm\.(script\.)?(tirx|s_tir)|tvm\.backend|tirx_kernels)\b")
-_NOT_HELPERS = {"tirx", "tirx_jupyter", "tirx_lsp", "tvm", "tvm_tirx", *sys.stdlib_module_names}
 _MOST_HELPERS = 200
 
 
@@ -58,8 +57,7 @@ def dialect_of(path: str, text: str) -> Dialect:
                 with suppress(OSError, TirxError):
                     found, its_imports = _summary_of(helper, helper.stat().st_mtime_ns)
                     # An installed library is looked into, but not followed further.
-                    is_installed = "site-packages" in helper.parts
-                    queue.append((helper, (found, () if is_installed else its_imports)))
+                    queue.append((helper, (found, () if is_installed(helper) else its_imports)))
     return NATIVE
 
 
@@ -93,30 +91,9 @@ def _imported_names(code: str) -> Iterator[str]:
                     yield from (prefix + alias.name for alias in aliases)
 
 
-def files_of(name: str, importer: Path, folder: Path) -> Iterator[Path]:
-    """The source files that importing `name` would run."""
-    parts = name.lstrip(".").split(".")
-    if level := len(name) - len(name.lstrip(".")):
-        roots = list(importer.parents)[level - 1 : level]
-    elif parts[0] in _NOT_HELPERS:
-        return
-    else:
-        roots = [folder, package_of(importer)[0], *map(Path, filter(None, sys.path))]
-    for root in roots:
-        stems = [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
-        candidates = (file for s in stems for file in (s / "__init__.py", Path(f"{s}.py")))
-        with suppress(OSError):
-            if files := [file for file in candidates if file.is_file()]:
-                yield from files
-                return
-
-
-def package_of(file: Path) -> tuple[Path, str]:
-    """The folder that a file's outermost package is in, and the name of its own package."""
-    root, names = file.parent, list[str]()
-    while root.name.isidentifier() and (root / "__init__.py").is_file():
-        root, names = root.parent, [root.name, *names]
-    return root, ".".join(names)
+def relative_levels(text: str) -> int:
+    """How many packages up its relative imports go."""
+    return max((len(name) - len(name.lstrip(".")) for name in _summary(text)[1]), default=0)
 
 
 def import_line(text: str) -> int:

@@ -1,0 +1,123 @@
+"""Where a file's own modules are, judged from the folders around it. Nothing is run."""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
+_SOURCE_FOLDERS = ("src", "python")
+_DEEPEST_GAP = 4
+_OURS = {"tirx", "tirx_jupyter", "tirx_lsp", "tvm", "tvm_ffi", "tvm_tirx"}
+NOT_HELPERS = _OURS | sys.stdlib_module_names
+
+
+@dataclass(frozen=True)
+class Home:
+    """A file's place in its project."""
+
+    package: str = ""  # empty for a script
+    first: tuple[Path, ...] = ()  # searched before what is installed: a package has only its root
+    last: tuple[Path, ...] = ()  # where the project's other modules may be, if not installed
+
+
+def home_of(file: Path, levels: int = 0) -> Home:
+    """`levels` is how many packages up the file's relative imports go."""
+    # With symbolic links it has two folders. Its own is the one that is deeper in a package.
+    real = file.resolve().parent
+    beside = (file.parent, real) if file.is_symlink() else (real, file.parent)
+    folder = max(beside, key=lambda each: len(each.relative_to(_package_root(each, 0)).parts))
+    root = _package_root(folder, levels)
+    guesses = tuple(dict.fromkeys(each for start in beside for each in _source_roots(start)))
+    package = ".".join(folder.relative_to(root).parts)
+    if not package or package.partition(".")[0] in _OURS:  # as TVM names a folder of its tests
+        return Home("", tuple(dict.fromkeys([real, file.parent])), guesses)
+    return Home(package, (root,), guesses)
+
+
+def _is_package(folder: Path) -> bool:
+    return folder.name.isidentifier() and (folder / "__init__.py").is_file()
+
+
+def _up_to_project(folder: Path) -> list[Path]:
+    """It and the folders around it, as far as its project's, or else its outermost package's."""
+    around = [folder, *folder.parents]
+    for at, each in enumerate(around):
+        if any((each / marker).exists() for marker in _MARKERS):
+            return around[: at + 1]
+    packages = [at for at, each in enumerate(around[:_DEEPEST_GAP]) if _is_package(each)]
+    return around[: max(packages, default=-1) + 2]
+
+
+def _source_roots(folder: Path) -> list[Path]:
+    around = _up_to_project(folder)
+    return [*around, *(around[-1] / name for name in _SOURCE_FOLDERS)]
+
+
+def _package_root(folder: Path, levels: int) -> Path:
+    """A package needs no `__init__.py` if a relative import counts on it, or if it is in `src`."""
+    root = folder
+    while root != root.parent and "." not in root.name and (levels > 0 or _is_package(root)):
+        root, levels = root.parent, levels - 1
+    if root == folder:
+        return root
+    inside = _up_to_project(folder)[:-1]
+    return inside[-1] if root in inside and inside[-1].name in _SOURCE_FOLDERS else root
+
+
+@cache
+def _installed() -> tuple[Path, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    return tuple(Path(each) for each in (*folders, site.getusersitepackages()))
+
+
+def is_installed(file: Path) -> bool:
+    """Whether it is a library's, which nobody edits. An editable install's files are not."""
+    is_in_site = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return is_in_site or any(map(file.is_relative_to, _installed()))
+
+
+def version_of(path: str) -> object:
+    """Another value once the file has been written, made or deleted."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_mtime_ns, status.st_size, status.st_ino
+    return None
+
+
+def files_of(name: str, importer: Path, folder: Path) -> Iterator[Path]:
+    """The source files that importing `name` would run. `folder` is that of the main file."""
+    parts = name.lstrip(".").split(".")
+    if level := len(name) - len(name.lstrip(".")):
+        parents = (importer.parent.resolve() / importer.name, importer.resolve())
+        roots = [root for each in parents for root in list(each.parents)[level - 1 : level]]
+    elif parts[0] in NOT_HELPERS:
+        return
+    else:
+        homes = [home_of(importer), home_of(folder / importer.name)]
+        roots = [
+            *(root for home in homes for root in home.first),
+            *map(Path, filter(None, sys.path)),
+            *_editable_root(parts[0]),
+            *(root for home in homes for root in home.last),
+        ]
+    for root in dict.fromkeys(roots):
+        stems = [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
+        candidates = (file for s in stems for file in (s / "__init__.py", Path(f"{s}.py")))
+        with suppress(OSError):
+            if files := [file for file in candidates if file.is_file()]:
+                yield from files
+                return
+
+
+def _editable_root(package: str) -> Iterator[Path]:
+    """setuptools puts no folder on the path for a flat project. It installs a finder."""
+    for finder in sys.meta_path:
+        if "editable" in getattr(finder, "__module__", ""):
+            if (spec := finder.find_spec(package, None)) and spec.origin:
+                yield Path(spec.origin).parents[1 if spec.submodule_search_locations else 0]
