@@ -66,6 +66,23 @@ def test_the_magic_and_short_located_errors():
     assert "Traceback" not in both + plain + misused + no_program
 
 
+def test_the_magic_says_what_to_do_with_a_bad_flag_or_no_values():
+    jit = '@T.jit\ndef f(A: T.Tensor((N,), "int32"), *, N: T.constexpr):\n    A[0] = 1\n'
+    again = "%%tirx --device sim  # a comment\n%time f.specialize(N=2)\nf.specialize(N=2)"
+    flags = ["--sise n=1", "--arch hopper", "--device gpu", "--size n=3"]
+    cells = ["%load_ext tirx_jupyter", f"%%tirx\n{jit}", f"%%tirx\n{jit.replace('= 1', '= x')}"]
+    cells += [f"%%tirx\n{jit}", again, again, *(f"%%tirx {f}\nf.specialize(N=2)" for f in flags)]
+    notebook = new_notebook(cells=list(map(new_code_cell, cells)))
+    _, idle, wrong, _, first, second, *refused = map(text_of, executed(notebook, allow_errors=True))
+    assert "`f.specialize(N=...)`" in idle and "`x` is not defined" in wrong
+    assert "Simulated" in first and "Simulated" in second
+    for said, flag, words in zip(
+        refused, flags, ["--size", "sm_90", "cuda", "no size"], strict=True
+    ):
+        assert f"1 | %%tirx {flag}" in said and words in said
+        assert "magic.py" not in said
+
+
 def test_copying_the_tour_keeps_the_users_changes(tmp_path):
     copy_tour(tmp_path)
     (tour := tmp_path / "notebooks/01-tour.ipynb").write_text("mine")

@@ -76,6 +76,8 @@ def test_the_commands_work_when_installed(version, source, tmp_path):
         p.name for p in ROOT.glob("notebooks/*.ipynb")
     )
 
+    assert "tirx-studio" in call(programs / "jupyter-labextension", "list")
+
     tour = tmp_path / "tirx-tour"
     assert "PTX beside source" in call(tirx, "explore", "examples/softmax.py", cwd=tour)
     call(tirx, "explore", "examples/tile_mma.py", "-o", "page.html", cwd=tour)
@@ -113,3 +115,22 @@ def test_what_is_missing_is_named_and_the_rest_works(tmp_path):
     assert "gcc" in tirx("run", "front_ends/diffusion.py", "--device", "cpu", status=1)
     assert "cupy" in tirx("run", "softmax.py", "--device", "cuda", status=1)
     assert "[lab]" in tirx("lab", "--folder", tmp_path / "tour", status=1)
+
+
+def test_the_hook_for_pre_commit(tmp_path):
+    (project := tmp_path / "project").joinpath("old").mkdir(parents=True)
+    right = (ROOT / "examples/softmax.py").read_text()
+    (project / "pyproject.toml").write_text('[tool.tirx]\nexclude = ["old/"]\n')
+    (project / "old/k.py").write_text(wrong := right.replace("/ total", "/ totl"))
+    (project / "k.py").write_text(right)
+    revision = call("git", "rev-parse", "HEAD", cwd=ROOT)
+    repository = {"repo": str(ROOT), "rev": revision, "hooks": [{"id": "tirx-check"}]}
+    (project / ".pre-commit-config.yaml").write_text(json.dumps({"repos": [repository]}))
+    call("git", "init", cwd=project)
+    call("git", "add", ".", cwd=project)
+    line = [sys.executable, "-m", "pre_commit", "run", "--all-files"]
+    env = os.environ | {"PRE_COMMIT_HOME": str(tmp_path / "home")}
+    assert "Passed" in call(*line, cwd=project, env=env)
+    (project / "k.py").write_text(wrong)
+    said = call(*line, cwd=project, env=env, status=1)
+    assert "--> k.py" in said and "old/k.py" not in said

@@ -4,10 +4,12 @@ import __future__
 
 import ast
 import copy
+import operator
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tirx.diagnostics import Diagnostic, Label, Location, TirxError
@@ -61,7 +63,9 @@ class Evaluation:
         found, before = self.found, (self._failures, len(self.found.problems))
         body = [stmt if self._is_for_real else _guarded(stmt)]
         is_kept = self._is_for_real and isinstance(stmt, Definition) and not defines_program(stmt)
-        if not (self.engine.dialect.is_native or is_kept):  # ours records what it builds by itself
+        # Ours records what it builds by itself. But a cell may only name what was built before.
+        may_name = self._is_for_real and isinstance(stmt, ast.Expr | ast.Assign)
+        if may_name or not (self.engine.dialect.is_native or is_kept):
             body = _recording(body[0], is_top=True)
         built = len(found.built)
 
@@ -131,7 +135,8 @@ class Evaluation:
             value = list(value.values())
         for each in value if isinstance(value, list | tuple) else [value]:
             if (program := self.engine.program_in(each)) is not None:
-                if not any(program.same_as(known.program) for known in self.found.built):
+                is_same = getattr(program, "same_as", partial(operator.is_, program))
+                if not any(is_same(known.program) for known in self.found.built):
                     self.found.built.append(Built(program, factory_calls()))
 
 
