@@ -150,6 +150,24 @@ def test_it_is_one_error_if_a_kernel_does(supervisor, tmp_path, imports):
     assert only.loc.within(str(tmp_path / "k.py")).line == 2
 
 
+@pytest.mark.parametrize(
+    ("more", "wanted"),
+    [
+        ("def at(x=None):\n    return 4 if x is None else absent.at(x)\nAT = at()", OVERRUN),
+        ("ON = absent.on()\ndef at(x=0):\n    return ON if x else 4\nAT = at()", OVERRUN),
+        ("ON = absent.on()\nAT = ON + 1", ["import-error"]),
+        ("AT = [0]\nAT[0] = absent.at()\nAT = AT[0]", ["import-error"]),
+        ("from gone import *\nAT = 4", OVERRUN),
+        ("from gone import *", ["import-error"]),
+    ],
+)
+def test_the_files_own_missing_import_is_an_error_only_once_it_is_read(
+    supervisor, tmp_path, more, wanted
+):
+    make(tmp_path, {"k.py": KERNEL.format(imports=f"import absent\n{more}")})
+    assert codes(supervisor, tmp_path / "k.py") == wanted
+
+
 FINDER = """\
 import sys
 from importlib.machinery import PathFinder

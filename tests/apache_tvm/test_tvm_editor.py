@@ -135,6 +135,25 @@ def test_an_edit_parses_only_the_kernels_that_it_can_change(tmp_path):
         supervisor.close()
 
 
+def test_a_package_whose_helper_and_unused_code_lack_a_module(tmp_path):
+    (package := tmp_path / "src/ops").mkdir(parents=True)
+    (package / "__init__.py").write_text("from .k import kernel\n")
+    (package / "sizes.py").write_text("import absent\nON = absent.on()\nFAR = 1000\n")
+    head = f"{IMPORTS}import absent\nfrom .sizes import FAR, ON\n"
+    supervisor = Supervisor(60)
+
+    def found(body):
+        text = f"{head}def far(x=0):\n    return absent.f(ON) if x else FAR\n{kernel(body)}"
+        return [each.code for each in supervisor.check(Document(str(package / "k.py"), text))]
+
+    try:
+        assert found("A[t + far()] = 0") == ["out-of-bounds"]
+        for lacking in ("far(1)", "ON", "absent.N"):
+            assert found(f"A[t] = {lacking}") == ["import-error"]
+    finally:
+        supervisor.close()
+
+
 def test_an_abort_or_a_hang_costs_one_diagnostic(tmp_path):
     supervisor = Supervisor(8)
     try:

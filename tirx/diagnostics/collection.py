@@ -30,12 +30,14 @@ class Collection:
         default_factory=dict
     )  # of each `def`
     lost: set[str] = field(default_factory=set)  # names that a failed statement would have bound
+    missed: set[str] = field(default_factory=set)  # those of them that something has read
 
     def follows_on(self, problem: BaseException) -> bool:
         if isinstance(problem, NameError):
             # Python does not fill in the name of an unbound local.
             name = problem.name or str(problem).partition("'")[2].partition("'")[0]
-            return name in self.lost or "*" in self.lost
+            self.missed |= (missed := {name} & self.lost or {"*"} & self.lost)
+            return bool(missed)
         return isinstance(problem, FollowOn)
 
 

@@ -136,12 +136,14 @@ def build_file(
     ):
         found.lost.add(HALF_TYPED)
         evaluation = Evaluation(path, parsed.tree, engine, file.names, found)
-        for stmt in Slice(parsed.tree, path, runs, omitted.used).statements():
+        sliced = Slice(parsed.tree, path, runs, omitted.used)
+        for stmt in sliced.statements():
             if file.raised:
                 on_found([each for _, each in file.raised])
             on_line(stmt.lineno)
             file.statements.append(stmt.lineno)
-            file.raised += not_stubbed((stmt.lineno, p) for p in _run(file, evaluation, stmt))
+            raised = _run(file, evaluation, stmt, sliced.only_binds(stmt))
+            file.raised += not_stubbed((stmt.lineno, each) for each in raised)
         built = omitted.built | {line for _, line in file.built}
         file.unrun += not_stubbed(unbuilt(evaluation, parsed, built))
     file.environments = {
@@ -159,11 +161,13 @@ def _on_their_lines(found: Iterable[Diagnostic]) -> list[tuple[int, Diagnostic]]
     return [(each.line or 1, each) for each in found]
 
 
-def _run(file: CheckedFile, evaluation: Evaluation, stmt: ast.stmt) -> list[Diagnostic]:
+def _run(
+    file: CheckedFile, evaluation: Evaluation, stmt: ast.stmt, only_binds: bool
+) -> list[Diagnostic]:
     """Adds the statement's programs to the file, and gives its problems."""
     found = evaluation.found
     programs, problems = len(found.built), len(found.problems)
-    evaluation.run(stmt)
+    evaluation.run(stmt, only_binds)
     here = whole_line(file.path, stmt.lineno)
     made = (file.program_of(built, here) for built in found.built[programs:])
     file.programs += [each for each in made if each.place_in(file.path)]

@@ -56,43 +56,55 @@ class Evaluation:
             isinstance(stmt, ast.ImportFrom) and stmt.module == "__future__" for stmt in tree.body
         )
         self._flags = __future__.annotations.compiler_flag if is_lazy else 0
-        self._failures, self._is_for_real = 0, is_for_real
+        self._is_for_real = is_for_real
+        # Why each name that comes from a missing module is lost. That is no error until it is read.
+        self._lacking: dict[str, list[Diagnostic]] = {}
 
-    def run(self, stmt: ast.stmt) -> bool:
-        """Whether all of it ran with no error."""
-        found, before = self.found, (self._failures, len(self.found.problems))
+    def run(self, stmt: ast.stmt, only_binds: bool = False) -> None:
+        """One that `only_binds` names makes no kernel, so what it lacks may never be missed."""
+        found = self.found
         body = [stmt if self._is_for_real else _guarded(stmt)]
         is_kept = self._is_for_real and isinstance(stmt, Definition) and not defines_program(stmt)
         # Ours records what it builds by itself. But a cell may only name what was built before.
         may_name = self._is_for_real and isinstance(stmt, ast.Expr | ast.Assign)
         if may_name or not (self.engine.dialect.is_native or is_kept):
             body = _recording(body[0], is_top=True)
-        built = len(found.built)
+        built, problems = len(found.built), len(found.problems)
 
         def attempt() -> None:
-            del found.built[built:], found.problems[before[1] :]
+            del found.built[built:], found.problems[problems:]
             exec(compile_statements(body, self.path, self._flags), self.names)
 
         try:
             attempt() if self._is_for_real else tolerantly(attempt)
         except (Exception, SystemExit) as problem:
-            used = mentioned_names(self.tree) | {"*"}
-            is_idle = (
-                isinstance(stmt, ast.Import | ast.ImportFrom) and not stored_names(stmt) & used
-            )
-            is_stub = isinstance(problem, ImportError) and problem.name in found.lost
-            # What a file registers with TVM is still there from the last time that it ran.
-            is_repeat = isinstance(stmt, ast.Expr) and "already registered" in str(problem)
-            is_harmless = (is_idle or is_stub or is_repeat) and not self._is_for_real
-            if not (is_harmless or self._follows_on(problem)):
-                found.problems += self._diagnosed(problem, whole_line(self.path, stmt.lineno))
-            found.lost |= stored_names(stmt)
-            for name in (
-                stored_names(stmt) if not self._is_for_real or defines_program(stmt) else ()
-            ):
-                self.names.pop(name, None)
-            return False
-        return before == (self._failures, len(found.problems))
+            self._failed(stmt, problem, only_binds)
+        found.problems += self.missed()
+
+    def missed(self) -> list[Diagnostic]:
+        """The failed imports behind the names that have been read since this was last asked."""
+        reasons = [each for name in self.found.missed for each in self._lacking.get(name, ())]
+        self.found.missed.clear()
+        return reasons
+
+    def _failed(self, stmt: ast.stmt, problem: BaseException, only_binds: bool) -> None:
+        found, names = self.found, stored_names(stmt)
+        is_import = isinstance(stmt, ast.Import | ast.ImportFrom)
+        is_idle = is_import and not names & (mentioned_names(self.tree) | {"*"})
+        is_stub = isinstance(problem, ImportError) and problem.name in found.lost
+        # What a file registers with TVM is still there from the last time that it ran.
+        is_repeat = isinstance(stmt, ast.Expr) and "already registered" in str(problem)
+        is_harmless = (is_idle or is_stub or is_repeat) and not self._is_for_real
+        reasons: list[Diagnostic] = []
+        if not (is_harmless or self._follows_on(problem)):
+            reasons += self._diagnosed(problem, whole_line(self.path, stmt.lineno))
+        if only_binds and (isinstance(problem, ImportError) or not reasons):
+            self._lacking |= dict.fromkeys(names, reasons + self.missed())
+        else:
+            found.problems += reasons
+        found.lost |= names
+        for name in names if not self._is_for_real or defines_program(stmt) else ():
+            self.names.pop(name, None)
 
     def _diagnosed(self, problem: BaseException, here: Location) -> Iterator[Diagnostic]:
         if isinstance(problem, ImportError) and problem.name == MAGIC:
@@ -120,7 +132,6 @@ class Evaluation:
                     replace(p, related=p.related + factory_calls()[1:])
                     for p in self.engine.diagnose(problem, None)
                 ]
-            self._failures += 1
             self.found.lost.update(lost)
 
     def _record(self, value: object, line: int = 0) -> None:

@@ -158,6 +158,14 @@ class Slice:
             return any(defines_program(s) or traces_function(s) for s in statements_in(stmt))
         return not isinstance(stmt, ast.Import | ast.ImportFrom) and bool(self.kept(stmt))
 
+    def only_binds(self, stmt: ast.stmt) -> bool:
+        """Whether it is run for nothing but the names that it binds."""
+        if isinstance(stmt, ast.Assign | ast.AnnAssign):
+            is_plain = self.changes.of(stmt) == stored_names(stmt) and not _configures(stmt)
+            return is_plain and next(self.factory_calls(stmt), None) is None
+        is_binding = isinstance(stmt, ast.Import | ast.ImportFrom | Definition)
+        return is_binding and not self.builds(stmt)
+
     def calls_in(self, body: list[ast.stmt]) -> Iterator[ast.expr]:
         """The calls of factories that are run, without the steps of a schedule."""
         kept = (

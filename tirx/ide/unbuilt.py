@@ -2,11 +2,10 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Set
-from typing import Any
 
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Location, Severity
-from tirx.diagnostics.collection import Built, Collection
+from tirx.diagnostics.collection import Built
 from tirx.engines import compilation_of
 from tirx.ide.evaluation import Evaluation
 from tirx.ide.syntax import (
@@ -45,14 +44,15 @@ def unbuilt(
 ) -> Iterator[tuple[int, Diagnostic]]:
     """A note for each, and any errors that can be found, with the line of its `def`."""
     if evaluation.engine.dialect.is_native:
-        return _tried(evaluation.path, parsed, evaluation.names, evaluation.found, built)
+        return _tried(evaluation, parsed, built)
     return _untried(evaluation.path, parsed.tree, built)
 
 
 def _tried(
-    path: str, parsed: ParsedFile, names: dict[str, Any], found: Collection, built: Set[int]
+    evaluation: Evaluation, parsed: ParsedFile, built: Set[int]
 ) -> Iterator[tuple[int, Diagnostic]]:
     """Build each as far as that can be done without its values."""
+    path, names, found = evaluation.path, evaluation.names, evaluation.found
     for node, outer in _kernels(parsed.tree, set()):
         constants = _constants(node)
         if node.lineno in built or not (outer or constants) or stencil_decorator(node, parsed.tree):
@@ -69,6 +69,7 @@ def _tried(
             build(definition, visible, options, dict.fromkeys(constants, LOST))
         finally:
             found.lost = before
+        found.problems += evaluation.missed()
         note = _note(path, node, "only what needs no values is checked", bool(constants))
         yield from ((node.lineno, each) for each in (*found.problems[known:], note))
 

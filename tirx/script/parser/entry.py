@@ -110,7 +110,8 @@ def _run_guarded(
     fixed: Mapping[str, Any],
     outer: Collection | None,
 ) -> tuple[ir.Function, Recovery]:
-    recovery = Recovery(found := Collection(lost=set(outer.lost if outer else ())))
+    found = Collection(lost=set(outer.lost), missed=outer.missed) if outer else Collection()
+    recovery = Recovery(found)
     try:
         return _run(definition, names, options, fixed, recovery), recovery
     except Exception as problem:
