@@ -168,6 +168,13 @@ def test_the_files_own_missing_import_is_an_error_only_once_it_is_read(
     assert codes(supervisor, tmp_path / "k.py") == wanted
 
 
+@pytest.mark.parametrize(("at", "wanted"), [("4", OVERRUN), ("absent.AT", ["import-error"])])
+def test_the_same_in_a_factory(supervisor, tmp_path, at, wanted):
+    body = textwrap.indent(KERNEL.format(imports="import absent").replace("AT", at), "    ")
+    make(tmp_path, {"k.py": f"def make():\n{body}make()"})
+    assert codes(supervisor, tmp_path / "k.py") == wanted
+
+
 FINDER = """\
 import sys
 from importlib.machinery import PathFinder

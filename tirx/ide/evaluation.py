@@ -120,13 +120,16 @@ class Evaluation:
         return self.found.follows_on(self.engine.cause(problem))
 
     @contextmanager
-    def _guard(self, lost: tuple[str, ...], is_program: bool = False) -> Iterator[None]:
-        """Any other exception may be one that the factory's caller expects."""
+    def _guard(self, lost: tuple[str, ...], kind: str) -> Iterator[None]:
+        """Around a "program", an "import" or a plain "statement" in a factory."""
         try:
             yield
         except Exception as problem:
-            if not self._follows_on(problem):
-                if not (is_program or isinstance(problem, TirxError | NameError)):
+            if kind == "import" and isinstance(problem, ModuleNotFoundError):
+                self._lacking |= dict.fromkeys(lost, list(self.engine.diagnose(problem, None)))
+            elif not self._follows_on(problem):
+                # Any other exception may be one that the factory's caller expects.
+                if not (kind == "program" or isinstance(problem, TirxError | NameError)):
                     raise
                 self.found.problems += [
                     replace(p, related=p.related + factory_calls()[1:])
@@ -162,8 +165,7 @@ def _recording(node: Any, is_top: bool = False) -> list[ast.stmt]:
         body = [node, recorded(load(node, node.name), node.lineno)]
         if is_top:
             return body
-        args: list[ast.expr] = [at(node, ast.Constant(each)) for each in ((node.name,), True)]  # type: ignore[arg-type]
-        return [with_(at(node, ast.Call(load(node, _GUARD), args, [])), body)]
+        return [_in_guard(body, "program")]
     if is_top and isinstance(node, ast.Expr):
         return [recorded(node.value)]
     if is_top and isinstance(node, ast.Assign) and isinstance(name := node.targets[0], ast.Name):
@@ -190,13 +192,19 @@ def _guarded(node: Any) -> Any:
         return node
 
     def guarded(stmt: ast.stmt) -> ast.stmt:
-        if isinstance(node, ast.ClassDef) or not isinstance(
-            stmt, ast.Assign | ast.AnnAssign | ast.Expr
-        ):
+        is_import = isinstance(stmt, ast.Import | ast.ImportFrom)
+        is_plain = is_import or isinstance(stmt, ast.Assign | ast.AnnAssign | ast.Expr)
+        if isinstance(node, ast.ClassDef) or not is_plain:
             return _guarded(stmt)  # type: ignore[no-any-return]
-        lost = at(stmt, ast.Constant(tuple(stored_names(stmt))))  # type: ignore[arg-type]
-        return with_(at(stmt, ast.Call(load(stmt, _GUARD), [lost], [])), [stmt])
+        return _in_guard([stmt], "import" if is_import else "statement")
 
     made = copy.copy(node)
     made.body = node.body if defines_program(node) else list(map(guarded, node.body))
     return made
+
+
+def _in_guard(body: list[ast.stmt], kind: str) -> ast.stmt:
+    first = body[0]
+    values: list[Any] = [tuple(stored_names(first)), kind]
+    args: list[ast.expr] = [at(first, ast.Constant(each)) for each in values]
+    return with_(at(first, ast.Call(load(first, _GUARD), args, [])), body)
