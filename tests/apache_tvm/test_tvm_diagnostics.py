@@ -59,7 +59,7 @@ WRONG = {
         kernel("A[t] = twice(t)", before="def twice(x):\n    return «x.nope» * 2\n"),
         "undefined-name: `x.nope`",
     ),
-    "dtype": (kernel('s = «T.alloc_shared((4,), "flaot32")»'), "type-mismatch: `flaot32`"),
+    "dtype": (kernel('s = T.alloc_shared((4,), «"flaot32"»)'), "type-mismatch: `flaot32`"),
     "division": (kernel("B[0, 0] = «t / 2»"), "type-mismatch: `//`"),
     "free_variable": (kernel("n = T.int32()\n«A[t] = n»"), "out-of-scope: `n`"),
     "scope_ids": (kernel("«T.warp_id([3])»"), "engine-error: not divisible"),
@@ -143,7 +143,7 @@ WRONG = {
     ),
 }
 WRONG_FROM_0_27 = {
-    "ptx_form": (kernel("«T.ptx.popc.u32»(B[0, 0], t)"), "ptx-form: 'u32'"),
+    "ptx_form": (kernel("T.ptx.popc.«u32»(B[0, 0], t)"), "ptx-form: 'u32'"),
     "ptx_operands": (kernel("«T.ptx.add.f32(A[t], A[t])»"), "ptx-operand: 3 operand"),
     "wild_address": (
         kernel("«T.ptx.ld.shared.f32(A[t], T.uint32(1001))»"),

@@ -13,6 +13,7 @@ from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.ir.function import BROKEN
 from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.sim import Profiler
+from tirx.sim.updates import with_lost_updates
 
 _MOST_ROUNDS = 4
 
@@ -43,7 +44,7 @@ def _check_function(function: ir.Function, hints: bool, round_sizes: bool) -> It
         witnesses.search(round_sizes)
         if hints:
             witnesses.close_gaps()
-        yield from witnesses.errors.values()
+        yield from with_lost_updates(witnesses.errors.values(), function)
         # A run that relied on an unwritten scalar is repeated without it, for what that hid.
         rubbish = {root for trial in witnesses.trials for root in trial.rubbish}
         if rubbish <= unknown:

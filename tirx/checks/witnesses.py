@@ -202,7 +202,7 @@ class Witnesses:
                     yield arguments.changed(base, alone)
 
     def _is_two_stores(self, found: Diagnostic, trial: Trial) -> bool:
-        places = {found.loc, *(label.loc for label in found.related)}
+        places = {found.loc, *(label.loc for label in found.related[:1])}
         is_plain = isinstance(found.facts, Race) and not found.facts.is_with_copy
         return is_plain and places <= trial.skeleton.doubts.stores
 

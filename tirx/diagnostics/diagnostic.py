@@ -138,7 +138,7 @@ def not_checked(message: str, loc: Location | None, help: str = "") -> Diagnosti
     return Diagnostic("not-checked", message, loc, Severity.HINT, help)
 
 
-def _closest(word: str, choices: Iterable[str]) -> str:
+def closest(word: str, choices: Iterable[str]) -> str:
     import difflib
 
     return "".join(difflib.get_close_matches(word, list(choices), n=1))
@@ -150,7 +150,7 @@ def _did_you_mean(name: str) -> str:
 
 def nearest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A "did you mean" for `help`, or nothing when no choice is close."""
-    return _did_you_mean(prefix + meant) if (meant := _closest(word, choices)) else ""
+    return _did_you_mean(prefix + meant) if (meant := closest(word, choices)) else ""
 
 
 def misspelt(
@@ -164,9 +164,12 @@ def misspelt(
 ) -> Diagnostic:
     """For a `word` that is none of `choices`. It suggests the closest, which a quick fix writes."""
     found = Diagnostic(code, message, loc or caller_location())
-    if meant := _closest(word, choices):
-        return replace(found, help=_did_you_mean(prefix + meant), facts=Suggestion(meant))
-    return found
+    meant = closest(word, choices)
+    return suggesting(found, word, meant, prefix) if meant else found
+
+
+def suggesting(found: Diagnostic, word: str, meant: str, prefix: str = "") -> Diagnostic:
+    return replace(found, help=_did_you_mean(prefix + meant), facts=Suggestion(word, meant))
 
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from types import FrameType, ModuleType, TracebackType
 
-from tirx.diagnostics.diagnostic import Diagnostic, Label, TirxError, misspelt
+from tirx.diagnostics.diagnostic import Diagnostic, Label, TirxError
 from tirx.diagnostics.location import (
     Location,
     instruction_location,
@@ -17,6 +17,7 @@ from tirx.diagnostics.location import (
     whole_line,
 )
 from tirx.diagnostics.source import source_line
+from tirx.diagnostics.spellings import undefined
 
 _BAD_CALL = re.compile(r"(\w+)(?:\.__init__)?\(\) ((?:missing|takes|got) .*)")
 _COMPILED = (".h", ".cc", ".pyx", ".pxi")  # an extension can put its own frames in a traceback
@@ -48,7 +49,7 @@ def diagnose(exception: BaseException, fallback: Location | None) -> tuple[Diagn
     if isinstance(exception, NameError) and exception.name and steps:
         frame = steps[0].tb_frame
         known = [*frame.f_locals, *_enclosing_names(steps), *frame.f_globals, *dir(builtins)]
-        return (misspelt(f"`{exception.name}` is not defined", exception.name, known, loc),)
+        return (undefined(f"`{exception.name}` is not defined", exception.name, known, loc),)
     return (Diagnostic(*classify(exception), loc),)
 
 

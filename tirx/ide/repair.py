@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tirx.diagnostics import Diagnostic
 from tirx.diagnostics.python_errors import SourceTooLarge, diagnose
 from tirx.diagnostics.source import remember, split_lines
+from tirx.ide.fixes.instructions import with_python_spelling
 from tirx.script.parser.source import parse_file
 
 HALF_TYPED = "_half_typed_"  # never defined, so a stub fails as any statement might
@@ -22,7 +23,7 @@ def repaired(path: str, text: str) -> tuple[str | None, list[Diagnostic]]:
     lines, found = split_lines(text), list[Diagnostic]()
     problem = _problem(path, lines)
     while problem:
-        found += diagnose(problem, None)
+        found += map(with_python_spelling, diagnose(problem, None))
         if isinstance(problem, SourceTooLarge):
             return None, found
         line = min(problem.lineno or 1, len(lines)) - 1

@@ -9,6 +9,7 @@ from tirx.backend.cuda.ptx.form import Form
 from tirx.backend.cuda.ptx.script import Path, text_of
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.sifting import distinct, is_ignored
+from tirx.diagnostics.source import remember
 from tirx.engines import Engine
 from tirx.ide.fixes import with_fixes
 from tirx.ide.repair import repaired
@@ -40,7 +41,10 @@ def static_diagnostics(
     whole, found = repaired(path, text)
     if whole is None or not (dialect.is_native or engine):
         return found
-    return found + list(unknown_names(path, parse_file(path, whole).tree, engine))
+    remember(path, whole)  # a fix needs text that parses
+    found += map(with_fixes, unknown_names(path, parse_file(path, whole).tree, engine))
+    remember(path, text)
+    return found
 
 
 def finished(found: Iterable[Diagnostic], text: str, settings: Settings) -> list[Diagnostic]:

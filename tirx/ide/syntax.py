@@ -97,6 +97,12 @@ def language_names(tree: ast.AST, engine: Engine | None = None) -> Languages:
     return {name: language for name, language in found if language is not None}
 
 
+def language_name(tree: ast.AST) -> str:
+    """What the file calls `T`, in any dialect."""
+    names = (name for name, full in _imports(tree) if re.search(r"\.script\.tirx?$", full))
+    return min(names, default="T")
+
+
 def is_language(value: object) -> bool:
     return isinstance(value, ModuleType) and bool(_LANGUAGE.fullmatch(value.__name__))
 
@@ -198,12 +204,18 @@ def path_to(tree: ast.AST, path: str, loc: Location) -> list[ast.AST]:
         node = stack.pop()
         if not isinstance(node, ast.stmt | ast.expr | ast.arg):
             stack += ast.iter_child_nodes(node)
-        elif node.lineno <= loc.line <= (node.end_lineno or 0) and locate(path, node).contains(loc):
+        elif any(
+            _contains(path, each, loc) for each in (node, *getattr(node, "decorator_list", ()))
+        ):
             chain.append(node)
             stack = list(ast.iter_child_nodes(node))
     return chain
 
 
-def name_location(path: str, node: ast.FunctionDef) -> Location:
+def _contains(path: str, node: ast.stmt | ast.expr | ast.arg, loc: Location) -> bool:
+    return node.lineno <= loc.line <= (node.end_lineno or 0) and locate(path, node).contains(loc)
+
+
+def name_location(path: str, node: Definition) -> Location:
     start = source_line(path, node.lineno).find(node.name, node.col_offset + 3) + 1
     return Location(path, node.lineno, start, node.lineno, start + len(node.name))

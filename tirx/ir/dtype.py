@@ -9,7 +9,8 @@ import sys
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tirx.diagnostics import error, nearest
+from tirx.diagnostics import TirxError, error
+from tirx.diagnostics.spellings import unknown_type
 
 if TYPE_CHECKING:
     from tirx.ir.expr import Expr
@@ -133,7 +134,7 @@ def as_dtype(spec: object) -> DType:
         return _dtype(parts[1], int(parts[2] or 1))
     if re.match(r"float[468]_|e\dm\d_float8|u?int[124](x|$)|\w+xvscale|custom\[", text):
         raise error("not-supported", f"the type `{text}` is not supported")
-    raise error("type-mismatch", f"`{text}` is not a type", help=nearest(text, SCALAR_NAMES))
+    raise TirxError(unknown_type(text, SCALAR_NAMES))
 
 
 def float_key(value: float) -> bytes:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, caller_location, misspelt
+from tirx.diagnostics import Diagnostic, caller_location
 from tirx.diagnostics.python_errors import MissingName
+from tirx.diagnostics.spellings import undefined
 from tirx.script.dialects.unsupported import is_unsupported, is_unsupported_classic
 
 registered: dict[str, Any] = {}
@@ -22,7 +23,7 @@ def missing(
     namespace: str, name: str, known: Iterable[str], is_classic: bool = False
 ) -> AttributeError:
     """The error for `<namespace>.<name>`."""
-    if name.startswith("_"):
+    if name.startswith("_") and name.endswith("_"):
         return AttributeError(name)
     written = f"{namespace}.{name}"
     if is_unsupported(namespace, name) or (is_classic and is_unsupported_classic(name)):
@@ -30,7 +31,7 @@ def missing(
         return MissingName(Diagnostic("not-supported", message, caller_location()))
     public = (each for each in known if not each.startswith("_"))
     return MissingName(
-        misspelt(f"`{written}` does not exist", name, public, prefix=f"{namespace}.")
+        undefined(f"`{written}` does not exist", name, public, prefix=f"{namespace}.")
     )
 
 

@@ -22,6 +22,7 @@ from tirx.sim.machine import Geometry, Halt, Machine, Run
 from tirx.sim.memory import Allocation, Memory, fresh_bytes
 from tirx.sim.profile import Profiler
 from tirx.sim.program import constant
+from tirx.sim.updates import with_lost_updates
 
 DEFAULT_STEPS = 50_000_000
 
@@ -111,7 +112,7 @@ def simulate(
 ) -> list[Diagnostic]:
     """Run the module's entry on flat storage for its tensors and numbers for the rest."""
     run = Run(Memory(), launcher or Launcher(), max_steps, sanitize, profiler)
-    return carry_out(module, values, run)
+    return with_lost_updates(carry_out(module, values, run), module)
 
 
 def carry_out(module: ir.IRModule, values: Mapping[ir.Var, Any], run: Run) -> list[Diagnostic]:

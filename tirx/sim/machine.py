@@ -211,6 +211,9 @@ class Machine:
         self.allocated: dict[object, Values] = {}  # the address of each allocation made so far
         self.overflows: list[Overflow] = []  # in the expression that is being evaluated
         self.overflowed: dict[int, Overflow] = {}  # by the register that holds the result
+        self.iterated: dict[
+            tuple[int, int], int
+        ] = {}  # when each loop last went round, by its ends
         self._spin_watch = SpinWatch(self)
         self._back_jumps = 0
         self._floor = -1  # groups at or before this counter wait until no other can run
@@ -222,6 +225,16 @@ class Machine:
         block, rank = divmod(self.first_thread + thread, self.geometry.threads)
         place = _position(int(self.geometry.in_grid(block)), self.geometry.grid)
         return f"thread {_position(rank, self.geometry.block)} of block {place}"
+
+    def loop_between(self, earlier: int, time: int, later: int) -> Location | None:
+        """The outermost loop around two instructions that has gone round since `time`."""
+        ends = (
+            end
+            for (start, end), last in self.iterated.items()
+            if last >= time and start <= min(earlier, later) and max(earlier, later) <= end
+        )
+        end = max(ends, default=None)
+        return None if end is None else self.code[end].loc
 
     def group(self, ids: Values, pc: int) -> Group:
         return Group(self, ids, pc)
@@ -265,8 +278,10 @@ class Machine:
             if target == HANDED_OVER:
                 return
             group.pc = here + 1 if target is None else target
-            if group.pc <= here and self._must_yield(group, here):
-                break
+            if group.pc <= here:
+                self.iterated[group.pc, here] = self.ordering.now
+                if self._must_yield(group, here):
+                    break
             if group.pc >= meets_at or group.pc in self.ready:
                 break
         self.schedule(group.pc, group.ids)

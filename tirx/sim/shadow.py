@@ -31,7 +31,7 @@ class Shadow:
 
     def forget_accesses(self) -> None:
         self.records: Values = None  # a row of writes and two of reads, once a kernel needs them
-        self.history: dict[int, Access] = {}  # by time
+        self.history: dict[int, tuple[Access, int]] = {}  # with its instruction, by time
         # Reads are filed when a write needs them. By then a barrier has usually made them moot.
         self.unfiled: list[tuple[int, Values, Values]] = []
         self.unfiled_size = 0
@@ -121,7 +121,7 @@ class Shadow:
         if self.records is None:
             self.records = np.zeros((3, self.cells), np.int64)
         machine.ordering.now += 1
-        self.history[now := machine.ordering.now] = access
+        self.history[now := machine.ordering.now] = access, group.pc
         return (
             now << _TIME_SHIFT | _ATOMIC * access.is_atomic | _FLYING * (access.stage == "starts")
         )
@@ -167,11 +167,12 @@ class Shadow:
         return allocation.describe(offset % allocation.pitch if allocation.owner else offset)
 
     def _report(self, group: Group, cell: int, thread: int, access: Access, record: int) -> None:
-        machine, earlier = group.machine, self.history[(record & ~_FLYING) >> _TIME_SHIFT]
+        machine, time = group.machine, (record & ~_FLYING) >> _TIME_SHIFT
+        earlier, earlier_pc = self.history[time]
         rival = (record & _THREAD) - machine.first_thread
         who, other, element = machine.describe(thread), machine.describe(rival), self._element(cell)
         threads, is_with_copy = machine.geometry.threads, bool(record & _FLYING)
-        needs_barrier = False
+        needs_barrier, loop = False, None
         if is_with_copy:
             clash = f"while a copy that {other} started has not been waited for"
             hint = "wait for the copy first; other threads then need a barrier too"
@@ -179,13 +180,19 @@ class Shadow:
             clash = f"which {other} {earlier.verb} with nothing to order the two"
             if rival // threads != thread // threads:
                 hint = "no barrier orders two blocks: give each its own elements, or use atomics"
+            elif loop := machine.loop_between(earlier_pc, time, group.pc):
+                hint = (
+                    "put `T.cuda.cta_sync()` at the end of the loop, where every thread reaches it"
+                )
+                needs_barrier = True
             elif earlier.loc == access.loc:
                 hint = "give each thread its own element, or use an atomic"
             else:
                 hint, needs_barrier = "put `T.cuda.cta_sync()` between the two accesses", True
         related = [(earlier.loc, f"{other} {earlier.verb} `{element}` here")]
+        related.append((loop, "that was in an earlier iteration of this loop"))
         message = f"{who} {access.verb} `{element}`, {clash}"
-        facts = Race(needs_barrier, is_with_copy)
+        facts = Race(needs_barrier, is_with_copy, earlier.stage == "lands", loop is not None)
         machine.run.report("data-race", access.loc, message, hint, related, facts)
 
     def _check_written(self, group: Group, cells: Values, ids: Values, access: Access) -> None:

@@ -8,16 +8,22 @@ from dataclasses import replace
 from traceback import walk_tb
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, Location, TirxError, misspelt
+from tirx.diagnostics import Diagnostic, Location, TirxError
 from tirx.diagnostics.facts import WrongArchitecture
 from tirx.diagnostics.location import instruction_location, is_user_frame, link
 from tirx.diagnostics.python_errors import LONGEST_CHAIN, classify, diagnose
 from tirx.diagnostics.source import source_line
+from tirx.diagnostics.spellings import undefined, unknown_type
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.nodes import Node
+from tirx.ir.dtype import SCALAR_NAMES
+from tirx.script.dialects import APACHE_TVM
 
 _UNDEFINED = re.compile(r"Undefined variable: (\w+)")
+_UNKNOWN_TYPE = re.compile(r"unknown dtype `(.*)`")
+# Its parser takes any width.
+_NO_CUDA_TYPE = re.compile(r"Cannot convert type (?:T\.)?((?:b?float|u?int)\d\d+) to CUDA")
 _PREAMBLE = re.compile(
     r"^(\w+Error: |(Check failed: .*? is false|Check failed: .*?\))\s*: +(?=\S))+"
 )
@@ -41,7 +47,6 @@ _REWORDINGS = {
         "bad-assignment",
         r"`\1` already has a value here, and cannot be given another",
     ),
-    r"unknown dtype `(.*)`": ("type-mismatch", r"`\1` is not a type"),
     r"Cannot use and / or / not operator to Expr": (
         "type-mismatch",
         "Python needs true or false here, but this has no value until the kernel runs",
@@ -89,8 +94,10 @@ def build_errors(
     if name := undefined_name(problem):
         tables = (getattr(frame.f_locals.get("self"), "value_table", {}) for frame in frames)
         known = [each for table in tables for each in table if not each.startswith("__")]
-        return (misspelt(f"`{name}` is not defined", name, [*known, *dir(builtins)], loc),)
-    found = _describe(cause, _text_at(loc), engine.title)
+        known += dir(builtins)
+        message, is_apache_tvm = f"`{name}` is not defined", engine.dialect == APACHE_TVM
+        return (undefined(message, name, known, loc, is_apache_tvm=is_apache_tvm),)
+    found = _describe(cause, _text_at(loc), engine)
     if "not well-formed" in str(problem) and loc:  # which it says of the whole function
         loc = _header(_culprit(cause, engine, _checked_function(problem)) or loc)
     return (replace(found, loc=loc),)
@@ -176,7 +183,7 @@ def _checked_function(problem: BaseException) -> Node:
     return next((each for each in made if each is not None), None)
 
 
-def _describe(cause: BaseException, written: str, title: str) -> Diagnostic:
+def _describe(cause: BaseException, written: str, engine: TvmEngine) -> Diagnostic:
     message, more = plain_words(cause)
     if called := re.match(r"\w+\.ptx[.[][^(]*", written):
         if isinstance(cause, AttributeError | KeyError) or not _ABOUT_OPERANDS.search(message):
@@ -186,11 +193,17 @@ def _describe(cause: BaseException, written: str, title: str) -> Diagnostic:
         message = message.replace("_InstrChain.__call__()", f"`{called[0]}`")
         return Diagnostic("ptx-operand", message, help=more)
     if known := _reworded(cause):
-        return Diagnostic(*known)
+        return known
     if isinstance(cause, AttributeError) and re.fullmatch(r"[\w.]+", written):
         owner, _, name = written.rpartition(".")
         names = (each for each in dir(cause.obj) if not each.startswith("_"))
-        return misspelt(f"`{written}` does not exist", name, names, prefix=f"{owner}.")
+        return undefined(
+            f"`{written}` does not exist",
+            name,
+            names,
+            prefix=f"{owner}.",
+            is_apache_tvm=engine.dialect == APACHE_TVM,
+        )
     code, text = classify(cause)
     if code not in ("python-error", "undefined-name"):
         return Diagnostic(code, text if code == "bad-call" else message, help=more)
@@ -199,7 +212,7 @@ def _describe(cause: BaseException, written: str, title: str) -> Diagnostic:
         for frame, _ in list(walk_tb(cause.__traceback__))[-1:]
     )
     if is_theirs or not source_line(*_raised_at(cause)):
-        return Diagnostic("engine-error", f"{title} refuses this: {message}", help=more)
+        return Diagnostic("engine-error", f"{engine.title} refuses this: {message}", help=more)
     return Diagnostic(code, text)
 
 
@@ -266,7 +279,7 @@ def lowering_error(
     message, more = plain_words(problem)
     loc = _failing_call(problem, engine, module) or _culprit(problem, engine, module) or fallback
     if known := _reworded(problem):
-        return Diagnostic(*known, loc)
+        return replace(known, loc=loc)
     facts = _blames_architecture(message, more)
     message = f"{engine.title} cannot compile this: {message}"
     return Diagnostic("engine-error", message, loc, help=more, facts=facts)
@@ -276,11 +289,14 @@ def _blames_architecture(*reasons: str) -> WrongArchitecture | None:
     return WrongArchitecture() if any(re.search(r"sm_?\d\d", each) for each in reasons) else None
 
 
-def _reworded(problem: BaseException) -> tuple[str, str] | None:
+def _reworded(problem: BaseException) -> Diagnostic | None:
     message = _lines_of(problem)[0]
+    found = _UNKNOWN_TYPE.search(message) or _NO_CUDA_TYPE.search(message)
+    if found and found[1] not in SCALAR_NAMES:
+        return unknown_type(found[1], SCALAR_NAMES)
     for pattern, (code, words) in _REWORDINGS.items():
         if found := re.search(pattern, message):
-            return code, found.expand(words)
+            return Diagnostic(code, found.expand(words))
     return None
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from tirx.backend.cuda.ptx.script import Path, text_of, word_of
 from tirx.diagnostics import error, misspelt
 from tirx.diagnostics.python_errors import MissingName
+from tirx.diagnostics.spellings import undefined
 from tirx.engines.tvm.errors import plain_words
 from tirx.script.registry import Namespace
 
@@ -14,21 +15,26 @@ _TITLES = {"tile": "Tx", "ir": "I", "tirx_lite": "txl"}
 
 
 class TheirNamespace(Namespace):
-    def __init__(self, title: str, theirs: Any) -> None:
-        super().__init__(title, _theirs=theirs)
+    def __init__(self, title: str, theirs: Any, is_apache_tvm: bool) -> None:
+        super().__init__(title, _theirs=theirs, _is_apache_tvm=is_apache_tvm)
 
     def __dir__(self) -> list[str]:
         return dir(self._theirs)
 
     def __getattr__(self, name: str) -> Any:
         title, theirs = vars(self)["_title"], vars(self)["_theirs"]
+        is_apache_tvm = vars(self)["_is_apache_tvm"]
         try:
-            return _wrapped(f"{title}.{name}", getattr(theirs, name), theirs)
+            return _wrapped(f"{title}.{name}", getattr(theirs, name), theirs, is_apache_tvm)
         except AttributeError:
             public = (each for each in dir(self) if each[0] != "_")
-            code = "ptx-form" if ".ptx" in title else "undefined-name"
             message = f"`{title}.{name}` does not exist"
-            found = misspelt(message, name, public, prefix=f"{title}.", code=code)
+            if ".ptx" in title:
+                found = misspelt(message, name, public, prefix=f"{title}.", code="ptx-form")
+            else:
+                found = undefined(
+                    message, name, public, prefix=f"{title}.", is_apache_tvm=is_apache_tvm
+                )
             raise MissingName(found) from None
 
 
@@ -71,15 +77,17 @@ def namespace_for(module: str) -> Namespace | None:
         theirs = getattr(__import__(parent, fromlist=[name]), name)
     except (ImportError, AttributeError):
         return None
-    return TheirNamespace(_TITLES.get(module.rpartition(".")[2], "T"), theirs)
+    return TheirNamespace(
+        _TITLES.get(module.rpartition(".")[2], "T"), theirs, module.startswith("tvm.")
+    )
 
 
-def _wrapped(title: str, value: Any, outer: Any) -> Any:
+def _wrapped(title: str, value: Any, outer: Any, is_apache_tvm: bool) -> Any:
     if title.endswith(".ptx") and hasattr(value, "SINK"):  # from 0.27, and in the reference
         return TheirPath(value)
     if type(value).__name__ == "ScopeNamespace":  # `Tx.cta` lists nothing, and hides signatures
         tile = vars(getattr(outer, "tile", outer))
         operations = {name: op for name, op in tile.items() if type(op).__name__ == "ScopedOp"}
-        return TheirNamespace(title, SimpleNamespace(**operations))
+        return TheirNamespace(title, SimpleNamespace(**operations), is_apache_tvm)
     is_namespace = "Namespace" in type(value).__name__ or inspect.ismodule(value)
-    return TheirNamespace(title, value) if is_namespace else value
+    return TheirNamespace(title, value, is_apache_tvm) if is_namespace else value

@@ -36,7 +36,7 @@ class ParsedFile:
     definitions: dict[int, Definition]  # by first line, which is a decorator's if there is one
 
 
-def locate(path: str, node: ast.stmt | ast.expr | ast.arg) -> Location:
+def locate(path: str, node: ast.stmt | ast.expr | ast.arg | ast.keyword | ast.alias) -> Location:
     return from_offsets(path, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
 
 

@@ -99,15 +99,19 @@ class Form:
 
     @property
     def spelling(self) -> str:
-        """How it is written after `T.ptx`: as attributes where Python allows that."""
-        words = self.opcode.replace("::", "__").split(".")
-        if not all(word.isidentifier() for word in words):
-            return f'["{self.opcode}"]'
-        return "".join(f".{word}{'_' * keyword.iskeyword(word)}" for word in words)
+        return spelling_of(self.opcode)
 
     def check_constants(self, values: Mapping[str, int], loc: Location | None = None) -> None:
         if reason := self.entry.imm_check(self.modifiers, values):
             raise error("ptx-operand", f"in `{self.opcode}`, {reason}", loc)
+
+
+def spelling_of(opcode: str) -> str:
+    """How it is written after `T.ptx`: as attributes where Python allows that."""
+    words = opcode.replace("::", "__").split(".")
+    if not all(word.isidentifier() for word in words):
+        return f'["{opcode}"]'
+    return "".join(f".{word}_" if keyword.iskeyword(word) else f".{word}" for word in words)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

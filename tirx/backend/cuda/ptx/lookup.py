@@ -179,7 +179,8 @@ def _explain(text: str, words: list[str]) -> TirxError:
     if allowed := continuations(words[:at]):
         hint += f"\nafter `{'.'.join(words[:at])}` can come {' '.join(f'.{w}' for w in allowed)}"
     message = f"`{text}` is not an instruction: {_reason(words, at)}"
-    return error("ptx-form", message, help=hint, facts=NearestForm(closest))
+    facts = NearestForm(text, closest, words[at] if at < len(words) else "")
+    return error("ptx-form", message, help=hint, facts=facts)
 
 
 def _reason(words: list[str], at: int) -> str:
