@@ -6,14 +6,17 @@ from contextlib import suppress
 from typing import Any
 
 from lsprotocol import types
-from pygls.exceptions import JsonRpcException
 
-from tirx.diagnostics import Fix, Location, TirxError
+from tirx.diagnostics import Diagnostic, Location, TirxError
+from tirx.diagnostics.files import read_source
+from tirx.diagnostics.source import normalize, remember
 from tirx.ide import completion
+from tirx.ide.fixes import with_fixes
 from tirx.ide.hover import hover
-from tirx.ide.names import Occurrence, Outline, outline_of
+from tirx.ide.names import Outline, outline_of
 from tirx.ide.syntax import name_location
 from tirx.script.parser.source import locate
+from tirx_lsp import navigation
 from tirx_lsp.server import Open, Server
 
 _Kind = types.CompletionItemKind
@@ -38,10 +41,6 @@ def _markdown(text: str) -> types.MarkupContent:
 
 def _outline(opened: Open) -> Outline:
     return outline_of(opened.view.path, opened.view.text)
-
-
-def _name_at(opened: Open, params: Any) -> Occurrence | None:
-    return _outline(opened).at(*opened.view.place(params.text_document.uri, params.position))
 
 
 async def _from_worker(server: Server, opened: Open, service: str, *more: object) -> Any:
@@ -133,50 +132,39 @@ async def _signature_help(server: Server, opened: Open, params: types.SignatureH
     )
 
 
+def _from_run(opened: Open) -> list[Diagnostic]:
+    """What only a run found in the file, with fixes, for as long as the program is the same."""
+    if opened.run.is_stale:
+        return []
+    remember(opened.view.path, opened.view.text)
+    known = {(each.code, each.line) for each in opened.found}
+    own = (each for each in opened.run.findings if each.path == opened.view.path)
+    return [with_fixes(each) for each in own if (each.code, each.line) not in known]
+
+
+def _is_unsaved(server: Server, path: str) -> bool:
+    texts = (each for each in server.workspace.text_documents.values() if each.path == path)
+    try:
+        return any(normalize(each.source) != read_source(path) for each in texts)
+    except TirxError:
+        return True
+
+
 async def _quick_fixes(server: Server, opened: Open, params: types.CodeActionParams) -> Any:
     actions = []
-    for found in opened.found:
+    for found in (*opened.found, *_from_run(opened)):
         uri, shown = opened.view.diagnostic(found)
         meets = shown.range.start <= params.range.end and params.range.start <= shown.range.end
         for fix in found.fixes if uri == params.text_document.uri and meets else ():
+            # A helper module was built as it is on disk, so its fix fits only that text.
+            helpers = {loc.path for loc, _ in fix.edits} - {opened.view.path}
+            if any(_is_unsaved(server, path) for path in helpers):
+                continue
             title, edit = fix.title.replace("`", ""), opened.view.edit(fix)
             actions.append(
                 types.CodeAction(title, types.CodeActionKind.QuickFix, [shown], True, edit=edit)
             )
     return actions
-
-
-async def _definition(server: Server, opened: Open, params: types.DefinitionParams) -> Any:
-    defined = (used := _name_at(opened, params)) and _outline(opened).definition(used)
-    place = opened.view.place(params.text_document.uri, params.position)
-    loc = defined.loc if defined else _outline(opened).outer_definition(*place)
-    return opened.view.located(loc) if loc else None
-
-
-async def _references(server: Server, opened: Open, params: types.ReferenceParams) -> Any:
-    if (used := _name_at(opened, params)) is None:
-        return None
-    outline = _outline(opened)
-    left_out = None if params.context.include_declaration else outline.definition(used)
-    return [
-        opened.view.located(each.loc) for each in outline.references(used) if each is not left_out
-    ]
-
-
-async def _prepare_rename(server: Server, opened: Open, params: types.PrepareRenameParams) -> Any:
-    return opened.view.located(used.loc).range if (used := _name_at(opened, params)) else None
-
-
-async def _rename(server: Server, opened: Open, params: types.RenameParams) -> Any:
-    if (used := _name_at(opened, params)) is None:
-        return None
-    try:
-        places = _outline(opened).renamed(used, params.new_name)
-    except TirxError as problem:
-        raise JsonRpcException(
-            problem.diagnostics[0].message, types.LSPErrorCodes.RequestFailed
-        ) from None
-    return opened.view.edit(Fix("", tuple((loc, params.new_name) for loc in places)))
 
 
 async def _symbols(server: Server, opened: Open, params: types.DocumentSymbolParams) -> Any:
@@ -253,9 +241,9 @@ def register(server: Server) -> None:
         _quick_fixes,
         types.CodeActionOptions([types.CodeActionKind.QuickFix]),
     )
-    offer(types.TEXT_DOCUMENT_DEFINITION, _definition)
-    offer(types.TEXT_DOCUMENT_REFERENCES, _references)
-    offer(types.TEXT_DOCUMENT_PREPARE_RENAME, _prepare_rename)
-    offer(types.TEXT_DOCUMENT_RENAME, _rename)
+    offer(types.TEXT_DOCUMENT_DEFINITION, navigation.definition)
+    offer(types.TEXT_DOCUMENT_REFERENCES, navigation.references)
+    offer(types.TEXT_DOCUMENT_PREPARE_RENAME, navigation.prepare_rename)
+    offer(types.TEXT_DOCUMENT_RENAME, navigation.rename)
     offer(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL, _symbols)
     offer(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL, _semantic_tokens, _LEGEND)

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 from tirx.diagnostics import Location, error
 from tirx.diagnostics.source import remember, split_lines
 from tirx.ide.repair import repaired
+from tirx.ide.scopes import evaluated_outside
 from tirx.ide.syntax import (
     Languages,
     defines_program,
@@ -19,7 +20,6 @@ from tirx.ide.syntax import (
     local_names,
     lowers_schedule,
     name_location,
-    path_to,
     statements_in,
     stencil_decorator,
 )
@@ -122,28 +122,6 @@ class Outline:
                 found = store
         return found or next(iter(stores), None)
 
-    def outer_definition(self, line: int, column: int) -> Location | None:
-        """For a name that a kernel takes from its factory or its file, such as an inline helper."""
-        here = Location(self.path, line, column, line, column + 1)
-        around = path_to(self.tree, self.path, here) if self.script_at(line) else []
-        if not around or not isinstance(name := around[-1], ast.Name):
-            return None
-        functions = [node for node in reversed(around) if isinstance(node, ast.FunctionDef)]
-        scopes: list[ast.FunctionDef | ast.Module] = [*functions, self.tree]
-        for scope in scopes:
-            for param in ast.walk(scope.args) if isinstance(scope, ast.FunctionDef) else ():
-                if isinstance(param, ast.arg) and param.arg == name.id:
-                    return locate(self.path, param)
-            for stmt in scope.body:
-                if isinstance(stmt, ast.FunctionDef) and stmt.name == name.id:
-                    return name_location(self.path, stmt)
-                if isinstance(stmt, ast.Assign | ast.AnnAssign):
-                    stores = (n for n in ast.walk(stmt) if isinstance(n, ast.Name))
-                    for each in stores:
-                        if each.id == name.id and isinstance(each.ctx, ast.Store):
-                            return locate(self.path, each)
-        return None
-
     def renamed(self, of: Occurrence, name: str) -> list[Location]:
         """The places to put `name` at; a `TirxError` if that would change the program."""
         if not name.isidentifier() or keyword.iskeyword(name):
@@ -195,8 +173,11 @@ def _occurrences(path: str, script: ast.FunctionDef) -> Iterator[Occurrence]:
     stack: list[tuple[ast.AST, Scopes, ast.stmt | ast.arg, tuple[int, ...]]] = [
         (script, {}, script, ())
     ]
+    outside: dict[ast.AST, Scopes] = {}
     while stack:
         node, owners, statement, blocks = stack.pop()
+        owners = outside.get(node, owners)
+        outside |= dict.fromkeys(evaluated_outside(node), owners)  # as the second in `N=N` is
         statement = node if isinstance(node, ast.stmt | ast.arg) else statement
         if isinstance(node, ast.Name) and node.id in owners:
             is_store = isinstance(node.ctx, ast.Store)
