@@ -8,6 +8,7 @@ import pytest
 from lsprotocol import types
 
 from lsp_client import editor
+from lsp_notebooks import open_notebook
 from support import seeds
 from tirx_lsp.documents import Documents
 
@@ -24,19 +25,9 @@ def client(tmp_path_factory):
         yield made
 
 
-def open_notebook(client, texts):
-    notebook = {"uri": client.uri(name := next(names)), "version": 1}
-    cells = [{"uri": f"vscode-notebook-cell:/{name}#{n}", "version": 1} for n in range(len(texts))]
-    listed = [{"kind": 2, "document": cell["uri"]} for cell in cells]
-    opened = {
-        "notebookDocument": notebook | {"notebookType": "jupyter-notebook", "cells": listed},
-        "cellTextDocuments": [
-            cell | {"languageId": "python", "text": text}
-            for cell, text in zip(cells, texts, strict=True)
-        ],
-    }
-    client.send("notebookDocument/didOpen", opened)
-    return notebook, cells
+def opened(client, texts):
+    cells = open_notebook(client, name := next(names), texts)
+    return {"uri": client.uri(name), "version": 1}, [{"uri": uri, "version": 1} for uri in cells]
 
 
 def places(found):
@@ -45,7 +36,7 @@ def places(found):
 
 def errors_by_cell(client, texts):
     """Once the last cell has any. They are published in order, so the others are current."""
-    _, cells = open_notebook(client, texts)
+    _, cells = opened(client, texts)
     last = client.diagnostics(cells[-1], until=bool)
     latest = {
         m["params"]["uri"]: m["params"] for m in client.others if "uri" in m.get("params", {})
@@ -89,7 +80,7 @@ def test_what_a_magic_gives_is_not_guessed(client):
 
 def test_a_magic_cell_is_checked_with_its_flags_and_defines_names(client):
     cells = [f"%%tirx --arhc sm_80\nAT = 9\n{KERNEL}", KERNEL.replace("def f", "def g")]
-    _, (magic, later) = open_notebook(client, cells)
+    _, (magic, later) = opened(client, cells)
     found = client.diagnostics(magic, until=lambda found: len(found) == 2)
     assert places(found) == [("bad-usage", 0, 0), ("out-of-bounds", 4, 4)]
     assert "`--arch`" in found[0]["message"]
@@ -112,7 +103,7 @@ def test_a_notebook_as_jupyterlab_joins_it(client, cell, line):
 
 
 def test_typing_in_a_cell_key_by_key(client):
-    notebook, (_, cell) = open_notebook(client, [IMPORT, f"AT = len('🥶\f\u2028')\n{KERNEL}"])
+    notebook, (_, cell) = opened(client, [IMPORT, f"AT = len('🥶\f\u2028')\n{KERNEL}"])
     assert client.diagnostics(cell) == []
     for version, key in enumerate(" + 1", 2):
         at = {"line": 0, "character": 14 + version}

@@ -1,6 +1,7 @@
 """Which kernel a lens shows, which inputs it runs on, and what becomes of the run's findings."""
 
 import json
+import re
 
 import pytest
 
@@ -94,3 +95,10 @@ def test_a_runs_findings_stay_through_edits_and_say_that_they_are_stale(client):
     assert from_run(text := text.replace("+ 1]", "- 1]")) == [(10, 2, "(stale)")]
     explored(client, 16, run=True)
     assert from_run(text + "\n") == []
+
+
+def test_a_finding_goes_with_its_line(client):
+    document = client.type(GATHER)
+    client.send("tirx/explore", {"uri": client.uri(), "line": 14, "run": True}, id="run")
+    client.diagnostics(document, until=lambda found: any(f["severity"] == 1 for f in found))
+    assert client.edit(re.sub(r"B\[T.*", "pass", GATHER)) == []

@@ -136,6 +136,7 @@ def test_lenses_open_a_page_and_a_run_gives_squiggles(client):
     client.send("tirx/explore", {"uri": client.uri(), "line": 9, "run": True}, id="run")
     found = client.diagnostics(document, until=lambda found: any(f["severity"] == 1 for f in found))
     assert ("out-of-bounds", 13) in [(f["code"], f["range"]["start"]["line"]) for f in found]
+    client.type("")  # or the finding would stay, as a stale one
 
 
 def test_plain_python_gets_nothing(client):

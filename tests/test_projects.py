@@ -2,6 +2,7 @@
 
 import os
 import sys
+import textwrap
 from contextlib import closing
 
 import pytest

@@ -1,23 +1,26 @@
 """The requests about a place in a document. Outside TVMScript each gives nothing."""
 
-import ast
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from lsprotocol import types
+from pygls.exceptions import JsonRpcContentModified
 
 from tirx.diagnostics import Diagnostic, Location, TirxError
 from tirx.diagnostics.files import read_source
 from tirx.diagnostics.source import normalize, remember
 from tirx.ide import completion
 from tirx.ide.fixes import with_fixes
+from tirx.ide.highlights import Symbol, Token, symbols, tokens
 from tirx.ide.hover import hover
-from tirx.ide.names import Outline, outline_of
-from tirx.ide.syntax import name_location
-from tirx.script.parser.source import locate
+from tirx.ide.names import Outline
+from tirx.ide.outlines import by_part, outline_near
 from tirx_lsp import navigation
 from tirx_lsp.server import Open, Server
+from tirx_lsp.views import View
 
 _Kind = types.CompletionItemKind
 _COMPLETIONS = {
@@ -33,14 +36,21 @@ _LEGEND = types.SemanticTokensLegend(
     ["variable", "parameter"], ["declaration", "readonly", "mutable", "tensor"]
 )
 _MODIFIERS = {"binding": 2, "parameter": 2, "mutable": 4, "tensor": 8}
+_SYMBOLS = {
+    "tensor": types.SymbolKind.Array,
+    "parameter": types.SymbolKind.Variable,
+    "mutable": types.SymbolKind.Variable,
+}
+_Placer = Callable[[Location], types.Location]
+Item = TypeVar("Item", Symbol, Token)
 
 
 def _markdown(text: str) -> types.MarkupContent:
     return types.MarkupContent(types.MarkupKind.Markdown, text)
 
 
-def _outline(opened: Open) -> Outline:
-    return outline_of(opened.view.path, opened.view.text)
+def _outline(opened: Open, line: int) -> Outline:
+    return outline_near(opened.view.path, opened.parts, line)
 
 
 async def _from_worker(server: Server, opened: Open, service: str, *more: object) -> Any:
@@ -65,7 +75,7 @@ async def _from_engine(server: Server, opened: Open, service: str, *more: object
 
 async def _hover(server: Server, opened: Open, params: types.HoverParams) -> types.Hover | None:
     place = opened.view.place(params.text_document.uri, params.position)
-    outline = _outline(opened)
+    outline = _outline(opened, place[0])
     may_know = outline.script_at(place[0]) or outline.has_schedules
     found = may_know and await _from_worker(server, opened, "hover", *place)
     if not found and opened.document.dialect.is_native:
@@ -93,7 +103,8 @@ async def _inlay_hints(server: Server, opened: Open, params: types.InlayHintPara
 async def _complete(server: Server, opened: Open, params: types.CompletionParams) -> Any:
     line, column = opened.view.place(params.text_document.uri, params.position)
     if opened.document.dialect.is_native:
-        choices, typed = completion.completions(_outline(opened), opened.view.text, line, column)
+        outline = _outline(opened, line)
+        choices, typed = completion.completions(outline, opened.view.text, line, column)
     else:
         choices, typed = await _from_engine(server, opened, "complete", line, column) or ([], 0)
     span = opened.view.located(Location(opened.view.path, line, column - typed, line, column)).range
@@ -112,7 +123,7 @@ async def _complete(server: Server, opened: Open, params: types.CompletionParams
 async def _signature_help(server: Server, opened: Open, params: types.SignatureHelpParams) -> Any:
     place = opened.view.place(params.text_document.uri, params.position)
     if opened.document.dialect.is_native:
-        found = completion.signatures(_outline(opened), opened.view.text, *place)
+        found = completion.signatures(_outline(opened, place[0]), opened.view.text, *place)
     else:
         found = await _from_engine(server, opened, "signatures", *place) or []
 
@@ -167,58 +178,50 @@ async def _quick_fixes(server: Server, opened: Open, params: types.CodeActionPar
     return actions
 
 
+def _placed(view: View, before: int, loc: Location) -> types.Location:
+    lines = loc.line + before, loc.column, loc.end_line + before, loc.end_column
+    return view.located(Location(view.path, *lines))
+
+
+async def _in_turn(
+    server: Server, opened: Open, uri: str, find: Callable[[Outline], list[Item]]
+) -> AsyncIterator[tuple[Item, _Placer]]:
+    """What is in one file or cell, with a way to place it. In a long file, an edit goes first."""
+    for before, items in by_part(opened.parts, find):
+        placed = partial(_placed, opened.view, before)
+        if items and placed(items[0].loc).uri == uri:
+            for each in items:
+                yield each, placed
+            await asyncio.sleep(0)
+        if not server.is_current(opened):
+            raise JsonRpcContentModified
+
+
 async def _symbols(server: Server, opened: Open, params: types.DocumentSymbolParams) -> Any:
-    outline, view, symbols = _outline(opened), opened.view, []
-    for script in outline.scripts:
-        own = (each for each in outline.occurrences if each.owner is script and each.is_store)
-        inside = [
-            types.DocumentSymbol(
-                each.name,
-                types.SymbolKind.Array if each.kind == "tensor" else types.SymbolKind.Variable,
-                span,
-                span,
-                each.kind,
-            )
-            for each in own
-            if each.kind != "binding" and (span := view.located(each.loc).range)
-        ]
-        whole, name = (
-            view.located(loc)
-            for loc in (locate(view.path, script), name_location(view.path, script))
+    def converted(each: Symbol, span: _Placer) -> types.DocumentSymbol:
+        kind = _SYMBOLS.get(each.detail, types.SymbolKind.Function)
+        whole, name = span(each.whole).range, span(each.loc).range
+        inside = [converted(inner, span) for inner in each.inside]
+        return types.DocumentSymbol(
+            each.name, kind, whole, name, each.detail, children=inside or None
         )
-        if whole.uri == params.text_document.uri:
-            detail = ast.unparse(script.decorator_list[-1])
-            symbols.append(
-                types.DocumentSymbol(
-                    script.name,
-                    types.SymbolKind.Function,
-                    whole.range,
-                    name.range,
-                    detail,
-                    children=inside,
-                )
-            )
-    return symbols
+
+    found = _in_turn(server, opened, params.text_document.uri, symbols)
+    return [converted(each, span) async for each, span in found]
 
 
 async def _semantic_tokens(server: Server, opened: Open, params: types.SemanticTokensParams) -> Any:
-    outline, data, last = _outline(opened), [], types.Position(0, 0)
-    for each in outline.occurrences:
-        place, defined = opened.view.located(each.loc), outline.definition(each) or each
-        if place.uri == params.text_document.uri and not isinstance(
-            defined.statement, ast.FunctionDef
-        ):
-            start, end = place.range.start, place.range.end
-            data += [
-                start.line - last.line,
-                start.character - last.character * (start.line == last.line),
-                end.character - start.character,
-            ]
-            data += [
-                int(isinstance(defined.statement, ast.arg)),
-                _MODIFIERS[defined.kind] | (defined is each),
-            ]
-            last = start
+    data, last = [], types.Position(0, 0)
+    async for token, span in _in_turn(server, opened, params.text_document.uri, tokens):
+        start, end = (place := span(token.loc).range).start, place.end
+        data += [
+            start.line - last.line,
+            start.character - (last.character if start.line == last.line else 0),
+            end.character - start.character,
+            int(token.is_parameter),
+            _MODIFIERS[token.kind] | token.is_definition,
+        ]
+        last = start
     return types.SemanticTokens(data)
 
 

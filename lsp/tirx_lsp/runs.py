@@ -50,8 +50,12 @@ def _new_lines(old: list[str], new: list[str]) -> dict[int, int]:
     for _, start, end, new_start, new_end in matcher.get_opcodes():
         both = zip(range(start, end), range(new_start, new_end), strict=False)
         pairs += [(head + before, head + after) for before, after in both]
-    return {before + 1: after + 1 for before, after in pairs if new[after].strip()}
+    return {before + 1: after + 1 for before, after in pairs if _is_like(old[before], new[after])}
 
 
 def _same_at_first(old: list[str], new: list[str]) -> int:
     return sum(takewhile(bool, map(str.__eq__, old, new)))
+
+
+def _is_like(old: str, new: str) -> bool:
+    return old == new or SequenceMatcher(None, old.strip(), new.strip()).quick_ratio() > 0.5

@@ -14,6 +14,7 @@ from pygls.lsp.server import LanguageServer
 
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.sifting import distinct
+from tirx.diagnostics.source import remember
 from tirx.ide import Document, has_tvmscript, static_diagnostics
 from tirx.ide.dependencies import Dependencies
 from tirx.ide.parts import Parts
@@ -45,16 +46,22 @@ class Open:
     imports: list[str] = field(default_factory=list)
     is_stuck: bool = False  # building it does not end, so nothing else is asked of it
     has_deep_errors: bool = False
-    last_graph: Dependencies | None = None  # of this version, or the latest that needed one
+    # Of this version or of an earlier one, from which this one's are quick to make.
+    last_parts: Parts | None = None
+    last_graph: Dependencies | None = None
+
+    @property
+    def parts(self) -> Parts:
+        if self.last_parts is None or self.last_parts.text != self.view.text:
+            self.last_parts = Parts(self.view.text, self.last_parts or ())
+        return self.last_parts
 
     @property
     def graph(self) -> Dependencies:
-        last, text = self.last_graph, self.view.text
-        if last is None or last.parts.text != text:
+        if self.last_graph is None or self.last_graph.parts is not self.parts:
             with deep_recursion():
-                parts = Parts(text, last.parts if last else ())
-                self.last_graph = last = Dependencies(self.view.path, parts, last)
-        return last
+                self.last_graph = Dependencies(self.view.path, self.parts, self.last_graph)
+        return self.last_graph
 
 
 class Server(LanguageServer):
@@ -90,19 +97,19 @@ class Server(LanguageServer):
     def edited(self, uri: str) -> None:
         """A notebook also reports a cell that has only been run, which changes nothing here."""
         before = self.open.get(uri)
-        if before is None or before.view.parts != self._parts(uri):
+        if before is None or before.view.texts != self.texts_of(uri):
             self.changed(uri)
 
     def changed(self, uri: str) -> None:
         """Start again on a file or a notebook, which may also have been closed."""
-        before, parts = self.open.pop(uri, None), self._parts(uri)
+        before, parts = self.open.pop(uri, None), self.texts_of(uri)
         encoding, arch = self.workspace.position_encoding, self.options.get("arch")
         view = View(uri, parts, encoding or "utf-16", str(arch or ""))
         if has_tvmscript(view.text):
             self.open[uri] = opened = Open(view, document := view.document(), document.dialect)
             if before:
                 opened.imports, opened.has_deep_errors = before.imports, before.has_deep_errors
-                opened.last_graph = before.last_graph
+                opened.last_parts, opened.last_graph = before.last_parts, before.last_graph
                 opened.run = before.run.after_edit(view.path, before.view.text, view.text)
             self._start(self._diagnose(opened))
         for gone in before.view.versions if before else ():
@@ -121,7 +128,8 @@ class Server(LanguageServer):
             if is_imported or lacks_import or path.name == "pyproject.toml":
                 self.changed(key)
 
-    def _parts(self, uri: str) -> dict[str, tuple[str, int | None]]:
+    def texts_of(self, uri: str) -> dict[str, tuple[str, int | None]]:
+        """The text and version of a file, or of each cell of a notebook, by its URI."""
         documents = self.workspace.text_documents
         notebook = self.workspace.get_notebook_document(notebook_uri=uri)
         wanted = (
@@ -210,6 +218,7 @@ class Server(LanguageServer):
         except TirxError as problem:
             found = static_diagnostics(document.path, document.text, document.dialect)
             found += problem.diagnostics
+        remember(document.path, document.text)
         return finished(found or (), document.text, document.settings)
 
     def _name_engine(self, opened: Open, engine: str, problem: str = "") -> None:

@@ -28,7 +28,7 @@ class View:
         self, uri: str, parts: Mapping[str, tuple[str, int | None]], encoding: str, arch: str
     ) -> None:
         self.uri, self.versions = uri, {part: version for part, (_, version) in parts.items()}
-        self.parts = parts
+        self.texts = parts
         self.path = os.path.abspath(
             uris.to_fs_path(uri) or uri.rpartition(":")[2].strip("/") or "untitled"
         )
@@ -104,7 +104,5 @@ class View:
         changes: dict[str, list[types.TextEdit]] = {}
         for loc, text in fix.edits:
             place = self.located(loc)
-            if self._notebook and self._notebook.is_after_cell(loc):
-                text = "\n" + text.removesuffix("\n")
             changes.setdefault(place.uri, []).append(types.TextEdit(place.range, text))
         return types.WorkspaceEdit(changes=dict(changes))

@@ -6,7 +6,7 @@ import ast
 import copy
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -58,7 +58,7 @@ class Evaluation:
         self._flags = __future__.annotations.compiler_flag if is_lazy else 0
         self._is_for_real = is_for_real
         # Why each name that comes from a missing module is lost. That is no error until it is read.
-        self._lacking: dict[str, list[Diagnostic]] = {}
+        self._lacking: dict[str, Sequence[Diagnostic]] = {}
 
     def run(self, stmt: ast.stmt, only_binds: bool = False) -> None:
         """One that `only_binds` names makes no kernel, so what it lacks may never be missed."""
@@ -126,7 +126,7 @@ class Evaluation:
             yield
         except Exception as problem:
             if kind == "import" and isinstance(problem, ModuleNotFoundError):
-                self._lacking |= dict.fromkeys(lost, list(self.engine.diagnose(problem, None)))
+                self._lacking |= dict.fromkeys(lost, self.engine.diagnose(problem, None))
             elif not self._follows_on(problem):
                 # Any other exception may be one that the factory's caller expects.
                 if not (kind == "program" or isinstance(problem, TirxError | NameError)):

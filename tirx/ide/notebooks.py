@@ -17,16 +17,15 @@ from tirx.script.dialects import dialect_of
 class Notebook:
     """`names` are what each cell goes by, in place of a path.
 
-    The first line of `text` has the imports that `%%tirx` makes, if any. An empty line ends each
-    cell, so that a line which a fix adds after it is not taken for the next cell's.
+    The first line of `text` has the imports that `%%tirx` makes, if any.
     """
 
     def __init__(self, path: str, names: Sequence[str], cells: Sequence[str]) -> None:
         self.path, self.names, self.cells = path, list(names), [normalize(cell) for cell in cells]
         self._plain = [plain_cell(cell) for cell in self.cells]
         self._written = [cell.split("\n") for cell in self.cells]
-        self._starts = list(accumulate((len(cell) + 1 for cell in self._written), initial=1))
-        self.text = "\n" + "".join("\n".join(cell.lines) + "\n\n" for cell in self._plain)
+        self._starts = list(accumulate(map(len, self._written), initial=1))
+        self.text = "\n" + "".join("\n".join(cell.lines) + "\n" for cell in self._plain)
         if any(cell.flags for cell in self._plain):
             dialect = dialect_of(path, self.text)
             package = (dialect.fallback or dialect).engine
@@ -80,15 +79,12 @@ class Notebook:
 
         def place(line: int, column: int) -> tuple[int, int]:
             line, written = line - self._starts[cell], self._written[cell]
-            if line > len(written):  # what is put after the cell's last line goes at its end
+            if line > len(written):  # as with a bracket that is never closed
                 return len(written), len(written[-1]) + 1
             return (line, column + self._shift(cell, line)) if line > 0 else (1, 1)
 
         start, end = place(loc.line, loc.column), place(loc.end_line, loc.end_column)
         return Location(self.names[cell], *start, *end, called_from)
-
-    def is_after_cell(self, loc: Location) -> bool:
-        return loc.path == self.path and loc.line in self._starts[1:]
 
     def placed(self, found: Diagnostic) -> Diagnostic:
         return relocated(found, self.in_cell)

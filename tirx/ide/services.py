@@ -181,11 +181,16 @@ class Services:
         self._activate(document)
         return static_diagnostics(document.path, document.text, self._engine.dialect, self._engine)
 
-    def _outline(self, document: Document) -> Outline:
+    def _outline(self, document: Document, line: int = 0) -> Outline:
+        """Of what is near `line`, if that is given."""
         from tirx.ide.names import outline_of
+        from tirx.ide.outlines import outline_near
         from tirx.ide.syntax import language_names
 
-        outline = outline_of(document.path, document.text)
+        if line:
+            outline = outline_near(document.path, self._known(document)[1].parts, line)
+        else:
+            outline = outline_of(document.path, document.text)
         if self._engine.dialect.is_native:
             return outline
         self._activate(document)
@@ -195,12 +200,12 @@ class Services:
     def complete(self, document: Document, line: int, column: int) -> tuple[list[Completion], int]:
         from tirx.ide.completion import completions
 
-        return completions(self._outline(document), document.text, line, column)
+        return completions(self._outline(document, line), document.text, line, column)
 
     def signatures(self, document: Document, line: int, column: int) -> list[Signature]:
         from tirx.ide.completion import signatures
 
-        return signatures(self._outline(document), document.text, line, column)
+        return signatures(self._outline(document, line), document.text, line, column)
 
     def hover(
         self, document: Document, line: int, column: int, builds: bool = True
@@ -208,7 +213,7 @@ class Services:
         from tirx.ide.hover import hover
 
         if not builds:
-            return hover(self._outline(document), line, column, None)
+            return hover(self._outline(document, line), line, column, None)
         built = self._showing(document, line, line)
         return hover(self._outline(built.document), line, column, built.insight)
 
