@@ -1,11 +1,9 @@
 """Source text, kept in `linecache` so that tracebacks and debuggers see what we see."""
 
+import io
 import linecache
 import os
-import re
 import sys
-
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 def normalize(text: str) -> str:
@@ -15,7 +13,7 @@ def normalize(text: str) -> str:
 
 def split_lines(text: str) -> list[str]:
     """Split at newlines only: `str.splitlines` also splits at form feeds, which Python does not."""
-    return _LINE.findall(text)
+    return io.StringIO(text, newline="\n").readlines()
 
 
 def remember(path: str, text: str) -> None:

@@ -38,8 +38,10 @@ _IMPORT = re.compile(
     r"^[ \t]*(from[ \t]+[\w.]+[ \t]+import[ \t]*(?:\([^)]*\)|[^\n#;]*)|import[ \t]+[^\n#;]*)", re.M
 )
 _STRING_OR_COMMENT = re.compile(
-    r"""#.*|(?s:'''.*?'''|\"\"\".*?\"\"\")|'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
+    r"""#.*|(?s:'''.*?(?:'''|\Z)|\"\"\".*?(?:\"\"\"|\Z))"""
+    r"""|'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
 )
+_NEXT_DEFINITION = re.compile(r"\n(@|def |class )")
 _CURRENT_TVM = re.compile(r"(?<![\w.])(tvm\.(script\.)?(tirx|s_tir)|tvm\.backend|tirx_kernels)\b")
 _MOST_HELPERS = 200
 
@@ -69,19 +71,30 @@ def _summary_of(file: Path, version: int) -> tuple[Dialect | None, tuple[str, ..
 @lru_cache(maxsize=8)
 def _summary(text: str) -> tuple[Dialect | None, tuple[str, ...]]:
     """The dialect that a text itself names, if it does, and all that it imports."""
-    code = _STRING_OR_COMMENT.sub("", text).replace("\\\n", " ")
-    names = tuple(_imported_names(code))
+    names = tuple(_imported_names(_through_imports(text)))
     packages = {name.partition(".")[0] for name in names}
-    if any(map(_CURRENT_TVM.match, names)) or ("tvm" in packages and _CURRENT_TVM.search(code)):
+    if any(map(_CURRENT_TVM.match, names)):
+        return APACHE_TVM, names
+    if "tvm" in packages and _CURRENT_TVM.search(_code(text)):
         return APACHE_TVM, names
     if "tvm_tirx" in packages:
         return REFERENCE_LANGUAGE, names
     return (NATIVE if "tvm.script.tir" in names else None), names
 
 
-def _imported_names(code: str) -> Iterator[str]:
+def _code(text: str) -> str:
+    return _STRING_OR_COMMENT.sub("", text).replace("\\\n", " ")
+
+
+def _through_imports(text: str) -> str:
+    """As far as the definition after its last import. Most of a long file need not be scanned."""
+    after = _NEXT_DEFINITION.search(text, max(text.rfind("import"), 0))
+    return text[: after.start()] if after else text
+
+
+def _imported_names(text: str) -> Iterator[str]:
     """In full: `from a import b` gives "a.b"."""
-    for statement in _IMPORT.findall(code):
+    for statement in _IMPORT.findall(_code(text)):
         with suppress(SyntaxError, ValueError):
             match ast.parse(statement).body[0]:
                 case ast.Import(names=aliases):
@@ -98,6 +111,7 @@ def relative_levels(text: str) -> int:
 
 def import_line(text: str) -> int:
     """The line to blame if a file's engine cannot be used."""
+    text = _through_imports(text)
     own = re.search(r"^[ \t]*(from|import)[ \t]+(tvm|tirx_kernels)", text, re.M)
     found = own or _IMPORT.search(text)
     return text.count("\n", 0, found.start()) + 1 if found else 1
