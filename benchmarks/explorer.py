@@ -11,7 +11,7 @@ from common import kernel_text
 
 STEP = """async () => {
   const root = document.querySelector(".tirx-explorer").shadowRoot, start = performance.now();
-  const key = new KeyboardEvent("keydown", {key: "ArrowDown", bubbles: true});
+  const key = new KeyboardEvent("keydown", {key: "ArrowDown", bubbles: true, composed: true});
   root.querySelector("main").dispatchEvent(key);
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   return [root.querySelector("h3").textContent, performance.now() - start];

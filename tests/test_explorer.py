@@ -10,7 +10,9 @@ import tirx
 from support import EXAMPLES, ROOT, failure, function, kernel
 from tirx import ir
 from tirx.backend.cuda.occupancy import occupancy
+from tirx.engines import compilation_of
 from tirx.transform import default_pipeline, function_pass
+from tirx.view.model import usage_of
 
 PAIR = 'A: T.Tensor((64,), "int32"), B: T.Tensor((64,), "int32")'
 HALVE = 'i = T.cuda.thread_idx("x")\nB[i] = A[i] // 2'
@@ -114,3 +116,79 @@ def test_a_sweep_times_real_devices_only():
 def test_a_sweep_takes_its_times_from_events(emulated_gpu):
     sweep = tirx.sweep(kernel('A: T.Tensor((n,), "float32")', "A[0] = 1", block=1), n=[8])
     assert sweep.timings[0].seconds == 0.002 and "the GPU" in sweep.title
+
+
+def test_bisect_names_a_pass_that_raises_and_code_that_cannot_be_generated():
+    program = kernel(PAIR, HALVE, block=64)
+    raising = replacing_division(lambda node: 1 / 0)
+    assert tirx.bisect(program, *arrays(), pipeline=raising).wrong_stage == "mine"
+    assert tirx.bisect(program, *arrays(), pipeline=[]).wrong_stage == "codegen"
+    assert failure(tirx.bisect, program, *arrays(), pipeline=[print]).code == "bad-call"
+
+
+LINKED = """
+from tirx.script import tirx as T
+
+def twice(x):
+    doubled = x * 2.0
+    return doubled
+
+@T.function(private=True)
+def cube(x: T.float32) -> T.float32:
+    return x * x * x
+
+@T.function
+def kernel(A: T.Tensor((32,), "float32"), B: T.Tensor((32,), "int32")):
+    T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=32))
+    t = T.cuda.thread_idx("x")
+    T.ptx.add.rn.f32(A[t], A[t], 1.0)
+    T.ptx.add.rn.f32(A[t], A[t], 2.0)
+    A[t] = twice(A[t])
+    A[t] = cube(A[t])
+    A[t] = T.sqrt(A[t])
+    B[t] = (B[t] - 9) // 3
+    B[t] = B[t] // 5
+"""
+
+
+def test_helpers_and_returns_lead_to_and_from_their_lines(tmp_path):
+    (tmp_path / "k.py").write_text(LINKED)
+    data = data_of(tirx.explore(tirx.load(tmp_path / "k.py").kernel, device="sim"))
+    source = [text_of(data, line) for line in data["source"]["lines"]]
+    cuda, ptx, sass = data["code"]
+
+    def lit(listing, words):
+        (row,) = (row for row, text in enumerate(source) if words in text)
+        lines = zip(listing["lines"], listing["origins"], strict=True)
+        return "\n".join(text_of(data, line) for line, at in lines if row in data["chains"][at])
+
+    assert "asm volatile" in lit(cuda, "A[t], 1.0") and "asm volatile" in lit(cuda, "A[t], 2.0")
+    assert "a / b" in lit(cuda, "// 3") and "a / b" in lit(cuda, "// 5")
+    assert "a / b" not in lit(cuda, "T.sqrt") and "asm" not in lit(cuda, "T.sqrt")
+    assert "mul" in lit(ptx, "return x * x") and "sqrt" not in lit(ptx, "return x * x")
+    assert "2.0f" in lit(cuda, "return doubled")
+    assert "RET." in lit(sass, "T.sqrt") and "RET." not in lit(sass, "device_entry")
+    assert "__global__" in text_of(data, cuda["lines"][cuda["start"]])
+
+
+def test_resources_count_dynamic_shared_and_local_memory():
+    body = """
+    t = T.cuda.thread_idx("x")
+    pool = T.alloc_shared(({},), "int32", scope="shared.dyn")
+    own = T.alloc_local((100,), "int32")
+    for i in range(100):
+        own[i] = A[i]
+    pool[t] = own[A[t]]
+    T.cuda.cta_sync()
+    A[t] = pool[31 - t]
+    """
+    fixed, sized = (kernel('A: T.Tensor((n,), "int32")', body.format(n)) for n in (25_600, "n"))
+    (usage,) = tirx.compile(fixed, check=False).resources
+    assert (usage.shared_bytes, usage.dynamic_bytes, usage.local_bytes) == (102_400, 102_400, 400)
+    assert usage_of(compilation_of(fixed))[0][1].blocks == 2
+    ((usage, room),) = usage_of(compilation_of(sized))
+    assert "and a dynamic part" in str(usage) and room is None
+
+
+def test_turing_hands_out_shared_memory_in_256_bytes():
+    assert occupancy("sm_75", 32, 16, 4992).blocks == 12  # 13 of these would fit

@@ -7,6 +7,7 @@ import html
 import inspect
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import tirx
@@ -20,6 +21,14 @@ from tirx.transform import Pass, default_pipeline
 
 _ARCHITECTURES = ("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100a", "sm_120")
 _OPTIONAL = ("narrow_indices", "simplify", "vectorize", "common_subexpressions", "dead_code")
+# Widgets die with their kernel, and JupyterLab then says "Loading widget..." for ever. This takes
+# their place, in the output that follows them, whenever they are not on the page and alive.
+_WITHOUT_KERNEL = """<style>
+body:has(.tirx-controls-{key}:not(.jupyter-widgets-disconnected)) .tirx-saved-{key},
+.jp-OutputArea-child:has(+ * .tirx-saved-{key}):not(:has(.tirx-controls-{key})) {{ display: none }}
+</style>
+<p class="tirx-saved-{key}">Made with {settings}. Run the cell again to change these.</p>
+"""
 
 
 def controls(
@@ -28,6 +37,8 @@ def controls(
     *,
     sizes: Mapping[str, float] | None = None,
     expect: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
     passes: tuple[Pass, ...] | list[Pass] = (),
     **parameters: Any,
 ) -> None:
@@ -35,13 +46,16 @@ def controls(
 
     It may be a factory or a `@T.jit` function. Each of its `parameters` then gets a control: a list
     gives a menu, and a number or a bool is the first value. Your own `passes` run first.
+    With `expect`, `rtol` and `atol` get controls too; where one is empty, the dtypes decide.
     """
     try:
         import ipywidgets
     except ImportError:
         hint = 'install them with `pip install "tirx-studio[lab]"`'
         raise error("no-widgets", "controls need ipywidgets", help=hint) from None
-    _Panel(ipywidgets, program, parameters, passes, {"sizes": sizes, "expect": expect}).show()
+    options = {"sizes": sizes, "expect": expect}
+    tolerances = {"rtol": rtol, "atol": atol} if expect else {}
+    _Panel(ipywidgets, program, parameters, passes, options, tolerances).show()
 
 
 class _Panel:
@@ -52,6 +66,7 @@ class _Panel:
         parameters: Mapping[str, Any],
         passes: tuple[Pass, ...] | list[Pass],
         options: dict[str, Any],
+        tolerances: Mapping[str, float | None],
     ) -> None:
         self.widgets, self.own_passes, self.options = widgets, list(passes), options
         self.make = getattr(program, "specialize", program)
@@ -81,19 +96,21 @@ class _Panel:
         self.device = self._control("device", ["auto", *devices])
         names = [*(each.name for each in passes), *(_OPTIONAL if self.is_ours else ())]
         self.passes = {name: self._control(name, True) for name in names}
+        self.tolerances = {name: self._number_box(name, v) for name, v in tolerances.items()}
+
+    def _number_box(self, name: str, value: float | None) -> Any:
+        """One that may be left empty."""
+        text = "" if value is None else str(value)
+        look = _look(name, "18ch")
+        return self.widgets.Text(text, placeholder="by dtype", continuous_update=False, **look)
 
     def _control(self, name: str, value: Any) -> Any:
-        look = {
-            "description": name,
-            "style": {"description_width": "initial"},
-            "layout": {"width": "auto", "margin": "2px 16px 2px 0"},
-        }
+        look = _look(name)
         if isinstance(value, bool):
             return self.widgets.Checkbox(value, indent=False, **look)
         if isinstance(value, int | float):
             kind = self.widgets.IntText if isinstance(value, int) else self.widgets.FloatText
-            look["layout"] = {"width": f"{len(name) + 14}ch", "margin": "2px 16px 2px 0"}
-            return kind(value, **look)
+            return kind(value, **_look(name, f"{len(name) + 14}ch"))
         choices = list(value) if isinstance(value, list | tuple | range) else [value]
         return self.widgets.Dropdown(options=[(str(each), each) for each in choices], **look)
 
@@ -101,7 +118,14 @@ class _Panel:
         made = self.make(**{name: w.value for name, w in self.parameters.items()})
         return made.module() if isinstance(made, Portable) else made
 
-    def _output(self) -> dict[str, str]:
+    def _output(self, controls: list[Any]) -> dict[str, str]:
+        page, text = self._explored()
+        settings = [f"{each.description} = {each.value}" for each in controls if each.value != ""]
+        note = _WITHOUT_KERNEL.format(key=self.key, settings=html.escape(", ".join(settings)))
+        return {"text/html": note + page, "text/plain": text}
+
+    def _explored(self) -> tuple[str, str]:
+        """As HTML, and as plain text."""
         try:
             arch = self.arch.value if self.target.kind == "cuda" else ""
             target = ir.Target(self.target.kind, arch, self.target.fast_math)
@@ -117,25 +141,46 @@ class _Panel:
                 pipeline=None if chosen == usual else chosen,
                 device=self.device.value,
                 **self.options,
+                **{name: _number_in(box) for name, box in self.tolerances.items()},
             )
         except Exception as problem:  # a widget's callback has nowhere to show a traceback
             text = str(TirxError(*diagnose(problem, None)))
-            return {"text/html": f"<pre>{html.escape(text)}</pre>", "text/plain": text}
-        return {"text/html": explorer.html(self.key), "text/plain": repr(explorer)}
+            return f"<pre>{html.escape(text)}</pre>", text
+        return explorer.html(self.key), repr(explorer)
 
     def show(self) -> None:
         from IPython.display import display
 
-        is_for_gpu = self.target.kind == "cuda"
-        rows = [
-            [*self.parameters.values(), *[self.arch] * is_for_gpu, self.device],
-            list(self.passes.values()),
-        ]
+        choices = [*self.parameters.values()]
+        if self.target.kind == "cuda":
+            choices.append(self.arch)
+        rows = [[*choices, self.device, *self.tolerances.values()], [*self.passes.values()]]
         wrapping = {"flex_flow": "row wrap"}
-        display(self.widgets.VBox([self.widgets.HBox(row, layout=wrapping) for row in rows]))
-        output = display(self._output(), raw=True, display_id=True)
+        box = self.widgets.VBox([self.widgets.HBox(row, layout=wrapping) for row in rows])
+        box.add_class(f"tirx-controls-{self.key}")
+        display(box._repr_mimebundle_() | {"text/plain": ""}, raw=True)
+
+        def output() -> dict[str, str]:
+            return self._output(rows[0] + [each for each in rows[1] if not each.value])
+
+        shown = display(output(), raw=True, display_id=True)
         for control in (each for row in rows for each in row):
-            control.observe(lambda _: output.update(self._output(), raw=True), "value")
+            control.observe(lambda _: shown.update(output(), raw=True), "value")
+
+
+def _look(name: str, width: str = "auto") -> dict[str, Any]:
+    return {
+        "description": name,
+        "style": {"description_width": "initial"},
+        "layout": {"width": width, "margin": "2px 16px 2px 0"},
+    }
+
+
+def _number_in(box: Any) -> Any:
+    """What is no number is passed on as it is, to be refused by name."""
+    with suppress(ValueError):
+        return float(box.value)
+    return box.value.strip() or None
 
 
 def _age(arch: str) -> tuple[int, str]:

@@ -19,6 +19,11 @@ def test_squiggles_stepping_and_linking_in_both_themes(page, screenshot, expect_
     explorer.get_by_role("tab", name="flatten").click()
     page.keyboard.press("ArrowDown")
     expect(explorer.locator(".caption h3")).to_have_text("unroll")
+    explorer.locator(".line").first.click()  # the notebook does not take the focus
+    page.keyboard.press("ArrowUp")
+    expect(explorer.locator(".caption h3")).to_have_text("flatten")
+    page.keyboard.press("ArrowDown")
+    expect(explorer.get_by_role("tab", name="unroll")).to_be_focused()
     expect(explorer.locator(".explorer")).to_have_css("background-color", "rgb(255, 255, 255)")
     screenshot("lab-light")
 
@@ -76,13 +81,22 @@ def test_a_control_recompiles_and_the_saved_notebook_keeps_it(page, screenshot, 
     expect(explorers.first.locator("header")).to_contain_text("sm_80")
     page.get_by_label("architecture").evaluate("menu => menu.scrollIntoView({block: 'start'})")
     explorers.first.locator(".source .line", has_text="* factor").hover()
+    expect(saved_note := page.get_by_text("Run the cell again")).to_be_hidden()
     screenshot("lab-controls")
 
     lab("docmanager:save")
+    page.evaluate(f"{KERNEL}.restart()")
+    expect(saved_note).to_be_visible()
     lab("kernelmenu:shutdown")
     lab("application:close")
     lab("docmanager:open", path=name, kernelPreference={"shouldStart": False, "canStart": False})
     expect(explorers.first.locator("header")).to_contain_text("sm_80")
+    expect(saved_note).to_be_visible()
+    expect(saved_note).to_contain_text("width = 2, cols = 512, architecture = sm_80")
+    expect(dead_widgets := page.get_by_text("Loading widget")).to_be_attached()
+    expect(dead_widgets).to_be_hidden()
+    saved_note.scroll_into_view_if_needed()
+    screenshot("lab-controls-reopened")
     explorers.last.get_by_role("tab", name="Lowering").click()
     expect(explorers.last.locator(".caption h3")).to_have_text("source")
 
@@ -99,3 +113,32 @@ def test_a_control_recompiles_and_the_saved_notebook_keeps_it(page, screenshot, 
     page.goto(path.with_suffix(".html").as_uri())
     explorers.first.get_by_role("tab", name="flatten").click()
     expect(explorers.first.locator(".caption h3")).to_have_text("flatten")
+
+
+HALF_CELL = """\
+from tirx.script import tirx as T
+from tirx_jupyter import controls
+
+@T.function
+def square(A: T.Tensor((64,), "float16"), B: T.Tensor((64,), "float16")):
+    T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=64))
+    t = T.cuda.thread_idx("x")
+    B[t] = A[t] * A[t]
+
+controls(square, expect=lambda a, b: a.astype(float) ** 2, atol=0)"""
+
+
+def test_controls_set_the_tolerance(page, screenshot, lab, tmp_path):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(HALF_CELL)])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, tmp_path / "tour/half.ipynb")
+    lab("docmanager:open", path="half.ipynb")
+    page.wait_for_function(f"{KERNEL}?.status === 'idle'")
+    lab("notebook:run-all-cells")
+    page.get_by_role("button", name="✓ simulator").click()
+    expect(page.get_by_text("(rtol 0.004, atol 0)")).to_be_visible()
+    for typed, words in ("1e-6", "✗ differs in"), ("tight", "rtol has to be a number"):
+        page.get_by_label("rtol").fill(typed)
+        page.keyboard.press("Enter")
+        expect(page.locator(".explorer")).to_contain_text(words)
+        screenshot(f"lab-tolerance-{typed}")

@@ -105,12 +105,11 @@ def _print_step(out: Console, before: Step, step: Step) -> None:
 
 
 def _print_beside_source(out: Console, found: Exploration, listing: Listing) -> None:
-    usage = [
-        f"{each.registers} registers, {each.shared_bytes} B shared" for each, _ in found.resources
-    ]
-    _heading(out, f"{listing.title} beside source", "; ".join(usage))
+    _heading(out, f"{listing.title} beside source")
+    for usage, _ in found.resources:
+        out.print(f"{usage.kernel}: {usage}", style="dim")
     made: dict[int | None, list[Text]] = defaultdict(list)
-    for line, origin in zip(listing.lines, listing.origins, strict=True):
+    for line, origin in list(zip(listing.lines, listing.origins, strict=True))[listing.start :]:
         text = code(line)
         made[origin[0] if origin else None].append(text[len(text) - len(text.plain.lstrip()) :])
     table = Table(
@@ -156,10 +155,12 @@ def _print_profile(out: Console, profile: list[LineProfile]) -> None:
 def print_run(out: Console, report: RunReport) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
     for title in ("tensor", "type", "min", "mean", "max", ""):
-        table.add_column(title, justify="right" if title.startswith("m") else "left")
+        is_figure = title.startswith("m")
+        table.add_column(title, justify="right" if is_figure else "left", overflow="fold")
     for tensor in report.tensors:
-        figures = ("" if x is None else f"{x:.4g}" for x in (tensor.low, tensor.mean, tensor.high))
+        figures = tensor.low, tensor.mean, tensor.high
         note = tensor.verdict or ("output" if tensor.written else "input")
+        note += "" if tensor.matches else f" ({tensor.tolerance})"
         note += f"; {tensor.not_finite:,} not finite" * bool(tensor.not_finite)
         style = "dim" if not tensor.verdict else "good" if tensor.matches else "error"
         table.add_row(

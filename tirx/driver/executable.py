@@ -2,7 +2,8 @@
 
 import html
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -34,6 +35,7 @@ from tirx.driver.lowering import (
     lower,
     target_for,
 )
+from tirx.driver.vector_profile import vector_profile
 from tirx.printer import Printed
 from tirx.sim import DEFAULT_STEPS, Launcher, LineProfile, Profiler, PtxLauncher, simulate
 from tirx.transform.pipeline import in_core_language
@@ -98,8 +100,21 @@ class Executable:
 
     @property
     def resources(self) -> list[nvrtc.Resources]:
-        """Each kernel's registers, shared memory and spills, as the assembler reports them."""
-        return self._binary().resources if self.target.kind == "cuda" else []
+        """Each kernel's registers and memory, from the assembler's report and from its launch."""
+        if self.target.kind != "cuda":
+            return []
+        return [
+            usage.launched_with(self.launches[usage.kernel].dynamic_bytes)
+            if usage.kernel in self.launches
+            else usage
+            for usage in self._binary().resources
+        ]
+
+    @cached_property
+    def launches(self) -> dict[str, ir.LaunchConfig]:
+        """By the name that each kernel has in generated code."""
+        found = ir.find(self.launching, ir.Launch)
+        return {cuda_codegen.kernel_symbol(each.kernel): each.launch for each in found}
 
     def _binary(self, may_alias: bool = False) -> nvrtc.Binary:
         return nvrtc.compile_cuda(self._code, self.target, self.dialect, may_alias=may_alias)
@@ -155,6 +170,8 @@ class Executable:
         """As `tirx.run`."""
         device = self.device_for(device, profile)
         module = self.simulated if device == "sim" else self.launching
+        if device == "sim" and not self._is_custom:
+            return _simulate_source(module, args, max_steps, sanitize, profile)
         arguments = bind(module, args)
         if device == "sim":
             return _simulate(module, arguments, None, max_steps, sanitize, profile)
@@ -176,6 +193,16 @@ class Executable:
         with arguments.on_host() as values:
             start = time.perf_counter()
             return Result("cpu", native(values), time.perf_counter() - start)
+
+
+def _simulate_source(
+    module: ir.IRModule, args: Sequence[Any], max_steps: int, sanitize: bool, profile: bool
+) -> Result:
+    """For a program that the usual passes are yet to compile."""
+    arguments = bind(module, args)
+    vectors = vector_profile(module, args, max_steps) if profile else None
+    result = _simulate(module, arguments, None, max_steps, sanitize, profile)
+    return replace(result, profile=vectors.merged_into(result.profile)) if vectors else result
 
 
 def _simulate(
@@ -255,7 +282,7 @@ def run(
     module = _in_core(program if isinstance(program, ir.Node) else as_module(program))
     device = choose_device(module, device, profile)
     if device == "sim":
-        return _simulate(module, bind(module, args), None, max_steps, sanitize, profile)
+        return _simulate_source(module, args, max_steps, sanitize, profile)
     bound = module.entry.target
     kind = "cpu" if device == "cpu" else "cuda"
     target = target_for(module, bound if bound and bound.kind == kind and device == "ptx" else kind)

@@ -97,6 +97,12 @@ class Trace:
         )
 
 
+class PassFailed(TirxError):
+    """`stage` is the name that the pass's stage would have had."""
+
+    stage = ""
+
+
 def as_module(program: object, target: object = None) -> ir.IRModule:
     if isinstance(program, Portable):
         return program.module(None if target is None else ir.Target.of(target).kind)
@@ -164,11 +170,16 @@ def lower(
             raise error(
                 "bad-call", f"a pipeline holds passes, not a `{type(each).__name__}`", help=hint
             )
-        start = time.perf_counter()
-        with collecting_remarks() as remarks:
-            module = _apply(each, module, verify=pipeline is not None)
+        name, start = unique(each.name), time.perf_counter()
+        try:
+            with collecting_remarks() as remarks:
+                module = _apply(each, module, verify=pipeline is not None)
+        except TirxError as problem:
+            failed = PassFailed(*problem.diagnostics)
+            failed.stage = name
+            raise failed from None
         seconds = time.perf_counter() - start
-        yield Stage(unique(each.name), each.summary, module, seconds, tuple(remarks))
+        yield Stage(name, each.summary, module, seconds, tuple(remarks))
 
 
 def _can_run(module: ir.IRModule, target: ir.Target) -> bool:

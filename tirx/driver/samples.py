@@ -11,10 +11,11 @@ import numpy as np
 from tirx import ir
 from tirx.analysis import written_tensors
 from tirx.arith import evaluate
-from tirx.arith.arrays import is_float, numpy_type
+from tirx.arith.arrays import numpy_type
 from tirx.diagnostics import TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
 from tirx.driver.arguments import copies, required_strides, strided
+from tirx.driver.tolerance import Tolerance, require_valid, tolerance_for
 from tirx.ir.layout import storage_size
 from tirx.transform.pipeline import in_core_language
 
@@ -30,18 +31,33 @@ class Sample:
     args: Sequence[Any]
     origin: str
     expected: Mapping[int, Any] = field(default_factory=dict)
-    rtol: float = 1e-5
-    atol: float = 1e-6
+    rtol: float | None = None  # by default, from the dtypes
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        require_valid("rtol", self.rtol)
+        require_valid("atol", self.atol)
+        for position, want in self.expected.items():
+            if not _holds_numbers(want):
+                message = f"what is expected of argument {position} is not an array of numbers"
+                raise error("bad-argument", message)
+
+    def tolerance(self, position: int) -> Tolerance | None:
+        """None for a tensor that has to be exactly right."""
+        got, want = np.asarray(self.args[position]), np.asarray(self.expected[position])
+        others = (arg for at, arg in enumerate(self.args) if at not in self.expected)
+        inputs = (arg for arg in others if isinstance(arg, np.ndarray))
+        return tolerance_for(got, want, inputs, self.rtol, self.atol)
 
     def wrong(self, position: int) -> Any:
         """A flag for each element that is not as expected; None if even the shape is not."""
         got, want = np.asarray(self.args[position]), np.asarray(self.expected[position])
         if got.shape != want.shape:
             return None
-        if not is_float(got) or got.itemsize > 8:
+        if (allowed := self.tolerance(position)) is None:
             return got != want
         got, want = got.astype(np.float64), want.astype(np.float64)
-        return ~np.isclose(got, want, self.rtol, self.atol, equal_nan=True)
+        return ~np.isclose(got, want, allowed.rtol, allowed.atol, equal_nan=True)
 
     def mismatch(self, position: int) -> str | None:
         """How an argument differs from what was expected, if it does."""
@@ -53,6 +69,12 @@ class Sample:
         at = tuple(int(index) for index in np.argwhere(wrong)[0])
         first = f"at {list(at)} it is {element_text(got[at])}, not {element_text(want[at])}"
         return f"differs in {int(wrong.sum()):,} of {wrong.size:,} elements: {first}"
+
+
+def _holds_numbers(value: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        return np.asarray(value).dtype.kind in "biufV"  # NumPy files narrow floats under "V"
+    return False
 
 
 def element_text(element: Any) -> str:

@@ -19,6 +19,7 @@ from tirx.sim.memory import Access, Allocation
 class Writer:
     who: str  # empty if nothing wrote it
     loc: Location | None = None
+    is_one_of_many: bool = False  # other threads wrote it before
 
 
 class _Watch(Profiler):
@@ -38,14 +39,13 @@ class _Watch(Profiler):
             or address(allocation.data) != address(self.storage)
         ):
             return
-        for wanted in self.writers:
-            hits = (
-                (offsets <= wanted)
-                & (wanted < offsets + access.size)
-                & (True if mask is None else mask)
-            )
-            if np.any(hits):
-                self.writers[wanted] = Writer(group.first(hits)[0], access.loc)
+        offsets, ids, mask = np.broadcast_arrays(offsets, group.ids, True if mask is None else mask)
+        for wanted, earlier in self.writers.items():
+            hits = ids[(offsets <= wanted) & (wanted < offsets + access.size) & mask]
+            if hits.size:  # of threads that store at once, the simulator keeps the last one's value
+                who = group.machine.describe(int(hits[-1]))
+                others = earlier.is_one_of_many or earlier.who not in ("", who) or np.ptp(hits) > 0
+                self.writers[wanted] = Writer(who, access.loc, bool(others))
 
 
 def last_writers(

@@ -132,10 +132,6 @@ class Compilation(ABC):
     def tensors(self) -> Iterable[TensorDescription]: ...
 
     @abstractmethod
-    def launches(self) -> dict[str, ir.LaunchConfig]:
-        """By the name that each kernel has in generated code."""
-
-    @abstractmethod
     def helpers(self) -> list[tuple[Helper, list[Location | None]]]:
         """The functions of inline PTX in its CUDA, each with its calls."""
 

@@ -75,6 +75,7 @@ class Allocation:
     shape: tuple[int, ...] | None = None
     is_fresh: bool = False  # it starts unwritten
     is_constant: bool = False  # nothing writes it, so nothing races on it
+    is_in_constant_bank: bool = False  # as a kernel's parameters are: no read of it is a request
     parts: tuple[Part, ...] = ()
     pages: Pages | None = None  # if `data` holds only what has been touched
     shadow: Shadow | None = None

@@ -58,7 +58,7 @@ class Profiler:
     def accessed(
         self, group: Group, allocation: Allocation, offsets: Values, mask: Values, access: Access
     ) -> None:
-        if group.machine.is_host or allocation.owner == "thread":
+        if group.machine.is_host or allocation.owner == "thread" or allocation.is_in_constant_bank:
             return
         if access.stage == "lands" or access.is_bulk:
             return

@@ -6,6 +6,7 @@ from tirx import ir
 from tirx.analysis.loops import always_returns
 from tirx.diagnostics import Location, error
 from tirx.ir import Expr, SeqStmt, Stmt, Var
+from tirx.ir.node import inherit_location
 from tirx.ir.ops import INVOKE
 from tirx.ir.traversal import with_children
 from tirx.transform.base import module_pass
@@ -123,7 +124,8 @@ class _Exits:
                 if stmt.value is None
                 else [ir.TensorStore(self.result, (), stmt.value, loc=stmt.loc)]
             )
-            return [*stores, *[self.set_flag(True)] * self.reads_flag, *[ir.Break()] * in_loop]
+            exits = [*stores, *[self.set_flag(True)] * self.reads_flag, *[ir.Break()] * in_loop]
+            return [inherit_location(each, stmt.loc) for each in exits]
         if isinstance(stmt, ir.If):
             cases = [stmt.then_case.seq, stmt.else_case.seq]
             if always_returns(stmt.then_case) or always_returns(stmt.else_case):

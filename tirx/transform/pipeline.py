@@ -32,11 +32,19 @@ _TO_CORE = (
     order_effects,
     fuse_multiply_add,
 )
+_TO_OFFSETS = (widen_indices, lower_layouts, flatten, narrow_indices, simplify)
 
 
 def in_core_language(module: IRModule) -> IRModule:
     """After the first few passes, so that the simulator and the checker have less to know."""
     for each in (*classic_passes(module), *_TO_CORE):
+        module = each(module)
+    return module
+
+
+def with_vectors(module: IRModule) -> IRModule:
+    """A kernel in the core language, with the wide accesses that its vectorized loops become."""
+    for each in (lower_assumptions, *_TO_OFFSETS, vectorize, simplify, lower_vectors):
         module = each(module)
     return module
 
@@ -48,11 +56,7 @@ def default_pipeline(target: object = "cuda") -> list[Pass]:
         *_TO_CORE,
         lower_assumptions,
         *([check_bounds] if on_cpu else []),
-        widen_indices,
-        lower_layouts,
-        flatten,
-        narrow_indices,
-        simplify,
+        *_TO_OFFSETS,
         vectorize,
         unroll,
         simplify,

@@ -22,7 +22,7 @@ from tirx.view.results import GLANCE, report_run, run_for_view
 class Explorer:
     """A compilation to look through. It displays itself in a notebook.
 
-    After `tirx.bisect`, `wrong_stage` names the first stage whose output is wrong, if one is.
+    After `tirx.bisect`, `wrong_stage` names the first stage that goes wrong, if one does.
     """
 
     def __init__(self, found: Exploration, other: Exploration | None = None) -> None:
@@ -33,7 +33,9 @@ class Explorer:
         """This and another kernel, target or pipeline, side by side."""
         if not isinstance(other, Explorer):
             raise error("bad-call", "`beside` takes what `tirx.explore` gives")
-        return Explorer(self._found, other._found)
+        both = Explorer(self._found, other._found)
+        both.wrong_stage = self.wrong_stage or other.wrong_stage
+        return both
 
     @entry_point
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -53,20 +55,21 @@ class Explorer:
         return self.html()
 
     def __repr__(self) -> str:
-        found = self._found
-        lines = [found.title]
-        for step in (step for step in found.steps if step.added or step.removed):
-            change = f"+{step.added} -{step.removed}"
-            lines.append(f"  {step.stage.name:<22} {change:<9} {step.stage.summary}")
-        lines += map(str, found.diagnostics)
-        if found.unchecked:
-            lines.append(found.coverage)
-        if found.run:
-            lines += [str(found.run.result), *map(str, found.run.result.findings)]
-            lines += [
-                f"{tensor.name} {tensor.verdict}" for tensor in found.run.tensors if tensor.verdict
-            ]
-        return "\n".join(lines)
+        return "\n\n".join(_summary(each) for each in (self._found, self._other) if each)
+
+
+def _summary(found: Exploration) -> str:
+    lines = [found.title]
+    for step in (step for step in found.steps if step.added or step.removed):
+        change = f"+{step.added} -{step.removed}"
+        lines.append(f"  {step.stage.name:<22} {change:<9} {step.stage.summary}")
+    lines += map(str, found.diagnostics)
+    if found.unchecked:
+        lines.append(found.coverage)
+    if found.run:
+        lines += [str(found.run.result), *map(str, found.run.result.findings)]
+        lines += [f"{each.name} {each.verdict}" for each in found.run.tensors if each.verdict]
+    return "\n".join(lines)
 
 
 def add_run(
@@ -95,13 +98,14 @@ def explore(
     device: str = "auto",
     sizes: Mapping[str, float] | None = None,
     expect: Callable[..., Any] | None = None,
-    rtol: float = 1e-4,
-    atol: float = 1e-5,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> Explorer:
     """Lower, compile and run `program`, and show every step.
 
     It runs on copies of `args`, or else on random inputs, whose dynamic sizes `sizes` can set.
     `expect` is given the arguments, and returns what the written tensors should then hold.
+    Unless `rtol` and `atol` are given, the dtypes decide how close they must be.
     """
     prefers = "cuda" if device in ("cuda", "ptx", "sim") else None
     compilation = compilation_of(program, target=target, prefers=prefers, pipeline=pipeline)
@@ -122,17 +126,22 @@ def bisect(
     target: object = None,
     pipeline: Iterable[Pass] | None = None,
     sizes: Mapping[str, float] | None = None,
-    rtol: float = 1e-4,
-    atol: float = 1e-5,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> Explorer:
-    """Simulate each stage, and open the explorer at the first that differs from the source."""
+    """Simulate each stage, and open the explorer at the first that differs from the source.
+
+    A pass that raises is the wrong stage too. If only generating code fails, that is "codegen".
+    """
     compilation = compilation_of(program, target=target, pipeline=pipeline)
     if not compilation.engine.dialect.is_native:
         message = f"the stages of {compilation.engine.title} cannot each be simulated"
         raise error("not-supported", message, help="`tirx.explore` shows them")
     module, found = compilation.model, examine(compilation)
+    if not found.failed_stage and (misuse := [p for p in found.problems if p.code == "bad-call"]):
+        raise TirxError(*misuse)
     given = _sample(module, args, sizes)
-    explorer, right = Explorer(found), copies(given.args)
+    right = copies(given.args)
     source = run(module, *right, device="sim", max_steps=GLANCE)
     if stopped := [each for each in source.findings if each.code == "step-limit"]:
         raise TirxError(*stopped)
@@ -148,16 +157,27 @@ def bisect(
         sample = Sample(
             copies(given.args), f"{given.origin}, after `{stage.name}`", expected, rtol, atol
         )
-        result = run(stage.module, *sample.args, device="sim", max_steps=GLANCE)
+        try:
+            result = run(stage.module, *sample.args, device="sim", max_steps=GLANCE)
+        except TirxError as problem:  # as when a pass has changed the parameters
+            return _blamed(found, stage.name, problem.diagnostics[0].message)
         new = [each for each in result.findings if (each.code, each.line) not in known]
         wrong = [(at, text) for at in expected if (text := sample.mismatch(at))]
         if new or wrong:
             what = new[0].message if new else f"`{module.entry.params[wrong[0][0]]}` {wrong[0][1]}"
-            message = f"`{stage.name}` is the first stage that goes wrong: {what}"
-            found.problems.insert(0, Diagnostic("wrong-stage", message))
             found.run = report_run(stage.module, sample, result, list(given.args))
-            explorer.wrong_stage = found.opens_at = stage.name
-            return explorer
-    if not found.problems:
+            return _blamed(found, stage.name, what)
+    explorer = Explorer(found)
+    if any(each.severity is Severity.ERROR for each in found.problems):
+        explorer.wrong_stage = found.failed_stage or "codegen"
+    else:
         found.run = report_run(stage.module, sample, result)
+    return explorer
+
+
+def _blamed(found: Exploration, stage: str, reason: str) -> Explorer:
+    message = f"`{stage}` is the first stage that goes wrong: {reason}"
+    found.problems.insert(0, Diagnostic("wrong-stage", message))
+    explorer = Explorer(found)
+    explorer.wrong_stage = found.opens_at = stage
     return explorer

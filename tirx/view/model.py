@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from math import prod
 
 from tirx import ir
+from tirx.arith import evaluate
 from tirx.backend.cuda.nvrtc import Resources
 from tirx.backend.cuda.occupancy import Occupancy, occupancy
 from tirx.backend.cuda.ptx.descriptions import Helper, descriptions
+from tirx.backend.routines import callers_of_lines
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
 from tirx.driver.executable import Executable
-from tirx.driver.lowering import Stage
+from tirx.driver.lowering import PassFailed, Stage
 from tirx.engines import Compilation
 from tirx.printer import Printed
 from tirx.view.highlight import Line, highlight
@@ -28,6 +30,7 @@ class Listing:
     title: str
     lines: list[Line]
     origins: list[Chain]
+    start: int = 0  # the first line of the user's own code, after any preamble and helpers
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Exploration:
     problems: list[Diagnostic] = field(default_factory=list)
     culprits: list[tuple[int, int, int]] = field(default_factory=list)  # in the last step's text
     opens_at: str = ""  # a step
+    failed_stage: str | None = None  # the pass that raised, if one did
 
     @property
     def title(self) -> str:
@@ -83,8 +87,12 @@ class Exploration:
         return f"Only partly checked for other inputs{where}."
 
     def listing(self, title: str, printed: Printed, language: str) -> Listing:
-        origins = [self.source.chain(loc) for loc in printed.origins]
-        return Listing(title, highlight(printed.text, language), origins)
+        callers = {} if language == "python" else callers_of_lines(printed, language)
+        origins = [
+            self.source.behind(callers.get(at, [loc])) for at, loc in enumerate(printed.origins)
+        ]
+        start = next((at for at, rows in enumerate(origins) if rows and at not in callers), 0)
+        return Listing(title, highlight(printed.text, language), origins, start)
 
 
 def examine(compilation: Compilation, kinds: Sequence[str] = tuple(_TITLES)) -> Exploration:
@@ -97,21 +105,33 @@ def examine(compilation: Compilation, kinds: Sequence[str] = tuple(_TITLES)) -> 
         lines = highlight(compilation.builder_program(), "python")
         found.builder = Listing("builder", lines, [()] * len(lines))
     try:
-        for stage in compilation.stages():
-            found.steps.append(step_of(found, stage))
+        _lower(found, compilation)
         _generate(found, compilation, kinds)
     except TirxError as problem:
         if problem.diagnostics[0].code == "no-nvrtc":  # all the rest is there
             found.problems += [replace(d, severity=Severity.INFO) for d in problem.diagnostics]
             return found
         found.problems += problem.diagnostics
+        found.failed_stage = problem.stage if isinstance(problem, PassFailed) else None
         found.culprits = _spans_of(found.steps[-1].stage.printed, problem.diagnostics)
         found.opens_at = found.steps[-1].stage.name
     found.findings = [each for each in found.findings if each not in found.problems]
     return found
 
 
-def step_of(found: Exploration, stage: Stage) -> Step:
+def _lower(found: Exploration, compilation: Compilation) -> None:
+    stages = []
+    try:
+        for stage in compilation.stages():
+            stages.append(stage)  # one by one, to keep those before a pass that fails
+    finally:
+        if stages:
+            found.source.note_expressions(stages[-1].printed)
+        for stage in stages:
+            found.steps.append(_step(found, stage))
+
+
+def _step(found: Exploration, stage: Stage) -> Step:
     last = found.steps[-1] if found.steps else None
     if last and last.stage.module is stage.module:
         return Step(stage, last.listing)
@@ -131,18 +151,17 @@ def _generate(found: Exploration, compilation: Compilation, kinds: Sequence[str]
 
 
 def usage_of(compilation: Compilation) -> list[tuple[Resources, Occupancy | None]]:
-    """Occupancy and dynamic shared memory are known only for a launch with constant sizes."""
-    executable, launches = compilation.executable, compilation.launches()
+    """Occupancy is known only for a launch with constant sizes."""
+    executable = compilation.executable
 
-    def filled(usage: Resources) -> tuple[Resources, Occupancy | None]:
-        sizes = ir.children(launches[usage.kernel])[3:] if usage.kernel in launches else []
-        if not sizes or not all(isinstance(size, ir.IntImm) and size.value > 0 for size in sizes):
-            return usage, None
-        threads, shared = prod(map(int, sizes[:3])), usage.shared_bytes + sum(map(int, sizes[3:]))
-        room = occupancy(executable.target.arch, threads, usage.registers, shared)
-        return replace(usage, shared_bytes=shared), room
+    def room_for(usage: Resources) -> Occupancy | None:
+        launch = executable.launches.get(usage.kernel)
+        threads = launch and prod(evaluate(extent, {}) or 0 for extent in launch.block)
+        if not threads or threads < 0 or usage.dynamic_bytes is None:
+            return None
+        return occupancy(executable.target.arch, threads, usage.registers, usage.shared_bytes)
 
-    return list(map(filled, executable.resources))
+    return [(usage, room_for(usage)) for usage in executable.resources]
 
 
 def _spans_of(printed: Printed, problems: Sequence[Diagnostic]) -> list[tuple[int, int, int]]:

@@ -9,15 +9,15 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from tirx.diagnostics import Diagnostic, Location
-from tirx.diagnostics.source import display_path
+from tirx.diagnostics import Diagnostic, Label, Location
+from tirx.diagnostics.source import display_path, source_line
 from tirx.view.highlight import KINDS, Line, highlight
 from tirx.view.model import Exploration, Listing
 from tirx.view.results import RunReport
 
-FORMAT = 1  # a saved page or notebook carries the script that reads its own version
+FORMAT = 2  # a saved page or notebook carries the script that reads its own version
 
-_SCRIPTS = ("dom", "diff", "code", "lowering", "linked", "results", "explorer")
+_SCRIPTS = "dom diff code notes lowering linked compare verdicts results explorer".split()
 _MOUNT = """
 for (const host of document.querySelectorAll(".tirx-explorer:not([data-mounted])")) {
   const data = JSON.parse(host.querySelector("script")?.textContent ?? "null");
@@ -50,14 +50,34 @@ class _Encoder:
 
     def listing(self, each: Listing) -> dict[str, Any]:
         origins = [self.chains.number(chain) for chain in each.origins]
-        return {"title": each.title, "lines": self.text(each.lines), "origins": origins}
+        lines = self.text(each.lines)
+        return {"title": each.title, "lines": lines, "origins": origins, "start": each.start}
 
     def row(self, loc: Location | None) -> int | None:
         return next(iter(self.found.source.chain(loc)), None)
 
     def note(self, found: Diagnostic) -> dict[str, Any]:
-        brief = {"severity": found.severity, "code": found.code, "message": found.message}
-        return brief | {"text": str(found), "row": self.row(found.loc)}
+        labels = [Label(found.loc, "")] if found.loc else []
+        return {
+            "severity": found.severity,
+            "code": found.code,
+            "message": found.message,
+            "help": found.help,
+            "row": self.row(found.loc),
+            "places": list(map(self.place, labels + found.labels())),
+        }
+
+    def place(self, label: Label) -> dict[str, Any]:
+        """Its line is in three parts, of which the second is what it points at."""
+        loc, text = label.loc, source_line(label.loc.path, label.loc.line)
+        start = loc.column - 1
+        end = loc.end_column - 1 if loc.end_line == loc.line else len(text)
+        return {
+            "where": f"{display_path(loc.path)}:{loc.line}",
+            "line": [text[:start].lstrip(), text[start:end], text[end:].rstrip()],
+            "label": label.message,
+            "row": self.row(loc),
+        }
 
     def steps(self) -> list[dict[str, Any]]:
         steps = self.found.steps
@@ -96,7 +116,10 @@ class _Encoder:
 
     def wrong(self, element: dict[str, Any]) -> dict[str, Any]:
         writer = element["writer"]
-        return element | {"writer": writer and {"who": writer.who, "row": self.row(writer.loc)}}
+        if not writer:
+            return element
+        named = {"who": writer.who, "row": self.row(writer.loc), "isLast": writer.is_one_of_many}
+        return element | {"writer": named}
 
     def program(self) -> dict[str, Any]:
         found, places = self.found, self.found.source.places
@@ -175,5 +198,6 @@ def document(name: str, body: str) -> str:
 <title>{html.escape(name)} · TIRx Studio</title>
 <style>body {{ margin: 0 }} .tirx-explorer {{ --height: 100dvh; --frame: 0; --radius: 0 }}</style>
 {body}
+<script type="module">document.querySelector(".tirx-explorer").focus()</script>
 </html>
 """

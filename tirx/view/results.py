@@ -14,7 +14,7 @@ from tirx.driver.arguments import copies
 from tirx.driver.executable import Executable, Result
 from tirx.driver.samples import Sample, element_text
 from tirx.driver.timing import Timing, time_runs
-from tirx.driver.writers import last_writers
+from tirx.driver.writers import Writer, last_writers
 from tirx.engines import Compilation
 from tirx.sim import DEFAULT_STEPS
 from tirx.transform.pipeline import in_core_language
@@ -72,8 +72,9 @@ def report_run(
                 mismatch = sample.mismatch(position)
                 summary.verdict = mismatch or "matches the expected result"
                 summary.matches = not mismatch
+                summary.tolerance = str(sample.tolerance(position) or "exact")
                 if mismatch and (wrong := sample.wrong(position)) is not None:
-                    summary.mark(wrong)
+                    summary.mark(wrong, np.asarray(arg), np.asarray(sample.expected[position]))
                     summary.wrong = _explained(module, sample, position, wrong, before)
     return RunReport(result, sample.origin, tensors, timing)
 
@@ -83,11 +84,16 @@ def _explained(
 ) -> list[dict[str, Any]]:
     """The first wrong elements, each with who wrote it when that is simulated."""
     indices = [tuple(map(int, at)) for at in np.argwhere(wrong)[:_EXPLAINED]]
-    writers: list[Any] = [None] * len(indices)
-    if before is not None:
-        with suppress(TirxError), redirect_stdout(StringIO()):
-            writers = last_writers(module, copies(before), position, indices, GLANCE)
     got, want = np.asarray(sample.args[position]), np.asarray(sample.expected[position])
+    writers: list[Writer | None] = [None] * len(indices)
+    if before is not None:
+        again = copies(before)
+        with suppress(TirxError), redirect_stdout(StringIO()):
+            writers = last_writers(module, again, position, indices, GLANCE)
+        for number, (at, writer) in enumerate(zip(indices, writers, strict=True)):
+            is_same = element_text(again[position][at]) == element_text(got[at])
+            if writer and writer.is_one_of_many and not is_same:
+                writers[number] = None  # on the device that ran it, another thread won the race
     return [
         {
             "index": at,

@@ -3,14 +3,15 @@
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from tirx.arith import evaluate
 from tirx.backend.cuda.ptx.versions import too_new
 from tirx.diagnostics import Location, TirxError, error
-from tirx.ir import Target
+from tirx.ir import Expr, Target
 from tirx.printer import Printed
 
 _FILE = "kernel.cu"
@@ -23,12 +24,29 @@ _INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvid
 
 @dataclass(frozen=True)
 class Resources:
-    """What the assembler reports for one kernel."""
+    """What one kernel uses."""
 
     kernel: str
     registers: int
-    shared_bytes: int
+    shared_bytes: int  # for each block, with the dynamic part if that is known
     spilled_bytes: int
+    local_bytes: int  # for each thread: its arrays that are not in registers, and its spills
+    dynamic_bytes: int | None = 0  # of shared memory; None if the arguments decide it
+
+    def launched_with(self, dynamic_bytes: Expr | None) -> "Resources":
+        if dynamic_bytes is None:
+            return self
+        size = evaluate(dynamic_bytes, {})
+        return replace(self, shared_bytes=self.shared_bytes + (size or 0), dynamic_bytes=size)
+
+    def __str__(self) -> str:
+        shared = f"{self.shared_bytes:,} B of shared memory"
+        if self.dynamic_bytes is None:
+            shared += " and a dynamic part"
+        elif self.dynamic_bytes:
+            shared += f" ({self.dynamic_bytes:,} dynamic)"
+        local = f"{self.local_bytes:,} B of local memory, {self.spilled_bytes:,} B spilled"
+        return f"{self.registers} registers, {shared}, {local}"
 
 
 @dataclass(frozen=True)
@@ -54,7 +72,12 @@ class Binary:
         def figure(pattern: str, report: str) -> int:
             return int(found[1]) if (found := re.search(pattern, report)) else 0
 
-        patterns = r"Used (\d+) registers", r"(\d+) bytes smem", r"(\d+) bytes spill stores"
+        patterns = (
+            r"Used (\d+) registers",
+            r"(\d+) bytes smem",
+            r"(\d+) bytes spill stores",
+            r"(\d+) bytes stack frame",
+        )
         return [
             Resources(report.partition("'")[0], *(figure(p, report) for p in patterns))
             for report in self.log.split("Compiling entry function '")[1:]

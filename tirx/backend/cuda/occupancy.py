@@ -48,7 +48,8 @@ def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occ
     most_warps, most_blocks, shared = _ROOM[capability]
     warps = -(-threads // WARP_SIZE)
     per_warp = max(-(-registers // 8), 1) * 8 * WARP_SIZE
-    per_block = -(-shared_bytes // 128) * 128 + _reserved(capability)
+    unit = 128 if capability >= 80 else 256  # in which shared memory is handed out
+    per_block = -(-shared_bytes // unit) * unit + _reserved(capability)
     fitting = {
         "warps": most_warps // warps,
         "blocks": most_blocks,

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 from tirx import ir
-from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.backend.cuda.ops import has_raw_cuda
 from tirx.backend.cuda.ptx.descriptions import Helper, helpers_in
 from tirx.checks import check_module
@@ -102,10 +101,6 @@ class NativeCompilation(Compilation):
                     yield TensorDescription(
                         var.name, var.loc, written, var.scope, layout, var.ty.align
                     )
-
-    def launches(self) -> dict[str, ir.LaunchConfig]:
-        found = ir.find(self.trace.stages[-1].module, ir.Launch)
-        return {kernel_symbol(each.kernel): each.launch for each in found}
 
     def helpers(self) -> list[tuple[Helper, list[Location | None]]]:
         return helpers_in(self.trace.stages[-1].module)

@@ -194,17 +194,6 @@ class TvmCompilation(Compilation):
             loc = self._declared.get(tensor, self.loc)
             yield TensorDescription(nodes.name_of(tensor), loc, written, scope, layout)
 
-    def launches(self) -> dict[str, ir.LaunchConfig]:
-        split = self._lowering.after("SplitHostDevice")
-        kernels = (
-            nodes.functions_of(split).keys() - nodes.functions_of(self._module) if split else ()
-        )
-        regions = list(ir.find(self.model, ir.DeviceEntry))
-        if len(self.model.functions) != 1 or len(kernels) != len(regions):
-            return {}
-        in_order = sorted(kernels, key=lambda name: (len(name), name))  # `f_kernel`, `f_kernel_1`
-        return {name: region.launch for name, region in zip(in_order, regions, strict=True)}
-
     def helpers(self) -> list[tuple[Helper, list[Location | None]]]:
         is_cuda = self.target.kind == "cuda"
         return cuda_source.helpers_in(self.executable.listing("cuda")) if is_cuda else []

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tirx.backend.cuda.ptx.descriptions import Helper, constraints_in, helper_for
+from tirx.backend.routines import c_functions
 from tirx.diagnostics import Location, TirxError
 from tirx.printer import Printed
 from tirx.sim.ptx.syntax import split_operands
 
-_HEAD = re.compile(r"(?!\s*(?://|#))[^(]*?__device__[^(]*?(\w+)\s*\(")
 _ASM = re.compile(r'\b(?:asm|__asm__)\b[\s\w]*\(((?:\s*"(?:\\.|[^"\\])*")+)')
 _INSTRUCTION = re.compile(
     r"[\s{}]*(?:\w+:\s)?\s*(?:@!?%*\w+\s+)?([a-z][\w.:]*\w)(?:\s+(.*))?", re.S
@@ -45,20 +45,10 @@ class CudaFunction:
 
 
 def functions_in(lines: Sequence[str]) -> list[CudaFunction]:
-    found, at = [], 0
-    while at < len(lines):
-        head, end = _HEAD.match(lines[at]), at
-        if head and ("{" in lines[at] or not lines[at].rstrip().endswith(";")):
-            depth, has_opened = 0, False
-            for end in range(at, len(lines)):
-                code = re.sub(r'"(?:\\.|[^"\\])*"|//.*', "", lines[end])
-                depth += code.count("{") - code.count("}")
-                has_opened |= "{" in code
-                if has_opened and depth <= 0:
-                    break
-            found.append(CudaFunction(head[1], "\n".join(lines[at : end + 1]), at))
-        at = end + 1
-    return found
+    return [
+        CudaFunction(name, "\n".join(lines[span.start : span.stop]), span.start)
+        for name, span in c_functions(lines)
+    ]
 
 
 def calls_in(cuda: Printed) -> dict[str, list[Location | None]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -74,6 +75,19 @@ class TvmExecutable(Executable):
         if self.target.kind != "cuda" or split is None:
             return self.simulated
         return launches_of(self._lowering.engine, split, self._model())
+
+    @cached_property
+    def launches(self) -> dict[str, ir.LaunchConfig]:
+        with suppress(TirxError):
+            return {each.kernel: each.launch for each in ir.find(self.launching, ir.Launch)}
+        # Its host code has something that we cannot run, but the model still has the launches.
+        split, model = self._lowering.after("SplitHostDevice"), self._model().module
+        kernels = nodes.functions_of(split).keys() - nodes.functions_of(self.trace.program)
+        regions = list(ir.find(model, ir.DeviceEntry))
+        if len(model.functions) != 1 or len(kernels) != len(regions):
+            return {}
+        in_order = sorted(kernels, key=lambda name: (len(name), name))  # `f_kernel`, `f_kernel_1`
+        return {name: region.launch for name, region in zip(in_order, regions, strict=True)}
 
     def device_for(self, device: str, profile: bool = False) -> str:
         model = self._model()

@@ -59,7 +59,9 @@ class PtxLauncher(Launcher):
             if param.size > len(data):  # a tensor map, which the host has the address of
                 allocation, offset = run.memory.split(int(value))
                 data = allocation.data[offset : offset + param.size].copy()
-            run.memory.place(param, Allocation(param.name, data, len(data), is_constant=True))
+            made = Allocation(param.name, data, len(data), is_constant=True)
+            made.is_in_constant_bank = True
+            run.memory.place(param, made)
         private = sum(each.size + 16 for each in loaded.own if each.space != "shared")
         run_blocks(run, loaded.kernel, geometry, loaded.registers, private)
 
@@ -108,9 +110,9 @@ class PtxLauncher(Launcher):
         for at, text in enumerate(variable.values):
             elements[at] = literal(syntax.number(text) or 0, elements.dtype)
         name, data = _source_name(variable.name), elements.view(np.uint8)
-        run.memory.place(
-            variable, Allocation(name, data, variable.size, itemsize=elements.itemsize)
-        )
+        made = Allocation(name, data, variable.size, itemsize=elements.itemsize)
+        made.is_in_constant_bank = variable.space == "const"
+        run.memory.place(variable, made)
 
 
 def _allocation(

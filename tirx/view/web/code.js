@@ -4,6 +4,7 @@
 /** @import {Pair} from "./diff.js" */
 import { changedWords, hunks, paired } from "./diff.js";
 import { make, some } from "./dom.js";
+import { notesAt } from "./notes.js";
 
 const ROW = 19; // pixels, as in the stylesheet
 const CHUNK = 40;
@@ -218,15 +219,24 @@ export function linker(data, status) {
   const style = make("style", "");
   /** @type {Map<HTMLElement, (isLit: (origin: number) => boolean) => void>} */
   const panes = new Map();
+  /** @type {Element | null} */
+  let pointed = null;
 
   /** @param {number} origin @param {Element | null} from */
   const light = (origin, from) => {
+    pointed = from;
     // A source line lights all that it led to. Generated code lights the lines that led to it.
     const chain = data.chains[origin] ?? [];
     const isSource = !from || Boolean(from.closest(".source"));
     const lit = new Set(chain.map((row) => data.source.origins[row]));
-    const code = new Set([origin]);
-    data.chains.forEach((other, id) => isSource && other.includes(chain[0]) && code.add(id));
+    /** A helper comes from all its calls, so its rows hold those of each. @param {number[]} other */
+    const isCounterpart = (other) =>
+      isSource
+        ? other.includes(chain[0])
+        : other.every((row) => chain.includes(row)) || chain.every((row) => other.includes(row));
+    const code = new Set(
+      data.chains.flatMap((other, id) => (id && isCounterpart(other) ? [id] : [])),
+    );
     /** @param {string} within @param {Set<number>} ids */
     const selector = (within, ids) =>
       `${within} :is(${[...ids].map((id) => `[data-origin="${id}"]`)})`;
@@ -250,7 +260,7 @@ export function linker(data, status) {
     if (opcode)
       return [make("code", "keyword", opcode), data.instructions[opcode].replaceAll("`", "")];
     if (row === undefined) return [];
-    const note = data.findings.find((each) => each.row === row);
+    const note = notesAt(data, row)[0];
     if (note && line.closest(".source"))
       return [make("code", note.severity, note.code), note.message];
     const [file, number] = data.places[row];
@@ -269,7 +279,7 @@ export function linker(data, status) {
   /** @param {Event} event */
   const point = (event) => {
     const line = lineOf(event);
-    if (!line) return;
+    if (!line || line === pointed) return;
     light(Number(line.dataset.origin ?? 0), line);
     status.replaceChildren(...describe(line).map((part) => make("span", "", part)));
   };

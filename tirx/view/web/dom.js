@@ -3,16 +3,19 @@
 /**
  * @typedef {(number | string)[]} Line A kind and its text, then the next kind, and so on.
  * @typedef {[start: number, end: number][]} Marks Ranges in code points, as Python counts.
- * @typedef {{title: string, lines: number[], origins: number[]}} Listing
- * @typedef {{severity: string, code: string, message: string, text: string, row: number | null}} Note
+ * @typedef {{title: string, lines: number[], origins: number[], start: number}} Listing
+ * @typedef {{where: string, line: [before: string, marked: string, after: string], label: string,
+ *   row: number | null}} Place
+ * @typedef {{severity: string, code: string, message: string, help: string, row: number | null,
+ *   places: Place[]}} Note
  * @typedef {{name: string, summary: string, ms: number, remarks: Note[],
  *   listing: Listing | null}} Step A step that changed nothing has no listing.
  * @typedef {{index: number[], got: string, want: string,
- *   writer: {who: string, row: number | null} | null}} Wrong
- * @typedef {{name: string, dtype: string, shape: number[], written: boolean, low: number | null,
- *   high: number | null, mean: number | null, not_finite: number, cells: string[][],
- *   steps: [number, number], verdict: string, matches: boolean, wrong_cells: number[],
- *   wrong: Wrong[]}} Tensor
+ *   writer: {who: string, row: number | null, isLast: boolean} | null}} Wrong
+ * @typedef {{name: string, dtype: string, shape: number[], written: boolean, low: string,
+ *   mean: string, high: string, span: [number, number], not_finite: number, cells: string[][],
+ *   steps: [number, number], verdict: string, tolerance: string, matches: boolean,
+ *   wrong_cells: [cell: number, element: number, want: string][], wrong: Wrong[]}} Tensor
  * @typedef {{row: number, executions: number, warp_executions: number, divergent_branches: number,
  *   global_requests: number, sectors: number, shared_requests: number,
  *   bank_conflicts: number}} Counts
@@ -20,6 +23,7 @@
  *   tensors: Tensor[], profile: Counts[],
  *   timing: {seconds: number, runs: number, bytes: number} | null}} Run
  * @typedef {{kernel: string, registers: number, shared_bytes: number, spilled_bytes: number,
+ *   local_bytes: number, dynamic_bytes: number | null,
  *   occupancy: {blocks: number, warps: number, most_warps: number, limit: string} | null}} Usage
  * @typedef {{call: string, doc: string, targets: string, operands: [string, string][],
  *   source: number[], constraints: [string, string][], rows: number[]}} Helper
@@ -32,7 +36,7 @@
  * @typedef {Program & {other: Program | null, lines: Line[], kinds: string[], css: string,
  *   key?: string}} Data
  * @typedef {{tab?: string, step?: string, base?: string, split?: boolean, panes?: string[],
- *   compared?: string}} State What the reader has chosen; it outlives the data.
+ *   compared?: string, side?: number}} State What the reader has chosen; it outlives the data.
  */
 
 /**
@@ -50,11 +54,8 @@ export function make(tag, classes, ...children) {
 
 /** Text in which `backticks` mark code. @param {string} text */
 export function prose(text) {
-  return text.split("`").map((part, at) => (at % 2 ? make("code", "", part) : part));
+  return text.split(/`([^`]*)`/).map((part, at) => (at % 2 ? make("code", "", part) : part));
 }
-
-/** @param {Note} note */
-export const noteBox = (note) => make("pre", `note ${note.severity}`, note.text);
 
 /** @param {string} label @param {string} value */
 export const figure = (label, value) =>

@@ -1,15 +1,16 @@
 // The explorer's one web view, for the notebook, the saved page and VS Code. It draws what
 // `page.py` gives it and knows nothing of compilers.
 
-/** @import {Data, State} from "./dom.js" */
+/** @import {Data, Program, State} from "./dom.js" */
+/** @import {Verdict} from "./verdicts.js" */
 import { linker } from "./code.js";
-import { chooser, make, noteBox, some } from "./dom.js";
-import { codeView, compareView, helpersView } from "./linked.js";
+import { compareView } from "./compare.js";
+import { chooser, make } from "./dom.js";
+import { codeView, helpersView } from "./linked.js";
 import { loweringView } from "./lowering.js";
+import { noteBox, notesAt } from "./notes.js";
 import { profileView, runView } from "./results.js";
-
-/** @type {Record<string, string>} */
-const DEVICES = { sim: "simulator", ptx: "simulator, as PTX", cpu: "CPU", cuda: "GPU" };
+import { checkerVerdict, runVerdict, worstOf } from "./verdicts.js";
 
 /** Follow JupyterLab's or VS Code's theme, and otherwise the system's. @param {HTMLElement} root */
 function followTheme(root) {
@@ -25,6 +26,14 @@ function followTheme(root) {
 }
 
 const MARKS = { good: "✓", partial: "◐", bad: "✗" };
+const SIDES = ["first", "second"];
+/** @type {Record<string, string>} */
+const ADVICE = {
+  Lowering: "↑ and ↓ step through the passes, and / searches.",
+  Code: "Point at a line to light up its counterparts.",
+  Profile:
+    "Counted in the simulator. 4 sectors a request is ideal for floats, and 16 for vectors of four.",
+};
 
 /** An explorer that replaces another with its key opens where that one was. @param {Data} data */
 function rememberedState({ key }) {
@@ -36,77 +45,97 @@ function rememberedState({ key }) {
 /**
  * Draw the explorer in `host`.
  * @param {HTMLElement} host
- * @param {Data} data
+ * @param {Data} page
  * @param {{state?: State, onJump?: (row: number) => void}} options `onJump` is told of clicks.
  */
-export function render(host, data, { state = rememberedState(data), onJump } = {}) {
-  const { run, other } = data;
+export function render(host, page, { state = rememberedState(page), onJump } = {}) {
+  const { other } = page;
+  const programs = other ? [page, other] : [page];
+  const side = other ? (state.side ?? 0) : 0;
+  const data = { ...page, ...programs[side] }; // all tabs but Compare are about one of the two
+  const { run } = data;
   const [root, holder, status] = [make("div", "explorer"), make("div", "view"), make("footer", "")];
   const link = linker(data, status);
+  /** @param {State} changes */
+  const reopen = (changes) => render(host, page, { state: Object.assign(state, changes), onJump });
+
+  const lowering = () => {
+    const { element, onKey } = loweringView(data, state, link);
+    host.onkeydown = onKey; // wherever the focus is in the explorer
+    return element;
+  };
   /** @type {Record<string, false | null | (() => HTMLElement)>} */
   const views = {
-    Compare: other && (() => compareView(data, other, state)),
-    Lowering: () => loweringView(data, state, link),
+    Compare: other && (() => compareView(page, other, state)),
+    Lowering: lowering,
     Code: () => codeView(data, state, link),
     Helpers: data.helpers.length > 0 && (() => helpersView(data)),
     Result: run && (() => runView(data, run)),
     Profile: run && run.profile.length > 0 && (() => profileView(data, run.profile)),
   };
-  /** @type {Record<string, string>} */
-  const advice = {
-    Lowering: "↑ and ↓ step through the passes, and / searches.",
-    Code: "Point at a line to light up its counterparts.",
-    Profile: "Counted in the simulator. 4 sectors a request is ideal for floats.",
-  };
   const titles = Object.keys(views).filter((title) => views[title]);
   const tabs = chooser("tabs", titles, state.tab ?? location.hash.slice(1), (title) => {
     const view = views[(state.tab = title)];
+    host.onkeydown = null;
     if (view) holder.replaceChildren(view());
-    status.replaceChildren(advice[title] ?? "");
-    status.hidden = !advice[title];
+    status.replaceChildren(ADVICE[title] ?? "");
+    status.hidden = !ADVICE[title];
+  });
+  const sides = chooser("toggle", SIDES, SIDES[side], (title) => {
+    const tab = state.tab === "Compare" ? "Lowering" : state.tab;
+    if (title !== SIDES[side]) reopen({ side: SIDES.indexOf(title), tab });
   });
 
-  /** @param {string} text @param {keyof typeof MARKS} kind @param {string} tab @param {string} title */
-  const verdict = (text, kind, tab, title = "") => {
-    const chip = make("button", `chip ${kind}`, `${MARKS[kind]} ${text}`);
-    chip.title = title;
-    chip.onclick = () => tabs.choose(tab);
+  /** @param {(program: Program) => Verdict} judge */
+  const verdict = (judge) => {
+    const worst = worstOf(programs.map(judge));
+    const chip = make("button", `chip ${worst.kind}`, `${MARKS[worst.kind]} ${worst.text}`);
+    chip.title = worst.title;
+    chip.onclick = () =>
+      worst.side === side ? tabs.choose(worst.tab) : reopen({ side: worst.side, tab: worst.tab });
     return chip;
-  };
-  const errors = data.findings.filter((note) => note.severity === "error").length;
-  const checked = () => {
-    if (errors) return verdict(some(errors, "error"), "bad", "Code");
-    if (data.unchecked) return verdict("partly checked", "partial", "Code", data.unchecked);
-    const hasFailed = data.problems.some((note) => note.severity === "error");
-    return !hasFailed && verdict("checked", "good", "Code", "The checker left nothing out.");
   };
   followTheme(root);
   root.append(
     make(
       "header",
       "",
+      other && sides.element,
       make("h2", "", data.name),
       make("span", "chip", data.target),
       tabs.element,
-      checked(),
-      run &&
-        verdict(DEVICES[run.device], run.passed ? "good" : "bad", "Result", "On these inputs."),
+      verdict(checkerVerdict),
+      programs.some((program) => program.run) && verdict(runVerdict),
     ),
     ...data.problems.slice(0, 2).map(noteBox),
     holder,
     status,
   );
-  root.onpointerover = link.point;
-  root.onclick = (event) => {
-    const [row] = data.chains[Number(link.lineOf(event)?.dataset.origin ?? 0)];
-    if (row !== undefined && !getSelection()?.toString()) onJump?.(row);
+
+  /** Light up what a row of the source became. @param {number} row */
+  const follow = (row) => link.light(data.source.origins[row] ?? 0, null);
+  /** @param {number} row */
+  const showInCode = (row) => {
+    state.panes &&= [...new Set(["Source", ...state.panes])];
+    tabs.choose("Code");
+    status.replaceChildren(notesAt(data, row)[0]?.message ?? ADVICE.Code);
+    host.focus({ preventScroll: true });
+    requestAnimationFrame(() => follow(row));
   };
+  // A view that appears under a pointer at rest has not been pointed at.
+  root.onpointermove = root.onpointerdown = link.point;
+  root.onclick = (event) => {
+    if (getSelection()?.toString() || !(event.target instanceof Element)) return;
+    const lead = event.target.closest("[data-row]")?.getAttribute("data-row");
+    const [row] = data.chains[Number(link.lineOf(event)?.dataset.origin ?? 0)];
+    if (lead) (onJump ?? showInCode)(Number(lead));
+    else if (row !== undefined) onJump?.(row);
+  };
+  host.tabIndex = -1;
   host.dataset.mounted = "";
   host.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
   const shadow = host.shadowRoot ?? host.attachShadow({ mode: "open" });
+  if (shadow.activeElement && document.hasFocus()) host.focus({ preventScroll: true });
   shadow.replaceChildren(make("style", "", data.css), link.style, root);
-  return {
-    /** Light up what a row of the source became. @param {number} row */
-    follow: (row) => link.light(data.source.origins[row] ?? 0, null),
-  };
+  return { follow };
 }

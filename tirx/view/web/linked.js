@@ -1,25 +1,37 @@
-// Source beside what it became, the helpers of its PTX, and two programs side by side.
+// Source beside what it became, and the helpers of its PTX.
 
-/** @import {Data, Helper, Listing, Program, State, Usage} from "./dom.js" */
+/** @import {Data, Helper, Listing, State, Usage} from "./dom.js" */
 /** @import {Linker} from "./code.js" */
-import { diffView, lineView, scroller, sourceLine, tokens, widthOf } from "./code.js";
-import { figure, make, menu, prose, some } from "./dom.js";
-import { layoutChooser, stagesOf } from "./lowering.js";
+import { lineView, scroller, sourceLine, tokens, widthOf } from "./code.js";
+import { figure, make, prose, some } from "./dom.js";
+import { notesAt } from "./notes.js";
+
+/** @param {number} count */
+const bytes = (count) => `${count.toLocaleString("en")} B`;
 
 /** @param {Usage} usage */
-function usageFigures({ kernel, registers, shared_bytes, spilled_bytes, occupancy }) {
+function sharedText({ shared_bytes, dynamic_bytes }) {
+  if (dynamic_bytes === null) return `${bytes(shared_bytes)} + dynamic`;
+  return bytes(shared_bytes) + (dynamic_bytes ? ` (${bytes(dynamic_bytes)} dynamic)` : "");
+}
+
+/** @param {Usage} usage @param {boolean} isNamed */
+export function usageFigures(usage, isNamed) {
+  const { kernel, registers, local_bytes, spilled_bytes, occupancy } = usage;
   const room =
     occupancy &&
     figure("occupancy", `${Math.round((100 * occupancy.warps) / occupancy.most_warps)}%`);
   if (room)
     room.title = `${some(occupancy.blocks, "block")} fit a multiprocessor, limited by ${occupancy.limit}`;
-  const spills = figure("spilled", `${spilled_bytes} B`);
+  const spills = figure("spilled", bytes(spilled_bytes));
   spills.classList.toggle("bad", spilled_bytes > 0);
   const figures = make(
     "span",
     "figures",
+    isNamed && make("code", "", kernel),
     figure("registers", String(registers)),
-    figure("shared", `${shared_bytes} B`),
+    figure("shared", sharedText(usage)),
+    figure("local", bytes(local_bytes)),
     spills,
     room,
   );
@@ -27,11 +39,11 @@ function usageFigures({ kernel, registers, shared_bytes, spilled_bytes, occupanc
   return figures;
 }
 
-/** A source line, with the checker's findings in its gutter. @param {Data} data @param {number} row */
+/** A source line, with its findings in its gutter. @param {Data} data @param {number} row */
 function annotatedLine(data, row) {
   const line = sourceLine(data, data, row);
-  const notes = [...data.problems, ...data.findings].filter((note) => note.row === row);
-  const worst = notes.find((note) => note.severity === "error") ?? notes[0];
+  const notes = notesAt(data, row);
+  const [worst] = notes;
   if (worst) {
     const mark = make("span", `mark ${worst.severity}`, "●");
     mark.title = notes.map((note) => `${note.code}: ${note.message}`).join("\n");
@@ -48,8 +60,8 @@ export function codeView(data, state, link) {
     title: "IR",
   };
   const listings = [data.source, lowered, ...data.code];
-  const [grid, toggles] = [make("div", "panes"), make("nav", "toggle")];
-  const usual = ["Source", ...(data.code.length ? ["CUDA", "PTX", "C"] : ["IR"])];
+  const grid = make("div", "panes");
+  const usual = ["Source", ...(data.code.length ? ["CUDA", "PTX", "C", "LLVM"] : ["IR"])];
 
   /** @param {Listing} listing */
   const pane = (listing) => {
@@ -64,18 +76,20 @@ export function codeView(data, state, link) {
       make("div", "caption", make("h3", "", listing.title), make("span", "quiet", about)),
       list.element,
     );
-    // Generated code opens at the user's own, which may follow a long preamble.
-    const first = isSource ? 0 : listing.origins.findIndex(Boolean);
-    if (first > 0) requestAnimationFrame(() => list.reveal(first));
+    // Generated code opens at the user's own, and a call is shown rather than its helper.
+    const { start, origins } = listing;
+    if (start > 0) requestAnimationFrame(() => list.reveal(start));
     link.panes.set(element, (isLit) => {
-      const row = listing.origins.findIndex(isLit);
+      const row = origins.findIndex((origin, at) => at >= start && isLit(origin));
       if (row >= 0) list.reveal(row);
     });
     return element;
   };
 
+  /** @param {Listing} listing */
+  const isShown = ({ title }) => (state.panes ?? usual).includes(title);
   const draw = () => {
-    const shown = listings.filter(({ title }) => (state.panes ?? usual).includes(title));
+    const shown = listings.filter(isShown);
     // Source, IR and C have long lines and share a column; assembly gets narrow ones of its own.
     const narrow = shown.filter(({ title }) => ["PTX", "SASS"].includes(title));
     const wide = shown.filter((listing) => !narrow.includes(listing));
@@ -87,24 +101,23 @@ export function codeView(data, state, link) {
           : [],
       ),
     );
-    toggles.replaceChildren(
-      ...listings.map((listing) => {
-        const button = make("button", "", listing.title);
-        button.ariaPressed = String(shown.includes(listing));
-        button.onclick = () => {
-          const kept = listings.filter((other) => shown.includes(other) !== (other === listing));
-          if (kept.length) state.panes = kept.map(({ title }) => title);
-          draw();
-        };
-        return button;
-      }),
-    );
+    buttons.forEach((button, at) => (button.ariaPressed = String(shown.includes(listings[at]))));
   };
+  const buttons = listings.map(({ title }) => {
+    const button = make("button", "", title);
+    button.onclick = () => {
+      const kept = listings.filter((other) => isShown(other) !== (other.title === title));
+      if (kept.length) state.panes = kept.map((other) => other.title);
+      draw();
+    };
+    return button;
+  });
   draw();
+  const usage = data.resources.map((each) => usageFigures(each, data.resources.length > 1));
   return make(
     "main",
     "stacked",
-    make("div", "bar", toggles, ...data.resources.map(usageFigures)),
+    make("div", "bar", make("nav", "toggle", ...buttons), ...usage),
     grid,
   );
 }
@@ -146,45 +159,4 @@ function helperCard(data, helper) {
 export function helpersView(data) {
   const cards = data.helpers.map((helper) => helperCard(data, helper));
   return make("main", "", make("div", "scroll", make("div", "run", ...cards)));
-}
-
-/** @param {Data} data @param {Program} other @param {State} state */
-export function compareView(data, other, state) {
-  /** @param {Program} program @returns {Map<string, Listing>} */
-  const listings = (program) =>
-    new Map([
-      ...program.code.map((listing) => /** @type {const} */ ([listing.title, listing])),
-      ...stagesOf(program).map(({ name, listing }) => /** @type {const} */ ([name, listing])),
-    ]);
-  const [left, right] = [listings(data), listings(other)];
-  const shared = [...left.keys()].filter((name) => right.has(name));
-  const chosen = menu(
-    "What to compare",
-    shared.map((name) => [name, name]),
-    state.compared ?? "",
-  );
-  const [holder, layout] = [make("div", "panes"), { split: true }];
-  const draw = () => {
-    const [a, b] = [left, right].map((side) => /** @type {Listing} */ (side.get(chosen.value)));
-    state.compared = chosen.value;
-    holder.replaceChildren(diffView(data, a, b, layout).element);
-  };
-  chosen.onchange = draw;
-  draw();
-  /** @param {Program} program */
-  const heading = ({ name, target, resources }) =>
-    make(
-      "div",
-      "caption",
-      make("h3", "", name),
-      make("span", "chip", target),
-      ...resources.map(usageFigures),
-    );
-  return make(
-    "main",
-    "stacked",
-    make("div", "bar", chosen, layoutChooser(layout, draw)),
-    make("div", "headings", heading(data), heading(other)),
-    holder,
-  );
 }

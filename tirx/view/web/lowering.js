@@ -4,7 +4,8 @@
 /** @import {Linker} from "./code.js" */
 import { diffView, textOf } from "./code.js";
 import { common } from "./diff.js";
-import { chooser, make, menu, noteBox, prose, some } from "./dom.js";
+import { chooser, make, menu, prose, some } from "./dom.js";
+import { noteBox } from "./notes.js";
 
 const BUILDER = "The Python that the definition is transpiled to. Running it builds the IR.";
 
@@ -67,43 +68,53 @@ export function loweringView(data, state, link) {
     return (showsAll || !isIdle(stage)) && (!search.value || hits(stage) > 0);
   };
 
-  /** @param {Stage} stage */
-  const button = (stage) => {
-    const element = make(
-      "button",
-      isIdle(stage) ? "quiet" : "",
-      make("span", "name", stage.name),
-      stage.remarks.length > 0 && make("small", "function", "ⓘ"),
-      search.value && make("small", "found", String(hits(stage))),
-      !search.value && stage.added > 0 && make("small", "good", `+${stage.added}`),
-      !search.value && stage.removed > 0 && make("small", "bad", `−${stage.removed}`),
-    );
-    [element.role, element.ariaSelected] = ["tab", String(stage === current)];
-    [element.title, element.tabIndex] = [stage.summary, stage === current ? 0 : -1];
+  // The controls are made once, since one that is replaced loses the focus.
+  const buttons = stages.map((stage) => {
+    const element = make("button", isIdle(stage) ? "quiet" : "");
+    [element.role, element.title] = ["tab", stage.summary];
     element.onclick = () => go(stage);
     return element;
+  });
+  const [more, idle] = [make("button", "more"), stages.filter(isIdle).length];
+  more.onclick = () => ((showsAll = !showsAll), drawList());
+  list.append(...buttons, ...(idle ? [more] : []));
+
+  /** @param {Stage} stage */
+  const label = (stage) => [
+    make("span", "name", stage.name),
+    stage.remarks.length > 0 ? make("small", "function", "ⓘ") : "",
+    search.value && make("small", "found", String(hits(stage))),
+    !search.value && stage.added > 0 ? make("small", "good", `+${stage.added}`) : "",
+    !search.value && stage.removed > 0 ? make("small", "bad", `−${stage.removed}`) : "",
+  ];
+  const drawList = () => {
+    more.textContent = `${showsAll ? "Hide" : "Show"} ${idle} that changed nothing`;
+    stages.forEach((stage, at) => {
+      const button = buttons[at];
+      [button.hidden, button.ariaSelected] = [!isListed(stage), String(stage === current)];
+      button.tabIndex = stage === current ? 0 : -1;
+      button.replaceChildren(...label(stage));
+    });
   };
 
-  const draw = () => {
-    const idle = stages.filter(isIdle).length;
-    const more = make(
-      "button",
-      "more",
-      `${showsAll ? "Hide" : "Show"} ${idle} that changed nothing`,
-    );
-    more.onclick = () => ((showsAll = !showsAll), draw());
-    list.replaceChildren(...stages.filter(isListed).map(button), ...(idle ? [more] : []));
+  /** @type {[string, string][]} */
+  const others = stages
+    .filter((s) => s.name !== "builder")
+    .map(({ name }) => [name, `against ${name}`]);
+  const against = menu("Compare against", [["", "against previous"], ...others], state.base ?? "");
+  against.onchange = () => ((state.base = against.value), draw());
+  const tools = make(
+    "div",
+    "tools",
+    against,
+    layoutChooser(state, () => draw()),
+  );
+  const [name, timing, summary] = [make("h3", ""), make("span", "quiet"), make("p", "summary")];
+  const body = make("div", "pane");
+  pane.append(make("div", "caption", name, timing, tools, summary), body);
 
-    /** @type {[string, string][]} */
-    const others = stages
-      .filter((s) => s.name !== "builder")
-      .map(({ name }) => [name, `against ${name}`]);
-    const against = menu(
-      "Compare against",
-      [["", "against previous"], ...others],
-      state.base ?? "",
-    );
-    against.onchange = () => ((state.base = against.value), draw());
+  const draw = () => {
+    drawList();
     const isIr = current.name !== "builder";
     const before = (isIr && named(against.value)?.listing) || current.before;
     const underlined = current === stages.at(-1) ? data.culprits : [];
@@ -113,16 +124,11 @@ export function loweringView(data, state, link) {
       underlined,
     });
     link.panes.set(pane, diff.revealFirst);
-    const time = current.isPass && `${isIdle(current) ? "no change · " : ""}${current.ms} ms`;
-    pane.replaceChildren(
-      make(
-        "div",
-        "caption",
-        make("h3", "", current.name),
-        make("span", "quiet", time),
-        isIr && make("div", "tools", against, layoutChooser(state, draw)),
-        make("p", "summary", ...prose(current.summary)),
-      ),
+    const time = `${isIdle(current) ? "no change · " : ""}${current.ms} ms`;
+    [name.textContent, timing.textContent] = [current.name, current.isPass ? time : ""];
+    tools.hidden = !isIr;
+    summary.replaceChildren(...prose(current.summary));
+    body.replaceChildren(
       ...current.remarks.slice(0, 3).map(noteBox),
       ...(current.remarks.length > 3
         ? [make("p", "note hint", some(current.remarks.length - 3, "more remark"))]
@@ -131,20 +137,31 @@ export function loweringView(data, state, link) {
     );
   };
 
+  /** Scroll the list only; `scrollIntoView` would move the notebook too. */
+  const revealCurrent = () => {
+    const button = buttons[stages.indexOf(current)];
+    const [inner, outer] = [button, list].map((element) => element.getBoundingClientRect());
+    list.scrollBy(
+      Math.min(inner.left - outer.left, 0) || Math.max(inner.right - outer.right, 0),
+      Math.min(inner.top - outer.top, 0) || Math.max(inner.bottom - outer.bottom, 0),
+    );
+  };
+
   /** @param {Stage | undefined} stage */
   const go = (stage) => {
     if (!stage) return;
     [current, state.step] = [stage, stage.name];
     draw();
-    const chosen = list.querySelector('[aria-selected="true"]');
-    if (chosen instanceof HTMLElement) chosen.focus({ preventScroll: true });
+    if (!search.matches(":focus")) buttons[stages.indexOf(stage)].focus({ preventScroll: true });
+    revealCurrent();
   };
 
   search.oninput = draw;
-  const view = make("main", "", make("div", "rail", search, list), pane);
-  view.onkeydown = (event) => {
-    const isTyping = event.target === search && !event.key.match(/Arrow(Up|Down)/);
-    if (isTyping || event.target instanceof HTMLSelectElement) return;
+  /** @param {KeyboardEvent} event */
+  const onKey = (event) => {
+    const [target] = event.composedPath();
+    const isTyping = target === search && !event.key.match(/Arrow(Up|Down)/);
+    if (isTyping || target === against || event.ctrlKey || event.metaKey || event.altKey) return;
     const move = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1 }[event.key];
     if (!move && event.key !== "/") return;
     event.preventDefault();
@@ -154,5 +171,6 @@ export function loweringView(data, state, link) {
     else search.focus();
   };
   draw();
-  return view;
+  requestAnimationFrame(revealCurrent);
+  return { element: make("main", "", make("div", "rail", search, list), pane), onKey };
 }

@@ -2,18 +2,34 @@
 
 /** @import {Counts, Data, Run, Tensor, Wrong} from "./dom.js" */
 import { scroller, sourceLine, textOf, widthOf } from "./code.js";
-import { figure, make, noteBox, prose } from "./dom.js";
+import { figure, make, prose } from "./dom.js";
+import { leadingTo, noteBox } from "./notes.js";
 
 const WRONG = "#e5484d";
 
-/** @param {number | null} value */
-const brief = (value) => (value === null ? "–" : String(Number(value.toPrecision(4))));
+/** @param {number} value */
+const brief = (value) => String(Number(value.toPrecision(4)));
+
+/** An element by its number in row-major order. @param {Tensor} tensor @param {number} number */
+function elementName({ name, shape }, number) {
+  const index = [];
+  for (const extent of [...shape].reverse()) {
+    index.unshift(number % extent);
+    number = Math.floor(number / extent);
+  }
+  return `${name}[${index.join(", ")}]`;
+}
+
+/** @param {number} share @param {number} count */
+const cellAt = (share, count) => Math.min(Math.max(Math.floor(share * count), 0), count - 1);
 
 /** A heatmap of a matrix, or a plot of a vector. @param {Tensor} tensor */
 function picture(tensor) {
   const { cells, shape, steps } = tensor;
-  const [rows, columns, wrong] = [cells.length, cells[0].length, new Set(tensor.wrong_cells)];
-  const [low, high] = [tensor.low ?? 0, tensor.high ?? 0];
+  const [rows, columns] = [cells.length, cells[0].length];
+  const ends = rows > 1 ? tensor.span : [...tensor.span, 0]; // bars start at zero
+  const [low, high] = [Math.min(...ends), Math.max(...ends)];
+  const wrong = new Map(tensor.wrong_cells.map(([cell, ...rest]) => [cell, rest]));
   /** @param {string} text */
   const share = (text) =>
     high > low ? (Number(text) - low) / (high - low) : 0.5 + 0 * Number(text);
@@ -33,15 +49,14 @@ function picture(tensor) {
     });
   } else {
     [canvas.width, canvas.height] = [880, 200];
-    const [step, zero] = [
-      canvas.width / columns,
-      Math.min(Math.max(-low / (high - low || 1), 0), 1),
-    ];
+    const [step, zero] = [canvas.width / columns, share("0")];
     /** @param {number} part */
     const y = (part) => 4 + (1 - part) * (canvas.height - 8);
     cells[0].forEach((text, at) => {
       const isFinite = Number.isFinite(share(text));
       const [from, to] = isFinite ? [y(zero), y(share(text))] : [0, canvas.height];
+      pen.fillStyle = `${WRONG}30`; // a wrong zero has no bar to colour
+      if (wrong.has(at)) pen.fillRect(at * step, 0, step > 6 ? step - 2 : step, canvas.height);
       pen.fillStyle = wrong.has(at) ? WRONG : isFinite ? "#4c7df0" : "#8884";
       pen.fillRect(
         at * step,
@@ -58,16 +73,14 @@ function picture(tensor) {
   const readout = make("code", "quiet", idle);
   canvas.onpointerleave = () => (readout.textContent = idle);
   canvas.onpointermove = ({ offsetX, offsetY }) => {
-    const x = Math.floor((offsetX / canvas.clientWidth) * columns);
-    const y = Math.floor((offsetY / canvas.clientHeight) * rows);
-    let rest = y * steps[0] * (shape.at(-1) ?? 1) + x * steps[1];
-    const index = [];
-    for (const extent of [...shape].reverse()) {
-      index.unshift(rest % extent);
-      rest = Math.floor(rest / extent);
-    }
-    const value = cells[y]?.[x];
-    readout.textContent = value ? `${tensor.name}[${index.join(", ")}] = ${value}` : idle;
+    const y = cellAt(offsetY / canvas.clientHeight, rows);
+    // Where cells are too narrow to aim at, a red one that is near goes first.
+    const near = canvas.clientWidth < 3 * columns ? [0, -0.5, 0.5, -1, 1, -1.5, 1.5] : [0];
+    const candidates = near.map((shift) => cellAt((offsetX + shift) / canvas.clientWidth, columns));
+    const x = candidates.find((column) => wrong.has(y * columns + column)) ?? candidates[0];
+    const first = y * steps[0] * (shape.at(-1) ?? 1) + x * steps[1];
+    const [element, want] = wrong.get(y * columns + x) ?? [first, ""];
+    readout.textContent = `${elementName(tensor, element)} = ${cells[y][x]}${want && `, not ${want}`}`;
   };
   return [canvas, readout];
 }
@@ -76,15 +89,15 @@ function picture(tensor) {
 function wrongElement(data, tensor, { index, got, want, writer }) {
   const row = writer?.row ?? null;
   const line = row === null ? "" : ` on line ${data.places[row][1]}`;
-  const by = !writer ? "" : writer.who ? `written by ${writer.who}${line}` : "never written";
+  const by = `${writer?.isLast ? "last " : ""}written by ${writer?.who}${line}`;
   const element = make(
     "li",
     "",
     make("code", "", `${tensor.name}[${index.join(", ")}] = ${got}, not ${want}`),
-    make("span", "quiet", by),
+    writer && make(row === null ? "span" : "button", "quiet", writer.who ? by : "never written"),
   );
   if (row !== null) element.title = textOf(data, data.source.lines[row]).trim();
-  return element;
+  return leadingTo(element, row);
 }
 
 /** @param {Data} data @param {Tensor} tensor */
@@ -102,14 +115,19 @@ function tensorCard(data, tensor) {
     make(
       "p",
       "figures",
-      figure("min", brief(tensor.low)),
-      figure("mean", brief(tensor.mean)),
-      figure("max", brief(tensor.high)),
+      figure("min", tensor.low || "–"),
+      figure("mean", tensor.mean || "–"),
+      figure("max", tensor.high || "–"),
       tensor.not_finite > 0 && make("span", "bad", `${tensor.not_finite} not finite`),
     ),
     ...(tensor.cells.length ? picture(tensor) : []),
     tensor.verdict &&
-      make("p", tensor.matches ? "good" : "bad", `${tensor.matches ? "✓" : "✗"} ${tensor.verdict}`),
+      make(
+        "p",
+        tensor.matches ? "good" : "bad",
+        `${tensor.matches ? "✓" : "✗"} ${tensor.verdict}`,
+        make("span", "quiet", ` (${tensor.tolerance})`),
+      ),
     tensor.wrong.length > 0 &&
       make("ul", "", ...tensor.wrong.map((each) => wrongElement(data, tensor, each))),
   );
@@ -118,10 +136,12 @@ function tensorCard(data, tensor) {
 /** @param {Data} data @param {Run} run */
 export function runView(data, run) {
   const { timing } = run;
+  const isCompared = run.tensors.some((tensor) => tensor.verdict);
+  const about = ` Inputs: ${run.inputs}.${isCompared ? "" : " There is no expected result to compare with."}`;
   const body = make(
     "div",
     "run",
-    make("p", "", run.summary, make("span", "quiet", ...prose(` Inputs: ${run.inputs}.`))),
+    make("p", "", run.summary, make("span", "quiet", ...prose(about))),
     timing &&
       make(
         "p",
@@ -165,5 +185,6 @@ export function profileView(data, profile) {
     ...COLUMNS.map(([title]) => make("span", "count", title)),
   );
   const list = scroller(data.places.length, draw, widthOf(data, data.source) + 50);
+  list.element.onscroll = () => (titles.style.marginLeft = `${-list.element.scrollLeft}px`);
   return make("main", "stacked source", titles, list.element);
 }
