@@ -12,6 +12,7 @@ from tirx.diagnostics import error, nearest
 from tirx.diagnostics.files import read_source
 from tirx.driver import samples
 from tirx.engines import Compilation, compilation_of
+from tirx.engines.examples import sample_for
 from tirx.engines.loading import load_as, programs
 from tirx.ide.settings import settings_for
 from tirx.script.dialects import APACHE_TVM, REFERENCE, dialect_of
@@ -26,12 +27,12 @@ _FOR_A_GPU = ("cuda", "ptx", "sass", "sim")
 class _Chosen:
     compilation: Compilation
     names: dict[str, Any]  # of its file
-    owns_example: bool
+    program: Any
 
     def sample(self, sizes: dict[str, float]) -> samples.Sample:
-        if self.owns_example and callable(self.names.get("example")) and not sizes:
-            return samples.from_example(self.names["example"], self.names)
-        return samples.at_random(self.compilation.model.entry, sizes)
+        if sizes:
+            return samples.at_random(self.compilation.model.entry, sizes)
+        return sample_for(self.compilation, self.program, self.names)
 
 
 def _choose(options: Namespace, prefers: str | None, target: str | None = None) -> _Chosen:
@@ -46,13 +47,13 @@ def _choose(options: Namespace, prefers: str | None, target: str | None = None) 
         dialect = REFERENCE
     with redirect_stdout(sys.stderr):  # standard output is for what was asked for
         file = load_as(path, dialect)
-    program, is_default = _pick(options.program, programs(file))
+    program = _pick(options.program, programs(file))
     arch = getattr(options, "arch", None) or ""
     compilation = compilation_of(program, target=target, prefers=prefers, arch=arch)
-    return _Chosen(compilation, vars(file), is_default)
+    return _Chosen(compilation, vars(file), program)
 
 
-def _pick(spec: str, found: dict[str, Any]) -> tuple[Any, bool]:
+def _pick(spec: str, found: dict[str, Any]) -> Any:
     path, _, name = spec.partition("::")
     default = next(iter(found)) if len(set(map(id, found.values()))) == 1 else "kernel"
     if (name or default) not in found:
@@ -61,7 +62,7 @@ def _pick(spec: str, found: dict[str, Any]) -> tuple[Any, bool]:
         what = f"no program `{name}`" if name else "several programs"
         hint = nearest(name, found) or f"write `{path}::NAME` with one of: {', '.join(found)}"
         raise error("no-program", f"`{path}` has {what}", help=hint)
-    return found[name or default], found[name or default] is found.get(default)
+    return found[name or default]
 
 
 def _kind(word: str, arch: str | None = None) -> str | None:

@@ -183,14 +183,9 @@ class Insight:
                     parts.append(fenced(written if is_ours else written.partition("(")[2][:-1]))
                 parts += ["It runs on the host."] * (not has_kernels(model))
                 for usage, room in () if compilation.is_broken else usage_of(compilation):
-                    figures = [
-                        f"{usage.registers} registers",
-                        f"{usage.shared_bytes:,} B of shared memory",
-                        f"{usage.spilled_bytes} B spilled",
-                        *([f"{room.warps / room.most_warps:.0%} occupancy"] if room else []),
-                    ]
+                    occupancy = f", {room.warps / room.most_warps:.0%} occupancy" if room else ""
                     arch = compilation.target.arch
-                    parts.append(f"`{usage.kernel}` on {arch}: {', '.join(figures)}.")
+                    parts.append(f"`{usage.kernel}` on {arch}: {usage}{occupancy}.")
         return parts
 
 
