@@ -35,6 +35,7 @@ test-tvm: $(ENV) $(OLDER_TVM)
 	PYTHONPATH=$(abspath $(OLDER_TVM)) $(BIN)/pytest -q -n auto --dist worksteal -m 'tvm and not newer_tvm' tests/apache_tvm
 
 test-browser: $(ENV) vsix
+	cd vscode-extension && npm test --silent
 	$(BIN)/pytest -q -m browser tests/browser
 
 test-exhaustive: $(ENV)

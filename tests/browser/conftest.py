@@ -53,7 +53,7 @@ def expect_lit():
 def screenshot(page):
     def take(name):
         if folder := os.environ.get("TIRX_SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{name}.png"))
+            page.screenshot(path=Path(folder, f"{name}.png"), animations="disabled")
 
     return take
 

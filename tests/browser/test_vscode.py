@@ -139,9 +139,3 @@ def test_a_file_for_apache_tvm(page, screenshot, expect_lit, open_project):
     page.keyboard.press("End")
     page.keyboard.type("\nTx.cta.")
     expect(page.locator(".suggest-widget")).to_contain_text("copy_async")
-
-
-def test_a_missing_package_is_explained(page, open_project):
-    open_project(examples(), settings={"tirx.pythonPath": "no-such-python"})
-    page.get_by_role("treeitem", name="add.py").click()
-    expect(page.locator(".notifications-toasts")).to_contain_text("found no Python")

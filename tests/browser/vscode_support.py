@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,17 +20,20 @@ SETTINGS = {
     "workbench.startupEditor": "none",
     "extensions.autoUpdate": False,
     "extensions.autoCheckUpdates": False,
+    "remote.autoForwardPorts": False,
     "chat.disableAIFeatures": True,
     "editor.minimap.enabled": False,
     "workbench.secondarySideBar.defaultVisibility": "hidden",
     "window.autoDetectColorScheme": True,
     "tirx.pythonPath": sys.executable,
 }
+PANELS = {"Lowering": "Lowering", "PTX": "PTX", "Run": "Result"}  # by the lens that opens each
 
 
-def _environment():
-    path = f"{ROOT / '.tools/code-server/bin'}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | {"EXTENSIONS_GALLERY": "{}", "PATH": path}
+def _environment(changes=None):
+    env = os.environ | (changes or {})
+    path = f"{ROOT / '.tools/code-server/bin'}{os.pathsep}{env['PATH']}"
+    return env | {"EXTENSIONS_GALLERY": "{}", "PATH": path}
 
 
 def _code_server(home, extensions):
@@ -74,7 +78,7 @@ def open_project(page, serve, extensions, tmp_path):
         address = serve(
             lambda port: [*command, f"--bind-addr=127.0.0.1:{port}"],
             "/healthz",
-            _environment() | (env or {}),
+            _environment(env),
         )
         page.goto(f"{address}/?folder={folder}")
         return folder
@@ -110,10 +114,15 @@ def run_command(page, title):
 
 
 def click_lens(page, title, nth=0):
+    """Click again if no panel comes: VS Code drops a click on a lens that it is refreshing."""
     lens = page.locator(".codelens-decoration").get_by_text(title).nth(nth)
-    lens.wait_for()
-    page.wait_for_timeout(1000)  # VS Code drops a click on a lens that it is still refreshing
-    lens.click()
+    tab = page.locator(".tab.active", has_text=re.compile(f"^{PANELS[title]}"))
+    for _ in range(12):
+        lens.click()
+        with suppress(NotYet):
+            tab.wait_for(timeout=3000)
+            return
+    pytest.fail(f"the lens {title!r} opened no panel")
 
 
 def last_panel(page):

@@ -1,5 +1,8 @@
 // The status item: the engine, the target, which a click changes, and how far the check got.
 import * as vscode from "vscode";
+import { activeDocument, canonical, hasTvmScript } from "./documents";
+import { explain, NAME, type Problem, TRUST } from "./problems";
+import { arch, type Engine, type Verdict } from "./server";
 
 const TARGETS = {
   sm_75: "Turing: T4, RTX 20",
@@ -12,12 +15,6 @@ const TARGETS = {
   sm_120: "Blackwell: RTX 50",
 };
 
-export const hasTvmScript = (document: vscode.TextDocument) =>
-  document.languageId === "python" &&
-  /^\s*((from|import)\s+(tirx|tvm_tirx|tvm|tirx_kernels)\b|@(Tx?\.(function|jit|prim_func)|txl\.kernel)\b)/m.test(
-    document.getText(),
-  );
-
 export async function chooseTarget(): Promise<void> {
   const usual = { label: "Default", description: "that of [tool.tirx], else each kernel's own" };
   const items = Object.entries(TARGETS).map(([label, description]) => ({ label, description }));
@@ -28,13 +25,8 @@ export async function chooseTarget(): Promise<void> {
   await vscode.workspace.getConfiguration("tirx").update("arch", value, isGlobal);
 }
 
-/** What builds some documents, such as "Apache TVM 0.27.0", or why nothing can. */
-export type Engine = { uris: string[]; engine: string; problem: string };
-
-/** The check of some documents' present text. `unchecked` has a message for each place left out. */
-export type Verdict = { uris: string[]; isDone: boolean; errors: number; unchecked: string[] };
-
 const MOST_PLACES = 6;
+const IDLE = 500; // milliseconds without an edit, before the text is looked at again
 
 function summary({ isDone, errors, unchecked }: Verdict): [string, string] {
   if (!isDone) return ["$(ellipsis) checking", ""];
@@ -46,40 +38,90 @@ function summary({ isDone, errors, unchecked }: Verdict): [string, string] {
 }
 
 export class Status implements vscode.Disposable {
-  isMissing = false;
+  private problem?: Problem;
+  private isExplained = false;
   private engines = new Map<string, Engine>();
   private verdicts = new Map<string, Verdict>();
+  private timer?: NodeJS.Timeout;
   private item = vscode.window.createStatusBarItem("tirx", vscode.StatusBarAlignment.Right, 99);
-  private listener = vscode.window.onDidChangeActiveTextEditor(() => this.update());
+  private listeners = [
+    vscode.window.onDidChangeActiveTextEditor(() => this.update()),
+    vscode.window.onDidChangeActiveNotebookEditor(() => this.update()),
+    vscode.workspace.onDidOpenTextDocument(() => this.later()), // or given another language
+    vscode.workspace.onDidCloseTextDocument(({ uri }) => this.forget(uri)),
+    vscode.workspace.onDidChangeTextDocument(({ document, contentChanges }) => {
+      if (document.languageId !== "python" || !contentChanges.length) return;
+      this.verdicts.delete(document.uri.toString()); // another comes, if it still has a kernel
+      this.later();
+    }),
+  ];
 
-  constructor(private arch: () => string) {
-    this.item.name = "TIRx Studio";
+  constructor() {
+    this.item.name = NAME;
+  }
+
+  /** For a new server, or for the lack of one. */
+  reset(problem?: Problem): void {
+    [this.problem, this.isExplained] = [problem, false];
+    this.engines.clear();
+    this.verdicts.clear();
+    this.update();
   }
 
   setEngine(engine: Engine): void {
-    for (const uri of engine.uris) this.engines.set(vscode.Uri.parse(uri).toString(), engine);
+    for (const uri of engine.uris) this.engines.set(canonical(uri), engine);
     this.update();
   }
 
   setVerdict(verdict: Verdict): void {
-    for (const uri of verdict.uris) this.verdicts.set(vscode.Uri.parse(uri).toString(), verdict);
+    for (const uri of verdict.uris) this.verdicts.set(canonical(uri), verdict);
     this.update();
   }
 
-  private describe(document?: vscode.TextDocument): [string, string, string] {
-    if (this.isMissing) {
-      return ["$(warning) TIRx", "No Python has tirx-studio. Click to look again.", "tirx.restart"];
+  explain(): void {
+    this.isExplained = true;
+    if (this.problem) void explain(this.problem);
+  }
+
+  /** Only someone who is looking at a kernel sees the item, or is told of a problem. */
+  update(): void {
+    const document = activeDocument();
+    if (!document) {
+      // It stays while a panel has the keyboard.
+      if (!vscode.window.visibleTextEditors.length) this.item.hide();
+      return;
+    }
+    const uri = document.uri.toString();
+    if (!this.verdicts.has(uri) && !hasTvmScript(document)) return this.item.hide();
+    const [text, tooltip, command] = this.describe(uri);
+    Object.assign(this.item, { text, tooltip, command });
+    this.item.show();
+    if (!this.isExplained) this.explain();
+  }
+
+  private later(): void {
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => this.update(), IDLE);
+  }
+
+  private forget(uri: vscode.Uri): void {
+    this.engines.delete(uri.toString());
+    this.verdicts.delete(uri.toString());
+  }
+
+  private describe(uri: string): [string, string, string] {
+    if (this.problem && !this.problem.actions.includes(TRUST)) {
+      return ["$(warning) TIRx: not running", this.problem.message, "tirx.explain"];
     }
     if (!vscode.workspace.isTrusted) {
       const why = "Kernels are not run until you trust this workspace.";
-      return ["$(shield) TIRx", why, "workbench.trust.manage"];
+      return ["$(shield) TIRx: needs trust", why, TRUST.command];
     }
-    const uri = document?.uri.toString() ?? "";
     const { engine, problem } = this.engines.get(uri) ?? {};
     if (problem) return ["$(warning) TIRx: no engine", problem, "tirx.restart"];
     const verdict = this.verdicts.get(uri);
     const [state, details] = verdict ? summary(verdict) : [];
-    const text = [`$(chip) TIRx: ${this.arch() || "default"}`, engine, state];
+    const text = [`$(chip) TIRx: ${arch() || "default"}`, engine, state];
     const tooltip = [details, "Click to choose the target."];
     return [
       text.filter(Boolean).join(" · "),
@@ -88,16 +130,8 @@ export class Status implements vscode.Disposable {
     ];
   }
 
-  update(): void {
-    const document = vscode.window.activeTextEditor?.document;
-    const [text, tooltip, command] = this.describe(document);
-    Object.assign(this.item, { text, tooltip, command });
-    if (document && hasTvmScript(document)) this.item.show();
-    else if (document) this.item.hide();
-  }
-
   dispose(): void {
-    this.item.dispose();
-    this.listener.dispose();
+    clearTimeout(this.timer);
+    for (const each of [this.item, ...this.listeners]) each.dispose();
   }
 }

@@ -1,30 +1,66 @@
 // Runs inside a panel: hosts the explorer, and passes cursor moves and clicks along.
-import type { State } from "../../tirx/view/web/dom.js";
+import { type Data, make, prose, type State } from "../../tirx/view/web/dom.js";
 import { render } from "../../tirx/view/web/explorer.js";
 
-declare function acquireVsCodeApi(): { postMessage(message: object): void };
+export type ToPage =
+  | { kind: "draw"; data: Data; state: State }
+  | { kind: "follow"; row: number }
+  | { kind: "busy"; text: string }
+  | { kind: "stale"; reason: string; canRun: boolean };
+export type FromPage = { kind: "ready" } | { kind: "again" } | { kind: "jump"; row: number };
+
+declare function acquireVsCodeApi(): { postMessage(message: FromPage): void };
+
+const STYLE = `
+  body { display: flex; flex-direction: column; height: 100vh; padding: 0; }
+  .host { flex: 1; min-height: 0; --height: 100%; --frame: 0; --radius: 0; }
+  .banner { display: flex; align-items: center; gap: 12px; padding: 8px 14px;
+    color: var(--vscode-foreground); background: var(--vscode-editorWidget-background); }
+  .banner[hidden] { display: none; }
+  .banner:not([hidden]) + .host { opacity: 0.6; filter: grayscale(1); }
+  .banner.stale { background: var(--vscode-inputValidation-warningBackground);
+    border-bottom: 1px solid var(--vscode-inputValidation-warningBorder); }
+  .banner span { flex: 1; overflow-wrap: anywhere; }
+  .banner button { padding: 4px 12px; border: 0; border-radius: 2px; font: inherit; cursor: pointer;
+    color: var(--vscode-button-foreground); background: var(--vscode-button-background); }
+`;
 
 const editor = acquireVsCodeApi();
-const [banner, host] = [document.createElement("p"), document.createElement("div")];
-document.body.style.cssText = "display: flex; flex-direction: column; height: 100vh; padding: 0";
-banner.style.cssText =
-  "margin: 0; padding: 8px 14px; background: var(--vscode-editorWidget-background)";
+const [banner, host] = [make("div", "banner"), make("div", "host")];
+const again = make("button", "", "Run again");
+again.onclick = () => editor.postMessage({ kind: "again" });
 banner.role = "status";
-banner.textContent = "Compiling…";
-host.style.cssText = "flex: 1; min-height: 0; --height: 100%; --frame: 0; --radius: 0";
-document.body.append(banner, host);
+document.body.append(make("style", "", STYLE), banner, host);
 
 let state: State | undefined;
 let explorer: ReturnType<typeof render> | undefined;
 
-window.addEventListener("message", ({ data: message }) => {
-  if (message.row !== undefined) return explorer?.follow(message.row);
-  // While the file is broken, the last picture stays, dimmed.
-  banner.hidden = Boolean(message.data);
-  banner.textContent = `${explorer ? "Out of date" : "Nothing to show"}: ${message.message}.`;
-  host.style.opacity = message.data ? "" : "0.5";
-  if (!message.data) return;
-  state ??= message.state;
-  explorer = render(host, message.data, { state, onJump: (row) => editor.postMessage({ row }) });
+/** Under a banner the last picture stays, with no colour, so that its green ticks claim nothing. */
+function say(classes: string, ...parts: Node[]): void {
+  banner.className = `banner ${classes}`;
+  banner.replaceChildren(...parts);
+  banner.hidden = false;
+}
+
+window.addEventListener("message", ({ data: message }: MessageEvent<ToPage>) => {
+  switch (message.kind) {
+    case "follow":
+      return explorer?.follow(message.row);
+    case "busy":
+      return say("", make("span", "", message.text));
+    case "stale": {
+      const heading = make("strong", "", explorer ? "Stale: " : "Nothing to show: ");
+      say("stale", make("span", "", heading, ...prose(`${message.reason}.`)));
+      if (message.canRun) banner.append(again);
+      return;
+    }
+    case "draw":
+      banner.hidden = true;
+      state ??= message.state;
+      explorer = render(host, message.data, {
+        state,
+        onJump: (row) => editor.postMessage({ kind: "jump", row }),
+      });
+  }
 });
-editor.postMessage({});
+editor.postMessage({ kind: "ready" });
