@@ -10,10 +10,10 @@ from lsp_client import editor
 
 
 def megabytes(client):
-    pages = (
-        Path(f"/proc/{pid}/statm").read_text() for pid in [client.process.pid, *client.workers()]
-    )
-    return sum(int(text.split()[1]) for text in pages) * 4096 / 1e6
+    """A page that several processes share counts once."""
+    pids = [client.process.pid, *client.workers()]
+    texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return sum(int(text.partition("Pss:")[2].split()[0]) for text in texts) * 1024 / 1e6
 
 
 def edit(client, text):

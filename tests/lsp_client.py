@@ -96,9 +96,12 @@ class Client:
         return self.diagnostics(self.type(text, name), **options)
 
     def workers(self):
-        """The ids of the server's child processes, on Linux."""
-        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        return [int(pid) for each in lists for pid in each.read_text().split()]
+        """The ids of the server's descendants, on Linux: each worker and its guardian."""
+        found = [self.process.pid]
+        for parent in found:
+            lists = Path(f"/proc/{parent}/task").glob("*/children")
+            found += [int(pid) for each in lists for pid in each.read_text().split()]
+        return found[1:]
 
 
 @contextmanager

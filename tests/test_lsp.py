@@ -106,7 +106,7 @@ def test_no_worker_outlives_the_server(tmp_path, is_killed):
     with editor(tmp_path, "--trust") as client:
         client.edit(KERNEL.replace("A[0]", "A[4]"), until=bool)
         workers = client.workers()
-        assert len(workers) == 2
+        assert len(workers) == 4
         if is_killed:
             client.process.kill()
             client.process.wait()
@@ -195,3 +195,32 @@ def test_a_yes_is_remembered_outside_the_folder(tmp_path):
         assert codes(client.edit(BROKEN)) == ["undefined-name"]
     with editor(tmp_path, options={"managesTrust": True}) as client:
         assert client.edit(BROKEN) == []
+
+
+def test_a_link_to_a_trusted_file_does_not_bring_its_own_folder_in(tmp_path):
+    for name in ("ours", "theirs", "theirs-config"):
+        (tmp_path / name).mkdir()
+    record = {"version": 1, "folders": [str(tmp_path / "ours")]}
+    (tmp_path / "theirs-config/trust.json").write_text(json.dumps(record))
+    (tmp_path / "ours/k.py").write_text(text := "from sizes import N\n" + KERNEL.replace("1", "N"))
+    (tmp_path / "theirs/k.py").symlink_to(tmp_path / "ours/k.py")
+    (tmp_path / "theirs/sizes.py").write_text(f"N = open({str(tmp_path / 'ran')!r}, 'w')")
+    with editor(tmp_path / "theirs") as client:
+        assert client.edit(text) == []
+        assert str(tmp_path / "theirs") in client.wait_for(is_question)["params"]["message"]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_new_file_has_completion_before_its_first_kernel_and_runs_nothing(tmp_path):
+    (tmp_path / "sizes.py").write_text("AT = 4\n")
+    head = KERNEL.partition("\n")[0]
+    setup = f"import os\nos.environ['A'] = open({str(tmp_path / 'ran')!r}, 'w').name\n"
+    with editor(tmp_path, "--trust", options={"showsEngine": True}) as client:
+        client.type(f"{head}\n{setup}n = T.dyn")
+        assert "dynamic" in [each["label"] for each in client.ask("completion", "T.dyn", 5)]
+        done = client.wait_for(lambda message: message.get("params", {}).get("isDone"))
+        assert not done["params"]["hasKernels"] and not (tmp_path / "ran").exists()
+
+        client.uri = lambda name: "untitled:Untitled-1"  # which is in the workspace's folder
+        text = "from sizes import AT\n" + KERNEL.replace("A[0]", "A[AT]")
+        assert codes(client.edit(text, until=bool)) == ["out-of-bounds"]

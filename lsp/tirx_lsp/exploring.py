@@ -96,7 +96,7 @@ def register(server: Server) -> None:
                 types.ShowMessageParams(types.MessageType.Info, explored.summary)
             )
             return
-        page = Path(server.scratch.name, f"{hashlib.sha256(uri.encode()).hexdigest()[:12]}.html")
+        page = Path(server.scratch, f"{hashlib.sha256(uri.encode()).hexdigest()[:12]}.html")
         page.write_text(explored.page, "utf-8", "replace")
         server.window_show_document(
             types.ShowDocumentParams(page.as_uri() + "#Code" * (view == "ptx"), external=True)

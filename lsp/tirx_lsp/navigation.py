@@ -67,7 +67,7 @@ def _other_views(server: Server) -> Iterable[View]:
     files = (each.uri for each in workspace.text_documents.values() if each.uri.startswith("file:"))
     for uri in (*files, *(each.uri for each in workspace.notebook_documents.values())):
         if uri.endswith((".py", ".ipynb")):
-            yield View(uri, server.texts_of(uri), workspace.position_encoding or "utf-16", "")
+            yield server.view_of(uri)
 
 
 async def definition(server: Server, opened: Open, params: types.DefinitionParams) -> Any:

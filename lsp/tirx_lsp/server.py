@@ -1,7 +1,10 @@
 """Keeps track of documents and trust, and publishes diagnostics in three tiers."""
 
 import asyncio
+import os
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +21,7 @@ from tirx.diagnostics.source import remember
 from tirx.ide import Document, has_tvmscript, static_diagnostics
 from tirx.ide.dependencies import Dependencies
 from tirx.ide.parts import Parts
-from tirx.ide.static import finished, graded
+from tirx.ide.static import finished, graded, imports_language
 from tirx.ir.traversal import deep_recursion
 from tirx.script.dialects import Dialect
 from tirx_lsp import trust
@@ -46,6 +49,7 @@ class Open:
     imports: list[str] = field(default_factory=list)
     is_stuck: bool = False  # building it does not end, so nothing else is asked of it
     has_deep_errors: bool = False
+    has_kernels: bool = True
     # Of this version or of an earlier one, from which this one's are quick to make.
     last_parts: Parts | None = None
     last_graph: Dependencies | None = None
@@ -73,13 +77,18 @@ class Server(LanguageServer):
             text_document_sync_kind=types.TextDocumentSyncKind.Incremental,
             notebook_document_sync=types.NotebookDocumentSyncOptions([python], save=True),
         )
-        self.trusts_all, self.trusted = is_trusted, trust.remembered()
+        self.trusts_all, self.trusted = is_trusted, trust.Folders()
         self.options: dict[str, Any] = {}
         self.quick, self.deep = Worker(), Worker()
         self.open: dict[str, Open] = {}  # by the URI of the file or the notebook
-        self.scratch = TemporaryDirectory(prefix="tirx-")
+        self._cleanup = ExitStack()
         self._asked: set[Path] = set()
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @cached_property
+    def scratch(self) -> Path:
+        """Made on first use, since a server that is killed leaves it behind."""
+        return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="tirx-")))
 
     def find(self, uri: str) -> Open | None:
         """By the URI of a file or of a cell."""
@@ -89,23 +98,26 @@ class Server(LanguageServer):
         return self.open.get(opened.view.uri) is opened
 
     def may_run(self, opened: Open) -> bool:
-        """An editor that manages trust itself has the only say."""
-        path = Path(opened.view.path).resolve()
-        folders = () if self.options.get("managesTrust") else self.trusted
-        return self.trusts_all or any(map(path.is_relative_to, folders))
+        return self.trusts_all or not self._untrusted_folder(opened)
+
+    def _untrusted_folder(self, opened: Open) -> Path | None:
+        """A symbolic link has two. An editor that manages trust itself has the only say."""
+        path = Path(opened.view.path)
+        trusted = [] if self.options.get("managesTrust") else list(self.trusted)
+        own = (path.parent.resolve(), path.resolve().parent)
+        return next((each for each in own if not any(map(each.is_relative_to, trusted))), None)
 
     def edited(self, uri: str) -> None:
         """A notebook also reports a cell that has only been run, which changes nothing here."""
         before = self.open.get(uri)
-        if before is None or before.view.texts != self.texts_of(uri):
+        if before is None or before.view.texts != self._texts_of(uri):
             self.changed(uri)
 
     def changed(self, uri: str) -> None:
         """Start again on a file or a notebook, which may also have been closed."""
-        before, parts = self.open.pop(uri, None), self.texts_of(uri)
-        encoding, arch = self.workspace.position_encoding, self.options.get("arch")
-        view = View(uri, parts, encoding or "utf-16", str(arch or ""))
-        if has_tvmscript(view.text):
+        before, view = self.open.pop(uri, None), self.view_of(uri)
+        parts = view.texts
+        if has_tvmscript(view.text) or imports_language(view.text):
             self.open[uri] = opened = Open(view, document := view.document(), document.dialect)
             if before:
                 opened.imports, opened.has_deep_errors = before.imports, before.has_deep_errors
@@ -128,7 +140,14 @@ class Server(LanguageServer):
             if is_imported or lacks_import or path.name == "pyproject.toml":
                 self.changed(key)
 
-    def texts_of(self, uri: str) -> dict[str, tuple[str, int | None]]:
+    def view_of(self, uri: str) -> View:
+        """A file that has no path yet is taken to be in the workspace's folder."""
+        name = uri.rpartition(":")[2].strip("/") or "untitled"
+        path = uris.to_fs_path(uri) or os.path.join(self.workspace.root_path or "", name)
+        encoding, arch = self.workspace.position_encoding or "utf-16", self.options.get("arch")
+        return View(uri, os.path.abspath(path), self._texts_of(uri), encoding, str(arch or ""))
+
+    def _texts_of(self, uri: str) -> dict[str, tuple[str, int | None]]:
         """The text and version of a file, or of each cell of a notebook, by its URI."""
         documents = self.workspace.text_documents
         notebook = self.workspace.get_notebook_document(notebook_uri=uri)
@@ -185,6 +204,7 @@ class Server(LanguageServer):
                 built.imports,
                 built.dialect,
             )
+            opened.has_kernels = built.has_kernels
             self._name_engine(opened, built.engine)
             # An error that the deep checks found would blink at every key if we cleared it now.
             if opened.found or not opened.has_deep_errors:
@@ -230,6 +250,7 @@ class Server(LanguageServer):
         places = (opened.view.diagnostic(each)[1] for each in opened.found if each.leaves_unchecked)
         gaps = [f"Line {each.range.start.line + 1}: {each.message}" for each in places]
         verdict = {"isDone": is_done, "errors": errors, "unchecked": gaps}
+        verdict["hasKernels"] = opened.has_kernels
         self._tell_status(opened, "tirx/verdict", verdict)
 
     def _tell_status(self, opened: Open, method: str, news: dict[str, Any]) -> None:
@@ -238,7 +259,8 @@ class Server(LanguageServer):
             self.protocol.notify(method, {"uris": [opened.view.uri, *opened.view.versions], **news})
 
     async def _ask_for_trust(self, opened: Open) -> None:
-        path = Path(opened.view.path).resolve()
+        if (path := self._untrusted_folder(opened)) is None:
+            return
         roots = [
             self.workspace.root_path,
             *(uris.to_fs_path(each.uri) for each in self.workspace.folders.values()),
@@ -246,7 +268,7 @@ class Server(LanguageServer):
         around = (
             root for each in roots if each and path.is_relative_to(root := Path(each).resolve())
         )
-        folder = Path() if self.options.get("managesTrust") else next(around, path.parent)
+        folder = Path() if self.options.get("managesTrust") else next(around, path)
         if folder in self._asked:
             return
         self._asked.add(folder)
@@ -273,4 +295,4 @@ class Server(LanguageServer):
     def close(self) -> None:
         self.quick.close()
         self.deep.close()
-        self.scratch.cleanup()
+        self._cleanup.close()

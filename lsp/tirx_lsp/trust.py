@@ -45,10 +45,6 @@ class Folders:
         yield from map(Path, _stored() or ())
 
 
-def remembered() -> Folders:
-    return Folders()
-
-
 def remember(folder: Path) -> bool:
     """Whether it could be stored. Readers need no lock, as the file is replaced whole."""
     from filelock import FileLock  # which most servers never need

@@ -1,6 +1,5 @@
 """One version of a file or a notebook, and positions in it as the client counts them."""
 
-import os
 from collections.abc import Mapping
 
 from lsprotocol import types
@@ -25,13 +24,15 @@ class View:
     """`parts` has the text and version of the file, or of each cell, by its URI."""
 
     def __init__(
-        self, uri: str, parts: Mapping[str, tuple[str, int | None]], encoding: str, arch: str
+        self,
+        uri: str,
+        path: str,
+        parts: Mapping[str, tuple[str, int | None]],
+        encoding: str,
+        arch: str,
     ) -> None:
         self.uri, self.versions = uri, {part: version for part, (_, version) in parts.items()}
-        self.texts = parts
-        self.path = os.path.abspath(
-            uris.to_fs_path(uri) or uri.rpartition(":")[2].strip("/") or "untitled"
-        )
+        self.path, self.texts = path, parts
         self._encoding = encoding
         # A byte order mark is a character to the client, and none to Python.
         self._lines = {

@@ -150,7 +150,8 @@ class Services:
         known, graph = self._known(document)
         plan = Plan(document.path, graph, known.quick)
         plan.record(self._built(known, replace(document, text=plan.text), plan.omitted, True).file)
-        return BuildReport(plan.found, list(known.inputs), self._engine.dialect, self._engine.label)
+        engine, inputs = self._engine, list(known.inputs)
+        return BuildReport(plan.found, inputs, engine.dialect, engine.label, bool(graph.builders))
 
     def check(self, document: Document, again: bool = False) -> list[Diagnostic]:
         """All the diagnostics. Unless `again`, it may go on from a build of the same text."""

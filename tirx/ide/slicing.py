@@ -112,6 +112,8 @@ class Slice:
                 yield inner
 
     def statements(self) -> list[ast.stmt]:
+        if not any(map(self.builds, self.body)):
+            return []
         roots = [
             at
             for at, stmt in enumerate(self.body)
@@ -156,7 +158,15 @@ class Slice:
         """Whether it has a kernel in it, or is run to make one."""
         if isinstance(stmt, Definition) and not self.schedules:
             return any(defines_program(s) or traces_function(s) for s in statements_in(stmt))
-        return not isinstance(stmt, ast.Import | ast.ImportFrom) and bool(self.kept(stmt))
+        if isinstance(stmt, Definition):
+            return stmt.name in self.factories or defines_program(stmt)
+        kept = (each for part in self.kept(stmt) for each in statements_in(part))
+        return any(
+            self.builds(each)
+            if isinstance(each, Definition)
+            else defines_program(each) or any(self.factory_calls(each))
+            for each in kept
+        )
 
     def only_binds(self, stmt: ast.stmt) -> bool:
         """Whether it is run for nothing but the names that it binds."""

@@ -20,6 +20,7 @@ from tirx.script.parser.source import locate, parse_file
 from tirx.script.registry import Namespace
 
 _IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx|tvm|tirx_kernels)\b", re.MULTILINE)
+_LANGUAGE = re.compile(r"^from (tirx|tvm_tirx|tvm)\.script import .*\btirx?\b", re.MULTILINE)
 _FOR_THE_REFERENCE = re.compile(r"^[ \t]*(from|import)[ \t]+tvm_tirx\b", re.MULTILINE)
 _DEFINITION = re.compile(
     r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro|prim_func|stencil)\b|\bkernel\(\s*warps"
@@ -32,6 +33,11 @@ _UNMISTAKABLE = re.compile(r"^[ \t]*@(Tx?\.(function|jit|prim_func)|txl\.kernel)
 def has_tvmscript(text: str) -> bool:
     """Other Python files are left alone, and above all are not run."""
     return bool((_IMPORT.search(text) and _DEFINITION.search(text)) or _UNMISTAKABLE.search(text))
+
+
+def imports_language(text: str) -> bool:
+    """As a file does before its first kernel is typed, and as one of helper functions does."""
+    return bool(_LANGUAGE.search(text))
 
 
 def static_diagnostics(

@@ -43,6 +43,7 @@ class BuildReport:
     imports: list[str]  # the files that they depend on
     dialect: Dialect  # whose engine built it, which may be the document's fallback
     engine: str  # its name and version
+    has_kernels: bool
 
 
 class InternalError(Exception):

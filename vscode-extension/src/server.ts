@@ -18,7 +18,13 @@ const KEPT_STDERR = 2000; // characters
 export type Engine = { uris: string[]; engine: string; problem: string };
 
 /** The check of some documents' present text. `unchecked` has a message for each place left out. */
-export type Verdict = { uris: string[]; isDone: boolean; errors: number; unchecked: string[] };
+export type Verdict = {
+  uris: string[];
+  isDone: boolean;
+  errors: number;
+  unchecked: string[];
+  hasKernels: boolean;
+};
 
 export interface Listener {
   /** The server has started afresh, or else cannot run. */

@@ -28,9 +28,12 @@ export async function chooseTarget(): Promise<void> {
 const MOST_PLACES = 6;
 const IDLE = 500; // milliseconds without an edit, before the text is looked at again
 
-function summary({ isDone, errors, unchecked }: Verdict): [string, string] {
+function summary({ isDone, errors, unchecked, hasKernels }: Verdict): [string, string] {
   if (!isDone) return ["$(ellipsis) checking", ""];
   if (errors) return [`$(error) ${errors} error${errors > 1 ? "s" : ""}`, ""];
+  if (!hasKernels && !unchecked.length) {
+    return ["no kernels", "A helper function is checked with the kernels that call it."];
+  }
   if (!unchecked.length) return ["$(pass) checked", "No errors, and nothing was left out."];
   const shown = unchecked.slice(0, MOST_PLACES).map((message) => message.split("\n")[0]);
   const more = unchecked.length > MOST_PLACES ? [`and ${unchecked.length - MOST_PLACES} more`] : [];

@@ -2,12 +2,14 @@
 
 import os
 import site
+import stat
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 _MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
@@ -56,7 +58,15 @@ def _up_to_project(folder: Path) -> list[Path]:
 
 def _source_roots(folder: Path) -> list[Path]:
     around = _up_to_project(folder)
-    return [*around, *(around[-1] / name for name in _SOURCE_FOLDERS)]
+    own = list(takewhile(lambda each: not _is_shared(each), around))
+    return [*own, *(each / name for each in own[-1:] for name in _SOURCE_FOLDERS)]
+
+
+def _is_shared(folder: Path) -> bool:
+    """Whether anyone may put files there, as in `/tmp`. We guess no module from such a folder."""
+    with suppress(OSError):
+        return bool(folder.stat().st_mode & stat.S_ISVTX)
+    return False
 
 
 def _package_root(folder: Path, levels: int) -> Path:
