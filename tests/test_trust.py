@@ -72,7 +72,7 @@ def test_servers_that_store_at_once_keep_all_their_folders(record):
 
 
 def test_a_server_sees_what_another_stores_or_the_user_takes_back(record):
-    trusted = trust.remembered()
+    trusted = trust.Folders()
     assert list(trusted) == []
     trust.remember(Path("/project"))
     assert list(trusted) == [Path("/project")]
@@ -85,5 +85,5 @@ def test_a_server_sees_what_another_stores_or_the_user_takes_back(record):
 )
 def test_a_record_that_cannot_be_read_trusts_nothing_and_is_left_alone(record, text):
     record.write_text(text)
-    assert list(trust.remembered()) == []
+    assert list(trust.Folders()) == []
     assert not trust.remember(Path("/project")) and record.read_text() == text
