@@ -8,7 +8,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path
 
@@ -25,21 +25,25 @@ class Home:
 
     package: str = ""  # empty for a script
     first: tuple[Path, ...] = ()  # searched before what is installed: a package has only its root
-    last: tuple[Path, ...] = ()  # where the project's other modules may be, if not installed
+    folders: tuple[Path, ...] = ()  # that it is in
+
+    @cached_property
+    def last(self) -> list[Path]:
+        """Where the project's other modules may be, if they are not installed."""
+        return list(dict.fromkeys(each for own in self.folders for each in _source_roots(own)))
 
 
 def home_of(file: Path, levels: int = 0) -> Home:
     """`levels` is how many packages up the file's relative imports go."""
     # With symbolic links it has two folders. Its own is the one that is deeper in a package.
     real = file.resolve().parent
-    beside = (file.parent, real) if file.is_symlink() else (real, file.parent)
+    beside = (*dict.fromkeys([file.parent, real] if file.is_symlink() else [real, file.parent]),)
     folder = max(beside, key=lambda each: len(each.relative_to(_package_root(each, 0)).parts))
     root = _package_root(folder, levels)
-    guesses = tuple(dict.fromkeys(each for start in beside for each in _source_roots(start)))
     package = ".".join(folder.relative_to(root).parts)
     if not package or package.partition(".")[0] in _OURS:  # as TVM names a folder of its tests
-        return Home("", tuple(dict.fromkeys([real, file.parent])), guesses)
-    return Home(package, (root,), guesses)
+        return Home("", tuple(dict.fromkeys([real, file.parent])), beside)
+    return Home(package, (root,), beside)
 
 
 def _is_package(folder: Path) -> bool:
@@ -103,26 +107,26 @@ def version_of(path: str) -> object:
 def files_of(name: str, importer: Path, folder: Path) -> Iterator[Path]:
     """The source files that importing `name` would run. `folder` is that of the main file."""
     parts = name.lstrip(".").split(".")
+    for root in _roots(name, importer, folder):
+        # With strings, as this is asked at every key and `Path` is slow.
+        stems = (os.path.join(root, *parts[: depth + 1]) for depth in range(len(parts)))
+        candidates = (file for s in stems for file in (f"{s}/__init__.py", f"{s}.py"))
+        if files := list(filter(os.path.isfile, candidates)):
+            yield from map(Path, files)
+            return
+
+
+def _roots(name: str, importer: Path, folder: Path) -> Iterator[Path | str]:
+    top = name.partition(".")[0]
     if level := len(name) - len(name.lstrip(".")):
-        parents = (importer.parent.resolve() / importer.name, importer.resolve())
-        roots = [root for each in parents for root in list(each.parents)[level - 1 : level]]
-    elif parts[0] in NOT_HELPERS:
-        return
-    else:
-        homes = [home_of(importer), home_of(folder / importer.name)]
-        roots = [
-            *(root for home in homes for root in home.first),
-            *map(Path, filter(None, sys.path)),
-            *_editable_root(parts[0]),
-            *(root for home in homes for root in home.last),
-        ]
-    for root in dict.fromkeys(roots):
-        stems = [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
-        candidates = (file for s in stems for file in (s / "__init__.py", Path(f"{s}.py")))
-        with suppress(OSError):
-            if files := [file for file in candidates if file.is_file()]:
-                yield from files
-                return
+        for each in (importer.parent.resolve() / importer.name, importer.resolve()):
+            yield from list(each.parents)[level - 1 : level]
+    elif top not in NOT_HELPERS:
+        homes = [home_of(each) for each in dict.fromkeys([importer, folder / importer.name])]
+        yield from (root for home in homes for root in home.first)
+        yield from filter(None, sys.path)
+        yield from _editable_root(top)
+        yield from (root for home in homes for root in home.last)
 
 
 def _editable_root(package: str) -> Iterator[Path]:
