@@ -16,36 +16,22 @@ def megabytes(client):
     return sum(int(text.partition("Pss:")[2].split()[0]) for text in texts) * 1024 / 1e6
 
 
+def codes(found):
+    return [each["code"] for each in found]
+
+
 def edit(client, text):
-    assert [found["code"] for found in client.edit(text, until=bool)] == ["undefined-name"]
+    assert codes(client.edit(text, until=bool)) == ["undefined-name"]
 
 
-def edit_among(client, count):
-    """The time to each kind of squiggle, in the middle one of so many kernels of 50 lines."""
-
-    def text(last):
-        head, _, body = kernel_text(50, last="LAST").partition("@")
-        kernels = (
-            "@"
-            + body.replace("kernel", f"kernel{n}").replace(
-                "LAST", last if n == count // 2 else "acc"
-            )
-            for n in range(count)
-        )
-        return head + "\n\n".join(kernels)
-
-    def timed(last, code):
-        def is_shown(found):
-            return code in [each["code"] for each in found]
-
-        time.sleep(0.3)
-        return seconds(client.edit, text(last), f"among{count}.py", until=is_shown)
-
-    timed("A[i + 1]", "out-of-bounds")  # which checks all of them once
-    return [
-        statistics.median(timed(last.format(n) + "\n" * n, code) for n in range(1, 22))
-        for last, code in (("oops{}", "undefined-name"), ("A[i + {}]", "out-of-bounds"))
-    ]
+def edit_among(client, count, last, code):
+    """The time to a squiggle in the middle one of so many kernels of 50 lines."""
+    head, _, body = kernel_text(50, last="LAST").partition("@")
+    kernels = [f"@{body}".replace("kernel", f"kernel{n}") for n in range(count)]
+    kernels[count // 2] = kernels[count // 2].replace("LAST", last)
+    text = head + "\n\n".join(kernels).replace("LAST", "acc")
+    time.sleep(0.5)  # until the other file's checks are over
+    return seconds(client.edit, text, f"among{count}.py", until=lambda found: code in codes(found))
 
 
 with tempfile.TemporaryDirectory() as name, editor(Path(name), "--trust") as client:
@@ -60,10 +46,14 @@ with tempfile.TemporaryDirectory() as name, editor(Path(name), "--trust") as cli
         ours = statistics.median(times)
         print(f"{lines} lines: {ours * 1e3:.0f} ms, against {theirs:.2f} s: {theirs / ours:.0f}x")
 
-    # Each edit also moves all the kernels after it.
-    alone, among = (edit_among(client, count) for count in (1, 100))
-    for kind, one, many in zip(("a build error", "an overrun"), alone, among, strict=True):
-        print(f"{kind}: {many * 1e3:.0f} ms among 100, {one * 1e3:.0f} ms alone: {many / one:.1f}x")
+    for count in (1, 100):
+        first = edit_among(client, count, "A[i + 1]", "out-of-bounds")
+    print(f"opening 100 kernels: {first:.1f} s")
+    for last, code in (("oops{}", "undefined-name"), ("A[i + {}]", "out-of-bounds")):
+        edits = (last.format(n) + "\n" * n for n in range(2, 23))  # each moves the later kernels
+        pairs = [[edit_among(client, count, each, code) for count in (1, 100)] for each in edits]
+        one, many = map(statistics.median, zip(*pairs, strict=True))
+        print(f"{code}: {many * 1e3:.0f} ms among 100, {one * 1e3:.0f} ms alone: {many / one:.1f}x")
 
     for number in range(1201):
         edit(client, kernel_text(100, last=f"oops{number}"))

@@ -68,6 +68,22 @@ def test_an_edit_builds_only_what_it_can_change(tmp_path, services):
     assert built(text, arch="sm_80")[0] == "ab21e"
 
 
+def test_no_kernel_is_left_clean_because_of_a_mistake_that_has_gone(tmp_path, services):
+    def found(text):
+        document = Document(str(tmp_path / "k.py"), IMPORT + text)
+        return sorted(each.code for each in services.check(document, True))
+
+    first = factory("make", "A[at] = 1").replace("(n):", "(n):\n    at = oops") + "make(1)\n"
+    second = kernel("other", "A[at] = 1")
+    assert found(first + second) == ["undefined-name"] * 2
+    assert found(second) == ["undefined-name"]
+    idle = factory("make", "A[n] = 1")
+    assert found(idle + "both = make(1), int('x') + make(2).n, make(int('x'))\n") == [
+        "python-error"
+    ]
+    assert found(idle) == ["not-built"]
+
+
 STATEMENTS = [
     ["N = 1\n", "N = 4\n", "N = 1; M = 2\n", "N = 1 +\n", "N = absent\n"],
     ["table = {'at': 1}\n", "table = {\n'at': 7,\n}\n"],

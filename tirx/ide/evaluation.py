@@ -69,7 +69,7 @@ class Evaluation:
         may_name = self._is_for_real and isinstance(stmt, ast.Expr | ast.Assign)
         if may_name or not (self.engine.dialect.is_native or is_kept):
             body = _recording(body[0], is_top=True)
-        built, problems = len(found.built), len(found.problems)
+        built, problems, lost = len(found.built), len(found.problems), set(found.lost)
 
         def attempt() -> None:
             del found.built[built:], found.problems[problems:]
@@ -79,7 +79,9 @@ class Evaluation:
             attempt() if self._is_for_real else tolerantly(attempt)
         except (Exception, SystemExit) as problem:
             self._failed(stmt, problem, only_binds)
+            lost |= stored_names(stmt)
         found.problems += self.missed()
+        found.lost = lost  # without a factory's own variables, which say nothing of the next one's
 
     def missed(self) -> list[Diagnostic]:
         """The failed imports behind the names that have been read since this was last asked."""
@@ -102,7 +104,6 @@ class Evaluation:
             self._lacking |= dict.fromkeys(names, reasons + self.missed())
         else:
             found.problems += reasons
-        found.lost |= names
         for name in names if not self._is_for_real or defines_program(stmt) else ():
             self.names.pop(name, None)
 

@@ -16,6 +16,8 @@ from tirx.ide.syntax import BODIES, free_names, is_script, statements_in, stored
 from tirx.script.parser.source import parse_file
 
 _STARTS_STATEMENT = re.compile(r"(?!(else|elif|except|finally)\b)[^\s#]")
+# A decorator with no definition after it, or a last line that is continued.
+_LEADS_ON = re.compile(r"^@(?!(?s:.*)^(def|class)\b)|\\\n\Z", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,21 +77,13 @@ def _skeleton(node: Any) -> Any:
     return made
 
 
-class Parts(Sequence[Part]):
+class Parts(list[Part]):
     """Of one version of a text. Those that `before` has with the same text are the same objects."""
 
     def __init__(self, text: str, before: Sequence[Part] = ()) -> None:
-        self.text, self._parts = text, _split(text, list(before))
-        self.starts = list(accumulate((each.length for each in self._parts), initial=1))
-
-    def __len__(self) -> int:
-        return len(self._parts)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._parts[index]
-
-    def __iter__(self) -> Any:
-        return iter(self._parts)
+        super().__init__(_split(text, list(before)))
+        self.text = text
+        self.starts = list(accumulate((each.length for each in self), initial=1))
 
     def index_at(self, line: int) -> int:
         return min(bisect_right(self.starts, line), len(self)) - 1
@@ -100,36 +94,43 @@ class Parts(Sequence[Part]):
 
 
 def _split(text: str, before: list[Part]) -> list[Part]:
-    head, start = 0, 0
-    while head < len(before) and _stays(before[head]) and text.startswith(before[head].text, start):
-        start += len(before[head].text)
-        head += 1
-    tail, end = len(before), len(text)
-    while tail > head and not before[tail - 1].is_broken:
-        if not text.endswith(f"\n{before[tail - 1].text}", max(start - 1, 0), end):
-            break
-        tail -= 1
-        end -= len(before[tail].text)
-    if start == end:
+    head, tail = _unchanged_ends(text, before)
+
+    def between() -> str:
+        start, after = (
+            sum(len(each.text) for each in end) for end in (before[:head], before[tail:])
+        )
+        return text[start : len(text) - after]
+
+    if not between():
         return before[:head] + before[tail:]
     # What is new may go on with the statement before it, or lead into those after it.
-    if head and not _STARTS_STATEMENT.match(text, start):
+    if head and not _STARTS_STATEMENT.match(between()):
         head -= 1
-        start -= len(before[head].text)
-    new = _parsed(text[start:end])
+    new = _parsed(middle := between())
     if tail < len(before) and any(each.is_broken for each in new):
-        opens_string = any(text.count(quotes, start, end) % 2 for quotes in ('"""', "'''"))
-        if opens_string or re.search(r"^@(?!(?s:.*)^(def|class)\b)|\\\n\Z", text[start:end], re.M):
-            end = len(text) if opens_string else end + len(before[tail].text)
+        opens_string = any(middle.count(quotes) % 2 for quotes in ('"""', "'''"))
+        if opens_string or _LEADS_ON.search(middle):
             tail = len(before) if opens_string else tail + 1
-            new = _parsed(text[start:end])
+            new = _parsed(between())
     known = {each.text: each for each in before[head:tail] if not each.is_broken}
     new = [each if each.is_broken else known.get(each.text, each) for each in new]
     return before[:head] + new + before[tail:]
 
 
-def _stays(part: Part) -> bool:
-    return part.text.endswith("\n") and not part.is_broken
+def _unchanged_ends(text: str, before: list[Part]) -> tuple[int, int]:
+    """`text` starts with the parts before the first index, and ends with those from the second."""
+    head, start = 0, 0
+    for part in before:
+        if part.is_broken or not (part.text.endswith("\n") and text.startswith(part.text, start)):
+            break
+        head, start = head + 1, start + len(part.text)
+    tail, end = len(before), len(text)
+    for part in reversed(before[head:]):
+        if part.is_broken or not text.endswith(f"\n{part.text}", max(start - 1, 0), end):
+            break
+        tail, end = tail - 1, end - len(part.text)
+    return head, tail
 
 
 def _parsed(text: str) -> list[Part]:

@@ -24,7 +24,7 @@ class Outcome:
     starts: list[int]  # the first line of each part that it needs
 
 
-Outcomes = dict[_Key, Outcome]
+Outcomes = dict[_Key, Outcome | None]  # None for a part that has to be built again
 
 
 class Plan:
@@ -40,20 +40,27 @@ class Plan:
         # A part that has lost a user may now be one that nothing builds or calls.
         gone = outcomes.keys() - self._keys
         deserted = {text for _, texts in gone for text in texts}
-        for key in [key for key in outcomes if key[1][key[0]] in deserted]:
-            del outcomes[key]
-        self.live = graph.with_needs(at for at, key in enumerate(self._keys) if key not in outcomes)
+        kept = [
+            None if texts[own] in deserted else outcomes.get((own, texts))
+            for own, texts in self._keys
+        ]
+        self.live = graph.with_needs(at for at, outcome in enumerate(kept) if outcome is None)
         self.text = parts.only(self.live)
-        self._results = {at: self._moved(at) for at in range(len(parts)) if at not in self.live}
+        self._results = {
+            at: self._moved(at, outcome)
+            for at, outcome in enumerate(kept)
+            if outcome and at not in self.live
+        }
+        outcomes.clear()
+        outcomes.update((key, self._results.get(at)) for at, key in enumerate(self._keys))
         built = frozenset(line for each in self._results.values() for line in each.built)
         self.omitted = Omitted(graph.used, built)
 
     def _starts(self, at: int) -> list[int]:
         return [self._graph.parts.starts[each] for each in self._graph.needs[at]]
 
-    def _moved(self, at: int) -> Outcome:
-        old, starts = self._outcomes[self._keys[at]], self._starts(at)
-        if old.starts == starts:
+    def _moved(self, at: int, old: Outcome) -> Outcome:
+        if old.starts == (starts := self._starts(at)):
             return old
 
         def new_line(line: int) -> int:
@@ -61,8 +68,7 @@ class Plan:
             return line - old.starts[which] + starts[which]
 
         found = on_new_lines(old.found, self._path, new_line) if old.found else ()
-        self._outcomes[self._keys[at]] = new = Outcome(found, (*map(new_line, old.built),), starts)
-        return new
+        return Outcome(found, tuple(map(new_line, old.built)), starts)
 
     def record(
         self, file: CheckedFile, more: Callable[[set[int]], Iterable[Diagnostic]] = lambda _: ()
@@ -85,18 +91,17 @@ class Plan:
             built = tuple(each for line, each in file.built if line in lines)
             outcome = Outcome((*file.finished([*found, *more(lines)]),), built, self._starts(at))
             self._results[at] = outcome
-            self._outcomes.pop(self._keys[at], None)
+            is_whole = not parts[at].is_broken and parts[at].text in file.text
             # Another statement's error may be in a branch that was run for another kernel.
             is_own = all(parts.index_at(line) == at for line, _ in file.raised if line in lines)
-            if file.text and is_own and self._may_keep(at, outcome):
+            if is_own and is_whole and self._may_keep(at, outcome):
                 self._outcomes[self._keys[at]] = outcome
 
     def _may_keep(self, at: int, outcome: Outcome) -> bool:
         parts, needs = self._graph.parts, self._graph.needs[at]
         lines = [*outcome.built, *lines_in(outcome.found, self._path)]
         return not (
-            parts[at].is_broken
-            or any(each.code in _MAY_PASS for each in outcome.found)
+            any(each.code in _MAY_PASS for each in outcome.found)
             or any(parts.index_at(line) not in needs for line in lines)
         )
 
