@@ -46,15 +46,6 @@ with tempfile.TemporaryDirectory() as name, editor(Path(name), "--trust") as cli
         ours = statistics.median(times)
         print(f"{lines} lines: {ours * 1e3:.0f} ms, against {theirs:.2f} s: {theirs / ours:.0f}x")
 
-    for count in (1, 100):
-        first = edit_among(client, count, "A[i + 1]", "out-of-bounds")
-    print(f"opening 100 kernels: {first:.1f} s")
-    for last, code in (("oops{}", "undefined-name"), ("A[i + {}]", "out-of-bounds")):
-        edits = (last.format(n) + "\n" * n for n in range(2, 23))  # each moves the later kernels
-        pairs = [[edit_among(client, count, each, code) for count in (1, 100)] for each in edits]
-        one, many = map(statistics.median, zip(*pairs, strict=True))
-        print(f"{code}: {many * 1e3:.0f} ms among 100, {one * 1e3:.0f} ms alone: {many / one:.1f}x")
-
     for number in range(1201):
         edit(client, kernel_text(100, last=f"oops{number}"))
         if number % 50 == 0:
@@ -63,3 +54,12 @@ with tempfile.TemporaryDirectory() as name, editor(Path(name), "--trust") as cli
             print(
                 f"after {number} edits, the server and its workers hold {megabytes(client):.0f} MB"
             )
+
+    for count in (1, 100):
+        first = edit_among(client, count, "A[i + 1]", "out-of-bounds")
+    print(f"opening 100 kernels: {first:.1f} s")
+    for last, code in (("oops{}", "undefined-name"), ("A[i + {}]", "out-of-bounds")):
+        edits = (last.format(n) + "\n" * n for n in range(2, 23))  # each moves the later kernels
+        pairs = [[edit_among(client, count, each, code) for count in (1, 100)] for each in edits]
+        one, many = map(statistics.median, zip(*pairs, strict=True))
+        print(f"{code}: {many * 1e3:.0f} ms among 100, {one * 1e3:.0f} ms alone: {many / one:.1f}x")
