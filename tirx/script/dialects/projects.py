@@ -1,20 +1,19 @@
 """Where a file's own modules are, judged from the folders around it. Nothing is run."""
 
 import os
-import site
 import stat
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
 _MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
 _SOURCE_FOLDERS = ("src", "python")
-_DEEPEST_GAP = 4
+_STANDARD_LIBRARY = Path(os.__file__).parent  # `sysconfig` imports, and is asked during imports
+_DEEPEST_GAP = 4  # folders between a file and a package, where nothing marks its project
 _OURS = {"tirx", "tirx_jupyter", "tirx_lsp", "tvm", "tvm_ffi", "tvm_tirx"}
 NOT_HELPERS = _OURS | sys.stdlib_module_names
 
@@ -84,16 +83,10 @@ def _package_root(folder: Path, levels: int) -> Path:
     return inside[-1] if root in inside and inside[-1].name in _SOURCE_FOLDERS else root
 
 
-@cache
-def _installed() -> tuple[Path, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    return tuple(Path(each) for each in (*folders, site.getusersitepackages()))
-
-
 def is_installed(file: Path) -> bool:
     """Whether it is a library's, which nobody edits. An editable install's files are not."""
     is_in_site = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-    return is_in_site or any(map(file.is_relative_to, _installed()))
+    return is_in_site or file.is_relative_to(_STANDARD_LIBRARY)
 
 
 def version_of(path: str) -> object:
