@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 from lsprotocol import types
 from pygls.exceptions import JsonRpcContentModified
 
-from tirx.diagnostics import Diagnostic, Location, TirxError
+from tirx.diagnostics import Location, TirxError
 from tirx.diagnostics.files import read_source
-from tirx.diagnostics.source import normalize, remember
+from tirx.diagnostics.source import normalize
 from tirx.ide import completion
-from tirx.ide.fixes import with_fixes
 from tirx.ide.highlights import Symbol, Token, symbols, tokens
 from tirx.ide.hover import hover
 from tirx.ide.names import Outline
@@ -143,16 +142,6 @@ async def _signature_help(server: Server, opened: Open, params: types.SignatureH
     )
 
 
-def _from_run(opened: Open) -> list[Diagnostic]:
-    """What only a run found in the file, with fixes, for as long as the program is the same."""
-    if opened.run.is_stale:
-        return []
-    remember(opened.view.path, opened.view.text)
-    known = {(each.code, each.line) for each in opened.found}
-    own = (each for each in opened.run.findings if each.path == opened.view.path)
-    return [with_fixes(each) for each in own if (each.code, each.line) not in known]
-
-
 def _is_unsaved(server: Server, path: str) -> bool:
     texts = (each for each in server.workspace.text_documents.values() if each.path == path)
     try:
@@ -163,7 +152,7 @@ def _is_unsaved(server: Server, path: str) -> bool:
 
 async def _quick_fixes(server: Server, opened: Open, params: types.CodeActionParams) -> Any:
     actions = []
-    for found in (*opened.found, *_from_run(opened)):
+    for found in opened.shown():
         uri, shown = opened.view.diagnostic(found)
         meets = shown.range.start <= params.range.end and params.range.start <= shown.range.end
         for fix in found.fixes if uri == params.text_document.uri and meets else ():

@@ -17,7 +17,6 @@ from pygls.lsp.server import LanguageServer
 
 from tirx.diagnostics import Diagnostic, Severity, TirxError
 from tirx.diagnostics.sifting import distinct
-from tirx.diagnostics.source import remember
 from tirx.ide import Document, has_tvmscript, static_diagnostics
 from tirx.ide.dependencies import Dependencies
 from tirx.ide.parts import Parts
@@ -53,6 +52,11 @@ class Open:
     # Of this version or of an earlier one, from which this one's are quick to make.
     last_parts: Parts | None = None
     last_graph: Dependencies | None = None
+
+    def shown(self) -> list[Diagnostic]:
+        known = {(each.code, each.line) for each in self.found}
+        from_run = (each for each in self.run.shown() if (each.code, each.line) not in known)
+        return [*self.view.problems, *self.found, *from_run]
 
     @property
     def parts(self) -> Parts:
@@ -167,9 +171,7 @@ class Server(LanguageServer):
         if not self.is_current(opened):
             return
         by_part: dict[str, list[types.Diagnostic]] = {uri: [] for uri in opened.view.versions}
-        known = {(each.code, each.line) for each in opened.found}
-        news = [each for each in opened.run.shown() if (each.code, each.line) not in known]
-        for found in (*opened.view.problems, *opened.found, *news):
+        for found in opened.shown():
             uri, converted = opened.view.diagnostic(found)
             by_part[uri].append(converted)
         for uri, diagnostics in by_part.items():
@@ -237,9 +239,8 @@ class Server(LanguageServer):
             )
         except TirxError as problem:
             found = static_diagnostics(document.path, document.text, document.dialect)
-            found += problem.diagnostics
-        remember(document.path, document.text)
-        return finished(found or (), document.text, document.settings)
+            return finished([*found, *problem.diagnostics], document.text, document.settings)
+        return found or []
 
     def _name_engine(self, opened: Open, engine: str, problem: str = "") -> None:
         self._tell_status(opened, "tirx/engine", {"engine": engine, "problem": problem})

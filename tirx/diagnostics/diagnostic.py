@@ -42,6 +42,7 @@ class Fix:
 
     title: str
     edits: tuple[tuple[Location, str], ...]
+    writes_ptx: bool = False  # as `T.ptx.ld.global_`, which not every engine has
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,6 +74,11 @@ class Engine(ABC):
     def language(self, module: str) -> Any:
         """For an editor: what a module such as `T` holds, by its full name; None for any other."""
 
+    @property
+    def has_ptx_table(self) -> bool:
+        """Whether its `T.ptx` takes an instruction's modifiers as attributes."""
+        return True
+
     def diagnose(self, problem: BaseException, fallback: Location | None) -> tuple[Diagnostic, ...]:
         """Describe what was raised while a file was being built."""
         return diagnose(problem, fallback)

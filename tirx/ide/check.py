@@ -20,7 +20,7 @@ from tirx.ide.evaluation import Evaluation
 from tirx.ide.repair import HALF_TYPED, repaired
 from tirx.ide.settings import Settings
 from tirx.ide.slicing import Slice
-from tirx.ide.static import finished, unknown_names
+from tirx.ide.static import finished, unknown_names, with_usable_fixes
 from tirx.ide.unbuilt import built_lines, unbuilt
 from tirx.script.dialects import NATIVE
 from tirx.script.dialects.helpers import forget_helpers
@@ -64,6 +64,7 @@ class CheckedFile:
     path: str
     text: str
     settings: Settings
+    engine: Engine
     omitted: Omitted
     unrun: list[tuple[int, Diagnostic]]  # found from the syntax, or in what nothing builds
     statements: list[int] = field(default_factory=list)  # the line of each one that was run
@@ -78,7 +79,8 @@ class CheckedFile:
         return self.finished(each for _, each in (*self.raised, *self.unrun))
 
     def finished(self, found: Iterable[Diagnostic]) -> list[Diagnostic]:
-        return finished(found, self.text, self.settings)
+        kept = finished(found, self.text, self.settings)
+        return [with_usable_fixes(each, self.engine) for each in kept]
 
     def program_of(self, built: Built, statement: Location) -> Program:
         options = {"arch": self.settings.arch, "usual_arch": DEFAULT_ARCH}
@@ -118,12 +120,13 @@ def build_file(
     on_found: OnFound = lambda found: None,
 ) -> CheckedFile:
     """Build the file's programs, and find all that stops that. `runs` adds their examples."""
+    engine = engine or engine_for(NATIVE)
     whole, syntax_errors = repaired(path, text)
-    file = CheckedFile(path, whole or "", settings, omitted, _on_their_lines(syntax_errors))
+    file = CheckedFile(path, whole or "", settings, engine, omitted, _on_their_lines(syntax_errors))
     if whole is None:
         return file
     remember(path, whole)
-    engine, parsed = engine or engine_for(NATIVE), parse_file(path, whole)
+    parsed = parse_file(path, whole)
     stubbed = {each.line for each in syntax_errors}
 
     def not_stubbed(found: Iterable[tuple[int, Diagnostic]]) -> list[tuple[int, Diagnostic]]:

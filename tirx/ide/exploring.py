@@ -73,6 +73,6 @@ def explore(
         page_data(found),
         page,
         found.source.places,
-        found.run.result.findings if found.run else [],
+        file.finished(found.run.result.findings) if found.run else [],
         summary,
     )

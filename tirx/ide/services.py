@@ -26,7 +26,7 @@ from tirx.ide.inputs import have_changed, watching
 from tirx.ide.parts import Parts
 from tirx.ide.rebuilding import Outcomes, Plan
 from tirx.ide.settings import Settings
-from tirx.ide.static import graded, static_diagnostics
+from tirx.ide.static import finished, graded, static_diagnostics, with_usable_fixes
 from tirx.ide.supervisor import BuildReport, Document, Lacking, Outdated
 from tirx.script.dialects import Dialect, helpers
 from tirx.script.dialects.detection import import_line
@@ -180,7 +180,10 @@ class Services:
     def static(self, document: Document) -> list[Diagnostic]:
         """What can be said with the engine at hand, but without running the file."""
         self._activate(document)
-        return static_diagnostics(document.path, document.text, self._engine.dialect, self._engine)
+        engine = self._engine
+        found = static_diagnostics(document.path, document.text, engine.dialect, engine)
+        found = finished(found, document.text, document.settings)
+        return [with_usable_fixes(each, engine) for each in found]
 
     def _outline(self, document: Document, line: int = 0) -> Outline:
         """Of what is near `line`, if that is given."""

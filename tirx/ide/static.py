@@ -60,6 +60,12 @@ def finished(found: Iterable[Diagnostic], text: str, settings: Settings) -> list
     return [with_fixes(each) for each in kept if not is_ignored(each)]
 
 
+def with_usable_fixes(found: Diagnostic, engine: Engine) -> Diagnostic:
+    if engine.has_ptx_table:
+        return found
+    return replace(found, fixes=tuple(each for each in found.fixes if not each.writes_ptx))
+
+
 def graded(found: Diagnostic) -> Diagnostic:
     """Real TIRx that we lack is not the user's mistake, and nor is an engine that is missing."""
     if found.code == "no-engine":

@@ -125,6 +125,10 @@ class ApacheTvm(TvmEngine):
     def supports(self, version: str) -> bool:
         return ".".join(version.split(".")[:2]) in SUPPORTED
 
+    @property
+    def has_ptx_table(self) -> bool:
+        return not self.version.startswith("0.26")
+
     def recovering(self) -> AbstractContextManager[None]:
         from tirx.engines.tvm.recovery import recovering
 

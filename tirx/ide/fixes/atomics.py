@@ -37,7 +37,8 @@ def atomic(site: Site) -> Iterator[Fix]:
     if called := _function(operator, facts):
         pointer = f"{tensor}.ptr_to([{', '.join(map(site.text, axes))}])"
         edit = locate(site.path, stmt), f"{site.language}.{called}({pointer}, {value})"
-        yield Fix(f"Use the atomic `{site.language}.{called}`", (edit,))
+        title = f"Use the atomic `{site.language}.{called}`"
+        yield Fix(title, (edit,), writes_ptx=called.startswith("ptx."))
 
 
 def _function(operator: str, facts: LostUpdate) -> str | None:

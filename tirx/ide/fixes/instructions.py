@@ -105,7 +105,7 @@ def legal_form(site: Site) -> Iterator[Fix]:
         is_string = isinstance(name.call.func, ast.Subscript)
         spelling = f'["{facts.opcode}"]' if is_string else spelling_of(facts.opcode)
         edit = locate(site.path, name.call.func), site.text(name.root) + spelling
-        yield Fix(f"Change to `{facts.opcode}`", (edit,))
+        yield Fix(f"Change to `{facts.opcode}`", (edit,), writes_ptx=True)
     elif isinstance(facts, NearestForm) and word:
         written, meant = set(facts.written.split(".")), set(facts.opcode.split("."))
         if written - meant == {word.text} and len(meant - written) == 1:
@@ -115,7 +115,7 @@ def legal_form(site: Site) -> Iterator[Fix]:
 def _one_word(word: _Word, meant: str, title: str) -> Iterator[Fix]:
     text = spelling_of(meant).removeprefix(".") if word.is_attribute else meant
     if text.isidentifier() or not word.is_attribute:
-        yield Fix(f"Change to `{title}`", ((word.loc, text),))
+        yield Fix(f"Change to `{title}`", ((word.loc, text),), writes_ptx=True)
 
 
 def with_python_spelling(found: Diagnostic) -> Diagnostic:
@@ -137,6 +137,6 @@ def with_python_spelling(found: Diagnostic) -> Diagnostic:
             message=f"`{bad}` {why}, so it cannot follow a dot",
             loc=replace(whole, column=column, end_column=column + len(bad)),
             help=f"write `ptx{spelling}`",
-            fixes=(Fix(f"Change to `ptx{spelling}`", ((whole, spelling),)),),
+            fixes=(Fix(f"Change to `ptx{spelling}`", ((whole, spelling),), writes_ptx=True),),
         )
     return found
