@@ -70,7 +70,6 @@ class Services:
     def __init__(self, dialect: Dialect, on_line: OnLine, on_found: OnFound) -> None:
         self._engine, self._on_line, self._on_found = engine_for(dialect), on_line, on_found
         self._files: OrderedDict[str, _Known] = OrderedDict()
-        self._own_modules = set(sys.modules)
 
     def warm_up(self) -> None:
         with suppress(TirxError):  # which each request will meet again, on a line of its file
@@ -106,7 +105,7 @@ class Services:
         """Whether the file's package was imported from somewhere else, for another file."""
         home = home_of(Path(path))
         package = home.package.partition(".")[0]
-        if package not in sys.modules.keys() - self._own_modules - NOT_HELPERS:
+        if not self._files or package not in sys.modules or package in NOT_HELPERS:
             return False
         folders = getattr(sys.modules[package], "__path__", ())
         return (home.first[0] / package).resolve() not in (Path(f).resolve() for f in folders)
