@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from lsprotocol import types
-from pygls import uris
 from pygls.exceptions import JsonRpcException
 
 from tirx.diagnostics import Location, TirxError, error
@@ -30,9 +29,7 @@ class _Request:
     @property
     def roots(self) -> list[Path]:
         """The workspace's folders, and the file's own if it is outside them."""
-        workspace = self.server.workspace
-        paths = [workspace.root_path, *(uris.to_fs_path(f.uri) for f in workspace.folders.values())]
-        roots = [Path(each) for each in dict.fromkeys(paths) if each]
+        roots = self.server.roots
         is_inside = any(self.project.folder.resolve().is_relative_to(r.resolve()) for r in roots)
         return roots if is_inside else [*roots, self.project.folder]
 

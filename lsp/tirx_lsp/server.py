@@ -94,6 +94,13 @@ class Server(LanguageServer):
         """Made on first use, since a server that is killed leaves it behind."""
         return Path(self._cleanup.enter_context(TemporaryDirectory(prefix="tirx-")))
 
+    @property
+    def roots(self) -> list[Path]:
+        """The workspace's folders."""
+        workspace = self.workspace
+        paths = [workspace.root_path, *(uris.to_fs_path(f.uri) for f in workspace.folders.values())]
+        return [Path(each) for each in dict.fromkeys(paths) if each]
+
     def find(self, uri: str) -> Open | None:
         """By the URI of a file or of a cell."""
         return next((each for each in self.open.values() if uri in each.view.versions), None)
@@ -262,13 +269,7 @@ class Server(LanguageServer):
     async def _ask_for_trust(self, opened: Open) -> None:
         if (path := self._untrusted_folder(opened)) is None:
             return
-        roots = [
-            self.workspace.root_path,
-            *(uris.to_fs_path(each.uri) for each in self.workspace.folders.values()),
-        ]
-        around = (
-            root for each in roots if each and path.is_relative_to(root := Path(each).resolve())
-        )
+        around = (root for each in self.roots if path.is_relative_to(root := each.resolve()))
         folder = Path() if self.options.get("managesTrust") else next(around, path)
         if folder in self._asked:
             return

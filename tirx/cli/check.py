@@ -14,10 +14,10 @@ from tirx.ide import Document, Supervisor, has_tvmscript
 from tirx.ide.notebooks import Notebook
 from tirx.ide.settings import Settings, settings_for
 from tirx.ir import Target
+from tirx.script.dialects.projects import may_hold_source
 
 _SECONDS = 60  # for each statement, and for checking each kernel
 _SOURCE = (".py", ".ipynb")
-_NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 
 
 def _files(paths: Sequence[str]) -> Iterator[str]:
@@ -27,7 +27,7 @@ def _files(paths: Sequence[str]) -> Iterator[str]:
         if not os.path.isdir(path):
             yield os.path.abspath(path)
         for folder, inside, names in os.walk(os.path.abspath(path)):
-            inside[:] = sorted(n for n in inside if not n.startswith(".") and n not in _NOT_SOURCE)
+            inside[:] = sorted(filter(may_hold_source, inside))
             files = (os.path.join(folder, n) for n in sorted(names) if n.endswith(_SOURCE))
             yield from filter(os.path.isfile, files)
 

@@ -74,9 +74,14 @@ class CheckedFile:
     names: dict[str, Any] = field(default_factory=dict)
     environments: dict[int, dict[str, Any]] = field(default_factory=dict)  # by a `def`'s line
 
+    @property
+    def found(self) -> list[Diagnostic]:
+        """Its problems as they were met: with repeats, and with no fixes yet."""
+        return [each for _, each in (*self.raised, *self.unrun)]
+
     @cached_property
     def problems(self) -> list[Diagnostic]:
-        return self.finished(each for _, each in (*self.raised, *self.unrun))
+        return self.finished(self.found)
 
     def finished(self, found: Iterable[Diagnostic]) -> list[Diagnostic]:
         kept = finished(found, self.text, self.settings)
@@ -172,9 +177,9 @@ def _run(
     programs, problems = len(found.built), len(found.problems)
     evaluation.run(stmt, only_binds)
     here = whole_line(file.path, stmt.lineno)
-    made = (file.program_of(built, here) for built in found.built[programs:])
+    made = [file.program_of(built, here) for built in found.built[programs:]]
     file.programs += [each for each in made if each.place_in(file.path)]
-    new, raised = found.built[programs:], found.problems[problems:]
+    new, raised = [(each.value, each.compilation) for each in made], found.problems[problems:]
     file.built += [(stmt.lineno, line) for line in built_lines(evaluation, new, raised)]
     return raised
 

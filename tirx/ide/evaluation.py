@@ -24,6 +24,7 @@ from tirx.ide.syntax import (
     defines_program,
     is_script,
     mentioned_names,
+    postpones_annotations,
     statements_in,
     stored_names,
 )
@@ -52,9 +53,7 @@ class Evaluation:
         self.path, self.tree, self.engine, self.names, self.found = path, tree, engine, names, found
         names.update({_GUARD: self._guard, _RECORD: self._record})
         # Our parser can go on after a wrong annotation. A tracer needs them as the file has them.
-        is_lazy = engine.dialect.is_native or any(
-            isinstance(stmt, ast.ImportFrom) and stmt.module == "__future__" for stmt in tree.body
-        )
+        is_lazy = engine.dialect.is_native or postpones_annotations(tree)
         self._flags = __future__.annotations.compiler_flag if is_lazy else 0
         self._is_for_real = is_for_real
         # Why each name that comes from a missing module is lost. That is no error until it is read.

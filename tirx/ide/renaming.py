@@ -10,9 +10,8 @@ from tirx.diagnostics import Location, error
 from tirx.ide.callers import Callers, callers_of, keyword_location
 from tirx.ide.definitions import Binding, Project, Source, node_at
 from tirx.ide.names import Occurrence
-from tirx.script.dialects.projects import is_installed
+from tirx.script.dialects.projects import is_installed, may_hold_source
 
-_NOT_THE_USERS = ("node_modules", "site-packages", "__pycache__")
 _MOST_FILES = 20_000
 
 
@@ -80,7 +79,7 @@ def _files(roots: Iterable[Path], opened: Iterable[str]) -> Iterator[str]:
             if "pyvenv.cfg" in names or "conda-meta" in inside:
                 inside.clear()
                 continue
-            inside[:] = [n for n in inside if n[0] != "." and n not in _NOT_THE_USERS]
+            inside[:] = filter(may_hold_source, list(inside))
             paths = (os.path.join(folder, n) for n in names if n.endswith((".py", ".ipynb")))
             for path in filter(os.path.isfile, paths):
                 if (count := count + 1) > _MOST_FILES:

@@ -128,7 +128,7 @@ class Services:
                 )
             known.last = built = _Built(document, file)
         remember(document.path, built.file.text or document.text)
-        self._require_able(document, [each for _, each in (*built.file.raised, *built.file.unrun)])
+        self._require_able(document, built.file.found)
         return built
 
     def _showing(
@@ -158,7 +158,7 @@ class Services:
         plan = Plan(document.path, graph, known.deep)
         again |= known.last is not None and known.last.file.omitted != plan.omitted
         file = self._built(known, replace(document, text=plan.text), plan.omitted, again).file
-        so_far = [*plan.found, *(each for _, each in (*file.raised, *file.unrun))]
+        so_far = [*plan.found, *file.found]
 
         def faults_at(lines: set[int]) -> Iterator[Diagnostic]:
             for each in faults(file, self._on_line, lines):

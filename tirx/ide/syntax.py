@@ -103,6 +103,10 @@ def language_name(tree: ast.AST) -> str:
     return min(names, default="T")
 
 
+def postpones_annotations(tree: ast.Module) -> bool:
+    return any(isinstance(s, ast.ImportFrom) and s.module == "__future__" for s in tree.body)
+
+
 def is_language(value: object) -> bool:
     return isinstance(value, ModuleType) and bool(_LANGUAGE.fullmatch(value.__name__))
 

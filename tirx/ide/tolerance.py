@@ -6,7 +6,6 @@ for a kernel that depends on it.
 
 import __future__
 
-import ast
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +16,7 @@ from typing import NoReturn
 
 from tirx.ide.changes import Changes
 from tirx.ide.slicing import one_name_each
-from tirx.ide.syntax import Definition
+from tirx.ide.syntax import Definition, postpones_annotations
 from tirx.script.dialects import helpers
 from tirx.script.dialects.imports import Builtins
 from tirx.script.parser.source import compile_statements, parse_file
@@ -49,8 +48,7 @@ def _run_what_can(module: ModuleType, text: str) -> None:
     path, names = str(module.__file__), vars(module)
     tree = parse_file(path, text).tree
     changes, lost = Changes(tree, Path(path)), dict[str, Callable[[], NoReturn]]()
-    is_lazy = any(isinstance(s, ast.ImportFrom) and s.module == "__future__" for s in tree.body)
-    flags = __future__.annotations.compiler_flag if is_lazy else 0
+    flags = __future__.annotations.compiler_flag if postpones_annotations(tree) else 0
 
     def read_lost(name: str) -> NoReturn:
         if name in lost:

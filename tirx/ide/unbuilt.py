@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Set
 
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Location, Severity
-from tirx.diagnostics.collection import Built
-from tirx.engines import compilation_of
+from tirx.engines import Compilation
 from tirx.ide.evaluation import Evaluation
 from tirx.ide.syntax import (
     defines_program,
@@ -24,16 +23,18 @@ from tirx.script.parser.transpile import is_constexpr
 
 
 def built_lines(
-    evaluation: Evaluation, programs: Iterable[Built], problems: Iterable[Diagnostic]
+    evaluation: Evaluation,
+    programs: Iterable[tuple[object, Compilation]],
+    problems: Iterable[Diagnostic],
 ) -> set[int]:
     """A line of each definition that gave one of `programs`, or that one calls, or that failed."""
     places: list[Location | None] = []
-    for program in (each.program for each in programs):
+    for program, compilation in programs:
         if isinstance(program, ir.Node):
             functions = getattr(program, "functions", [program])
             places += [each.loc for whole in functions for each in (whole, *whole.helpers)]
         else:
-            places.append(compilation_of(program).loc)
+            places.append(compilation.loc)
     if not evaluation.engine.dialect.is_native:  # ours gives a program even then
         places += [at for each in problems if each.loc for at in each.loc.chain()]
     return {loc.line for loc in places if loc and loc.path == evaluation.path}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.files import read_source
-from tirx.script.dialects.projects import files_of, is_installed
+from tirx.script.dialects.projects import files_of, is_installed, version_of
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ def dialect_of(path: str, text: str) -> Dialect:
             if helper not in seen and len(seen) < _MOST_HELPERS:
                 seen.add(helper)
                 with suppress(OSError, TirxError):
-                    found, its_imports = _summary_of(helper, helper.stat().st_mtime_ns)
+                    found, its_imports = _summary_of(helper, version_of(str(helper)))
                     # An installed library is looked into, but not followed further.
                     queue.append((helper, (found, () if is_installed(helper) else its_imports)))
     return NATIVE
 
 
 @lru_cache(maxsize=512)
-def _summary_of(file: Path, version: int) -> tuple[Dialect | None, tuple[str, ...]]:
+def _summary_of(file: Path, version: object) -> tuple[Dialect | None, tuple[str, ...]]:
     return _summary(read_source(str(file)))
 
 

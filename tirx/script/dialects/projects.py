@@ -89,6 +89,11 @@ def is_installed(file: Path) -> bool:
     return is_in_site or file.is_relative_to(_STANDARD_LIBRARY)
 
 
+def may_hold_source(folder: str) -> bool:
+    """By its name: whether a search of a project goes into it."""
+    return folder[0] != "." and folder not in ("__pycache__", "node_modules", "site-packages")
+
+
 def version_of(path: str) -> object:
     """Another value once the file has been written, made or deleted."""
     with suppress(OSError):
