@@ -9,7 +9,7 @@ import tirx
 from tirx.arith.arrays import OPERATORS
 from tirx.arith.constants import INTEGER_OPERATORS
 from tirx.script import tirx as T
-from tirx.sim.scalars import row_major
+from tirx.sim.core.values import row_major
 
 
 @pytest.mark.parametrize("dtype", [f"{sign}int{n}" for sign in ("", "u") for n in (8, 16, 32, 64)])

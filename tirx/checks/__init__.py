@@ -13,7 +13,7 @@ from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.ir.function import BROKEN
 from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.sim import Profiler
-from tirx.sim.updates import with_lost_updates
+from tirx.sim.sanitizers.updates import with_lost_updates
 
 _MOST_ROUNDS = 4
 

@@ -15,7 +15,7 @@ from tirx.checks.calls import abilities, is_protocol, uses_mbarrier
 from tirx.diagnostics import TirxError
 from tirx.ir import Effect, Expr, Stmt, Tensor, Var
 from tirx.ir.ops import UNKNOWN
-from tirx.sim.expressions import ExprLoader, Variables
+from tirx.sim.ir.expressions import ExprLoader, Variables
 
 # Bits. A value without the first can be worked out, once the arguments and sizes are chosen.
 DATA = 1  # the contents of tensors, or anything else that we cannot tell

@@ -11,12 +11,12 @@ from tirx.backend.cuda.ops import CTA_SYNC
 from tirx.diagnostics import Diagnostic, Location
 from tirx.ir import Effect, Op
 from tirx.ir.ops import UNKNOWN
-from tirx.sim import collectives
-from tirx.sim.expressions import ExprLoader, semantics
-from tirx.sim.machine import Group, Related, Run
-from tirx.sim.memory import Access
-from tirx.sim.program import Value, constant
-from tirx.sim.rendezvous import FULL_WARP, MeetingPlace
+from tirx.sim.core.machine import Group, Related, Run
+from tirx.sim.core.memory import Access
+from tirx.sim.core.program import Value, constant
+from tirx.sim.ir.expressions import ExprLoader, semantics
+from tirx.sim.sync import collectives
+from tirx.sim.sync.rendezvous import FULL_WARP, MeetingPlace
 
 INDEX = Op("check.index", Effect.WRITE)  # (element, verb): each index is inside its axis
 ELEMENT = Op("check.element", Effect.WRITE)  # the same, and it is inside its storage

@@ -23,7 +23,7 @@ from tirx.checks.ownership import KernelOwnership, Ownership
 from tirx.checks.touches import TOUCHING, Touch, Touches, ends_of
 from tirx.ir import INT32, INT64, Effect, Expr, Tensor
 from tirx.ir.layout import product, storage_size
-from tirx.sim import overflow
+from tirx.sim.ir import overflow
 
 _ROOM = 1 << 20  # for rounding a size up to whole blocks
 

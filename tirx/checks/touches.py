@@ -10,7 +10,7 @@ from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.ir import INT64, Effect, Expr, Tensor
 from tirx.ir.layout import add, mul, storage_offset
-from tirx.sim.ptx.footprints import footprints
+from tirx.sim.ir.footprints import footprints
 
 TOUCHING = ir.TensorLoad | ir.TensorStore | ir.Call
 

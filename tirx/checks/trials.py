@@ -20,11 +20,11 @@ from tirx.diagnostics import Diagnostic, Location
 from tirx.ir import INT64, Tensor
 from tirx.ir.layout import storage_size
 from tirx.sim import Launcher, Profiler
+from tirx.sim.core.machine import Geometry, Group, Instruction, Run
+from tirx.sim.core.memory import Access, Allocation, Memory
+from tirx.sim.core.pages import OutOfPages, Pages
+from tirx.sim.ir.loader import Kernel
 from tirx.sim.launcher import carry_out, run_blocks
-from tirx.sim.loader import Kernel
-from tirx.sim.machine import Geometry, Group, Instruction, Run
-from tirx.sim.memory import Access, Allocation, Memory
-from tirx.sim.pages import OutOfPages, Pages
 
 _MOST_THREADS = 2048  # a larger grid runs only the blocks at its edges
 _MOST_BYTES = 1 << 24  # a larger tensor gets memory only where it is touched

@@ -11,8 +11,8 @@ from tirx.diagnostics import Diagnostic, error
 from tirx.driver.arguments import Arguments, address, bad_argument, is_on_gpu
 from tirx.ir import INT32, Tensor
 from tirx.sim import Launcher, simulate
-from tirx.sim.loader import Kernel
-from tirx.sim.machine import Geometry, Run
+from tirx.sim.core.machine import Geometry, Run
+from tirx.sim.ir.loader import Kernel
 from tirx.transform.lower_vectors import WIDEST_ACCESS
 from tirx.transform.widen_indices import offset_type
 

@@ -11,8 +11,8 @@ from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
 from tirx.driver.arguments import address, bind
 from tirx.sim import Profiler, simulate
-from tirx.sim.machine import Group, Instruction
-from tirx.sim.memory import Access, Allocation
+from tirx.sim.core.machine import Group, Instruction
+from tirx.sim.core.memory import Access, Allocation
 
 
 @dataclass(frozen=True)

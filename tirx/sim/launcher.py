@@ -17,12 +17,12 @@ from tirx.backend.cuda import limits
 from tirx.backend.cuda.limits import bytes_of
 from tirx.diagnostics import Diagnostic, Location
 from tirx.ir.traversal import deep_recursion
-from tirx.sim.loader import Kernel, Loader, variables_of
-from tirx.sim.machine import Geometry, Halt, Machine, Run
-from tirx.sim.memory import Allocation, Memory, fresh_bytes
+from tirx.sim.core.machine import Geometry, Halt, Machine, Run
+from tirx.sim.core.memory import Allocation, Memory, fresh_bytes
+from tirx.sim.core.program import constant
+from tirx.sim.ir.loader import Kernel, Loader, variables_of
 from tirx.sim.profile import Profiler
-from tirx.sim.program import constant
-from tirx.sim.updates import with_lost_updates
+from tirx.sim.sanitizers.updates import with_lost_updates
 
 DEFAULT_STEPS = 50_000_000
 

@@ -13,8 +13,8 @@ from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group, Instruction
-    from tirx.sim.memory import Access, Allocation
+    from tirx.sim.core.machine import Group, Instruction
+    from tirx.sim.core.memory import Access, Allocation
 
 _SECTOR, _BANKS, _WORD = 32, 32, 4
 

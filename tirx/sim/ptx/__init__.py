@@ -8,12 +8,8 @@ from tirx.sim.ptx import (  # noqa: F401  (they register themselves)
     accesses,
     conversions,
     floating,
-    inline,
     integer,
     matrices,
     synchronization,
     tensor_maps,
 )
-from tirx.sim.ptx.launcher import PtxLauncher
-
-__all__ = ["PtxLauncher"]

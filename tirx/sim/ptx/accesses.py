@@ -8,14 +8,14 @@ import numpy as np
 
 from tirx.arith import arrays
 from tirx.arith.arrays import Values
-from tirx.sim.copies import Copy
-from tirx.sim.cuda_semantics import compare_and_swap
-from tirx.sim.machine import Group
-from tirx.sim.mbarriers import MBarrier
-from tirx.sim.memory import ACCESS_COST, Access
-from tirx.sim.program import Program, constant
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import ACCESS_COST, Access
+from tirx.sim.core.program import Program, constant
+from tirx.sim.ir.cuda import compare_and_swap
 from tirx.sim.ptx.floating import flushed
 from tirx.sim.ptx.site import NumpyType, Site, held_as, instruction, packed, unpacked
+from tirx.sim.sync.asynchronous import Copy
+from tirx.sim.sync.mbarriers import MBarrier
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint32)
 _CHUNK = 16  # bytes in each piece of a bulk copy

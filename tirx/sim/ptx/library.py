@@ -7,13 +7,13 @@ import numpy as np
 from tirx.arith.arrays import Values
 from tirx.backend.cuda import ops
 from tirx.diagnostics import Location
-from tirx.sim import printf
-from tirx.sim.collectives import lanes_of
-from tirx.sim.cuda_semantics import position
-from tirx.sim.machine import Group
-from tirx.sim.memory import Access, Memory
-from tirx.sim.program import Value, constant
+from tirx.sim.core import printf
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import Access, Memory
+from tirx.sim.core.program import Value, constant
+from tirx.sim.ir.cuda import position
 from tirx.sim.ptx.site import NumpyType, moved
+from tirx.sim.sync.collectives import lanes_of
 
 _VECTORS = {
     "%tid": ops.THREAD_IDX,

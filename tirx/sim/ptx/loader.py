@@ -13,9 +13,9 @@ import numpy as np
 from tirx.arith.arrays import Values
 from tirx.backend.cuda.ptx.form import Form, Operand
 from tirx.diagnostics import Location, TirxError, error
-from tirx.sim.machine import Group
-from tirx.sim.memory import to_shared
-from tirx.sim.program import Label, Program, Store, Value, constant, end_threads, reading
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import to_shared
+from tirx.sim.core.program import Label, Program, Store, Value, constant, end_threads, reading
 from tirx.sim.ptx import library, syntax
 from tirx.sim.ptx.site import NumpyType, Site, held_as, load, moved
 from tirx.sim.ptx.syntax import Block, Statement, Variable

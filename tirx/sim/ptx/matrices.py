@@ -11,13 +11,13 @@ from tirx.arith import rounding
 from tirx.arith.arrays import Values
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.backend.cuda.ptx.rules import Modifiers
-from tirx.sim import collectives
-from tirx.sim.machine import Group
-from tirx.sim.memory import Access
-from tirx.sim.program import Program, constant
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import Access
+from tirx.sim.core.program import Program, constant
 from tirx.sim.ptx.conversions import small_float
 from tirx.sim.ptx.site import Site, held_as, instruction, packed, unpacked
-from tirx.sim.rendezvous import FULL_WARP, Meeting, MeetingPlace
+from tirx.sim.sync import collectives
+from tirx.sim.sync.rendezvous import FULL_WARP, Meeting, MeetingPlace
 
 _HALF = np.dtype(np.uint16)
 

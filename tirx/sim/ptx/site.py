@@ -15,9 +15,9 @@ from tirx.backend.cuda.ptx.registers import FLOATS, type_bits
 from tirx.backend.cuda.ptx.rules import Modifiers
 from tirx.backend.cuda.ptx.targets import OLDEST_ISA
 from tirx.diagnostics import Location, TirxError, error
-from tirx.sim.machine import Group
-from tirx.sim.memory import from_shared
-from tirx.sim.program import Program, Store, Value
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import from_shared
+from tirx.sim.core.program import Program, Store, Value
 
 NumpyType = np.dtype[Any]
 

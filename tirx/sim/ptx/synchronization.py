@@ -6,12 +6,12 @@ import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.backend.cuda.ptx.rules import Modifiers
-from tirx.sim import collectives
-from tirx.sim.machine import Group
-from tirx.sim.memory import ACCESS_COST
-from tirx.sim.program import Program, constant, end_threads
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import ACCESS_COST
+from tirx.sim.core.program import Program, constant, end_threads
 from tirx.sim.ptx.site import Site, held_as, instruction, lanewise, moved, packed
-from tirx.sim.rendezvous import Meeting, MeetingPlace
+from tirx.sim.sync import collectives
+from tirx.sim.sync.rendezvous import Meeting, MeetingPlace
 
 Results = Callable[[Site, Group, Meeting], tuple[Values, ...]]
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from tirx import ir
 from tirx.arith.arrays import Values
-from tirx.sim.copies import Copy
-from tirx.sim.machine import Group
-from tirx.sim.mbarriers import MBarrier
-from tirx.sim.memory import ACCESS_COST
-from tirx.sim.program import Program
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import ACCESS_COST
+from tirx.sim.core.program import Program
 from tirx.sim.ptx.accesses import start_copy
 from tirx.sim.ptx.site import Site, instruction
+from tirx.sim.sync.asynchronous import Copy
+from tirx.sim.sync.mbarriers import MBarrier
 
 WORDS = 16  # of 64 bits: the tensor's address, a header, then 5 sizes, 4 strides and 5 box sizes
 _MAGIC, _MOST_AXES = 0x7E450A9, 5

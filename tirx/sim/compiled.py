@@ -11,10 +11,10 @@ from tirx.arith.arrays import Values
 from tirx.backend.c_names import identifier
 from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.diagnostics import Location, error
+from tirx.sim.core.machine import Geometry, Group, Run
+from tirx.sim.core.memory import Allocation, Part
+from tirx.sim.ir.loader import Kernel, for_each, known_shape, parts_of
 from tirx.sim.launcher import Launcher, run_blocks
-from tirx.sim.loader import Kernel, for_each, known_shape, parts_of
-from tirx.sim.machine import Geometry, Group, Run
-from tirx.sim.memory import Allocation, Part
 from tirx.sim.ptx import syntax
 from tirx.sim.ptx.library import literal
 from tirx.sim.ptx.loader import PtxLoader

@@ -5,9 +5,9 @@ import numpy as np
 from tirx.arith.arrays import Values
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
-from tirx.sim.machine import Group
-from tirx.sim.program import Label, Program, Value
-from tirx.sim.rendezvous import Meeting
+from tirx.sim.core.machine import Group
+from tirx.sim.core.program import Label, Program, Value
+from tirx.sim.sync.rendezvous import Meeting
 
 
 def lanes_of(group: Group) -> Values:

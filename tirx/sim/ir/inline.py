@@ -5,11 +5,11 @@ from tirx.arith.arrays import numpy_type
 from tirx.backend.cuda.ops import SPECIAL_REGISTER
 from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.diagnostics import Location, error
-from tirx.sim.expressions import ExprLoader, semantics
-from tirx.sim.machine import Group
-from tirx.sim.memory import to_shared
-from tirx.sim.program import Label, Store, Value, constant
-from tirx.sim.ptx.footprints import Footprint, footprints
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import to_shared
+from tirx.sim.core.program import Label, Store, Value, constant
+from tirx.sim.ir.expressions import ExprLoader, semantics
+from tirx.sim.ir.footprints import Footprint, footprints
 from tirx.sim.ptx.library import special_register
 from tirx.sim.ptx.site import Site, load, moved
 

@@ -16,7 +16,7 @@ from tirx.arith.arrays import Values
 from tirx.backend.cuda.ops import WARP_SIZE
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group, Machine
+    from tirx.sim.core.machine import Group, Machine
 
 # For each thread of a block, the time up to which its accesses are known; then the time `acquired`.
 Clock = Values

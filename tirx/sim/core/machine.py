@@ -17,15 +17,15 @@ import numpy as np
 from tirx.arith.arrays import Values
 from tirx.diagnostics import Diagnostic, Label, Location
 from tirx.diagnostics.facts import Facts
-from tirx.sim.copies import Copies
-from tirx.sim.deadlock import SpinWatch, report_deadlock
-from tirx.sim.mbarriers import MBarriers
-from tirx.sim.ordering import Ordering
-from tirx.sim.rendezvous import Rendezvous
+from tirx.sim.sync.asynchronous import Copies
+from tirx.sim.sync.clocks import Ordering
+from tirx.sim.sync.deadlock import SpinWatch, report_deadlock
+from tirx.sim.sync.mbarriers import MBarriers
+from tirx.sim.sync.rendezvous import Rendezvous
 
 if TYPE_CHECKING:
+    from tirx.sim.core.memory import Memory
     from tirx.sim.launcher import Launcher
-    from tirx.sim.memory import Memory
     from tirx.sim.overflow import Overflow
     from tirx.sim.profile import Profiler
 

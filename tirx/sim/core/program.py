@@ -7,9 +7,9 @@ import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
-from tirx.sim.machine import HANDED_OVER, Group, Instruction
-from tirx.sim.rendezvous import MeetingPlace
-from tirx.sim.scalars import all_of, any_of
+from tirx.sim.core.machine import HANDED_OVER, Group, Instruction
+from tirx.sim.core.values import all_of, any_of
+from tirx.sim.sync.rendezvous import MeetingPlace
 
 Value = Callable[[Group], Values]
 Store = Callable[[Group, Values], None]

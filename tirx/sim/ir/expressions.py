@@ -16,11 +16,11 @@ from tirx.diagnostics.facts import OutOfBounds
 from tirx.ir import Effect, Expr, ops
 from tirx.ir.layout import keeps_axes
 from tirx.ir.templates import filled
-from tirx.sim import overflow
-from tirx.sim.machine import Group
-from tirx.sim.memory import ACCESS_COST, Access
-from tirx.sim.program import Label, Program, Store, Value, constant, reading
-from tirx.sim.scalars import all_of, any_of, row_major
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import ACCESS_COST, Access
+from tirx.sim.core.program import Label, Program, Store, Value, constant, reading
+from tirx.sim.core.values import all_of, any_of, row_major
+from tirx.sim.ir import overflow
 
 Semantics = Callable[["ExprLoader", ir.Call], Value]
 

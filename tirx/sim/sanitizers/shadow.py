@@ -12,11 +12,11 @@ import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.diagnostics.facts import Race
-from tirx.sim.scalars import all_of
+from tirx.sim.core.values import all_of
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group
-    from tirx.sim.memory import Access, Allocation
+    from tirx.sim.core.machine import Group
+    from tirx.sim.core.memory import Access, Allocation
 
 _THREAD, _ATOMIC, _TIME_SHIFT, _FLYING = (1 << 32) - 1, 1 << 32, 33, 1 << 62
 _MOST_UNFILED = 1 << 20

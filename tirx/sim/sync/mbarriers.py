@@ -10,11 +10,11 @@ import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
-from tirx.sim.memory import Access
-from tirx.sim.ordering import Clock
+from tirx.sim.core.memory import Access
+from tirx.sim.sync.clocks import Clock
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group, Machine
+    from tirx.sim.core.machine import Group, Machine
 
 _WORD = np.dtype(np.uint64)
 

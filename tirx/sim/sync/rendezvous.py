@@ -12,10 +12,10 @@ import numpy as np
 from tirx.arith.arrays import Values, unsigned
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
-from tirx.sim.ordering import Clock
+from tirx.sim.sync.clocks import Clock
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group, Machine
+    from tirx.sim.core.machine import Group, Machine
 
 FULL_WARP = np.uint32((1 << WARP_SIZE) - 1)
 BARRIER = 1 << WARP_SIZE  # plus its number, in place of a warp's mask

@@ -16,12 +16,12 @@ import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
-from tirx.sim.pages import Pages
-from tirx.sim.scalars import any_of
-from tirx.sim.shadow import Shadow
+from tirx.sim.core.pages import Pages
+from tirx.sim.core.values import any_of
+from tirx.sim.sanitizers.shadow import Shadow
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group
+    from tirx.sim.core.machine import Group
 
 _OFFSET_BITS, _SHARED_BITS = 44, 20
 _SHARED_NUMBERS = 1 << 32 - _SHARED_BITS

@@ -14,11 +14,11 @@ from tirx.analysis.loops import has_own_jump
 from tirx.arith.arrays import Values, numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
-from tirx.sim import overflow
-from tirx.sim.expressions import ExprLoader, Variables
-from tirx.sim.machine import Group, Instruction, Machine
-from tirx.sim.memory import Allocation, Part, fresh_bytes, pitch_for, unwritten
-from tirx.sim.program import Label, Value, constant, end_threads, reading
+from tirx.sim.core.machine import Group, Instruction, Machine
+from tirx.sim.core.memory import Allocation, Part, fresh_bytes, pitch_for, unwritten
+from tirx.sim.core.program import Label, Value, constant, end_threads, reading
+from tirx.sim.ir import overflow
+from tirx.sim.ir.expressions import ExprLoader, Variables
 
 _ENDLESS_ROUNDS = 2000
 

@@ -8,12 +8,13 @@ from tirx import ir
 from tirx.arith.arrays import Values, numpy_type
 from tirx.backend.cuda import ops
 from tirx.backend.cuda.ops import WARP_SIZE
-from tirx.sim import collectives, printf
-from tirx.sim.expressions import ExprLoader, semantics
-from tirx.sim.machine import Group, coordinates
-from tirx.sim.memory import Access, from_shared, to_shared
-from tirx.sim.program import Value, constant, reading
-from tirx.sim.rendezvous import FULL_WARP, Meeting, MeetingPlace
+from tirx.sim.core import printf
+from tirx.sim.core.machine import Group, coordinates
+from tirx.sim.core.memory import Access, from_shared, to_shared
+from tirx.sim.core.program import Value, constant, reading
+from tirx.sim.ir.expressions import ExprLoader, semantics
+from tirx.sim.sync import collectives
+from tirx.sim.sync.rendezvous import FULL_WARP, Meeting, MeetingPlace
 
 _NOTHING = constant(None)
 _FIRST_BARRIER = constant(np.uint32(0))

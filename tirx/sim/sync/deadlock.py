@@ -9,10 +9,10 @@ import numpy as np
 from tirx.arith.arrays import Values
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
-from tirx.sim.rendezvous import BARRIER, distinct
+from tirx.sim.sync.rendezvous import BARRIER, distinct
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group, Machine
+    from tirx.sim.core.machine import Group, Machine
 
 
 class SpinWatch:

@@ -12,7 +12,7 @@ import numpy as np
 from tirx.arith.arrays import Values
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group, Machine
+    from tirx.sim.core.machine import Group, Machine
 
 
 @dataclass(eq=False)

@@ -18,11 +18,11 @@ from tirx.analysis import Access
 from tirx.arith.arrays import Values
 from tirx.arith.constants import INTEGER_OPERATORS
 from tirx.diagnostics import Location
-from tirx.sim.scalars import any_of
+from tirx.sim.core.values import any_of
 
 if TYPE_CHECKING:
-    from tirx.sim.machine import Group
-    from tirx.sim.program import Value
+    from tirx.sim.core.machine import Group
+    from tirx.sim.core.program import Value
 
 GROWS = ir.Add | ir.Sub | ir.Mul | ir.LShift
 

@@ -1,0 +1,1 @@
+"""Loads our IR as the machine's instructions."""

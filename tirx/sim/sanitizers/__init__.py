@@ -1,0 +1,1 @@
+"""Observers that find faults in what a run does with memory."""
