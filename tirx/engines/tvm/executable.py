@@ -100,18 +100,10 @@ class TvmExecutable(Executable):
         is_partial = model.gaps or model.has_users_cuda
         if device == "sim" and is_partial and self.target.kind == "cuda":
             device = "ptx"  # which needs to understand no C++
-        stoppers = {
-            "sim": model.gaps,
-            "ptx": [gap for gap in model.gaps if gap.is_instruction],
-            "cuda": [gap for gap in model.gaps if gap.is_on_host],
-        }
-        for gap in stoppers.get(device, ()):
-            who = "our launcher" if device == "cuda" else "the simulator"
-            hint = '`device="cpu"` runs what TVM compiled' if self.target.kind == "cpu" else ""
-            raise error("not-supported", f"{who} cannot run {gap.what} yet", gap.loc, help=hint)
-        clustered = (r for r in ir.find(model.module, ir.DeviceEntry) if r.launch.cluster)
-        for region in clustered if device == "cuda" else ():
-            raise error("not-supported", "our launcher cannot run TVM's clusters yet", region.loc)
+        for gap in model.gaps if device == "sim" else ():
+            message = f"the simulator cannot run {gap.what} yet"
+            hint = '`device="cpu"` runs what TVM compiled'
+            raise error("not-supported", message, gap.loc, help=hint)
         return device
 
     def _run_on_cpu(self, arguments: Arguments) -> Result:

@@ -60,5 +60,5 @@ def launches_of(engine: TvmEngine, split: Node, model: Model) -> ir.IRModule:
             attrs=entry.attrs
         )
     for gap in translator.gaps:
-        raise error("not-supported", f"the simulator cannot run {gap.what}", gap.loc)
+        raise error("not-supported", f"host code with {gap.what} cannot be run yet", gap.loc)
     return ir.IRModule((host, *translator.kernels.values()))

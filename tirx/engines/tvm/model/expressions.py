@@ -39,10 +39,7 @@ class Expressions:
 
     def note(self, problem: Exception, orders_threads: bool = False) -> None:
         lack = problem if isinstance(problem, Untranslatable) else Untranslatable(ILL_TYPED)
-        where = building_location()
-        self.gaps.append(
-            Gap(lack.what, where, lack.is_instruction, self.is_on_host, orders_threads)
-        )
+        self.gaps.append(Gap(lack.what, building_location(), orders_threads))
 
     def value(self, node: Node) -> ir.Expr:
         kind = nodes.kind(node)

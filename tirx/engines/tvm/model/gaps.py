@@ -21,8 +21,6 @@ class Untranslatable(Exception):
 class Gap:
     what: str
     loc: Location | None
-    is_instruction: bool = False  # one of PTX, which the simulator of PTX lacks too
-    is_on_host: bool = False
     orders_threads: bool = False
 
     @property
