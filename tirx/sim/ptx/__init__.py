@@ -11,5 +11,5 @@ from tirx.sim.ptx import (  # noqa: F401  (they register themselves)
     integer,
     matrices,
     synchronization,
-    tensor_maps,
+    tensor_copies,
 )

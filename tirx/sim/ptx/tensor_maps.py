@@ -1,120 +1,238 @@
-"""Tensor maps, and TMA's copies of a box in tile mode, for compiled PTX.
+"""Tensor maps: what one says, what the driver refuses, and how it lies in memory.
 
 A map's 128 bytes are opaque to a kernel, so the simulator has a format of its own for them.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from tirx import ir
 from tirx.arith.arrays import Values
-from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import ACCESS_COST
-from tirx.sim.core.program import Program
-from tirx.sim.ptx.accesses import start_copy
-from tirx.sim.ptx.site import Site, instruction
-from tirx.sim.sync.asynchronous import Copy
-from tirx.sim.sync.mbarriers import MBarrier
+from tirx.diagnostics import error
 
-WORDS = 16  # of 64 bits: the tensor's address, a header, then 5 sizes, 4 strides and 5 box sizes
-_MAGIC, _MOST_AXES = 0x7E450A9, 5
-_BOX_ALIGNMENT = 128
+MAP_BYTES, MOST_AXES = 128, 5
+MAGIC = 0x7E450A9
 
-
-def encoded(
-    address: ir.Expr,
-    itemsize: int,
-    swizzle: int,
-    dims: Sequence[ir.Expr],
-    strides: Sequence[ir.Expr],
-    box: Sequence[ir.Expr],
-) -> list[ir.Expr]:
-    """A map's words. The fastest axis is first, and `swizzle` and `strides` are in bytes."""
-
-    def padded(values: Sequence[ir.Expr], count: int) -> list[object]:
-        return [*values, *[0] * (count - len(values))]
-
-    header = _MAGIC << 32 | swizzle << 16 | itemsize << 8 | len(dims)
-    sizes = (*padded(dims, _MOST_AXES), *padded(strides, _MOST_AXES - 1), *padded(box, _MOST_AXES))
-    return [ir.convert(word, ir.INT64) for word in (address, header, *sizes)]
+# `tensormap.replace` has these names for the fields, and these values.
+FORMAT = np.dtype(
+    [
+        ("global_address", "i8"),
+        ("global_stride", "i8", MOST_AXES),  # of the axes after the first; the last is spare
+        ("global_dim", "u4", MOST_AXES),  # less one, so that 2**32 fits
+        ("box_dim", "u4", MOST_AXES),
+        ("element_stride", "u4", MOST_AXES),
+        ("rank", "u4"),  # less one
+        ("elemtype", "u1"),
+        ("interleave_layout", "u1"),
+        ("swizzle_mode", "u1"),
+        ("swizzle_atomicity", "u1"),
+        ("fill_mode", "u1"),
+        ("unused", "V7"),
+        ("magic", "u4"),
+    ]
+)
 
 
 @dataclass(frozen=True)
-class _Map:
-    address: int
-    itemsize: int
-    swizzle: int
-    dims: Values
-    strides: Values
-    box: Values
+class Element:
+    """A type of element. A packed one takes more room in shared memory if it has gaps there."""
 
-    def elements(self, corner: Values, shared: int) -> tuple[Values, Values, Values]:
-        """For each element of a box: its global and shared address, and whether it is inside."""
-        at = np.indices(self.box[::-1]).reshape(len(self.box), -1)[::-1] + corner[:, None]
-        inside = ((at >= 0) & (at < self.dims[:, None])).all(axis=0)
-        near = shared + np.arange(len(inside)) * self.itemsize
-        if self.swizzle:  # which piece of 16 bytes, by which row of 128
-            near ^= (near >> 7 & self.swizzle // 16 - 1) << 4
-        return self.address + self.strides @ at, near, inside
+    name: str
+    bits: int
+    shared_bits: int
+
+    @property
+    def is_float(self) -> bool:
+        return "f" in self.name
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.shared_bits != self.bits
 
 
-def _decoded(group: Group, address: int, site: Site) -> _Map:
-    allocation, offset = group.machine.run.memory.split(address)
-    data = allocation.data[max(offset, 0) : offset + 8 * WORDS]
-    if len(data) != 8 * WORDS or (words := data.view(np.int64))[1] >> 32 != _MAGIC:
-        raise site.unsupported()  # one that a driver has encoded
-    rank, itemsize, swizzle = (int(words[1]) >> shift & 0xFF for shift in (0, 8, 16))
-    dims, strides, box = words[2 : 2 + rank], words[7 : 6 + rank], words[11 : 11 + rank]
-    if rank != site.operands["coordinates"].lanes or swizzle not in (0, box[0] * itemsize):
-        raise site.unsupported()
-    return _Map(int(words[0]), itemsize, swizzle, dims, np.append(itemsize, strides), box)
+_PLAIN = {"u8": 8, "u16": 16, "u32": 32, "s32": 32, "u64": 64, "s64": 64, "f16": 16, "f32": 32}
+_PLAIN |= {"f32.ftz": 32, "f64": 64, "bf16": 16, "tf32": 32, "tf32.ftz": 32}
+ELEMENTS = {name: Element(name, bits, bits) for name, bits in _PLAIN.items()} | {
+    "b4x16": Element("b4x16", 4, 4),
+    "b4x16_p64": Element("b4x16_p64", 4, 8),
+    "b6x16_p32": Element("b6x16_p32", 6, 8),
+}
+_ELEMENT_OF = {
+    "int32": "s32",
+    "int64": "s64",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float64": "f64",
+}
+_INTERLEAVES = (0, 16, 32)
+_SWIZZLES = (0, 32, 64, 128)
+_ATOMS = ("16B", "32B", "32B_flip_8B", "64B")
 
 
-@instruction("cp_async_bulk_tensor_load", "cp_async_bulk_tensor_store")
-def _copy_box(program: Program, site: Site) -> None:
-    modifiers = site.modifiers
-    if modifiers["mode"] not in ("", "tile") or modifiers.get("cta_group") == "cta_group::2":
-        raise site.unsupported()
-    mbarrier, maps, corners = (
-        site.optional("mbarrier"),
-        site.source("map"),
-        site.source("coordinates"),
-    )
-    shared = site.source("dst" if mbarrier else "src")
+def element_for(dtype: str, itemsize: int) -> str:
+    """The type of element that moves a tensor's values unchanged."""
+    return _ELEMENT_OF.get(dtype, f"u{8 * itemsize}")
 
-    def start(one: Group) -> tuple[list[Copy], int]:
-        place = int(one.spread(shared(one))[0])
-        if place % _BOX_ALIGNMENT:
-            who, element = one.first(np.True_)[0], one.machine.run.memory.describe(place)
-            message = f"{who} copies a box at `{element}`, not at a multiple of 128 bytes"
-            one.machine.run.halt("misaligned", site.loc, message)
-        tensor = _decoded(one, int(one.spread(maps(one))[0]), site)
-        far, near, inside = tensor.elements(corners(one)[:, 0].astype(np.int64), place)
-        size, copies = tensor.itemsize, []
-        # What lies outside the tensor is read as zeros, and is not written.
-        for chosen, kept in [(inside, size), (~inside, 0)] if mbarrier else [(inside, size)]:
-            if chosen.any():
-                ends = (near[chosen], far[chosen]) if mbarrier else (far[chosen], near[chosen])
-                each, kind = one.repeated(chosen.sum()), "counted" if mbarrier else "bulk"
-                copies.append(start_copy(site, kind, each, ends, size, kept, np.dtype(f"u{size}")))
-        one.machine.run.steps += len(inside) // 16
-        return copies, len(inside) * size
 
-    def complete(one: Group, copies: list[Copy], barrier: MBarrier, total: int) -> None:
-        for copy in copies:
-            one.machine.copies.land(copy, copy.flying)
-        barrier.transfer(total, one.machine.ordering.clock(one.ids))
+@dataclass(frozen=True)
+class Tiling:
+    """All that a map says but where its tensor is. `TensorMap` explains the fields."""
 
-    def run(group: Group) -> None:
-        for at in range(len(group.ids)):
-            one = group.where(np.array([at]))
-            copies, total = start(one)
-            for barrier, _ in (
-                one.machine.mbarriers.at(one, mbarrier(one), site.loc) if mbarrier else ()
-            ):
-                barrier.on_demand.append(partial(complete, one, copies, barrier, total))
+    element: str
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    element_strides: tuple[int, ...]
+    interleave: int = 0
+    swizzle: int = 0
+    swizzle_atom: str = "16B"
+    nan_fill: bool = False
 
-    program.emit(run, site.loc, 4 * ACCESS_COST)
+    def problem(self, offset: int = 0) -> str | None:
+        """Why the driver would refuse it, for a tensor `offset` bytes into an allocation."""
+        problem = next(self._unknown_values(), None) or next(self._broken_limits(offset), None)
+        return problem and f"illegal tensor map: {problem}"
+
+    def _unknown_values(self) -> Iterator[str]:
+        rank = len(self.dims)
+        if not 1 <= rank <= MOST_AXES:
+            yield f"it has {rank} axes, and can have 1 to {MOST_AXES}"
+        for name, count in (("strides", rank - 1), ("box", rank), ("element_strides", rank)):
+            if len(values := getattr(self, name)) != count:
+                yield f"`{name}` has {len(values)} values, and {rank} axes need {count}"
+        for name, choices in (
+            ("element", tuple(ELEMENTS)),
+            ("interleave", _INTERLEAVES),
+            ("swizzle", _SWIZZLES),
+            ("swizzle_atom", _ATOMS),
+        ):
+            if (value := getattr(self, name)) not in choices:
+                yield f"`{name}` is {value!r}, not one of {', '.join(map(repr, choices))}"
+
+    def _broken_limits(self, offset: int) -> Iterator[str]:
+        element = ELEMENTS[self.element]
+        for what, values, most in (
+            ("the tensor's extent", self.dims, 2**32),
+            ("the box's extent", self.box, 256),
+            ("the element stride", self.element_strides, 8),
+        ):
+            for axis, value in enumerate(values):
+                if not 1 <= value <= most:
+                    yield f"{what} on axis {axis} is {value:,}, and can be 1 to {most:,}"
+        alignment = 32 if self.interleave == 32 or element.has_gaps else 16
+        if offset % alignment:
+            yield f"the tensor starts at byte {offset}, not at a multiple of {alignment}"
+        for axis, stride in enumerate(self.strides, 1):
+            if not 0 <= stride < 2**40:
+                yield f"the stride of axis {axis} is {stride:,} bytes, and can be 0 to 2**40 - 1"
+            if stride % alignment:
+                yield f"the stride of axis {axis} is {stride} bytes, not a multiple of {alignment}"
+        yield from self._mismatched_modes(element)
+
+    def _mismatched_modes(self, element: Element) -> Iterator[str]:
+        row = self.box[0] * element.shared_bits / 8
+        if not self.interleave:
+            if row % 16:
+                yield f"a row of the box is {row:g} bytes, not a multiple of 16"
+            if 0 < self.swizzle < row:
+                yield f"a row of the box is {row:g} bytes, more than the swizzle's {self.swizzle}"
+        elif len(self.dims) < 3:
+            yield "an interleaved tensor needs at least 3 axes"
+        if self.interleave == 32 and self.swizzle != 32:
+            yield "an interleave of 32 bytes needs a swizzle of 32"
+        if self.swizzle_atom != "16B" and self.swizzle != 128:
+            yield f"a swizzle atom of {self.swizzle_atom} needs a swizzle of 128"
+        if self.nan_fill and not element.is_float:
+            yield f"`{element.name}` has no NaN to fill with"
+        if element.name == "b4x16" and self.dims[0] % 2:
+            yield f"`b4x16` needs an even extent on axis 0, not {self.dims[0]}"
+        if element.has_gaps:
+            if self.dims[0] % 128 or self.box[0] != 128:
+                yield f"`{element.name}` needs, on axis 0, a box of 128 that divides the extent"
+            atoms = ("16B", "32B", "64B") if element.bits == 6 else ("16B", "32B")
+            if self.swizzle not in (0, 128) or self.swizzle_atom not in atoms:
+                yield f"`{element.name}` takes no swizzle but 128, with atoms of {', '.join(atoms)}"
+            if element.bits == 6 and self.interleave:
+                yield f"`{element.name}` cannot be interleaved"
+
+    def encode(self, address: int) -> Values:
+        """The bytes of a legal map."""
+        record, rank = np.zeros(1, FORMAT), len(self.dims)
+        record["global_address"], record["rank"], record["magic"] = address, rank - 1, MAGIC
+        record["box_dim"] = record["element_stride"] = 1
+        record["global_stride"][0, : rank - 1] = self.strides
+        record["global_dim"][0, :rank] = [extent - 1 for extent in self.dims]
+        record["box_dim"][0, :rank] = self.box
+        record["element_stride"][0, :rank] = self.element_strides
+        record["elemtype"] = list(ELEMENTS).index(self.element)
+        record["interleave_layout"] = _INTERLEAVES.index(self.interleave)
+        record["swizzle_mode"] = _SWIZZLES.index(self.swizzle)
+        record["swizzle_atomicity"] = _ATOMS.index(self.swizzle_atom)
+        record["fill_mode"] = self.nan_fill
+        return record.view(np.uint8)
+
+
+class TensorMap:
+    """A tensor map over `array`, as `cuTensorMapEncodeTiled` makes, for a kernel's argument.
+
+    The fastest axis is first. `dims` and `box` count elements. `strides` has the bytes between
+    neighbours on each axis but the first, and `swizzle` is 0, 32, 64 or 128 bytes.
+
+    `element` is PTX's name for the type, if that is not the array's: "tf32", say, or a packed one
+    ("b4x16", "b4x16_p64", "b6x16_p32"). `swizzle_atom` is what a swizzle of 128 moves as a whole:
+    "16B", "32B", "32B_flip_8B" or "64B". `interleave` is 0, 16 or 32 bytes. With `nan_fill`, what
+    lies outside the tensor is read as NaN, not as zero.
+    """
+
+    def __init__(
+        self,
+        array: Values,
+        dims: Iterable[int],
+        strides: Iterable[int],
+        box: Iterable[int],
+        swizzle: int = 0,
+        *,
+        element: str | None = None,
+        element_strides: Iterable[int] | None = None,
+        interleave: int = 0,
+        swizzle_atom: str = "16B",
+        nan_fill: bool = False,
+    ) -> None:
+        if not isinstance(array, np.ndarray):
+            message = f"a tensor map needs a NumPy array, not a `{type(array).__name__}`"
+            raise error("bad-argument", message)
+        dims = _integers("dims", dims)
+        steps = (1,) * len(dims) if element_strides is None else element_strides
+        self.array = array
+        self.tiling = Tiling(
+            element or element_for(array.dtype.name, array.itemsize),
+            dims,
+            _integers("strides", strides),
+            _integers("box", box),
+            _integers("element_strides", steps),
+            interleave,
+            swizzle,
+            swizzle_atom,
+            bool(nan_fill),
+        )
+        self._check(0)
+
+    def encode(self, address: int) -> Values:
+        """The map's bytes, once its array is at `address` in simulated memory."""
+        self._check(address % 256)
+        return self.tiling.encode(address)
+
+    def _check(self, offset: int) -> None:
+        if problem := self.tiling.problem(offset):
+            raise error("bad-argument", problem)
+
+
+def _integers(name: str, values: Iterable[int]) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        message = f"a tensor map's `{name}` is a sequence of integers, not {values!r}"
+        raise error("bad-argument", message) from None

@@ -7,15 +7,11 @@ from tirx.analysis import storage_roots, written_tensors
 from tirx.analysis.accesses import UNKNOWN, pointer_base
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
-from tirx.engines.tvm.model import pointers
-from tirx.engines.tvm.model.gaps import Untranslatable, unknown
+from tirx.engines.tvm.model import pointers, tensor_maps
+from tirx.engines.tvm.model.gaps import unknown
 from tirx.engines.tvm.model.statements import Geometry, Translator
 from tirx.engines.tvm.nodes import Node
-from tirx.ir.dtype import TYPE_NAME
 from tirx.script.ir_builder.builder import emit
-from tirx.sim.ptx import tensor_maps
-
-_SWIZZLES: dict[int | None, int] = {0: 0, 1: 32, 2: 64, 3: 128}  # bytes, by the driver's numbers
 
 
 class HostTranslator(Translator):
@@ -34,10 +30,7 @@ class HostTranslator(Translator):
         self.owners[self.tensor(buffer)] = self.owners.get(base := pointer_base(data), base)
 
     def call(self, node: Node) -> ir.Expr:
-        if nodes.op_name(node) == "stack_alloca" and node.args[0].value == "tensormap":
-            ty = ir.TensorType((ir.as_expr(tensor_maps.WORDS),), ir.INT64)
-            return emit(ir.AllocTensor(ir.Tensor("a tensor map", ty))).tensor.data
-        return super().call(node)
+        return tensor_maps.allocate() if tensor_maps.allocates(node) else super().call(node)
 
     def evaluate(self, node: Node) -> None:
         op = nodes.op_name(node)
@@ -45,34 +38,10 @@ class HostTranslator(Translator):
         name = str(getattr(node.args[0], "value", "")) if is_call else ""
         if name in self.functions:
             self.launch(name, node)
-        elif name == "runtime.cuTensorMapEncodeTiled":
-            _, place, dtype, rank, *args = node.args
-            count = 4 * int(rank)  # the tensor, its sizes and strides, the box and its strides
-            interleave, swizzle, _, fill, *forced = map(nodes.constant, args[count:])
-            is_plain = not (interleave or fill) and forced in ([], [-1])
-            self.encode(place, str(dtype.value), swizzle if is_plain else None, args[:count])
-        elif op.endswith("tensormap_encode_tiled"):
-            attrs = node.attrs
-            is_plain = not (attrs.interleave or attrs.oob_fill) and attrs.force_cu_dtype == -1
-            swizzle = int(attrs.swizzle) if is_plain else None
-            self.encode(node.args[0], str(attrs.descriptor_dtype), swizzle, list(node.args)[1:])
+        elif (call := tensor_maps.encoding(node, self.value)) is not None:
+            emit(ir.Evaluate(call))
         else:
             super().evaluate(node)
-
-    def encode(self, place: Node, dtype: str, swizzle: int | None, args: list[Node]) -> None:
-        data, *sizes = map(self.value, args)
-        rank = len(args) // 4
-        dims, strides, box = sizes[:rank], sizes[rank : 2 * rank - 1], sizes[2 * rank - 1 : -rank]
-        is_dense = all(nodes.constant(step) == 1 for step in args[-rank:])
-        if swizzle not in _SWIZZLES or not is_dense or not TYPE_NAME.fullmatch(dtype):
-            raise Untranslatable("this kind of tensor map")
-        address = ir.Call(ir.ops.POINTER_CAST, (data,), ir.INT64)
-        words = tensor_maps.encoded(
-            address, ir.as_dtype(dtype).bytes, _SWIZZLES[swizzle], dims, strides, box
-        )
-        for at, word in enumerate(words):
-            element = pointers.pointee(pointers.moved(self.value(place), 8 * at, ir.INT64))
-            emit(ir.TensorStore(element.tensor, element.indices, word))
 
     def launch(self, name: str, node: Node) -> None:
         theirs, geometry = self.functions[name], Geometry()

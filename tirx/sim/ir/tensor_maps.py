@@ -1,0 +1,53 @@
+"""The driver's `cuTensorMapEncodeTiled`, as an operator of host code."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tirx import ir
+from tirx.sim.core.machine import Group
+from tirx.sim.core.memory import Access
+from tirx.sim.core.program import Value
+from tirx.sim.ir.expressions import ExprLoader, semantics
+from tirx.sim.ptx.tensor_maps import ELEMENTS, MAP_BYTES, Tiling
+
+# (map, tensor, element, interleave, swizzle, fill, *dims, *strides, *box, *element strides).
+# The first two are pointers, and the next four are the driver's numbers.
+ENCODE_TILED = ir.Op("cuda.tensor_map_encode_tiled", ir.Effect.WRITE, read_only=(1,))
+
+# The driver counts the types as PTX does, but for these three.
+DRIVER_ELEMENTS = [*list(ELEMENTS)[:8], "f64", "bf16", "f32.ftz", *list(ELEMENTS)[11:]]
+_SWIZZLES = [(span, "16B") for span in (0, 32, 64, 128)]
+_SWIZZLES += [(128, atom) for atom in ("32B", "32B_flip_8B", "64B")]
+_CHOICES = {"data type": len(DRIVER_ELEMENTS), "interleave": 3, "swizzle": 7, "fill": 2}
+
+
+def _tiling(modes: Sequence[int], sizes: tuple[int, ...]) -> Tiling:
+    element, interleave, swizzle, fill = modes
+    rank = (len(sizes) + 1) // 4
+    dims, strides = sizes[:rank], sizes[rank : 2 * rank - 1]
+    box, steps = sizes[2 * rank - 1 : 3 * rank - 1], sizes[3 * rank - 1 :]
+    name = DRIVER_ELEMENTS[element]
+    return Tiling(name, dims, strides, box, steps, 16 * interleave, *_SWIZZLES[swizzle], bool(fill))
+
+
+@semantics(ENCODE_TILED)
+def _encode(loader: ExprLoader, call: ir.Call) -> Value:
+    place, *args = map(loader.value, call.args)
+    access = Access("writes", np.dtype(np.int64), call.loc)
+
+    def encode(group: Group) -> None:
+        run = group.machine.run
+        address, *numbers = (int(arg(group).item()) for arg in args)
+        modes, sizes = numbers[:4], tuple(numbers[4:])
+        for (name, count), mode in zip(_CHOICES.items(), modes, strict=True):
+            if not 0 <= mode < count:
+                run.halt("bad-call", call.loc, f"illegal tensor map: there is no {name} {mode}")
+        tiling = _tiling(modes, sizes)
+        if problem := tiling.problem(run.memory.split(address)[1]):
+            run.halt("bad-call", call.loc, problem)
+        words = tiling.encode(address).view(np.int64)
+        for offset, word in zip(range(0, MAP_BYTES, 8), words, strict=True):
+            run.memory.store(group, place(group) + offset, word, access)
+
+    return encode
