@@ -14,6 +14,7 @@ from tirx.ir import IRModule
 __all__ = [
     "Diagnostic",
     "IRModule",
+    "TensorMap",
     "TirxError",
     "bisect",
     "build",
@@ -24,6 +25,7 @@ __all__ = [
     "load",
     "lower",
     "run",
+    "run_ptx",
     "script",
     "sweep",
     "target",
@@ -39,8 +41,10 @@ tirx = _import_module(__name__)
 
 # These need NumPy or Pygments, so they are imported on first use.
 if TYPE_CHECKING:
+    from tirx.driver.ptx import run_ptx
     from tirx.engines.calls import compile, run, trace
     from tirx.engines.loading import load
+    from tirx.sim.ptx.tensor_maps import TensorMap
     from tirx.te.building import build, lower
     from tirx.view.explorer import bisect, explore
     from tirx.view.sweep import sweep
@@ -48,6 +52,8 @@ else:
     _LAZY = {
         "compile": "engines.calls",
         "run": "engines.calls",
+        "run_ptx": "driver.ptx",
+        "TensorMap": "sim.ptx.tensor_maps",
         "load": "engines.loading",
         "trace": "engines.calls",
         "explore": "view.explorer",

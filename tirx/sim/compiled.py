@@ -1,35 +1,50 @@
-"""Runs a program's launches on the PTX that NVRTC made of its kernels."""
+"""Runs PTX: what NVRTC made of a program's kernels, or one launch of any compiler's."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
 
 import numpy as np
 
-from tirx import ir
 from tirx.arith.arrays import Values
 from tirx.backend.c_names import identifier
 from tirx.backend.cuda.codegen import kernel_symbol
-from tirx.diagnostics import Location, error
-from tirx.sim.core.machine import Geometry, Group, Run
-from tirx.sim.core.memory import Allocation, Part
-from tirx.sim.ir.loader import Kernel, for_each, known_shape, parts_of
-from tirx.sim.launcher import Launcher, run_blocks
+from tirx.diagnostics import Diagnostic, Location, error
+from tirx.sim.core.machine import Geometry, Halt, Run
+from tirx.sim.core.memory import Allocation, Memory
+from tirx.sim.ir.loader import Kernel, known_shape, parts_of
+from tirx.sim.launcher import Launcher, _causes, run_blocks
+from tirx.sim.profile import Profiler
 from tirx.sim.ptx import syntax
-from tirx.sim.ptx.library import literal
-from tirx.sim.ptx.loader import PtxLoader
-from tirx.sim.ptx.site import held_as
+from tirx.sim.ptx.launch import PtxKernel, allocation_of
+from tirx.sim.ptx.parameters import Arguments
 from tirx.sim.ptx.syntax import Variable
+from tirx.sim.ptx.tensor_maps import TensorMap
 
-_LARGEST_VARIABLE = 1 << 28
+
+def simulate_ptx(
+    kernel: PtxKernel,
+    geometry: Geometry,
+    arguments: Arguments,
+    max_steps: int,
+    sanitize: bool,
+    profiler: Profiler | None,
+) -> list[Diagnostic]:
+    """Run a launch that stands alone."""
+    run = Run(kernel.memory, Launcher(), max_steps, sanitize, profiler)
+    made = [allocation_of(buffer) for buffer in arguments.buffers]
+    addresses = [int(run.memory.place(each, each)) for each in made]
+    kernel.set_parameters(arguments.packed(addresses, TensorMap.encode))
+    with suppress(Halt), np.errstate(all="ignore"):
+        _run(run, kernel, geometry)
+    for buffer, each in zip(arguments.buffers, made, strict=True):
+        if not buffer.is_writeable and not np.array_equal(each.data, buffer.data):
+            raise error("bad-argument", f"`{each.name}` is read-only, but the kernel writes to it")
+    return _causes(list(run.findings.values()))
 
 
-@dataclass
-class _Loaded:
-    kernel: Kernel
-    params: list[Variable]
-    registers: dict[int, Values] = field(default_factory=dict)
-    own: dict[Variable, None] = field(default_factory=dict)  # each block's or each thread's memory
+def _run(run: Run, kernel: PtxKernel, geometry: Geometry) -> None:
+    code = Kernel(kernel.code, [], None, 0, (), None)
+    run_blocks(run, code, geometry, kernel.registers, kernel.private_bytes)
 
 
 class PtxLauncher(Launcher):
@@ -39,8 +54,7 @@ class PtxLauncher(Launcher):
 
     def __init__(self, ptx: str, origins: Mapping[int, Location | None]) -> None:
         self._module, self._origins = syntax.parse(ptx), origins
-        self._loaded: dict[str, _Loaded] = {}
-        self._placed: set[Variable] = set()
+        self._loaded: dict[str, PtxKernel] = {}
 
     def execute(
         self,
@@ -52,95 +66,35 @@ class PtxLauncher(Launcher):
     ) -> None:
         assert kernel.function  # code has been generated, so the split has happened
         if (name := kernel_symbol(kernel.function.name)) not in self._loaded:
-            self._loaded[name] = self._load(run, kernel, name)
+            self._loaded[name] = self._load(run.memory, kernel, name)
         loaded = self._loaded[name]
-        for param, value in zip(loaded.params, args, strict=True):
-            data = np.frombuffer(value.tobytes(), np.uint8)
-            if param.size > len(data):  # a tensor map, which the host has the address of
-                allocation, offset = run.memory.split(int(value))
-                data = allocation.data[offset : offset + param.size].copy()
-            made = Allocation(param.name, data, len(data), is_constant=True)
-            made.is_in_constant_bank = True
-            run.memory.place(param, made)
-        private = sum(each.size + 16 for each in loaded.own if each.space != "shared")
-        run_blocks(run, loaded.kernel, geometry, loaded.registers, private)
+        params = zip(loaded.function.params, args, strict=True)
+        loaded.set_parameters([_bytes_of(run.memory, *each) for each in params])
+        _run(run, loaded, geometry)
 
-    def _load(self, run: Run, kernel: Kernel, name: str) -> _Loaded:
+    def _load(self, memory: Memory, kernel: Kernel, name: str) -> PtxKernel:
         assert kernel.function
         function = self._module.functions.get(name)
         if function is None or len(function.params) != len(kernel.function.params):
             message = f"the simulator cannot find the kernel `{name}` in its PTX"
             raise error("not-supported", message, kernel.function.loc)
-        loaded = _Loaded(kernel, function.params)
-        shared = {
-            identifier(s.tensor.name): s.tensor
-            for s in kernel.allocations
-            if s.tensor.scope != "local"
-        }
-
+        tensors = [stmt.tensor for stmt in kernel.allocations if stmt.tensor.scope != "local"]
+        named = {identifier(each.name): each for each in tensors}
+        dynamic = next((each for each in tensors if each.scope == "shared.dyn"), None)
         parts = parts_of(kernel.function)
 
-        def address_of(variable: Variable) -> Values:
-            if variable.size > _LARGEST_VARIABLE:
-                message = f"`{_source_name(variable.name)}` is too large to simulate"
-                raise error("too-large", message, loader.loc)
-            if variable.space in ("global", "const"):
-                self._place(run, variable)
-            elif variable not in function.params:
-                loaded.own[variable] = None
-            return run.memory.address(variable, variable.space == "shared")
+        def name_shared(variable: Variable, made: Allocation) -> None:
+            tensor = named.get(made.name, named.get(made.name.removesuffix("_ptr")))  # as in TVM
+            if (tensor := tensor if variable.size else dynamic) is not None:
+                made.name, made.itemsize = tensor.name, tensor.dtype.bytes
+                made.shape, made.parts = known_shape(tensor), parts.get(tensor, ())
 
-        def allocate(group: Group) -> None:
-            for variable in loaded.own:
-                run.memory.place(variable, _allocation(group, variable, shared, parts))
-
-        loader = PtxLoader(self._module, self._origins, address_of)
-        loader.emit(allocate, None)
-        loader.loc = kernel.function.loc
-        loader.function(function, function.params)
-        loaded.kernel = replace(kernel, code=loader.code, registers=len(loader.registers))
-        loaded.registers = loader.initial
-        return loaded
-
-    def _place(self, run: Run, variable: Variable) -> None:
-        if variable in self._placed:
-            return
-        self._placed.add(variable)
-        elements = np.zeros(variable.count or 0, held_as(variable.type))
-        for at, text in enumerate(variable.values):
-            elements[at] = literal(syntax.number(text) or 0, elements.dtype)
-        name, data = _source_name(variable.name), elements.view(np.uint8)
-        made = Allocation(name, data, variable.size, itemsize=elements.itemsize)
-        made.is_in_constant_bank = variable.space == "const"
-        run.memory.place(variable, made)
+        origins, loc = self._origins.get, kernel.function.loc
+        return PtxKernel(self._module, function, memory, origins, loc, name_shared)
 
 
-def _allocation(
-    group: Group,
-    variable: Variable,
-    shared: Mapping[str, ir.Tensor],
-    parts: Mapping[ir.Tensor, tuple[Part, ...]],
-) -> Allocation:
-    if variable.space != "shared":
-        made = for_each(group.machine, False, "a thread's local memory", variable.size)
-        made.is_fresh = False  # the compiler copies what it has never set, as it may
-        return made
-    name, size = _source_name(variable.name), variable.size
-    tensor = shared.get(name, shared.get(name.removesuffix("_ptr")))  # as TVM names them
-    if not size:  # `extern`, so the launch gives it
-        tensor = next((each for each in shared.values() if each.scope == "shared.dyn"), None)
-        size = group.machine.geometry.dynamic_bytes
-    made = for_each(group.machine, True, name, size)
-    if tensor is not None:
-        made.name, made.itemsize = tensor.name, tensor.dtype.bytes
-        made.shape, made.parts = known_shape(tensor), parts.get(tensor, ())
-    return made
-
-
-def _source_name(symbol: str) -> str:
-    """The last name in a mangled one: `tile` in `_ZZ6kernelE4tile`."""
-    name, at = symbol, 0
-    while symbol.startswith("_Z") and (found := re.compile(r"\d+").search(symbol, at)):
-        at = found.end() + int(found[0])
-        name = symbol[found.end() : at] or name
-    return name
+def _bytes_of(memory: Memory, param: Variable, value: Values) -> bytes:
+    if param.size <= value.nbytes:
+        return value.tobytes()
+    allocation, offset = memory.split(int(value))  # a tensor map, which the host has the address of
+    return allocation.data[offset : offset + param.size].tobytes()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,7 @@ from tirx.sim.ptx.site import NumpyType, Site, held_as, load, moved
 from tirx.sim.ptx.syntax import Block, Statement, Variable
 
 Scope = ChainMap[str, Any]  # to a Variable, a Label, or the labels of a `.branchtargets`
+Origins = Callable[[int], Location | None]  # of a line of PTX, by its number
 
 _AHEAD = -1  # the counter of a label that has not been reached
 _INSTRUCTION = re.compile(
@@ -41,7 +42,7 @@ class PtxLoader(Program):
     def __init__(
         self,
         module: syntax.Module,
-        origins: Mapping[int, Location | None],
+        origins: Origins,
         address_of: Callable[[Variable], Values],
     ) -> None:
         super().__init__({})
@@ -50,6 +51,15 @@ class PtxLoader(Program):
         self.globals: Scope = ChainMap({each.name: each for each in module.variables})
         self.calls: list[_Call] = []
         self.loc: Location | None = None
+
+    def kernel(self, function: syntax.Function, loc: Location | None) -> None:
+        self.loc = loc
+        self.function(function, function.params)
+
+    def initial_value(self, text: str) -> float:
+        if (value := syntax.number(text)) is None:
+            raise self.unsupported(f"the initial value `{text}`")
+        return value
 
     def function(
         self, function: syntax.Function, args: list[Variable], done: Label | None = None
@@ -75,7 +85,7 @@ class PtxLoader(Program):
             elif item.text.startswith(".branchtargets"):
                 scope[label] = re.findall(r"[\w$%]+", item.text)[1:]
             elif not item.text.startswith("."):
-                self.loc = self.origins.get(item.line) or self.calls[-1].loc or self.loc
+                self.loc = self.origins(item.line) or self.calls[-1].loc or self.loc
                 self.statement(item.text, scope)
 
     def unsupported(self, what: str) -> TirxError:

@@ -1,0 +1,123 @@
+"""Runs one launch of PTX that any compiler made."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from numbers import Integral
+
+import numpy as np
+
+from tirx.diagnostics import TirxError, error
+from tirx.diagnostics.diagnostic import entry_point, nearest
+from tirx.diagnostics.location import whole_line
+from tirx.diagnostics.source import normalize, remember
+from tirx.driver.executable import Result
+from tirx.ir.traversal import deep_recursion
+from tirx.sim import DEFAULT_STEPS, Profiler
+from tirx.sim.compiled import simulate_ptx
+from tirx.sim.core.machine import Extents, Geometry
+from tirx.sim.core.memory import Memory
+from tirx.sim.ptx import launch, syntax
+from tirx.sim.ptx.origins import SourceMap, with_ptx_line
+from tirx.sim.ptx.parameters import Arguments
+
+
+@entry_point
+def run_ptx(
+    text: str | bytes,
+    *args: object,
+    kernel: str | None = None,
+    grid: int | Sequence[int],
+    block: int | Sequence[int],
+    cluster: int | Sequence[int] = (1, 1, 1),
+    shared_bytes: int = 0,
+    device: str = "sim",
+    max_steps: int = DEFAULT_STEPS,
+    sanitize: bool = True,
+    profile: bool = False,
+) -> Result:
+    """Launch a kernel of the PTX `text` on arrays, which it writes in place.
+
+    Each argument is an array, None for a null pointer, a number, a `TensorMap`, or a struct as a
+    tuple of these or as bytes. `kernel` is needed if the PTX has several. `grid` counts blocks, and
+    `shared_bytes` is each block's dynamic shared memory. The rest is as for `tirx.run`.
+    """
+    if device not in ("sim", "ptx"):
+        raise error("bad-call", f"PTX cannot run on `{device}`", help="use sim")
+    sources = _read(_as_text(text))
+    function = _choose(sources.module, kernel)
+    loc = whole_line(sources.path, function.line)
+    grid, block = _extents("grid", grid), _extents("block", block)
+    if (cluster := _extents("cluster", cluster)) == (1, 1, 1):
+        cluster = launch.required(function, "reqnctapercluster") or cluster
+    if not isinstance(shared_bytes, Integral) or shared_bytes < 0:
+        raise error("bad-argument", f"`shared_bytes` is a number of bytes, not {shared_bytes!r}")
+    arguments = Arguments(function, [_on_host(each) for each in args], sources.path)
+    profiler = Profiler(True) if profile else None
+    try:
+        with deep_recursion():
+            loaded = launch.PtxKernel(sources.module, function, Memory(), sources.origin, loc)
+        arch, shared = sources.module.target, loaded.shared_bytes + int(shared_bytes)
+        for problem in launch.broken_limits(function, arch, grid, block, cluster, shared):
+            raise error("launch-limit", problem, related=[(loc, "the kernel")])
+        geometry, start = Geometry(grid, block, int(shared_bytes)), time.perf_counter()
+        findings = simulate_ptx(loaded, geometry, arguments, max_steps, sanitize, profiler)
+    except TirxError as problem:
+        raise TirxError(*map(with_ptx_line, problem.diagnostics)) from None
+    seconds, lines = time.perf_counter() - start, profiler.lines() if profiler else []
+    return Result("ptx", [with_ptx_line(each) for each in findings], seconds, lines)
+
+
+def _as_text(text: object) -> str:
+    if isinstance(text, bytes):
+        text = text.decode(errors="replace")
+    if not isinstance(text, str):
+        hint = "give the text itself, as in `Path(name).read_text()`"
+        raise error("bad-argument", f"PTX is text, not a `{type(text).__name__}`", help=hint)
+    return normalize(text).rstrip("\0")  # NVRTC's ends as a C string does
+
+
+@lru_cache(maxsize=8)
+def _read(text: str) -> SourceMap:
+    path = f"<ptx {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}>"
+    remember(path, text)
+    return SourceMap(syntax.parse(text, path), path)
+
+
+def _choose(module: syntax.Module, name: str | None) -> syntax.Function:
+    kernels = [f for f in module.functions.values() if f.is_kernel and f.body is not None]
+    chosen = [f for f in kernels if name in (None, f.name)]
+    chosen = chosen or [f for f in kernels if name == launch.source_name(f.name)]
+    if len(chosen) == 1:
+        return chosen[0]
+    names = [each.name for each in chosen or kernels]
+    listed = f"it has {', '.join(f'`{each}`' for each in names)}" if names else ""
+    if chosen:
+        raise error("bad-call", "the PTX has several kernels; choose with `kernel=`", help=listed)
+    if name is None:
+        raise error("bad-call", "the PTX has no kernel, which is written `.entry`")
+    raise error(
+        "bad-call", f"the PTX has no kernel `{name}`", help=nearest(str(name), names) or listed
+    )
+
+
+def _extents(what: str, given: object) -> Extents:
+    extents = list(given) if isinstance(given, tuple | list) else [given]
+    if not 1 <= len(extents) <= 3 or not all(isinstance(n, Integral) and n > 0 for n in extents):
+        raise error("bad-argument", f"`{what}` is one to three positive integers, not {given!r}")
+    x, y, z, *_ = *map(int, extents), 1, 1
+    return x, y, z
+
+
+def _on_host(value: object) -> object:
+    """Another library's tensor as a NumPy array over the same memory."""
+    if isinstance(value, tuple):
+        return tuple(map(_on_host, value))
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return value
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as problem:
+        message = f"this `{type(value).__name__}` cannot be shared with NumPy: {problem}"
+        raise error("bad-argument", message) from None
