@@ -43,15 +43,19 @@ def decoded(codes: Values, element: str) -> Values:
     return _table(element).take(codes, mode="wrap")
 
 
-def numbers(data: Values, element: str) -> Values:
-    """As float32, the elements that lie without gaps, lowest bits first, along the last axis."""
-    bits, data = BITS[element], np.ascontiguousarray(data)
+def codes_in(data: Values, bits: int) -> Values:
+    """The fields of `bits` bits that lie without gaps, lowest first, along the last axis."""
+    data = np.ascontiguousarray(data)
     if bits >= 8:
-        return decoded(data.view(f"u{bits // 8}"), element)
+        return data.view(f"u{bits // 8}")
     words = data.view(np.uint8)
     if bits == 6:  # four elements in three bytes
         triples = words.reshape(*words.shape[:-1], -1, 3).astype(np.uint32)
         words = triples[..., 0] | triples[..., 1] << 8 | triples[..., 2] << 16
     shifts = np.arange(0, 24 if bits == 6 else 8, bits, dtype=words.dtype)
-    codes = words[..., None] >> shifts & 2**bits - 1
-    return decoded(codes.reshape(*data.shape[:-1], -1), element)
+    return (words[..., None] >> shifts & 2**bits - 1).reshape(*data.shape[:-1], -1)
+
+
+def numbers(data: Values, element: str) -> Values:
+    """As float32, the elements that lie without gaps along the last axis."""
+    return decoded(codes_in(data, BITS[element]), element)

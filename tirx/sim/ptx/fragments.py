@@ -1,0 +1,84 @@
+"""Matrices that are spread over the registers of a warp.
+
+A register holds a tile of eight rows: lane `4 * g + t` has the `t`-th piece of row `g`.
+"""
+
+import numpy as np
+
+from tirx.arith.arrays import Values
+from tirx.sim.ptx.elements import BITS
+from tirx.sim.ptx.site import packed, unpacked
+
+
+def _by_quads(registers: Values) -> Values:
+    """Four lanes' registers as one element, which NumPy moves several times as fast."""
+    return np.ascontiguousarray(registers).view(f"V{4 * registers.itemsize}")
+
+
+def gathered(registers: Values, tiles_down: int) -> Values:
+    """From [register, thread] to [warp, row, piece]. Registers go down, then across."""
+    tiles = _by_quads(registers).reshape(len(registers) // tiles_down, tiles_down, -1, 8)
+    rows = np.ascontiguousarray(tiles.transpose(2, 1, 3, 0))
+    return rows.view(registers.dtype).reshape(len(rows), 8 * tiles_down, -1)
+
+
+def scattered(matrices: Values) -> Values:
+    """The reverse."""
+    warps, rows, _ = matrices.shape
+    tiles = _by_quads(matrices).reshape(warps, rows // 8, 8, -1).transpose(3, 1, 0, 2)
+    return np.ascontiguousarray(tiles).view(matrices.dtype).reshape(-1, 32 * warps)
+
+
+def product(a: Values, b: Values, tiles_down: int) -> Values:
+    """`a @ b.T` of [matrix, row, k] and [matrix, column, k], as an accumulator's [element, thread].
+
+    A warp has `tiles_down` tiles of rows. A lane has two columns side by side in each tile, so
+    with each tile's even columns put first, the four lanes of a row stay together.
+    """
+    count, columns, depth = b.shape
+    evens_first = b.reshape(count, -1, 4, 2, depth).transpose(0, 4, 1, 3, 2)
+    sums = a @ np.ascontiguousarray(evens_first).reshape(count, depth, columns)
+    tiles = _by_quads(sums).reshape(-1, tiles_down, 8, columns // 8, 2).transpose(3, 1, 4, 0, 2)
+    return np.ascontiguousarray(tiles).view(sums.dtype).reshape(columns // 4 * tiles_down, -1)
+
+
+def accumulator_elements(registers: Values, ptx_type: str) -> Values:
+    """From [register, thread] to [element, thread]."""
+    if ptx_type == "f16":
+        halves = unpacked(registers, np.dtype(np.float16))
+        return halves.swapaxes(1, 2).reshape(2 * len(registers), -1)
+    return registers.view(np.int32) if ptx_type == "s32" else registers
+
+
+def accumulator_registers(elements: Values, ptx_type: str, saturates: bool = False) -> Values:
+    """The reverse, from a wider type."""
+    if ptx_type == "s32":
+        return (np.clip(elements, -(2**31), 2**31 - 1) if saturates else elements).astype(np.int64)
+    rounded = elements.astype(f"f{int(ptx_type[1:]) // 8}", copy=False)
+    if ptx_type == "f16":
+        return packed(rounded.reshape(len(rounded) // 2, 2, -1).swapaxes(1, 2))
+    return rounded
+
+
+def dense(halves: Values, element: str, metadata: Values, selector: int) -> Values:
+    """Put the stored half of a sparse [warp, row, k] in its places.
+
+    The metadata has four bits for every group of four units: two indices. A unit is a 16-bit
+    element, or a byte of narrower ones; a tf32 element is two units.
+    """
+    warps, rows, stored = halves.shape
+    is_wide = BITS[element] >= 16
+    units = np.repeat(halves, 2, axis=2) if element == "tf32" else halves
+    units = units.reshape(warps, rows, -1, 2 if element in ("s4", "u4") else 1)
+    count = units.shape[2]
+    givers = count // 8  # lanes of each four whose metadata is used
+    first = selector * givers % 4
+    words = metadata.reshape(warps, 8, 4)[..., first : first + givers]
+    # The upper eight rows have the high half of each word, or for narrow types every other word.
+    parts = unpacked(words, np.dtype(np.uint16)) if is_wide else words.reshape(warps, 8, -1, 2)
+    width = 16 if is_wide else 32
+    fields = parts.transpose(0, 3, 1, 2).astype(np.int64)[..., None] >> np.arange(0, width, 2) & 3
+    places = fields.reshape(warps, rows, count) + np.arange(count) // 2 * 4
+    whole = np.zeros((warps, rows, 2 * count, units.shape[3]), halves.dtype)
+    np.put_along_axis(whole, places[..., None], units, axis=2)
+    return whole[:, :, ::2, 0] if element == "tf32" else whole.reshape(warps, rows, 2 * stored)
