@@ -44,11 +44,7 @@ class PtxKernel:
         loader.emit(self._allocate, None)
         loader.kernel(function, loc)
         self.code, self.registers = loader.code, loader.initial
-
-    @property
-    def shared_bytes(self) -> int:
-        """Of each block, before the launch adds its own."""
-        return sum(each.size for each in self._own if each.space == "shared")
+        self.shared_bytes = loader.shared_bytes
 
     @property
     def private_bytes(self) -> int:

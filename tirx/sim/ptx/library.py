@@ -54,6 +54,13 @@ _SPECIAL: dict[str, Value] = {
     "%clock64": _clock,
     "%globaltimer": _clock,
     "%globaltimer_lo": _clock,
+    "%globaltimer_hi": lambda group: _clock(group) >> 32,
+    "%clock_hi": lambda group: _clock(group) >> 32,
+    "%gridid": constant(np.int64(1)),
+    "%dynamic_smem_size": lambda group: np.int64(group.machine.geometry.dynamic_bytes),
+    # The driver sets these only for a cooperative launch, and no counter is being kept.
+    **{f"%envreg{n}": constant(np.int64(0)) for n in range(32)},
+    **{f"%pm{n}{width}": constant(np.int64(0)) for n in range(8) for width in ("", "_64")},
 }
 
 
@@ -78,8 +85,8 @@ def _pointer(group: Group, parameter: Values) -> int:
 def _vprintf(parameters: list[Values], loc: Location | None) -> Callable[[Group], None]:
     def run(group: Group) -> None:
         memory = group.machine.run.memory
-        template = _text_at(memory, _pointer(group, parameters[1]))
-        address, columns = _pointer(group, parameters[2]), []
+        template = _text_at(memory, _pointer(group, parameters[0]))
+        address, columns = _pointer(group, parameters[-1]), []
         for dtype, is_text in printf.argument_types(template):
             address += -address % dtype.itemsize
             values = group.spread(
@@ -101,5 +108,5 @@ def _assertfail(parameters: list[Values], loc: Location | None) -> Callable[[Gro
     return run
 
 
-# Each takes the addresses of the call's result and parameters.
+# Each takes the addresses of the call's parameters.
 FUNCTIONS = {"vprintf": _vprintf, "__assertfail": _assertfail}

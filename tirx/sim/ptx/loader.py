@@ -6,26 +6,27 @@ import re
 from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from functools import lru_cache
 
 from tirx.arith.arrays import Values
-from tirx.backend.cuda.ptx.form import Form, Operand
+from tirx.backend.cuda.ptx.form import Form
 from tirx.diagnostics import Location, TirxError, error
-from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import to_shared
-from tirx.sim.core.program import Label, Program, Store, Value, constant, end_threads, reading
+from tirx.sim.core.program import Label, Value, end_threads
 from tirx.sim.ptx import library, syntax
-from tirx.sim.ptx.site import NumpyType, Site, held_as, load, moved
-from tirx.sim.ptx.syntax import Block, Statement, Variable
+from tirx.sim.ptx.operands import OperandLoader, Scope
+from tirx.sim.ptx.site import load
+from tirx.sim.ptx.syntax import NAME, Block, Function, Statement, Variable
 
-Scope = ChainMap[str, Any]  # to a Variable, a Label, or the labels of a `.branchtargets`
 Origins = Callable[[int], Location | None]  # of a line of PTX, by its number
 
 _AHEAD = -1  # the counter of a label that has not been reached
+_MOST_INSTRUCTIONS = 500_000  # calls that are loaded in place can multiply without bound
 _INSTRUCTION = re.compile(
-    r"(?:@(?P<guard>!?\s*[\w$%]+)\s+)?(?P<opcode>[\w.:]+)\s*(?P<operands>.*)", re.S
+    rf"(?:@\s*(?P<guard>!?\s*{NAME})\s+)?(?P<opcode>[a-z][\w.:]*)\s*(?P<operands>.*)", re.S
+)
+_CALL = re.compile(
+    rf"(?:\((?P<results>[^)]*)\)\s*,\s*)?(?P<name>{NAME})\s*(?:,\s*\((?P<args>[^)]*)\)\s*)?(?:,.*)?",
+    re.S,
 )
 
 
@@ -38,221 +39,206 @@ class _Call:
     done: Label | None  # where `ret` goes; None for the kernel
 
 
-class PtxLoader(Program):
+class PtxLoader(OperandLoader):
     def __init__(
-        self,
-        module: syntax.Module,
-        origins: Origins,
-        address_of: Callable[[Variable], Values],
+        self, module: syntax.Module, origins: Origins, address_of: Callable[[Variable], Values]
     ) -> None:
-        super().__init__({})
-        self.module, self.origins, self.address_of = module, origins, address_of
-        self.initial: dict[int, Values] = {}  # a register that is never set reads as zero
-        self.globals: Scope = ChainMap({each.name: each for each in module.variables})
+        super().__init__(address_of)
+        self.origins = origins
+        self.globals: Scope = ChainMap({**module.functions})
+        self.globals.update({_key(each): each for each in module.variables})
         self.calls: list[_Call] = []
-        self.loc: Location | None = None
 
-    def kernel(self, function: syntax.Function, loc: Location | None) -> None:
+    def kernel(self, function: Function, loc: Location | None) -> None:
         self.loc = loc
-        self.function(function, function.params)
+        self.function(function, self.globals.new_child({p.name: p for p in function.params}), None)
+        self.emit(end_threads, None)
 
     def initial_value(self, text: str) -> float:
-        if (value := syntax.number(text)) is None:
-            raise self.unsupported(f"the initial value `{text}`")
-        return value
+        """A number, or the address of a variable, as in `generic(table) + 4`."""
+        if (value := syntax.number(text)) is not None:
+            return value
+        found = re.fullmatch(rf"(?:generic\()?({NAME})\)?\s*(?:\+\s*(\d{{1,18}}))?", text)
+        if not found or not (variable := self.variable(found[1], self.globals)):
+            raise self.unsupported(f"code with the initial value `{text}`")
+        return int(self.address_of(variable)) + int(found[2] or 0)
 
-    def function(
-        self, function: syntax.Function, args: list[Variable], done: Label | None = None
-    ) -> None:
-        """`args` are the caller's variables for the function's results and parameters."""
-        names = (each.name for each in function.results + function.params)
+    def function(self, function: Function, scope: Scope, done: Label | None) -> None:
         self.calls.append(_Call(function.name, self.loc, done))
-        self.block(function.body or [], self.globals.new_child(dict(zip(names, args, strict=True))))
+        self.block(function.body or [], scope)
         self.calls.pop()
-        if done is None:
-            self.emit(end_threads, None)
 
     def block(self, block: Block, outer: Scope) -> None:
-        labels = [s.text[:-1] for s in block if isinstance(s, Statement) and s.text.endswith(":")]
-        scope, label = outer.new_child({name: Label(_AHEAD) for name in labels}), ""
+        scope, label = outer.new_child(), ""
+        for item in block:
+            if isinstance(item, Statement) and item.text.endswith(":"):
+                if item.text[:-1] in scope.maps[0]:
+                    message = f"the label `{item.text[:-1]}` is defined twice"
+                    raise error("syntax-error", message, self.origins(item.line) or self.loc)
+                scope[item.text[:-1]] = Label(_AHEAD)
         for item in block:
             if isinstance(item, list):
                 self.block(item, scope)
             elif isinstance(item, Variable):
-                scope[item.name + "<>" * item.is_family] = item
+                scope[_key(item)] = item
             elif item.text.endswith(":"):
                 self.place(self.label(label := item.text[:-1], scope))
             elif item.text.startswith(".branchtargets"):
-                scope[label] = re.findall(r"[\w$%]+", item.text)[1:]
-            elif not item.text.startswith("."):
+                scope[label] = re.findall(NAME, item.text)[1:]
+            else:
                 self.loc = self.origins(item.line) or self.calls[-1].loc or self.loc
                 self.statement(item.text, scope)
 
-    def unsupported(self, what: str) -> TirxError:
-        message = f"the simulator cannot run {what}, which is in this line's PTX"
-        return error("not-supported", message, self.loc)
+    def malformed(self, text: str) -> TirxError:
+        message = f"`{' '.join(text.split())[:60]}` is not an instruction"
+        return error("syntax-error", message, self.loc)
 
     def statement(self, text: str, scope: Scope) -> None:
         if (parts := _INSTRUCTION.fullmatch(text)) is None:
-            raise self.unsupported(f"`{text}`")
-        opcode, operands = parts["opcode"], syntax.split_operands(parts["operands"])
-        head, skipped = opcode.partition(".")[0], Label()
-        if head in ("bra", "brx", "call") and not operands:
-            raise self.unsupported(f"`{text}`")
-        if guard := parts["guard"]:
-            if head == "bra" and (target := self.label(operands[0], scope)).pc == _AHEAD:
-                opposite = guard[1:] if guard.startswith("!") else f"!{guard}"
-                self.jump_unless(self.source(opposite, "pred", scope), target, self.loc)
+            raise self.malformed(text)
+        opcode, operands, skipped = parts["opcode"], parts["operands"], Label()
+        plain = opcode.removesuffix(".uni")
+        if parts["guard"]:
+            guard = self.guard(parts["guard"], scope)
+            if plain == "bra" and (target := self.label(operands, scope)).pc == _AHEAD:
+                self.jump_unless(lambda group: ~guard(group), target, self.loc)
                 return
-            self.jump_unless(self.source(guard, "pred", scope), skipped, self.loc)
-        if head == "bra":
-            self.jump(self.label(operands[0], scope), self.loc)
-        elif head == "brx":
-            if not isinstance(names := scope.get(operands[-1]), list):
-                raise self.unsupported(f"`{text}`")
-            targets = [self.label(name, scope) for name in names]
-            self.switch(self.source(operands[0], "u32", scope), targets)
-        elif head == "ret" and (done := self.calls[-1].done):
+            self.jump_unless(guard, skipped, self.loc)
+        if plain == "bra":
+            self.jump(self.label(operands, scope), self.loc)
+        elif plain == "brx.idx":
+            self.switch(operands, scope)
+        elif plain == "ret" and operands:
+            raise self.malformed(text)
+        elif plain == "ret" and (done := self.calls[-1].done):
             self.jump(done, self.loc)
-        elif head == "ret":
+        elif plain == "ret":
             self.emit(end_threads, None)
-        elif head == "call":
+        elif plain == "call":
             self.call(operands, scope)
-        else:  # parameters are kept in memory, as local variables are
-            self.instruction(
-                re.sub(r"^(ld|st)\.param(::\w+)?", r"\1.local", opcode), operands, scope
-            )
+        else:
+            self.instruction(opcode, syntax.split_operands(operands), scope)
         self.place(skipped)
 
+    def guard(self, text: str, scope: Scope) -> Value:
+        name = text.lstrip("! ")
+        if (variable := self.variable(name, scope)) is None:
+            raise self.undeclared(name, scope)
+        if variable.type != "pred":
+            raise self.mismatch(name, variable, "pred")
+        return self.source(text, "pred", scope)
+
     def label(self, name: str, scope: Scope) -> Label:
+        if not re.fullmatch(NAME, name):
+            raise self.malformed(f"bra {name}")
         if not isinstance(found := scope.get(name), Label):
-            raise self.unsupported(f"a jump to `{name}`")
+            raise error("undefined-name", f"there is no label `{name}` to jump to", self.loc)
         return found
 
-    def switch(self, index: Value, targets: list[Label]) -> None:
-        for case, target in enumerate(targets):
+    def switch(self, text: str, scope: Scope) -> None:
+        operands = syntax.split_operands(text)
+        if len(operands) != 2 or not isinstance(names := scope.get(operands[1]), list):
+            raise self.malformed(f"brx.idx {text}")
+        index = self.source(operands[0], "u32", scope)
+        for case, name in enumerate(names):
             other = Label()
             self.jump_unless(_equals(index, case), other, self.loc)
-            self.jump(target, self.loc)
+            self.jump(self.label(name, scope), self.loc)
             self.place(other)
 
-    def call(self, operands: list[str], scope: Scope) -> None:
-        name = next((each for each in operands if not each.startswith("(")), "")
-        lists = (each for each in operands if each.startswith("("))
-        args: list[Any] = [
-            scope.get(each) for listed in lists for each in re.findall(r"[\w$%]+", listed)
-        ]
-        function = self.module.functions.get(name)
-        if not all(isinstance(each, Variable) for each in args):
-            raise self.unsupported(f"these arguments of `{name}`")
-        if name in library.FUNCTIONS:
-            addresses = [self.address_of(each) for each in args]
+    def call(self, text: str, scope: Scope) -> None:
+        if (found := _CALL.fullmatch(text)) is None:
+            raise self.malformed(f"call {text}")
+        name, function = found["name"], scope.get(found["name"])
+        results, args = (syntax.split_operands(found[e] or "") for e in ("results", "args"))
+        if self.variable(name, scope):
+            raise self.unsupported("a call through a pointer")
+        if not isinstance(function, Function):
+            raise error("undefined-name", f"there is no function `{name}` to call", self.loc)
+        if (len(results), len(args)) != (len(function.results), len(function.params)):
+            message = f"this call does not match the parameters and results of `{name}`"
+            raise error("ptx-operand", message, self.loc)
+        if name in library.FUNCTIONS and args:
+            addresses = [self.address_of(self.passed(each, scope)) for each in args]
             self.emit(library.FUNCTIONS[name](addresses, self.loc), self.loc)
-        elif function is None or function.body is None:
-            raise self.unsupported(
-                f"a call of `{name}`" if function else "a call through a pointer"
-            )
+        elif function.body is None:
+            raise self.unsupported(f"a call of `{name}`")
         elif any(call.name == name for call in self.calls):
             raise self.unsupported("a recursive function")
+        elif len(self.code) > _MOST_INSTRUCTIONS:
+            raise error("too-large", "this kernel's calls are too many to simulate", self.loc)
         else:
-            self.function(function, args, done := Label())
-            self.place(done)
+            self.inline(function, results, args, scope)
+
+    def passed(self, name: str, scope: Scope) -> Variable:
+        if (variable := self.variable(name, scope)) is None or variable.space != "param":
+            raise self.unsupported(f"a call that passes `{name}` for a `.param`")
+        return variable
+
+    def inline(self, function: Function, results: list[str], args: list[str], scope: Scope) -> None:
+        """A `.param` is the caller's own variable. A `.reg` is copied."""
+        inner, loc = self.globals.new_child(), self.loc
+        for param, text in zip(function.results + function.params, results + args, strict=True):
+            inner[param.name] = param if param.space == "reg" else self.passed(text, scope)
+        for param, text in zip(function.params, args, strict=True):
+            if param.space == "reg":
+                self.copy(param.type, (param.name, inner), (text, scope))
+        self.function(function, inner, done := Label())
+        self.place(done)
+        self.loc = loc
+        for param, text in zip(function.results, results, strict=True):
+            if param.space == "reg":
+                self.copy(param.type, (text, scope), (param.name, inner))
+
+    def copy(self, ptx_type: str, to: tuple[str, Scope], source: tuple[str, Scope]) -> None:
+        store, value = (
+            self.result(to[0], ptx_type, to[1]),
+            self.source(source[0], ptx_type, source[1]),
+        )
+        self.emit(lambda group: store(group, value(group)), self.loc)
 
     def instruction(self, opcode: str, texts: list[str], scope: Scope) -> None:
-        from tirx.backend.cuda.ptx.lookup import forms  # the table is built on first use
+        candidates = self.forms(opcode)
+        texts = [part for text in texts for part in _unnested(text)]
+        form = next((each for each in candidates if self.fits(each, texts, scope)), None)
+        if form is None:
+            for text in texts:
+                if "\n" in text and not text.startswith("{"):
+                    raise self.undeclared(text, scope)
+            wanted = (", ".join(e.slot.name for e in each.operands) for each in candidates)
+            hint = "it takes " + " or ".join(f"({each})" for each in dict.fromkeys(wanted))
+            raise self.unsupported(f"`{opcode}` with these operands", hint)
+        load(self, self.site(form, texts, scope))
 
+    def forms(self, opcode: str) -> list[Form]:
         try:
-            candidates = forms(opcode)
-        except TirxError:
-            candidates = []
-        if candidates and any(each.slot.joins == "^" for each in candidates[0].operands):
-            texts = [part for text in texts for part in _map_and_coordinates(text)]
-        if (
-            form := next((each for each in candidates if self.fits(each, texts, scope)), None)
-        ) is None:
-            raise self.unsupported(f"`{opcode}`")
-        site = Site(form, self.loc)
-        for operand, text in zip(form.operands, texts, strict=True):
-            items = syntax.split_operands(text.strip("[]{}"))
-            if (operand.slot.kind == "reg" and len(items) != (operand.lanes or 1)) or not items:
-                raise self.unsupported(f"the operand `{text}`")
-            if operand.is_result:
-                site.results[operand.slot.name] = [self.result(each, scope) for each in items]
-            elif operand.slot.kind == "addr":
-                site.sources[operand.slot.name] = [self.address(items[0], scope)]
-            elif operand.slot.kind != "text":
-                site.sources[operand.slot.name] = [
-                    self.source(e, operand.type, scope) for e in items
-                ]
-        load(self, site)
-
-    def fits(self, form: Form, texts: list[str], scope: Scope) -> bool:
-        def matches(operand: Operand, text: str) -> bool:
-            if text.startswith("{"):
-                return text.count(",") + 1 == (operand.lanes or 1) and operand.slot.kind == "reg"
-            if text.startswith("[") != (operand.slot.kind == "addr") or (operand.lanes or 1) > 1:
-                return False
-            if operand.slot.name == "_":
-                return text == "_"
-            variable = self.variable(text.lstrip("! "), scope)
-            return variable is None or (variable.type == "pred") == (operand.type == "pred")
-
-        return len(form.operands) == len(texts) and all(map(matches, form.operands, texts))
-
-    def variable(self, name: str, scope: Scope) -> Variable | None:
-        for names in scope.maps:
-            found = names.get(name) or names.get(name.rstrip("0123456789") + "<>")
-            if isinstance(found, Variable):
-                return found
-        return None
-
-    def held(self, name: str, variable: Variable) -> tuple[int, NumpyType]:
-        """A register holds unsigned bits, whatever its declared type."""
-        dtype = held_as(variable.type)
-        dtype = dtype if dtype.kind == "b" else held_as(f"b{8 * dtype.itemsize}")
-        register = self.register((variable, name))
-        self.initial[register] = np.zeros(1, dtype)[0]
-        return register, dtype
-
-    def result(self, name: str, scope: Scope) -> Store:
-        if (variable := self.variable(name, scope)) is None:  # `_`
-            return lambda group, values: None
-        register, dtype = self.held(name, variable)
-        return lambda group, values: group.write(register, moved(values, dtype))
-
-    def source(self, text: str, ptx_type: str, scope: Scope) -> Value:
-        if text.startswith("!"):
-            opposite = self.source(text[1:].strip(), ptx_type, scope)
-            return lambda group: ~opposite(group)
-        if (variable := self.variable(text, scope)) and variable.space == "reg":
-            return reading(self.held(text, variable)[0])
-        if variable:
-            address = self.address_of(variable)
-            return constant(to_shared(address) if variable.space == "shared" else address)
-        if (value := syntax.number(text)) is not None:
-            return constant(library.literal(value, held_as(ptx_type)))
-        if special := library.special_register(text):
-            return special
-        if re.fullmatch(r"[\w$%]+\s*\+\s*-?\w+", text):
-            return self.address(text, scope)
-        raise self.unsupported(f"`{text}`")
-
-    def address(self, text: str, scope: Scope) -> Value:
-        name, _, rest = text.partition("+")
-        base, offset = self.source(name.strip(), "u64", scope), syntax.number(rest.strip() or "0")
-        if not isinstance(offset, int):
-            raise self.unsupported(f"the address `{text}`")
-
-        def compute(group: Group) -> Values:
-            return base(group).astype(np.int64) + offset
-
-        return compute
+            return _forms(opcode)
+        except TirxError as problem:
+            found = problem.diagnostics[0]
+            hint = "\n".join(filter(None, (found.message, found.help)))
+            raise self.unsupported(
+                f"`{opcode}`", hint if found.code == "ptx-form" else ""
+            ) from None
 
 
-def _map_and_coordinates(text: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def _forms(opcode: str) -> list[Form]:
+    from tirx.backend.cuda.ptx.lookup import forms  # the table is built on first use
+
+    # Parameters are kept in memory, as local variables are.
+    return forms(re.sub(r"^(ld|st)\.param(::\w+)?", r"\1.local", opcode))
+
+
+def _key(variable: Variable) -> str:
+    return f"{variable.name}<>" if variable.is_family else variable.name
+
+
+def _unnested(text: str) -> list[str]:
     """`[map, {x, y}]` is two operands."""
-    found = re.fullmatch(r"\[([^,]+),\s*(\{.*\})\s*\]", text, re.S)
-    return [f"[{found[1]}]", found[2]] if found else [text]
+    if not (text.startswith("[") and text.endswith("]") and "," in text):
+        return [text]
+    first, _, others = text[1:-1].partition(",")
+    return [f"[{first}]", *syntax.split_operands(others)]
 
 
 def _equals(index: Value, case: int) -> Value:

@@ -143,12 +143,13 @@ for _from, _a, _where in (("ss", "a_desc:u64", "shared"), ("ts", "[a@tmem]", "te
     entry(
         f"tcgen05_mma_{_from}",
         f"tcgen05.mma sp? {_GROUP} {_KINDS} {_LOOKUP} {'ashift?' * (_from == 'ts')} {_KEEP_BOTH}",
-        f"{_start}, ?{{disabled:b32*masks}}, accumulate:pred",
+        f"{_start}, ?{{disabled:b32*masks}}, accumulate:pred, ?#scale if kind::f16 kind::tf32",
         f"{_doc}.",
         "ashift bars collector=*::fill collector=*::use; lookup=* needs kind::f8f6f4; "
         "lookup=* bars sp ashift; kind::i8 bars collector_b=*",
         targets=_TARGETS,
         derive=_lanes,
+        imm_check=within(scale=range(16)),
     )
     entry(
         f"tcgen05_mma_scaled_{_from}",
