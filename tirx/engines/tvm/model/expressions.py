@@ -147,10 +147,8 @@ class Expressions:
         return self.data[buffer]
 
     def address(self, node: Node) -> ir.Expr:
-        if nodes.kind(node) != "TensorLoad":
-            if not nodes.is_tensor(node):
-                raise Untranslatable("a tensor map")
-            return self.tensor(node).data
+        if nodes.kind(node) != "TensorLoad":  # a tensor map is held as its address
+            return self.tensor(node).data if nodes.is_tensor(node) else self.value(node)
         load = self.element(nodes.field(node, "source", "buffer"), node.indices)
         first = (each.base if isinstance(each, ir.Ramp) else each for each in load.indices)
         return ir.AddressOf(load.tensor, tuple(first))
@@ -172,6 +170,8 @@ class Expressions:
                 return ~self.value(args[0])
             case _ if name in _CALLED:
                 return self.binary(_CALLED[name], *args)
+            case "isnullptr":
+                return _reinterpreted(self.value(args[0]), ir.UINT64) == 0
             case "reinterpret":
                 return _reinterpreted(self.value(args[0]), value_type(node.ty))
             case "ptr_byte_offset" | "handle_add_byte_offset":

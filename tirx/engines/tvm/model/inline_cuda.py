@@ -16,7 +16,7 @@ from typing import TypeVar
 from tirx import ir
 from tirx.backend.cuda import ops as cuda
 from tirx.engines.tvm.cuda_source import CudaFunction
-from tirx.engines.tvm.model import inline_ptx, pointers
+from tirx.engines.tvm.model import descriptors, inline_ptx, pointers
 from tirx.engines.tvm.model.gaps import Untranslatable
 from tirx.engines.tvm.model.tensors import c_cast
 from tirx.ir.operators import as_condition
@@ -116,6 +116,8 @@ class _Value:
 
 def call(function: CudaFunction, args: list[ir.Expr]) -> ir.Expr | None:
     """Emit the function's statements, and give what it returns."""
+    if known := descriptors.helper(function.name):
+        return known(*map(_held, args))
     reader = _Reader(function)
     params = reader.parameters()
     if len(params) != len(args):
@@ -315,6 +317,12 @@ class _Reader:
         _, value, _ = self.take("("), self.expression(), self.take(")")
         return value
 
+    def arguments(self) -> list[ir.Expr]:
+        self.take("(")
+        values = self.listed(lambda: self.expression().get())
+        self.take(")")
+        return values
+
     def primary(self) -> _Value:
         if self.peek() == "(":
             return self.parenthesized()
@@ -330,10 +338,10 @@ class _Reader:
             return _Value(_bits_as(self.parenthesized().get(), ir.as_dtype(_BITS_AS[token])))
         if token in _CONVERTS_TO:
             return _Value(ir.convert(self.parenthesized().get(), _CONVERTS_TO[token]))
+        if (known := descriptors.helper(token)) and (result := known(*self.arguments())) is not None:
+            return _Value(result)
         if token.startswith("make_") and token[5:] in _TYPES:
-            self.take("(")
-            lanes = self.listed(lambda: self.expression().get())
-            self.take(")")
+            lanes = self.arguments()
             array = T.alloc_local((len(lanes),), ir.as_dtype(_TYPES[token[5:]]).element)
             for at, lane in enumerate(lanes):
                 _Value(array[at]).set(lane)

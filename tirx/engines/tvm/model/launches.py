@@ -7,7 +7,7 @@ from tirx.analysis import storage_roots, written_tensors
 from tirx.analysis.accesses import UNKNOWN, pointer_base
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
-from tirx.engines.tvm.model import pointers, tensor_maps
+from tirx.engines.tvm.model import pointers
 from tirx.engines.tvm.model.gaps import unknown
 from tirx.engines.tvm.model.statements import Geometry, Translator
 from tirx.engines.tvm.nodes import Node
@@ -29,17 +29,12 @@ class HostTranslator(Translator):
         super().view(buffer, data)
         self.owners[self.tensor(buffer)] = self.owners.get(base := pointer_base(data), base)
 
-    def call(self, node: Node) -> ir.Expr:
-        return tensor_maps.allocate() if tensor_maps.allocates(node) else super().call(node)
-
     def evaluate(self, node: Node) -> None:
         op = nodes.op_name(node)
         is_call = op in ("call_ffi_kernel", "call_packed")
         name = str(getattr(node.args[0], "value", "")) if is_call else ""
         if name in self.functions:
             self.launch(name, node)
-        elif (call := tensor_maps.encoding(node, self.value)) is not None:
-            emit(ir.Evaluate(call))
         else:
             super().evaluate(node)
 

@@ -10,7 +10,7 @@ from tirx.diagnostics import Location, TirxError
 from tirx.diagnostics.location import building_location, placed_at
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
-from tirx.engines.tvm.model import pointers
+from tirx.engines.tvm.model import pointers, tensor_maps
 from tirx.engines.tvm.model.adjustments import with_alignment_checks, without_idle_copies
 from tirx.engines.tvm.model.expressions import Expressions
 from tirx.engines.tvm.model.gaps import Gap, Untranslatable, anywhere, unknown
@@ -166,6 +166,8 @@ class Translator(Expressions):
                 self.declare(node, tensor)
             return
         match kind:
+            case "Bind" if tensor_maps.allocates(node.value):
+                self.values[node.var] = tensor_maps.allocate(nodes.name_of(node.var))
             case "Bind":
                 self.bind(node.var, self.value(node.value), self.declared.get(node.var))
             case "TensorStore":
@@ -210,6 +212,8 @@ class Translator(Expressions):
             emit(jump())
         elif nodes.op_name(node) in ("assume", "assume_always"):
             self.assumption(node.args[0])
+        elif (call := tensor_maps.encoding(node, self.value)) is not None:
+            emit(ir.Evaluate(call))
         elif (value := self.value(node)).effects:
             emit(ir.Evaluate(value))
 
