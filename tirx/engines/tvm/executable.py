@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from tirx import ir
 from tirx.arith import evaluate
 from tirx.backend.cuda.nvrtc import Binary, CudaDialect, compile_cuda
 from tirx.diagnostics import TirxError, error
-from tirx.driver.arguments import Arguments
+from tirx.driver.arguments import Arguments, require_runnable
 from tirx.driver.executable import Executable, Result, choose_device
 from tirx.driver.lowering import Trace
 from tirx.engines.tvm import listings, nodes
+from tirx.engines.tvm.arguments import adapted
 from tirx.engines.tvm.cuda_source import with_helpers_placed
 from tirx.engines.tvm.lowering import Lowering, source_only
 from tirx.engines.tvm.model import Model, launches_of
@@ -91,14 +93,10 @@ class TvmExecutable(Executable):
 
     def device_for(self, device: str, profile: bool = False) -> str:
         model = self._model()
-        if model.odd_parameter:
-            message = f"a program that takes {model.odd_parameter.what} cannot be run yet"
-            raise error("not-supported", message, model.odd_parameter.loc)
         if device == "auto" and self.target.kind == "cpu":
             device = "sim"  # TVM's own code checks no index, and would take the process with it
         device = choose_device(model.module, device, profile, self.target.arch)
-        is_partial = model.gaps or model.has_users_cuda
-        if device == "sim" and is_partial and self.target.kind == "cuda":
+        if device == "sim" and model.gaps and self.target.kind == "cuda":
             device = "ptx"  # which needs to understand no C++
         for gap in model.gaps if device == "sim" else ():
             message = f"the simulator cannot run {gap.what} yet"
@@ -106,9 +104,15 @@ class TvmExecutable(Executable):
             raise error("not-supported", message, gap.loc, help=hint)
         return device
 
+    def _adapted(
+        self, module: ir.IRModule, args: tuple[Any, ...]
+    ) -> tuple[ir.IRModule, tuple[Any, ...]]:
+        return adapted(module, self._model(), args)
+
     def _run_on_cpu(self, arguments: Arguments) -> Result:
         """Through TVM's runtime, on copies that are aligned as it requires."""
         entry, runtime = self.launching.entry, self._lowering.engine.package.runtime
+        require_runnable(entry)
         theirs = nodes.functions_of(self.trace.program)[entry.name]
         function = self._lowering.built[str(nodes.attribute(theirs, "global_symbol"))]
         with arguments.on_host() as values:

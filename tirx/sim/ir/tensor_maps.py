@@ -13,7 +13,9 @@ from tirx.sim.ptx.tensor_maps import ELEMENTS, MAP_BYTES, Tiling
 
 # (map, tensor, element, interleave, swizzle, fill, *dims, *strides, *box, *element strides).
 # The first two are pointers, and the next four are the driver's numbers.
-ENCODE_TILED = ir.Op("cuda.tensor_map_encode_tiled", ir.Effect.WRITE, read_only=(1,))
+ENCODE_TILED = ir.Op("cuda.tensor_map_encode_tiled", ir.Effect.WRITE)
+# The same, for a map that nothing is stored through. Its tensor may stay constant.
+ENCODE_FOR_LOADS = ir.Op("cuda.tensor_map_encode_for_loads", ir.Effect.WRITE, read_only=(1,))
 
 # The driver counts the types as PTX does, but for these three.
 DRIVER_ELEMENTS = [*list(ELEMENTS)[:8], "f64", "bf16", "f32.ftz", *list(ELEMENTS)[11:]]
@@ -31,7 +33,14 @@ def _tiling(modes: Sequence[int], sizes: tuple[int, ...]) -> Tiling:
     return Tiling(name, dims, strides, box, steps, 16 * interleave, *_SWIZZLES[swizzle], bool(fill))
 
 
-@semantics(ENCODE_TILED)
+def numbers_of(tiling: Tiling) -> list[int]:
+    """The arguments, after the two pointers, that encode `tiling`."""
+    swizzle = _SWIZZLES.index((tiling.swizzle, tiling.swizzle_atom))
+    modes = DRIVER_ELEMENTS.index(tiling.element), tiling.interleave // 16, swizzle, tiling.nan_fill
+    return [*map(int, modes), *tiling.dims, *tiling.strides, *tiling.box, *tiling.element_strides]
+
+
+@semantics(ENCODE_TILED, ENCODE_FOR_LOADS)
 def _encode(loader: ExprLoader, call: ir.Call) -> Value:
     place, *args = map(loader.value, call.args)
     access = Access("writes", np.dtype(np.int64), call.loc)

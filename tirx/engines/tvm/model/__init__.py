@@ -7,6 +7,7 @@ from tirx import ir
 from tirx.diagnostics import Location, error
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
+from tirx.engines.tvm.model.adjustments import only_loaded, with_constant_tensors
 from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap
 from tirx.engines.tvm.model.launches import HostTranslator
 from tirx.engines.tvm.model.statements import Translator
@@ -19,7 +20,8 @@ from tirx.ir.traversal import deep_recursion, few_collections
 class Model:
     module: ir.IRModule
     gaps: list[Gap] = field(default_factory=list)
-    odd_parameter: Gap | None = None
+    held_as_bytes: set[str] = field(default_factory=set)  # parameters whose floats we lack
+    loaded_maps: set[str] = field(default_factory=set)  # those that nothing is stored through
     has_users_cuda: bool = False
 
     @property
@@ -44,10 +46,14 @@ def model_of(
             own = loc if name == entry else nodes.definition(engine.statement_class, theirs)
             with deep_recursion(), few_collections():
                 function = translator.function(theirs, name, own)
+            loaded = only_loaded(function)
+            function = with_constant_tensors(function, loaded)
             functions.append(function.replace(attrs={"target": target, FUSES: False}))
             model.gaps += translator.gaps
             model.has_users_cuda |= translator.has_users_cuda
-            model.odd_parameter = translator.odd_parameter if name == entry else model.odd_parameter
+            if name == entry:
+                model.held_as_bytes = translator.held_as_bytes
+                model.loaded_maps = {param.name for param in function.params if param in loaded}
     model.module = ir.IRModule(tuple(functions), loc=loc)
     return model
 

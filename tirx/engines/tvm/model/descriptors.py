@@ -55,7 +55,9 @@ def _product(m: Expr, n: Expr, a: Expr, b: Expr, flags: list[Expr], sparse: Expr
 
 def _instruction(into: Expr, m: Expr, n: Expr, d: Expr, a: Expr, b: Expr, *rest: Expr) -> None:
     *flags, saturates, sparse = rest
-    _store(into, _packed(UINT32, *_product(m, n, a, b, flags, sparse), (saturates, 3, 1), (d, 4, 2)))
+    _store(
+        into, _packed(UINT32, *_product(m, n, a, b, flags, sparse), (saturates, 3, 1), (d, 4, 2))
+    )
 
 
 def _scaled_instruction(into: Expr, m: Expr, n: Expr, *rest: Expr) -> None:

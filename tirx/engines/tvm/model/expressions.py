@@ -10,8 +10,9 @@ from tirx.diagnostics.location import building_location, placed_at
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.model import intrinsics, pointers
 from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap, Untranslatable, unknown
-from tirx.engines.tvm.model.tensors import c_cast, is_exact, number_type, value_type
+from tirx.engines.tvm.model.tensors import c_cast, is_exact, memory_scope, number_type, value_type
 from tirx.engines.tvm.nodes import Node
+from tirx.ir.layout import storage_offset
 from tirx.script import tirx as T
 from tirx.script.ir_builder.builder import capture, emit
 
@@ -33,6 +34,8 @@ class Expressions:
         self.values: dict[Node, ir.Expr] = {}  # of TVM's variables
         self.tensors: dict[Node, ir.Tensor | Untranslatable] = {}
         self.data: dict[Node, ir.Expr] = {}  # a buffer's pointer, before its `elem_offset`
+        # Of each buffer of 4-bit numbers: its type as if they were bytes, and its `elem_offset`.
+        self.packed: dict[Node, tuple[ir.TensorType, ir.Expr]] = {}
         self.gaps: list[Gap] = []
         self.is_on_host = True
         self.has_users_cuda = False
@@ -149,7 +152,11 @@ class Expressions:
     def address(self, node: Node) -> ir.Expr:
         if nodes.kind(node) != "TensorLoad":  # a tensor map is held as its address
             return self.tensor(node).data if nodes.is_tensor(node) else self.value(node)
-        load = self.element(nodes.field(node, "source", "buffer"), node.indices)
+        if (buffer := nodes.field(node, "source", "buffer")) in self.packed:
+            ty, start = self.packed[buffer]
+            offset = storage_offset(ty, [*map(self.value, node.indices)])
+            return pointers.moved(self.data[buffer], (ir.INT64(start) + ir.INT64(offset)) // 2)
+        load = self.element(buffer, node.indices)
         first = (each.base if isinstance(each, ir.Ramp) else each for each in load.indices)
         return ir.AddressOf(load.tensor, tuple(first))
 
@@ -159,7 +166,9 @@ class Expressions:
             case "if_then_else":
                 return self.choice(*args)
             case "address_of":
-                return self.address(args[0])
+                pointer = self.address(args[0])  # TVM takes a tensor map's for a number
+                is_number = value_type(node.ty) is ir.UINT64
+                return _reinterpreted(pointer, ir.UINT64) if is_number else pointer
             case "buffer_data" | "tensor_data_ptr":
                 return self.pointer(args[0])
             case "likely" | "thread_invariant" | "ignore_loop_partition":
@@ -173,7 +182,9 @@ class Expressions:
             case "isnullptr":
                 return _reinterpreted(self.value(args[0]), ir.UINT64) == 0
             case "reinterpret":
-                return _reinterpreted(self.value(args[0]), value_type(node.ty))
+                return _reinterpreted(
+                    self.value(args[0]), value_type(node.ty), memory_scope(node.ty)
+                )
             case "ptr_byte_offset" | "handle_add_byte_offset":
                 return pointers.moved(self.value(args[0]), self.value(args[1]), _element(node.ty))
             case "access_ptr":
@@ -188,9 +199,9 @@ def _element(pointer: Node) -> ir.DType | None:
     return None
 
 
-def _reinterpreted(value: ir.Expr, ty: ir.DType | ir.PointerType) -> ir.Expr:
+def _reinterpreted(value: ir.Expr, ty: ir.DType | ir.PointerType, scope: str = "") -> ir.Expr:
     if isinstance(ty, ir.PointerType):
-        return pointers.moved(value, element=ty.element)
+        return pointers.moved(value, element=ty.element, scope=scope)
     return value if value.ty is ty else ir.as_expr(T.reinterpret(value, ty=ty))
 
 

@@ -338,7 +338,9 @@ class _Reader:
             return _Value(_bits_as(self.parenthesized().get(), ir.as_dtype(_BITS_AS[token])))
         if token in _CONVERTS_TO:
             return _Value(ir.convert(self.parenthesized().get(), _CONVERTS_TO[token]))
-        if (known := descriptors.helper(token)) and (result := known(*self.arguments())) is not None:
+        if (known := descriptors.helper(token)) and (
+            result := known(*self.arguments())
+        ) is not None:
             return _Value(result)
         if token.startswith("make_") and token[5:] in _TYPES:
             lanes = self.arguments()

@@ -182,8 +182,6 @@ def _address(text: str, operand: Operand, registers: Registers) -> ir.Expr:
         raise Untranslatable(f"`{text}`")
     if isinstance(base, ir.Call) and base.op is cuda.TO_SHARED and operand.space == "shared":
         base = base.args[0]  # the checker can follow a pointer, but not a number
-    if isinstance(base, ir.Call) and base.op is ir.ops.POINTER_CAST and base.ty is ir.UINT64:
-        base = base.args[0]
-    if pointers.is_pointer(base):
+    if pointers.is_pointer(base := pointers.before_cast(base)):
         return pointers.moved(base, offset)
     return base + ir.const(base.dtype.wrap(offset), base.dtype) if offset else base

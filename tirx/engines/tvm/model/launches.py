@@ -7,11 +7,12 @@ from tirx.analysis import storage_roots, written_tensors
 from tirx.analysis.accesses import UNKNOWN, pointer_base
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
-from tirx.engines.tvm.model import pointers
+from tirx.engines.tvm.model import pointers, tensor_maps
 from tirx.engines.tvm.model.gaps import unknown
 from tirx.engines.tvm.model.statements import Geometry, Translator
 from tirx.engines.tvm.nodes import Node
 from tirx.script.ir_builder.builder import emit
+from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS
 
 
 class HostTranslator(Translator):
@@ -22,12 +23,17 @@ class HostTranslator(Translator):
         self.functions, self.kernels = functions, dict[str, ir.Function]()
         self.regions = ir.find(model, ir.DeviceEntry)
         self.roots = storage_roots(model)
-        self.unwritten = {p.name for p in model.params} - {t.name for t in written_tensors(model)}
+        unwritten = {p for p in model.params if isinstance(p, ir.Tensor)} - written_tensors(model)
+        self.unwritten = {tensor.name for tensor in unwritten}
         self.owners: dict[ir.Var, ir.Var] = {}
 
     def view(self, buffer: Node, data: ir.Expr) -> None:
         super().view(buffer, data)
-        self.owners[self.tensor(buffer)] = self.owners.get(base := pointer_base(data), base)
+        if isinstance(tensor := self.tensors[buffer], ir.Tensor):
+            self.owners[tensor] = self.owner(data)
+
+    def owner(self, pointer: ir.Expr) -> ir.Var:
+        return self.owners.get(base := pointer_base(pointer), base)
 
     def evaluate(self, node: Node) -> None:
         op = nodes.op_name(node)
@@ -35,6 +41,9 @@ class HostTranslator(Translator):
         name = str(getattr(node.args[0], "value", "")) if is_call else ""
         if name in self.functions:
             self.launch(name, node)
+        elif (call := tensor_maps.encoding(node, self.value)) is not None:
+            is_constant = self.owner(call.args[1]).name in self.unwritten
+            emit(ir.Evaluate(call.replace(op=ENCODE_FOR_LOADS) if is_constant else call))
         else:
             super().evaluate(node)
 
@@ -62,7 +71,7 @@ class HostTranslator(Translator):
     def argument(self, value: ir.Expr) -> ir.Expr:
         if not pointers.is_pointer(value):
             return value
-        name = self.owners.get(base := pointer_base(value), base).name
+        name = self.owner(value).name
         return emit(ir.DeclTensor(ir.Tensor(name, ir.TensorType((), value.dtype)), value)).tensor
 
     def shared_memory(self) -> Iterator[ir.Stmt]:

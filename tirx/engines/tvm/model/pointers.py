@@ -10,10 +10,17 @@ def is_pointer(value: ir.Expr) -> bool:
     return isinstance(value.ty, ir.PointerType)
 
 
+def before_cast(value: ir.Expr) -> ir.Expr:
+    """The pointer that `value` is the number of, if it plainly is one; otherwise `value`."""
+    is_cast = isinstance(value, ir.Call) and value.op is POINTER_CAST and not is_pointer(value)
+    return value.args[0] if isinstance(value, ir.Call) and is_cast else value
+
+
 def moved(
     pointer: ir.Expr, by: ir.Expr | int = 0, element: ir.DType | None = None, scope: str = ""
 ) -> ir.Expr:
     """`pointer`, some bytes on and to another type. `scope` is for one of unknown origin."""
+    pointer = before_cast(pointer)
     if not isinstance(pointer.ty, ir.PointerType):
         made = ir.PointerType(element or ir.as_dtype("uint8"), scope or "global")
         pointer = ir.Call(POINTER_CAST, (ir.convert(pointer, ir.UINT64),), made)

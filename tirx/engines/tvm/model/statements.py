@@ -13,9 +13,17 @@ from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.model import pointers, tensor_maps
 from tirx.engines.tvm.model.adjustments import with_alignment_checks, without_idle_copies
 from tirx.engines.tvm.model.expressions import Expressions
-from tirx.engines.tvm.model.gaps import Gap, Untranslatable, anywhere, unknown
-from tirx.engines.tvm.model.tensors import is_exact, tensor_type, value_type
+from tirx.engines.tvm.model.gaps import Untranslatable, anywhere, unknown
+from tirx.engines.tvm.model.tensors import (
+    is_exact,
+    is_packed,
+    memory_scope,
+    tensor_type,
+    two_to_a_byte,
+    value_type,
+)
 from tirx.engines.tvm.nodes import Node
+from tirx.ir.layout import storage_size
 from tirx.script.ir_builder.builder import capture, emit
 
 _JUMPS: dict[str, Callable[[], ir.Stmt]] = {
@@ -58,7 +66,7 @@ class Translator(Expressions):
     def __init__(self, engine: TvmEngine, declared: Mapping[Node, Location]) -> None:
         super().__init__()
         self.engine, self.declared = engine, declared
-        self.odd_parameter: Gap | None = None  # one that no array or number can be passed for
+        self.held_as_bytes: set[str] = set()  # the parameters whose floats we lack
         self.geometry = Geometry()
         self.scalars: set[Node] = set()
         self.pool_bytes = 0
@@ -99,42 +107,38 @@ class Translator(Expressions):
         return found - indexed
 
     def parameter(self, param: Node) -> ir.Var:
-        name = nodes.name_of(param)
-        try:
-            if nodes.is_tensor(param):
+        """One that is neither a number nor a tensor that we can hold is a pointer."""
+        name, any_pointer = nodes.name_of(param), ir.PointerType(ir.as_dtype("uint8"))
+        if nodes.is_tensor(param):
+            try:
                 return self.tensor_parameter(param)
-            if not isinstance(ty := value_type(param.ty), ir.DType) or ty is ir.VOID:
-                raise Untranslatable(
-                    "a tensor map" if "Map" in repr(param.ty) else "a bare pointer"
-                )
-        except Untranslatable as problem:
-            self.odd_parameter = Gap(f"{problem.what}, as `{name}` is,", building_location())
-            if nodes.is_tensor(param):
-                self.tensors[param], self.data[param] = problem, anywhere()
-            else:
-                self.values[param] = anywhere()
-            return ir.Var(name, ir.VOID)
-        made = self.values.setdefault(param, ir.Var(name, ty))
-        assert isinstance(made, ir.Var)
-        return made
+            except Untranslatable as problem:
+                self.tensors[param], self.data[param] = problem, (made := ir.Var(name, any_pointer))
+                return made
+        ty: ir.DType | ir.PointerType = ir.VOID
+        with suppress(Untranslatable):
+            ty = value_type(param.ty)
+        value = self.values.setdefault(param, ir.Var(name, any_pointer if ty is ir.VOID else ty))
+        assert isinstance(value, ir.Var)
+        return value
 
     def tensor_parameter(self, param: Node) -> ir.Tensor:
         """TVM takes a dense array, unless the buffer has strides, and then applies its layout."""
         ty, name = tensor_type(param.ty, self.value), nodes.name_of(param)
         if ty.scope != "global":
             raise Untranslatable(f"a tensor in {ty.scope} memory")
-        if not is_exact(param.ty) or ty.element.lanes > 1:
-            what = f"a tensor of `{nodes.dtype_name(param.ty)}`"
-            if ty.element.lanes > 1:
-                raise Untranslatable(what)
-            self.odd_parameter = Gap(f"{what}, as `{name}` is,", building_location())
+        if ty.element.lanes > 1:
+            raise Untranslatable(f"a tensor of `{nodes.dtype_name(param.ty)}`")
+        if not is_exact(param.ty):
+            self.held_as_bytes.add(name)
         is_strided = param.ty.layout is None or param.ty.layout.is_trivial()
-        made = ir.Tensor(name, ty.replace(layout=ty.layout if is_strided else None))
+        ty = ty.replace(layout=ty.layout if is_strided else None)
+        made = ir.Tensor(name, two_to_a_byte(ty) if is_packed(param.ty) else ty)
         self.tensors[param], self.data[param] = made, ir.TensorData(made)
         offset = nodes.field(param.ty, "elem_offset")
         if nodes.kind(offset) == "Var":
             self.values[offset] = ir.const(0, value_type(offset.ty))
-        if not is_strided:
+        if not is_strided or is_packed(param.ty):
             self.view(param, ir.TensorData(made))
         return made
 
@@ -236,6 +240,8 @@ class Translator(Expressions):
                 self.view(buffer, self.value(data))
                 return
             ty = tensor_type(buffer.ty, self.value)
+            if is_packed(buffer.ty):
+                ty = two_to_a_byte(ty.replace(shape=(storage_size(ty, ir.INT32),), layout=None))
             if buffer in self.scalars:
                 ty = ty.replace(shape=(), layout=None)
             elif ty.scope == "shared.dyn":
@@ -244,6 +250,8 @@ class Translator(Expressions):
                 ty = ty.replace(scope="local")
             tensor = emit(ir.AllocTensor(ir.Tensor(nodes.name_of(buffer), ty))).tensor
             self.tensors[buffer], self.data[buffer] = tensor, tensor.data
+            if is_packed(buffer.ty):
+                self.view(buffer, tensor.data)
         except Untranslatable as problem:  # which is noted where the buffer is used
             self.tensors[buffer] = problem
             self.data.setdefault(buffer, anywhere())
@@ -252,15 +260,19 @@ class Translator(Expressions):
         """A pool is declared empty, and an attribute gives its size."""
         if self.pool_bytes and [nodes.constant(extent) for extent in ty.shape] == [0]:
             ty = ty.replace(shape=(ir.as_expr(self.pool_bytes // ty.element.bytes),), layout=None)
-        size = ir.layout.mul(ir.layout.storage_size(ty, ir.INT32), ir.as_expr(ty.element.bytes))
+        size = ir.layout.mul(storage_size(ty, ir.INT32), ir.as_expr(ty.element.bytes))
         known = self.geometry.extents.get("shared")
         self.geometry.extents["shared"] = size if known is None else ir.Max(size, known)
         return ty
 
     def view(self, buffer: Node, data: ir.Expr) -> None:
-        self.data[buffer] = data = pointers.moved(data, scope=nodes.scope_of(buffer.ty))
+        self.data[buffer] = data = pointers.moved(data, scope=memory_scope(buffer.ty))
         ty = tensor_type(buffer.ty, self.value)
         offset = self.value(getattr(buffer.ty, "elem_offset", 0))
+        if is_packed(buffer.ty):
+            self.packed[buffer] = ty, offset
+            self.tensors[buffer] = Untranslatable(f"the type `{nodes.dtype_name(buffer.ty)}`")
+            return
         start = pointers.advanced(data, offset, ty.element)
         assert isinstance(start.ty, ir.PointerType)
         tensor = ir.Tensor(nodes.name_of(buffer), ty.replace(scope=start.ty.scope))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from tirx import ir
+from tirx.arith import simplify
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.model.gaps import Untranslatable
 from tirx.engines.tvm.nodes import Node
@@ -16,6 +17,17 @@ _SCOPES = {"global", "shared", "shared.dyn", "local"}
 def is_exact(ty: Node) -> bool:
     """Whether we have this type of number, and not just its bits."""
     return bool(TYPE_NAME.fullmatch(nodes.dtype_name(ty)))
+
+
+def is_packed(ty: Node) -> bool:
+    return nodes.dtype_name(ty) in ("float4_e2m1fn", "int4", "uint4")
+
+
+def two_to_a_byte(ty: ir.TensorType) -> ir.TensorType:
+    """The bytes of a dense tensor of 4-bit numbers."""
+    if not ty.shape or ty.layout is not None:
+        raise Untranslatable("this tensor of 4-bit numbers")
+    return ty.replace(shape=(*ty.shape[:-1], simplify((ty.shape[-1] + 1) // 2)))
 
 
 def number_type(ty: Node) -> ir.DType:
@@ -37,7 +49,8 @@ def value_type(ty: Node) -> ir.DType | ir.PointerType:
 
 
 def tensor_type(ty: Node, translate: Callable[[Node], ir.Expr]) -> ir.TensorType:
-    if (scope := nodes.scope_of(ty)) not in _SCOPES:
+    """An element that `is_packed` has a byte in it."""
+    if (scope := memory_scope(ty)) not in _SCOPES:
         raise Untranslatable("tensor memory" if scope == "tmem" else f"`{scope}` memory")
     shape = tuple(map(translate, ty.shape))
     layout = None
@@ -45,7 +58,13 @@ def tensor_type(ty: Node, translate: Callable[[Node], ir.Expr]) -> ir.TensorType
         layout = _covering(_layout(ty.layout, translate), shape)
     elif strides := tuple(map(translate, getattr(ty, "strides", ()))):
         layout = strided(shape, strides)
-    return ir.TensorType(shape, number_type(ty), scope, layout=layout)
+    element = ir.as_dtype("uint8") if is_packed(ty) else number_type(ty)
+    return ir.TensorType(shape, element, scope, layout=layout)
+
+
+def memory_scope(ty: Node) -> str:
+    """Of a tensor or a pointer. A tensor map among a kernel's parameters is global memory to us."""
+    return "global" if (scope := nodes.scope_of(ty)) == "param" else scope
 
 
 def _covering(layout: ir.StridedLayout, shape: tuple[ir.Expr, ...]) -> ir.StridedLayout:
