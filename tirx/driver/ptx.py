@@ -103,10 +103,11 @@ def _choose(module: syntax.Module, name: str | None) -> syntax.Function:
 
 
 def _extents(what: str, given: object) -> Extents:
-    extents = list(given) if isinstance(given, tuple | list) else [given]
-    if not 1 <= len(extents) <= 3 or not all(isinstance(n, Integral) and n > 0 for n in extents):
+    listed = given if isinstance(given, tuple | list) else [given]
+    extents = [int(each) if isinstance(each, Integral) else 0 for each in listed]
+    if not 1 <= len(extents) <= 3 or min(extents) < 1:
         raise error("bad-argument", f"`{what}` is one to three positive integers, not {given!r}")
-    x, y, z, *_ = *map(int, extents), 1, 1
+    x, y, z, *_ = *extents, 1, 1
     return x, y, z
 
 

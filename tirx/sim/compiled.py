@@ -95,6 +95,6 @@ class PtxLauncher(Launcher):
 
 def _bytes_of(memory: Memory, param: Variable, value: Values) -> bytes:
     if param.size <= value.nbytes:
-        return value.tobytes()
+        return bytes(value.tobytes())
     allocation, offset = memory.split(int(value))  # a tensor map, which the host has the address of
-    return allocation.data[offset : offset + param.size].tobytes()
+    return bytes(allocation.data[offset : offset + param.size])

@@ -122,11 +122,29 @@ def _pair(upper: Values, lower: Values) -> Values:
     return np.stack(np.broadcast_arrays(lower, upper), axis=-1)
 
 
-@instruction("cvt_pair")
-def _to_pair(program: Program, site: Site) -> None:
-    if site.modifiers["rnd"] == "rs":
-        raise site.unsupported()
-    compute(program, site, lambda m, a, b: packed(_to_half(m, _pair(a, b))))
+def _pair_from(m: Modifiers, a: Values, b: Values | None) -> Values:
+    """Two floats, which are in one register or in two."""
+    pair = unpacked(a, held_as(m["atype"][:-2])) if b is None else _pair(a, b)
+    return pair.astype(np.float64)
+
+
+def _stochastic(values: Values, chance: Values, dtype: NumpyType) -> Values:
+    """Round away from zero if adding `chance`, a fraction of the last place, carries into it."""
+    import ml_dtypes
+
+    info, wide = ml_dtypes.finfo(dtype), values.astype(np.float64)  # type: ignore[no-untyped-call]
+    place = np.ldexp(1.0, np.maximum(np.frexp(wide)[1] - 1, info.minexp) - info.nmant)
+    return np.copysign(np.floor(np.abs(wide) / place + chance) * place, wide)
+
+
+@lanewise("cvt_pair")
+def _to_pair(m: Modifiers, a: Values, b: Values, random: Values | None = None) -> Values:
+    values = _pair(a, b)
+    if random is not None:
+        steps = 2**13 if m["dtype"] == "f16x2" else 2**16  # as many as the bits that are dropped
+        chance = _pair(random >> 16, random) % steps / steps
+        values = _stochastic(values, chance, held_as(m["dtype"][:-2]))
+    return packed(_to_half(m, values))
 
 
 @lanewise("cvt_tf32")
@@ -139,27 +157,75 @@ def _to_tf32(m: Modifiers, a: Values) -> Values:
     return np.where(np.isnan(a), np.uint32(0x7FFFE000), result)
 
 
-@lanewise("cvt_small", "cvt_small_from_pair")
-def _to_small(m: Modifiers, a: Values, b: Values = None) -> Values:
-    values = unpacked(a, held_as(m["atype"][:-2])) if b is None else _pair(a, b)
+def _small_codes(m: Modifiers, values: Values) -> Values:
+    """A register of 8, 6 or 4-bit floats. The last axis of `values` has its elements."""
     name, values = m["dtype"][:-2], clamped(m, values.astype(np.float32))
     codes = _finite(values, small_float(name)).astype(small_float(name)).view(np.uint8)
     # A format with no NaN gives its largest number, which has the same pattern: all but the sign.
     codes = np.where(np.isnan(values), np.uint8((1 << int(name[1]) + int(name[3])) - 1), codes)
-    return codes[:, 0] | codes[:, 1] << 4 if name == "e2m1" else packed(codes)
+    return packed(codes[:, 0::2] | codes[:, 1::2] << 4 if name == "e2m1" else codes)
 
 
-@instruction("cvt_small_to_pair")
-def _from_small(program: Program, site: Site) -> None:
-    def meaning(m: Modifiers, a: Values) -> Values:
-        name = m["atype"][:-2]
-        codes = _pair(a >> 4, a & 15) if name == "e2m1" else unpacked(a, np.dtype(np.uint8))
-        codes = codes & (2 << int(name[1]) + int(name[3])) - 1
-        return packed(_to_half(m, codes.view(small_float(name)).astype(np.float32)))
+@lanewise("cvt_small", "cvt_small_from_pair")
+def _to_small(m: Modifiers, a: Values, b: Values | None = None) -> Values:
+    return _small_codes(m, _pair_from(m, a, b))
 
-    if site.modifiers["scaled"]:
-        raise site.unsupported()
-    compute(program, site, meaning)
+
+@lanewise("cvt_small_quad")
+def _to_small_quad(m: Modifiers, lanes: Values, random: Values) -> Values:
+    """The ISA gives 16 random bits to each two values, and does not say how they share them.
+
+    Here one takes them in the other order of bytes.
+    """
+    bits = unpacked(random, np.dtype(np.uint8)).astype(np.float64)
+    bits = bits[:, [0, 2, 1, 3]] if m["dtype"] == "e2m1x4" else bits
+    chance = (256 * bits + bits[:, [1, 0, 3, 2]]) / 2**16
+    return _small_codes(m, _stochastic(lanes[::-1].T, chance, small_float(m["dtype"][:-2])))
+
+
+def _factors(scale: Values | None) -> Values:
+    """Two powers of two, from their biased exponents. Without any, they are 1."""
+    if scale is None:
+        return np.ones(2)
+    exponents = unpacked(scale, np.dtype(np.uint8)).astype(np.int32)
+    return np.where(exponents == 255, np.nan, np.ldexp(1.0, exponents - 127))
+
+
+@lanewise("cvt_small_to_pair")
+def _from_small(m: Modifiers, a: Values, scale: Values | None = None) -> Values:
+    name = m["atype"][:-2]
+    codes = _pair(a >> 4, a & 15) if name == "e2m1" else unpacked(a, np.dtype(np.uint8))
+    codes = codes & (2 << int(name[1]) + int(name[3])) - 1
+    return packed(_to_half(m, codes.view(small_float(name)).astype(np.float32) * _factors(scale)))
+
+
+@lanewise("cvt_scale")
+def _to_scale(m: Modifiers, a: Values, b: Values | None = None) -> Values:
+    """The format has no sign, no zero and no infinity; 255 is NaN."""
+    sizes = np.clip(np.abs(_pair_from(m, a, b)), 2.0**-127, 2.0**128)
+    fractions, exponents = np.frexp(sizes)
+    codes = exponents + 126 + ((fractions > 0.5) & (m["rnd"] == "rp"))
+    codes = np.minimum(codes, 254 if m["satfinite"] else 255)
+    return packed(np.where(np.isnan(sizes), 255, codes).astype(np.uint8))
+
+
+@lanewise("cvt_from_scale")
+def _from_scale(m: Modifiers, a: Values) -> Values:
+    return packed(canonical(_factors(a).astype(held_as("bf16"))))
+
+
+@lanewise("cvt_fixed")
+def _to_fixed(m: Modifiers, a: Values, *others: Values) -> Values:
+    """To signed bytes that count 64ths."""
+    b, scale = others[0] if m["atype"] == "f32" else None, others[-1] if m["scaled"] else None
+    values = clamped(m, _pair_from(m, a, b) / _factors(scale))
+    codes = np.where(np.isnan(values), 127, np.clip(np.rint(64 * values), -128, 127))
+    return packed(codes.astype(np.int8))
+
+
+@lanewise("cvt_from_fixed")
+def _from_fixed(m: Modifiers, a: Values, scale: Values | None = None) -> Values:
+    return packed(_to_half(m, unpacked(a, np.dtype(np.int8)) / 64 * _factors(scale)))
 
 
 @lanewise("cvt_pack", "cvt_pack_into")

@@ -104,6 +104,8 @@ _MEANINGS: dict[str, Meaning] = {
     "rsqrt": _approximately(lambda a: 1 / np.sqrt(a)),
     "sin": _approximately(np.sin),
     "cos": _approximately(np.cos),
+    "sin_turns": _approximately(lambda a: np.sin(2 * np.pi * np.fmod(a, 1))),
+    "cos_turns": _approximately(lambda a: np.cos(2 * np.pi * np.fmod(a, 1))),
     "lg2": _approximately(np.log2),
     "ex2 ex2_half": _approximately(np.exp2),
     "tanh tanh_half": _approximately(np.tanh),
@@ -111,6 +113,18 @@ _MEANINGS: dict[str, Meaning] = {
 for _names, _meaning in _MEANINGS.items():
     _keeps_nan = _names.startswith(("abs", "neg", "copysign"))
     lanewise(*_names.split())(partial(_arithmetic, _meaning, _keeps_nan))
+
+
+def _widening(meaning: Meaning, m: Modifiers, a: Values, *others: Values) -> Values:
+    """On pairs of floats, of which the first pair has 16 bits each."""
+    widened = unpacked(a, held_as(m["atype"][:-2])).astype(np.float32)
+    result = meaning(m, widened, *(unpacked(each, held_as("f32")) for each in others))
+    return packed(canonical(result))
+
+
+for _names, _meaning in _MEANINGS.items():
+    if _names.startswith(("add", "sub", "fma")):
+        lanewise(f"{_names[:3]}_widening_pairs")(partial(_widening, _meaning))
 
 _UNSIGNED = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 
@@ -145,6 +159,13 @@ def _set(m: Modifiers, a: Values, b: Values, c: Values = None) -> Values:
     else:
         result = -holds.astype(np.int16 if is_pair else np.int32)
     return packed(result) if is_pair else result
+
+
+@lanewise("set_packed")
+def _set_packed(m: Modifiers, a: Values, b: Values) -> Values:
+    element = held_as(m["type"][:-2])
+    test = getattr(operator, _UNSIGNED.get(m["test"], m["test"]))
+    return packed(-test(unpacked(a, element), unpacked(b, element)).astype(element))
 
 
 @lanewise("selp")

@@ -28,15 +28,25 @@ def _saturated(m: Modifiers, exact: Values) -> Values:
     return np.clip(exact, -(2**31), 2**31 - 1) if m.get("sat") else exact
 
 
-def _elementwise(function: Callable[[Values, Values], Values]) -> Meaning:
-    def meaning(m: Modifiers, a: Values, b: Values) -> Values:
-        if is_pair := m["type"].endswith("x2"):
-            a, b = (unpacked(each, held_as(m["type"][:-2])) for each in (a, b))
-        result = _saturated(m, function(_long(a), b)) if m.get("sat") else function(a, b)
+def _elementwise(function: Callable[..., Values]) -> Meaning:
+    def meaning(m: Modifiers, *sources: Values) -> Values:
+        element, is_packed, _ = m["type"].partition("x")
+        values = [unpacked(each, held_as(element)) for each in sources] if is_packed else sources
+        if m.get("sat"):
+            limits = np.iinfo(dtype := held_as(element))
+            result = np.clip(function(*map(_long, values)), limits.min, limits.max).astype(dtype)
+        else:
+            result = function(*values)
         result = np.maximum(result, 0) if m.get("relu") else result
-        return packed(result) if is_pair else result
+        return packed(result) if is_packed else result
 
     return meaning
+
+
+def _carryless(m: Modifiers, a: Values, b: Values, c: Values) -> Values:
+    places = np.arange(64, dtype=np.uint64)
+    terms = a[:, None] << places if m["mode"] == "lo" else a[:, None] >> 64 - places
+    return np.bitwise_xor.reduce(terms * (b[:, None] >> places & _ONE), axis=1) ^ c
 
 
 def _product(m: Modifiers, a: Values, b: Values) -> Values:
@@ -161,17 +171,18 @@ def _bit_mask(m: Modifiers, a: Values, b: Values) -> Values:
 
 
 _MEANINGS: dict[str, Meaning] = {
-    "add_int": _elementwise(np.add),
-    "sub_int": _elementwise(np.subtract),
-    "min_int": _elementwise(np.minimum),
-    "max_int": _elementwise(np.maximum),
+    "add_int add_bytes add_saturating": _elementwise(np.add),
+    "sub_int sub_bytes": _elementwise(np.subtract),
+    "min_int min_bytes": _elementwise(np.minimum),
+    "max_int max_bytes": _elementwise(np.maximum),
     "mul_int": _product,
     "mad_int": _plus(_product),
     "mul24": _product24,
     "mad24": _plus(_product24),
     "sad": lambda m, a, b, c: np.maximum(a, b) - np.minimum(a, b) + c,
     "abs_int": lambda m, a: np.abs(a),
-    "neg_int": lambda m, a: -a,
+    "neg_int neg_bytes": _elementwise(np.negative),
+    "clmad": _carryless,
     "dp4a": _dot,
     "dp2a": _dot,
     "and": lambda m, a, b: a & b,
@@ -195,8 +206,8 @@ _MEANINGS: dict[str, Meaning] = {
     "szext": _extend,
     "bmsk": _bit_mask,
 }
-for _name, _meaning in _MEANINGS.items():
-    lanewise(_name)(_meaning)
+for _names, _meaning in _MEANINGS.items():
+    lanewise(*_names.split())(_meaning)
 
 
 @instruction("div_int", "rem")

@@ -34,7 +34,7 @@ class Buffer:
     def data(self) -> Values:
         """Its bytes, in place."""
         size = self.end - self.start
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(self.start), np.uint8)
+        return np.asarray((ctypes.c_uint8 * size).from_address(self.start))
 
 
 class Arguments:
