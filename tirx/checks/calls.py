@@ -7,10 +7,25 @@ from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.ir import Effect
 from tirx.ir.ops import UNKNOWN
+from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS, ENCODE_TILED
 
 _ORDERING = {"acquire", "release", "acq_rel"}
 # The compiler must not move accesses across these, but no thread learns anything from them.
 _ALONE = ("wgmma", "setmaxnreg", "griddepcontrol", "tcgen05.ld", "tcgen05.st", "tcgen05.wait")
+# The engines of Hopper and Blackwell that work on whole tiles.
+_ON_TILES = ("wgmma.mma", "tcgen05.mma", "tcgen05.ld", "tcgen05.st", "tcgen05.cp", "tcgen05.shift")
+_BULK = ("cp.async.bulk", "cp.reduce.async.bulk")
+_DATA_OPERANDS = ("value", "a", "metadata", "policy")  # of an instruction that orders memory
+
+
+def _mnemonic(call: ir.Call) -> str:
+    return call.op.form.entry.mnemonic if isinstance(call.op, PtxOp) else ""
+
+
+def positions(call: ir.Call, name: str) -> list[int]:
+    """Of the arguments that an instruction is given for one operand."""
+    given = call.op.form.arguments if isinstance(call.op, PtxOp) else ()
+    return [at for at, (_, operand) in enumerate(given) if operand.slot.name == name]
 
 
 def abilities(call: ir.Call) -> str:
@@ -67,6 +82,50 @@ def is_matrix_product(call: ir.Call) -> bool:
     return isinstance(call.op, PtxOp) and call.op.form.entry.mnemonic.startswith("mma")
 
 
+def is_warpgroup_product(call: ir.Call) -> bool:
+    return _mnemonic(call).startswith("wgmma.mma")
+
+
+def works_on_tiles(call: ir.Call) -> bool:
+    """A product or a copy that is asynchronous, and as costly as hundreds of accesses."""
+    mnemonic = _mnemonic(call)
+    return mnemonic.startswith(_ON_TILES) or (
+        mnemonic.startswith(_BULK) and "group" not in mnemonic
+    )
+
+
+def is_handshake(call: ir.Call) -> bool:
+    """Whether another thread, or a later wait, may count on its being there."""
+    if uses_mbarrier(call):
+        return True
+    moves_data = works_on_tiles(call) or _mnemonic(call) == "cp.async"
+    return not (moves_data or is_matrix_product(call)) and (
+        is_protocol(call) or orders_threads(call)
+    )
+
+
+def encodes_map(call: ir.Call) -> bool:
+    return call.op in (ENCODE_TILED, ENCODE_FOR_LOADS)
+
+
+def edits_map(call: ir.Call) -> bool:
+    return _mnemonic(call).startswith("tensormap")
+
+
+def fills_slot(call: ir.Call) -> bool:
+    """Whether what it writes through its first address is not data."""
+    is_answer = _mnemonic(call).startswith(("tcgen05.alloc", "clusterlaunchcontrol.try_cancel"))
+    return is_answer or encodes_map(call)
+
+
+def is_load(call: ir.Call) -> bool:
+    """Whether its results come from memory."""
+    if not isinstance(call.op, PtxOp):
+        return False
+    form = call.op.form
+    return works_on_tiles(call) or (form.touches_memory and not form.entry.orders_memory)
+
+
 def matters(call: ir.Call) -> bool:
     """Whether it does more than compute in registers, or print."""
     if isinstance(call.op, PtxOp):
@@ -81,7 +140,7 @@ def steering(call: ir.Call) -> Iterable[int]:
     if isinstance(op := call.op, PtxOp):
         operands = [operand for _, operand in op.form.arguments]
         steers = (
-            op.form.entry.orders_memory
+            (op.form.entry.orders_memory and o.slot.name not in _DATA_OPERANDS)
             or o.slot.kind != "reg"
             or o.is_result
             or o.slot.name == "mask"
@@ -92,4 +151,5 @@ def steering(call: ir.Call) -> Iterable[int]:
         return 0, 2, 3, 4
     if op in (cuda.SYNCTHREADS_AND, cuda.SYNCTHREADS_OR):
         return ()
-    return range(len(call.args)) if op is cuda.MBARRIER_WAIT else range(min(len(call.args), 1))
+    are_all = op is cuda.MBARRIER_WAIT or encodes_map(call)
+    return range(len(call.args) if are_all else min(len(call.args), 1))

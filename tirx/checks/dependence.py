@@ -1,5 +1,6 @@
 """What each value, and the reaching of each statement, depends on."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
@@ -7,11 +8,12 @@ from operator import or_
 from typing import Any
 
 from tirx import ir
-from tirx.analysis import storage_roots
 from tirx.analysis.accesses import pointer_base
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
-from tirx.checks.calls import abilities, is_protocol, uses_mbarrier
+from tirx.checks.calls import abilities, edits_map, is_load, is_protocol, positions, uses_mbarrier
+from tirx.checks.slots import Slots
+from tirx.checks.touches import Touch, Touches
 from tirx.diagnostics import TirxError
 from tirx.ir import Effect, Expr, Stmt, Tensor, Var
 from tirx.ir.ops import UNKNOWN
@@ -31,7 +33,9 @@ _EXTENTS = {
     cuda.THREAD_IDX: "block",
     cuda.BLOCK_DIM: "block",
 }
-_GIVES_DATA = (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS, cuda.SPECIAL_REGISTER, cuda.FUNC_CALL, UNKNOWN)
+_GIVES_DATA = (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS, cuda.FUNC_CALL, UNKNOWN)
+_OF_THREAD = re.compile(r"tid\..|laneid|warpid|lanemask_..")
+_OF_BLOCK = re.compile(r"n?(ctaid|clusterid|cluster_n?ctaid)\..|ntid\..|cluster_n?ctarank")
 _simulated: dict[ir.Op, bool] = {cuda.FUNC_CALL: False, UNKNOWN: False}
 
 
@@ -49,15 +53,15 @@ def protocols(function: ir.Function) -> set[ir.Call]:
     return set(filter(is_protocol, ir.find(function, ir.Call)))
 
 
-def without_partner(function: ir.Function) -> set[ir.Call]:
-    """The uses of mbarriers, in kernels where what we cannot simulate may arrive at one.
+def without_partner(function: ir.Function, flags: "Dependence") -> set[ir.Call]:
+    """The uses of mbarriers, in kernels where what we cannot run may arrive at one.
 
     If they were run, a wait would end the check early.
     """
     found: set[ir.Call] = set()
     for kernel in ir.find(function, ir.DeviceEntry):
         uses = list(filter(uses_mbarrier, ir.find(kernel, ir.Call)))
-        if not all(map(is_simulated, uses)):
+        if not all(map(is_simulated, uses)) or any(flags.of_map(each) & DATA for each in uses):
             found.update(filter(is_simulated, uses))
     return found
 
@@ -66,10 +70,16 @@ class Dependence:
     """A tensor's flags are for its address and shape. Its elements have those of `contents`."""
 
     def __init__(
-        self, function: ir.Function, omitted: set[ir.Call], unknown: Iterable[Tensor]
+        self,
+        function: ir.Function,
+        touches: Touches,
+        omitted: set[ir.Call],
+        unknown: Iterable[Tensor],
     ) -> None:
         """The calls in `omitted` will not be run, and the tensors in `unknown` hold data."""
-        self.roots, self.omitted = storage_roots(function), omitted
+        self.roots, self.omitted = touches.roots, omitted
+        self.touches, self._slots = touches, Slots(touches)
+        self._filled: dict[ir.Call, int] = defaultdict(int)  # what each call puts in a slot
         self.control: dict[Stmt, int] = {}
         self._vars: dict[Var, int] = defaultdict(int)
         self._contents: dict[Tensor, int] = defaultdict(int, dict.fromkeys(unknown, DATA))
@@ -97,18 +107,39 @@ class Dependence:
         root = self.roots[tensor]
         return self._contents[root] if root.scope == "local" else DATA
 
+    def of_map(self, call: ir.Call) -> int:
+        """What the tensor map that a call uses holds."""
+        maps = [call.args[at] for at in positions(call, "map")]
+        touches = (each for each in self.touches.of(call) if any(each.place is m for m in maps))
+        return self._loaded(next(touches)) if maps else DATA * edits_map(call)
+
+    def _loaded(self, touch: Touch) -> int:
+        if touch.root.scope == "local":
+            return self._contents[touch.root]
+        fillers = self._slots.fillers(touch)
+        return reduce(or_, (self._filled[call] for call in fillers)) if fillers else DATA
+
     def _combine(self, node: ir.Node, parts: list[int]) -> int:
         flags = reduce(or_, parts, 0)
         match node:
             case Var():
                 return self._vars[node]
             case ir.TensorLoad():
-                return flags | self.contents(node.tensor)
+                touches = self.touches.of(node)
+                return flags | (self._loaded(touches[0]) if touches else self.contents(node.tensor))
+            case ir.Call(op=cuda.SPECIAL_REGISTER, args=(_, ir.StringImm(value=name))):
+                if not self._launch or not (
+                    _OF_THREAD.fullmatch(name) or _OF_BLOCK.fullmatch(name)
+                ):
+                    return DATA
+                return self.of(self._launch) & ~THREAD | (
+                    THREAD if _OF_THREAD.fullmatch(name) else BLOCK
+                )
             case ir.Call(op=op):
                 is_misplaced = op.effects & Effect.DEVICE and not self._launch
                 if op in _GIVES_DATA or is_misplaced or not self.runs(node):
                     return flags | DATA
-                if op is ir.ops.POINTER_CAST:  # there is no telling what it points at
+                if op is ir.ops.POINTER_CAST and not _is_known_address(node.args[0], flags):
                     return flags | DATA
                 if self._launch and op in _EXTENTS:
                     extents = getattr(self._launch, _EXTENTS[op])
@@ -178,21 +209,27 @@ class Dependence:
 
     def _call(self, call: ir.Call, control: int) -> None:
         """What it writes through its pointers."""
-        is_load = (
-            isinstance(call.op, PtxOp)
-            and call.op.form.touches_memory
-            and not call.op.form.entry.orders_memory
+        self._raise(self._filled, call, control | self.of(call) | BLOCK * uses_mbarrier(call))
+        reads = [touch for touch in self.touches.of(call) if touch.reads] if is_load(call) else []
+        loaded = reduce(
+            or_, (DATA if t.root.scope == "local" else self._loaded(t) for t in reads), 0
         )
         for at, arg in enumerate(call.args):
             if call.op is UNKNOWN and isinstance(arg, Var) and isinstance(arg.ty, ir.DType):
                 self._raise(self._vars, arg, DATA)
             elif not isinstance(arg.ty, ir.DType) and at not in call.op.read_only:
-                flags = (
-                    control | self.of(call) | THREAD | DATA * (is_load or at not in call.op.outputs)
-                )
+                own = loaded if at in call.op.outputs else DATA
+                flags = control | self.of(call) | THREAD | own
                 self._raise(self._contents, self.roots[pointer_base(arg)], flags)
         if "anything" in abilities(call) or "memory" in abilities(call):
             for root in self.roots.values():
                 self._raise(
                     self._contents, root, DATA * bool(root.shape or "anything" in abilities(call))
                 )
+
+
+def _is_known_address(value: Expr, flags: int) -> bool:
+    """There is no telling where a caller's tensor is, or what a number that it gives points at."""
+    if isinstance(value.ty, ir.PointerType):
+        return value.ty.scope.startswith("shared")
+    return not flags & (SCALARS | SIZES)

@@ -11,6 +11,7 @@ from tirx.ir.operators import binary, select
 
 _ENDS, _FEW, _MANY = 3, 8, 64  # a loop longer than these runs only its two ends
 _LONGEST_PERIOD = 16
+_DEEPEST_RING = 8  # stages
 
 Slope = Fraction | None  # how much a value grows in an iteration; None if that is not constant
 
@@ -84,6 +85,24 @@ def shortened(
     """
     ends = max(_ENDS, period + 1)
     most = max(_FEW if ir.contains(loop.body, ir.For) else _MANY, 2 * ends + period)
+    return _without_middle(loop, ends, most, period, number, gap, coasting)
+
+
+def thinned(loop: ir.For, number: int, coasting: SeqStmt) -> Stmt:
+    """`loop` with `coasting` for its middle. Each end goes more than once round a ring."""
+    ends = _DEEPEST_RING + 1
+    return _without_middle(loop, ends, 3 * ends, 1, number, [], coasting)
+
+
+def _without_middle(
+    loop: ir.For,
+    ends: int,
+    most: int,
+    period: int,
+    number: int,
+    gap: list[Stmt],
+    coasting: SeqStmt | None,
+) -> Stmt:
     begin, end, step = bounds = loop.begin, loop.end, loop.step
     if isinstance(begin, ir.IntImm) and isinstance(end, ir.IntImm) and isinstance(step, ir.IntImm):
         if len(range(begin.value, end.value, step.value)) <= most:

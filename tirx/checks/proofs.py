@@ -15,12 +15,13 @@ from tirx.arith import Facts
 from tirx.arith.polynomial import Poly
 from tirx.backend.cuda.ops import AXES, MAX_THREADS
 from tirx.checks.arguments import variables_of
+from tirx.checks.calls import is_warpgroup_product, positions
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence
 from tirx.checks.indices import Indices
 from tirx.checks.inequalities import is_below, is_non_negative
 from tirx.checks.initialization import doubtful_reads
 from tirx.checks.ownership import KernelOwnership, Ownership
-from tirx.checks.touches import TOUCHING, Touch, Touches, ends_of
+from tirx.checks.touches import TOUCHING, Touch, ends_of
 from tirx.ir import INT32, INT64, Effect, Expr, Tensor
 from tirx.ir.layout import product, storage_size
 from tirx.sim.ir import overflow
@@ -32,7 +33,7 @@ class Proofs:
     """Each attribute is what could *not* be proved."""
 
     def __init__(self, function: ir.Function, flags: Dependence, preconditions: list[Expr]) -> None:
-        self.touches = Touches(function)
+        self.touches = flags.touches
         self.may_stray: set[Touch] = set()  # be out of bounds, misaligned or overflow
         self.may_fail: set[ir.Node] = set()  # divisions, steps and assertions
         self.may_exceed: dict[ir.Node, list[str]] = {}  # the limits that each launch may break
@@ -59,9 +60,19 @@ class Proofs:
         for condition in [*(size > 0 for size in variables_of(function)[0]), *preconditions]:
             facts.assume(condition)
         rewrite_with_facts(function, expr=self._expression, stmt=self._statement, facts=facts)
+        self.may_race.update(self._of_registers_in_flight(function))
         self.doubtful = self.may_stray | self.may_race | self.may_be_unwritten
         # The roots whose every access a run has to record.
         self.watched = {touch.root for touch in self.may_race | self.may_be_unwritten}
+
+    def _of_registers_in_flight(self, function: ir.Function) -> Iterator[Touch]:
+        """A `wgmma` goes on using its registers until it has been waited for."""
+        products = filter(is_warpgroup_product, ir.find(function, ir.Call))
+        given = (
+            call.args[at] for call in products for name in "da" for at in positions(call, name)
+        )
+        roots = {self.touches.roots[each.tensor] for each in given if isinstance(each, Access)}
+        return (touch for touch in self.touches.all if touch.root in roots)
 
     def _expression(self, root: Expr, facts: Facts) -> Expr:
         if facts.launch and not self._kernel:  # which is before any guard

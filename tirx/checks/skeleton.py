@@ -17,13 +17,17 @@ from tirx.arith import evaluate
 from tirx.checks import loops, probes
 from tirx.checks.calls import (
     abilities,
+    is_handshake,
     is_matrix_product,
     is_protocol,
     is_spinning,
+    is_warpgroup_product,
     matters,
     orders_threads,
+    positions,
     steering,
     waits_for_block,
+    works_on_tiles,
 )
 from tirx.checks.dependence import DATA, SCALARS, THREAD, Dependence
 from tirx.checks.doubts import Doubts
@@ -38,6 +42,7 @@ Loop = ir.For | ir.While
 Definition = ir.Bind | ir.DeclTensor | ir.AllocTensor
 
 _MOST_ELEMENTS = {"local": 1 << 14, "shared": 1 << 18}  # in a kernel; more get no memory
+_OUTSIDE = ir.as_expr(1 << 30)  # a coordinate at which a box has nothing of its tensor
 
 
 class Detail(IntEnum):
@@ -68,6 +73,7 @@ class Skeleton:
         self.loops: list[Loop] = []  # those that may be shortened, by number
         self.oversized: set[Tensor] = set()
         self.has_protocol = any(map(is_protocol, _calls(function.body)))
+        self.keeps_handshakes = False  # while a pipelined loop coasts
         self.out: list[Stmt] = []
         self.loc: Location | None = None
         self.control, self.on_device, self.loop_depth = 0, False, 0
@@ -316,28 +322,34 @@ class Skeleton:
     def call(self, call: ir.Call) -> None:
         args, touches = list(call.args), self.touches.of(call)
         outputs, others = touches[: len(call.op.outputs)], touches[len(call.op.outputs) :]
-        is_exact = not self.flags.of(*(args[at] for at in steering(call))) & DATA
-        can_run = (
-            is_exact
-            and self.flags.runs(call)
-            and not (
-                (call.op.effects & Effect.DEVICE and not self.on_device)
-                or any(touch.root in self.oversized for touch in touches)
-            )
-        )
+        can_run = self.can_run(call)
         gives_data = all(self.flags.contents(touch.root) & DATA for touch in outputs)
-        runs = can_run and (not gives_data or (self.detail is Detail.FULL and matters(call)))
+        is_wanted = (self.detail is Detail.FULL and matters(call)) or (
+            self.keeps_handshakes and is_handshake(call)
+        )
+        runs = can_run and (is_wanted or not gives_data)
+        in_flight = runs and is_warpgroup_product(call)  # so its own registers have to be there
+        corner = positions(call, "coordinates")
         for at, arg in enumerate(args):
+            if in_flight and isinstance(arg, Access) and not self.flags.of(*arg.indices) & DATA:
+                continue
             if not runs or self.flags.of(arg) & DATA:
                 self.touch(arg)
                 if isinstance(arg.ty, ir.DType) and arg.ty is not ir.VOID:
-                    args[at] = probes.signature(arg.ty)
+                    args[at] = _OUTSIDE if at in corner else probes.signature(arg.ty)
+                if runs and at in corner:  # only its side in shared memory is left
+                    self.doubts.omitted.add(call)
+                    self.doubts.written.update(
+                        r for r in self.touches.escaped if r.scope == "global"
+                    )
         for touch in touches:
             self.doubts.touched(call.loc, touch.root)
-        apart = outputs if gives_data and not any(touch.conditions for touch in outputs) else []
+        is_apart = gives_data and not in_flight and not any(touch.conditions for touch in outputs)
+        apart = outputs if is_apart else []
         if runs:
+            scratch = {ty: self.scratch(ty) for ty in {touch.place.dtype for touch in apart}}
             for at in call.op.outputs if apart else ():
-                args[at] = self.scratch(args[at].dtype)
+                args[at] = scratch[args[at].dtype]
             self.doubts.stores.add(call.loc)
             self.note(*args)
             self.out.append(ir.Evaluate(call.replace(args=tuple(args)), loc=call.loc))
@@ -351,6 +363,13 @@ class Skeleton:
                 self.out.append(probes.call(probes.WHOLE_WARP, loc=call.loc))
         for touch in apart:
             self.access(touch)
+
+    def can_run(self, call: ir.Call) -> bool:
+        steers = set(steering(call)).difference(positions(call, "coordinates"))
+        flags = self.flags.of(*(call.args[at] for at in steers)) | self.flags.of_map(call)
+        is_misplaced = call.op.effects & Effect.DEVICE and not self.on_device
+        has_memory = not any(touch.root in self.oversized for touch in self.touches.of(call))
+        return not (flags & DATA or is_misplaced) and has_memory and self.flags.runs(call)
 
     def scratch(self, dtype: ir.DType) -> Expr:
         """A register for a result that nothing will read."""
@@ -387,28 +406,42 @@ class Skeleton:
         waits, has_state = any(map(waits_for_block, calls)), any(map(is_protocol, calls))
         must_coast = self.carries_state(loop)
         lanes_differ = self.flags.of(*original.under[:-1]) & THREAD
+        if original in self.plan.whole_loops or self.detail is Detail.COUNTERS:
+            return loop
+        # Iterations cannot be left out if we cannot tell the period of its stages, or if its
+        # partner is another loop. A pipeline then does without its products and accesses.
+        is_pipeline = any(map(works_on_tiles, calls))
         if (
-            original in self.plan.whole_loops
-            or self.detail is Detail.COUNTERS
-            or (has_state and must_coast)  # we cannot tell the period of its stages
-            or ((waits or has_state) and self.control & THREAD)  # its partner is another loop
+            (has_state and (must_coast or is_pipeline))
+            or ((waits or has_state) and self.control & THREAD)
             or (lanes_differ and any(map(orders_threads, calls)))
         ):
-            return loop
-        drift, number = loops.Drift(original), len(self.loops)
-        self.loops.append(original)
-        guarded = {n for s in ir.find(original, ir.If) for n in ir.find(s, TOUCHING)}
-        self.doubts.in_loop[number] = {
-            touch.root
-            for node in ir.find(original, TOUCHING)
-            for touch in self.touches.of(node)
-            if touch.writes and (node in guarded or drift.drifts(*touch.operands))
-        }
+            return self.thinned(original, loop) if is_pipeline else loop
+        number, drift = self.numbered(original)
         gap = [probes.barrier()] if waits and not has_state else []
         if isinstance(loop, ir.While):
             return loops.shortened_while(loop, number, gap, self.coasting(original))
         coasting = self.coasting(original) if must_coast else None
         return loops.shortened(loop, drift.period, number, gap, coasting)
+
+    def thinned(self, original: Loop, loop: Loop) -> Stmt:
+        """Between its ends it only waits, arrives and loads, so every phase is as it would be."""
+        (number, _), coasting = self.numbered(original), self.coasting(original, True)
+        if isinstance(loop, ir.While):
+            return loops.shortened_while(loop, number, [], coasting)
+        return loops.thinned(loop, number, coasting)
+
+    def numbered(self, loop: Loop) -> tuple[int, loops.Drift]:
+        drift, number = loops.Drift(loop), len(self.loops)
+        self.loops.append(loop)
+        guarded = {n for s in ir.find(loop, ir.If) for n in ir.find(s, TOUCHING)}
+        self.doubts.in_loop[number] = {
+            touch.root
+            for node in ir.find(loop, TOUCHING)
+            for touch in self.touches.of(node)
+            if touch.writes and (node in guarded or drift.drifts(*touch.operands))
+        }
+        return number, drift
 
     def carries_state(self, loop: Loop) -> bool:
         """Whether what one iteration does can decide where a later one goes."""
@@ -419,11 +452,15 @@ class Skeleton:
         stored = {self.roots[each.tensor] for each in places if each.tensor in self.roots}
         return any(not self.flags.contents(root) & DATA for root in stored - own)
 
-    def coasting(self, loop: Loop) -> SeqStmt:
-        before = self.detail, self.doubts
-        self.detail, self.doubts = Detail.COUNTERS, Doubts()
+    def coasting(self, loop: Loop, keeps_handshakes: bool = False) -> SeqStmt:
+        before = self.detail, self.doubts, self.keeps_handshakes
+        self.detail, self.doubts, self.keeps_handshakes = (
+            Detail.COUNTERS,
+            Doubts(),
+            keeps_handshakes,
+        )
         body = self.block(loop.body)
-        self.detail, self.doubts = before
+        self.detail, self.doubts, self.keeps_handshakes = before
         return body
 
 

@@ -8,9 +8,11 @@ from tirx.analysis import Access, storage_roots
 from tirx.analysis.accesses import UNKNOWN, pointer_base
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
+from tirx.checks.calls import encodes_map, positions, steering, works_on_tiles
 from tirx.ir import INT64, Effect, Expr, Tensor
 from tirx.ir.layout import add, mul, storage_offset
 from tirx.sim.ir.footprints import footprints
+from tirx.sim.ptx.tensor_maps import MAP_BYTES
 
 TOUCHING = ir.TensorLoad | ir.TensorStore | ir.Call
 
@@ -28,13 +30,14 @@ class Touch:
     align: int = 1
     conditions: tuple[Expr, ...] = ()
     is_atomic: bool = False
+    decided_by: tuple[Expr, ...] = ()  # for an indirect one: descriptors, coordinates and the like
 
     @property
     def operands(self) -> tuple[Expr, ...]:
         """What decides which bytes those are."""
         place, size = self.place, () if self.size is None else (self.size,)
         where = (place.tensor, *place.indices) if isinstance(place, Access) else (place,)
-        return *where, *size, *self.conditions
+        return *where, *size, *self.conditions, *self.decided_by
 
     @property
     def is_one_element(self) -> bool:
@@ -50,6 +53,8 @@ class Touch:
     @property
     def name(self) -> str:
         tensor = self.place.tensor if isinstance(self.place, Access) else self.root
+        if self.decided_by:
+            return "this tile"
         return "this address" if self.root is UNKNOWN else f"`{tensor.name or self.root.name}`"
 
 
@@ -66,11 +71,12 @@ class Touches:
         self._written: dict[ir.Node, frozenset[Tensor]] = {}
         self.all = [touch for some in self._by_node.values() for touch in some]
         # Once an address has been a number, we cannot follow what is done with it.
-        self.escaped = {
-            self.roots[pointer_base(call.args[0])]
-            for call in ir.find(function, ir.Call)
-            if call.op in (cuda.TO_SHARED, ir.ops.POINTER_CAST) and isinstance(call.ty, ir.DType)
-        } | {UNKNOWN}
+        calls = ir.find(function, ir.Call)
+        self.escaped = {self._root(each) for call in calls for each in _made_numbers(call)}
+        self.escaped.add(UNKNOWN)
+
+    def _root(self, pointer: Expr) -> Tensor:
+        return self.roots[pointer_base(pointer)]
 
     def of(self, node: ir.Node) -> list[Touch]:
         return self._by_node.get(node, [])
@@ -87,10 +93,7 @@ class Touches:
             yield Touch(node, node, self.roots[node.tensor], not is_store, is_store, size)
             return
 
-        def root(pointer: Expr) -> Tensor:
-            return self.roots[pointer_base(pointer)]
-
-        op, args = node.op, node.args
+        op, args, root = node.op, node.args, self._root
         if isinstance(op, PtxOp):
             guard = args[-1:] * op.is_guarded
             for place in (args[at] for at in op.outputs):
@@ -105,6 +108,11 @@ class Touches:
                 yield Touch(
                     node, each.pointer, root(each.pointer), reads, each.writes, *shape, is_atomic
                 )
+            if works_on_tiles(node) and not positions(node, "size"):
+                known = tuple(args[at] for at in steering(node) if at not in op.outputs)
+                yield Touch(node, known[0], UNKNOWN, True, True, None, decided_by=known)
+        elif encodes_map(node):
+            yield Touch(node, args[0], root(args[0]), False, True, ir.as_expr(MAP_BYTES), 8)
         elif op in (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS):
             size, align = ir.as_expr(node.dtype.bytes), node.dtype.bytes
             yield Touch(node, args[0], root(args[0]), True, True, size, align, is_atomic=True)
@@ -116,6 +124,14 @@ class Touches:
         elif op.effects & Effect.WRITE:
             for pointer in (arg for arg in args if not isinstance(arg.ty, ir.DType)):
                 yield Touch(node, pointer, root(pointer), True, True, None)
+
+    def view_of(self, place: ir.Node) -> Tensor | None:
+        """The tensor that an element or a pointer is in."""
+        while isinstance(place, Expr) and not isinstance(place, Access | Tensor):
+            if (base := pointer_base(place)) is UNKNOWN:
+                return None
+            place = base if isinstance(base, Tensor) else self._pointers.get(base)
+        return place.tensor if isinstance(place, Access) else place
 
     def start_of(self, var: ir.Var) -> Expr | None:
         """The offset in its root, in bytes, of a view or a pointer. None if we cannot tell."""
@@ -140,6 +156,17 @@ class Touches:
             case _:
                 return self.start_of(place) if isinstance(place, ir.Var) else None
         return None if start is None else add(start, ir.convert(distance, INT64))
+
+
+def _made_numbers(call: ir.Call) -> list[Expr]:
+    """The pointers that it turns into numbers, as a cast, `mapa` and a tensor map do."""
+    if isinstance(call.op, PtxOp):
+        given = zip(call.op.form.arguments, call.args, strict=False)
+        values = (a for (_, each), a in given if each.slot.kind != "addr" and not each.is_result)
+        return [value for value in values if not isinstance(value.ty, ir.DType)]
+    if call.op in (cuda.TO_SHARED, ir.ops.POINTER_CAST) and isinstance(call.ty, ir.DType):
+        return [call.args[0]]
+    return [call.args[1]] if encodes_map(call) else []
 
 
 def gathered(

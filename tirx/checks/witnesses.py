@@ -23,6 +23,7 @@ from tirx.checks.coverage import RUN_IT, STATE_IT, Coverage, Gap
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence, protocols, without_partner
 from tirx.checks.proofs import Proofs
 from tirx.checks.skeleton import Detail, Loop, Plan, Skeleton
+from tirx.checks.touches import Touches
 from tirx.checks.trials import Key, Trial, execute
 from tirx.diagnostics import Diagnostic, TirxError, not_checked
 from tirx.diagnostics.facts import Race
@@ -49,7 +50,9 @@ class Witnesses:
     ) -> None:
         """What the local tensors in `unknown` hold is taken for data."""
         self.function, self.profiler, self._unknown = function, profiler, unknown
-        self.flags = Dependence(function, without_partner(function), unknown)
+        self.flags = Dependence(function, Touches(function), set(), unknown)
+        if omitted := without_partner(function, self.flags):
+            self.flags = Dependence(function, self.flags.touches, omitted, unknown)
         conditions = preconditions(function)
         self.proofs = Proofs(function, self.flags, conditions)
         self.skeleton = cache(self._skeleton)
@@ -73,7 +76,7 @@ class Witnesses:
         flags = self.flags
         omitted = flags.omitted if plan.detail is Detail.FULL else protocols(self.function)
         if plan.unknown or omitted != flags.omitted:
-            flags = Dependence(self.function, omitted, self._unknown | plan.unknown)
+            flags = Dependence(self.function, flags.touches, omitted, self._unknown | plan.unknown)
         return Skeleton(self.function, self.proofs, flags, plan)
 
     def _trial(self, plan: Plan, sizes: Sizes, all_blocks: bool = False) -> Trial:

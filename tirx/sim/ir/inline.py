@@ -18,8 +18,6 @@ from tirx.sim.ptx.site import Site, load, moved
 def _call(loader: ExprLoader, call: ir.Call) -> Value:
     assert isinstance(call.op, PtxOp)
     site, skipped = Site(call.op.form, call.loc), Label()
-    if "map" in site.operands and "coordinates" in site.operands:  # the IR cannot make one
-        raise site.unsupported()
     for footprint in footprints(call):
         _check_indices(loader, footprint, call.loc)
     if call.op.is_guarded:
@@ -29,6 +27,9 @@ def _call(loader: ExprLoader, call: ir.Call) -> Value:
         if operand.is_result:
             assert isinstance(arg, ir.AddressOf)
             site.results.setdefault(name, []).append(_store(loader, arg))
+            if "r" in operand.slot.rw:
+                held = ir.TensorLoad(arg.tensor, arg.indices, loc=call.loc)
+                site.sources.setdefault(name, []).append(loader.value(held))
             continue
         is_moved = site.form.entry.mnemonic == "shfl.sync" and name == "a"
         value = loader.passed(arg) if is_moved else loader.value(arg)

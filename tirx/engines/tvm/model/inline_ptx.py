@@ -8,6 +8,7 @@ from tirx import ir
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import Form, Operand, op_for
 from tirx.backend.cuda.ptx.registers import type_bits
+from tirx.backend.cuda.script import mov_sreg
 from tirx.diagnostics import TirxError
 from tirx.diagnostics.location import building_location
 from tirx.engines.tvm.model import pointers
@@ -165,7 +166,7 @@ def _source(text: str, operand: Operand | None, registers: Registers) -> ir.Expr
     if text in registers:
         return registers[text]
     if text.startswith("%"):
-        return T.cuda.mov_sreg(64 if text.endswith(("64", "timer")) else 32, text.lstrip("%"))
+        return mov_sreg(64 if text.endswith(("64", "timer")) else 32, text.lstrip("%"))
     number = syntax.number(text)
     if number is None or operand is None:
         raise Untranslatable(f"`{text}`")
