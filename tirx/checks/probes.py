@@ -1,22 +1,21 @@
 """The operators that only a skeleton has, and what the simulator does for them."""
 
-from dataclasses import dataclass, field
-from typing import NoReturn
+from functools import cached_property
 
 import numpy as np
 
 from tirx import ir
 from tirx.arith.arrays import Values, numpy_type
 from tirx.backend.cuda.ops import CTA_SYNC
-from tirx.diagnostics import Diagnostic, Location
+from tirx.diagnostics import Location
 from tirx.ir import Effect, Op
 from tirx.ir.ops import UNKNOWN
-from tirx.sim.core.machine import Group, Related, Run
-from tirx.sim.core.memory import Access
+from tirx.sim.core import memory
+from tirx.sim.core.access import Access
+from tirx.sim.core.machine import Group, Run
 from tirx.sim.core.program import Value, constant
 from tirx.sim.ir.expressions import ExprLoader, semantics
 from tirx.sim.sync import collectives
-from tirx.sim.sync.rendezvous import FULL_WARP, MeetingPlace
 
 INDEX = Op("check.index", Effect.WRITE)  # (element, verb): each index is inside its axis
 ELEMENT = Op("check.element", Effect.WRITE)  # the same, and it is inside its storage
@@ -30,16 +29,11 @@ SKIPPED = Op("check.skipped", Effect.WRITE)  # (a loop's number, its iterations,
 _BYTE = np.dtype(np.uint8)
 
 
-@dataclass
 class ProbedRun(Run):
-    skipped: dict[int, float] = field(default_factory=dict)  # how many times longer each loop is
-    halted_by: Diagnostic | None = None
-
-    def halt(
-        self, code: str, loc: Location | None, message: str, help: str = "", related: Related = ()
-    ) -> NoReturn:
-        self.halted_by = Diagnostic(code, message, loc)
-        super().halt(code, loc, message, help, related)
+    @cached_property
+    def skipped(self) -> dict[int, float]:
+        """How many times longer each loop is."""
+        return {}
 
 
 def call(op: Op, *args: ir.Expr | str, loc: Location | None) -> ir.Stmt:
@@ -67,7 +61,7 @@ def _element(loader: ExprLoader, call: ir.Call) -> Value:
     def run(group: Group) -> None:
         addresses, active = element(group)
         if call.op is ELEMENT:
-            group.machine.run.memory.check(group, addresses, access, active)
+            memory.check(group, addresses, access, active)
 
     return run
 
@@ -82,7 +76,7 @@ def _bytes(loader: ExprLoader, call: ir.Call) -> Value:
         addresses = group.spread(pointer(group))
         for count, part in group.split(size(group)):
             access = Access(verb.value, _BYTE, call.loc, count, align)
-            group.machine.run.memory.check(group.where(part), addresses[part], access)
+            memory.check(group.where(part), addresses[part], access)
 
     return run
 
@@ -103,8 +97,7 @@ def _not_zero(loader: ExprLoader, call: ir.Call) -> Value:
 
 @semantics(WHOLE_WARP)
 def _whole_warp(loader: ExprLoader, call: ir.Call) -> Value:
-    place = MeetingPlace(call.loc, lambda group, _: collectives.whole_warps(group, call.loc))
-    loader.meet(place, constant(FULL_WARP))
+    collectives.by_warps(loader, call.loc, lambda group: None, orders=True)
     return constant(None)
 
 

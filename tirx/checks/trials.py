@@ -20,11 +20,14 @@ from tirx.diagnostics import Diagnostic, Location
 from tirx.ir import INT64, Tensor
 from tirx.ir.layout import storage_size
 from tirx.sim import Launcher, Profiler
-from tirx.sim.core.machine import Geometry, Group, Instruction, Run
-from tirx.sim.core.memory import Access, Allocation, Memory
+from tirx.sim.core.allocation import Allocation
+from tirx.sim.core.geometry import Geometry
+from tirx.sim.core.machine import Group, Instruction, Observer, Run, Touch
 from tirx.sim.core.pages import OutOfPages, Pages
-from tirx.sim.ir.loader import Kernel
-from tirx.sim.launcher import carry_out, run_blocks
+from tirx.sim.core.space import AddressSpace
+from tirx.sim.ir.launches import Kernel
+from tirx.sim.launcher import carry_out
+from tirx.sim.sanitizers import Sanitizer
 
 _MOST_THREADS = 2048  # a larger grid runs only the blocks at its edges
 _MOST_BYTES = 1 << 24  # a larger tensor gets memory only where it is touched
@@ -58,24 +61,27 @@ class _SomeBlocks(Launcher):
         registers: dict[int, Values],
         args: list[Values],
     ) -> None:
-        runs = min(geometry.grid + geometry.block) > 0 and geometry.threads <= 4 * _MOST_THREADS
+        runs = (
+            min(geometry.cluster_grid + geometry.block) > 0
+            and geometry.threads <= 4 * _MOST_THREADS
+        )
         if not (runs and 0 <= geometry.dynamic_bytes <= 1 << 22):
             self.fraction = 0
             return
         if prod(geometry.grid) * geometry.threads > _MOST_THREADS and not self.all_blocks:
             geometry = _at_the_edges(geometry)
-            self.fraction = min(self.fraction, len(geometry.sample) / prod(geometry.grid))
-        run_blocks(run, kernel, geometry, registers)
+            self.fraction = min(self.fraction, len(geometry.sample) / prod(geometry.cluster_grid))
+        super().execute(run, kernel, geometry, registers, args)
 
 
 def _at_the_edges(geometry: Geometry) -> Geometry:
-    x, y, _ = grid = geometry.grid
+    x, y, _ = grid = geometry.cluster_grid
     edges = ({at % n for at in (0, 1, -1, -2 * (n == prod(grid)))} for n in grid)
     blocks = sorted((k * y + j) * x + i for i, j, k in product(*edges))
     return replace(geometry, sample=tuple(blocks))
 
 
-class _PagedMemory(Memory):
+class _PagedMemory(AddressSpace):
     def __init__(self, sizes: dict[object, int]) -> None:
         """`sizes` has the bytes of each argument, whose array may be smaller."""
         super().__init__()
@@ -88,7 +94,7 @@ class _PagedMemory(Memory):
         return super().place(key, allocation)
 
 
-class _Coverage(Profiler):
+class _Coverage(Observer):
     """Notes which instructions run, and passes the rest on to a real profiler if there is one."""
 
     def __init__(self, profiler: Profiler | None) -> None:
@@ -98,14 +104,9 @@ class _Coverage(Profiler):
     def executed(self, group: Group, instruction: Instruction) -> None:
         self.instructions.add(instruction)
 
-    def branched(self, group: Group, holds: Values, loc: Location | None) -> None:
-        pass
-
-    def accessed(
-        self, group: Group, allocation: Allocation, offsets: Values, mask: Values, access: Access
-    ) -> None:
+    def accessed(self, touch: Touch) -> None:
         if self._profiler:
-            self._profiler.accessed(group, allocation, offsets, mask, access)
+            self._profiler.accessed(touch)
 
 
 @dataclass
@@ -139,9 +140,9 @@ def execute(
         elif isinstance(param.ty, ir.DType) and param.ty is not ir.VOID and param.ty.lanes == 1:
             values.setdefault(param, 1.5 if param.ty.is_float else 1)
     launcher, coverage = _SomeBlocks(all_blocks), _Coverage(profiler)
-    run = ProbedRun(_PagedMemory(spans), launcher, steps, profiler=coverage)
+    run = ProbedRun(_PagedMemory(spans), steps, Sanitizer(), [coverage])
     try:
-        findings = carry_out(ir.IRModule((function,)), values, run)
+        findings = carry_out(ir.IRModule((function,)), values, run, launcher)
     except OutOfPages:
         findings = list(run.findings.values())
         run.halted_by = Diagnostic("step-limit", "", function.loc)

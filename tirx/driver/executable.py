@@ -169,7 +169,7 @@ class Executable:
     ) -> Result:
         """As `tirx.run`."""
         device = self.device_for(device, profile)
-        module = self.simulated if device == "sim" else self.launching
+        module, args = self._adapted(self.simulated if device == "sim" else self.launching, args)
         if device == "sim" and not self._is_custom:
             return _simulate_source(module, args, max_steps, sanitize, profile)
         arguments = bind(module, args)
@@ -187,6 +187,12 @@ class Executable:
         if self.target.kind != "cpu":  # host code alone, compiled for CUDA
             return run(self.simulated, *args, device=device)
         return self._run_on_cpu(arguments)
+
+    def _adapted(
+        self, module: ir.IRModule, args: tuple[Any, ...]
+    ) -> tuple[ir.IRModule, tuple[Any, ...]]:
+        """For an engine whose programs take more than tensors and numbers."""
+        return module, args
 
     def _run_on_cpu(self, arguments: Arguments) -> Result:
         native = self._native
@@ -222,7 +228,7 @@ def _simulate(
             launcher=launcher,
             max_steps=max_steps,
             sanitize=sanitize,
-            profiler=profiler,
+            observers=[profiler] if profiler else [],
         )
         seconds = time.perf_counter() - start
     return Result(

@@ -11,8 +11,9 @@ from tirx.diagnostics import Diagnostic, error
 from tirx.driver.arguments import Arguments, address, bad_argument, is_on_gpu
 from tirx.ir import INT32, Tensor
 from tirx.sim import Launcher, simulate
-from tirx.sim.core.machine import Geometry, Run
-from tirx.sim.ir.loader import Kernel
+from tirx.sim.core.geometry import Geometry
+from tirx.sim.core.machine import Run
+from tirx.sim.ir.launches import Kernel
 from tirx.transform.lower_vectors import WIDEST_ACCESS
 from tirx.transform.widen_indices import offset_type
 

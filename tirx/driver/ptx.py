@@ -16,8 +16,8 @@ from tirx.driver.executable import Result
 from tirx.ir.traversal import deep_recursion
 from tirx.sim import DEFAULT_STEPS, Profiler
 from tirx.sim.compiled import simulate_ptx
-from tirx.sim.core.machine import Extents, Geometry
-from tirx.sim.core.memory import Memory
+from tirx.sim.core.geometry import Extents, Geometry
+from tirx.sim.core.space import AddressSpace
 from tirx.sim.ptx import launch, syntax
 from tirx.sim.ptx.origins import SourceMap, with_ptx_line
 from tirx.sim.ptx.parameters import Arguments
@@ -57,12 +57,14 @@ def run_ptx(
     profiler = Profiler(True) if profile else None
     try:
         with deep_recursion():
-            loaded = launch.PtxKernel(sources.module, function, Memory(), sources.origin, loc)
+            loaded = launch.PtxKernel(sources.module, function, AddressSpace(), sources.origin, loc)
         arch, shared = sources.module.target, loaded.shared_bytes + int(shared_bytes)
         for problem in launch.broken_limits(function, arch, grid, block, cluster, shared):
             raise error("launch-limit", problem, related=[(loc, "the kernel")])
-        geometry, start = Geometry(grid, block, int(shared_bytes)), time.perf_counter()
-        findings = simulate_ptx(loaded, geometry, arguments, max_steps, sanitize, profiler)
+        geometry, start = Geometry(grid, block, int(shared_bytes), (), cluster), time.perf_counter()
+        findings = simulate_ptx(
+            loaded, geometry, arguments, max_steps, sanitize, [profiler] if profiler else []
+        )
     except TirxError as problem:
         raise TirxError(*map(with_ptx_line, problem.diagnostics)) from None
     seconds, lines = time.perf_counter() - start, profiler.lines() if profiler else []

@@ -54,5 +54,5 @@ def vector_profile(module: ir.IRModule, args: Sequence[Any], max_steps: int) -> 
         return VectorProfile(places)
     profiler = Profiler(kernels_only=True)
     with bind(compiled, copies(args)).on_host() as values, redirect_stdout(StringIO()):
-        simulate(compiled, values, max_steps=max_steps, sanitize=False, profiler=profiler)
+        simulate(compiled, values, max_steps=max_steps, sanitize=False, observers=[profiler])
     return VectorProfile(places, profiler.lines())

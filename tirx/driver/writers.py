@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from tirx import ir
-from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
 from tirx.driver.arguments import address, bind
-from tirx.sim import Profiler, simulate
-from tirx.sim.core.machine import Group, Instruction
-from tirx.sim.core.memory import Access, Allocation
+from tirx.sim import simulate
+from tirx.sim.core.access import READ
+from tirx.sim.core.machine import Observer, Touch
 
 
 @dataclass(frozen=True)
@@ -22,26 +21,17 @@ class Writer:
     is_one_of_many: bool = False  # other threads wrote it before
 
 
-class _Watch(Profiler):
+class _Watch(Observer):
     def __init__(self, storage: Any, offsets: list[int]) -> None:
-        super().__init__(kernels_only=False)
         self.storage, self.writers = storage, dict.fromkeys(offsets, Writer(""))
 
-    def executed(self, group: Group, instruction: Instruction) -> None:
-        """Nothing is counted."""
-
-    def accessed(
-        self, group: Group, allocation: Allocation, offsets: Values, mask: Values, access: Access
-    ) -> None:
-        if (
-            access.verb in ("reads", "uses")
-            or not allocation.size
-            or address(allocation.data) != address(self.storage)
-        ):
+    def accessed(self, touch: Touch) -> None:
+        group, allocation, access = touch.group, touch.allocation, touch.access
+        if access.kind is READ or address(allocation.data) != address(self.storage):
             return
-        offsets, ids, mask = np.broadcast_arrays(offsets, group.ids, True if mask is None else mask)
+        offsets, ids = np.broadcast_arrays(touch.offsets, touch.ids)
         for wanted, earlier in self.writers.items():
-            hits = ids[(offsets <= wanted) & (wanted < offsets + access.size) & mask]
+            hits = ids[(offsets <= wanted) & (wanted < offsets + access.size)]
             if hits.size:  # of threads that store at once, the simulator keeps the last one's value
                 who = group.machine.describe(int(hits[-1]))
                 others = earlier.is_one_of_many or earlier.who not in ("", who) or np.ptp(hits) > 0
@@ -59,6 +49,6 @@ def last_writers(
     offsets = [int(np.dot(at, args[position].strides)) for at in indices]
     with bind(module, args).on_host() as values:
         watch = _Watch(values[module.entry.params[position]], offsets)
-        findings = simulate(module, values, max_steps=max_steps, sanitize=False, profiler=watch)
+        findings = simulate(module, values, max_steps=max_steps, sanitize=False, observers=[watch])
     is_cut_short = any(each.code == "step-limit" for each in findings)
     return [None if is_cut_short else watch.writers[offset] for offset in offsets]

@@ -1,6 +1,6 @@
 """Runs PTX: what NVRTC made of a program's kernels, or one launch of any compiler's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -9,42 +9,40 @@ from tirx.arith.arrays import Values
 from tirx.backend.c_names import identifier
 from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.diagnostics import Diagnostic, Location, error
-from tirx.sim.core.machine import Geometry, Halt, Run
-from tirx.sim.core.memory import Allocation, Memory
-from tirx.sim.ir.loader import Kernel, known_shape, parts_of
-from tirx.sim.launcher import Launcher, _causes, run_blocks
-from tirx.sim.profile import Profiler
+from tirx.sim.core.allocation import Allocation
+from tirx.sim.core.findings import Halt
+from tirx.sim.core.geometry import Geometry
+from tirx.sim.core.machine import Observer, Run
+from tirx.sim.core.space import AddressSpace
+from tirx.sim.ir.launches import Kernel, Launcher
+from tirx.sim.ir.loader import known_shape, parts_of
 from tirx.sim.ptx import syntax
 from tirx.sim.ptx.launch import PtxKernel, allocation_of
 from tirx.sim.ptx.parameters import Arguments
 from tirx.sim.ptx.syntax import Variable
 from tirx.sim.ptx.tensor_maps import TensorMap
+from tirx.sim.sanitizers import Sanitizer
 
 
 def simulate_ptx(
     kernel: PtxKernel,
     geometry: Geometry,
     arguments: Arguments,
-    max_steps: int,
+    max_steps: int | None,
     sanitize: bool,
-    profiler: Profiler | None,
+    observers: Sequence[Observer],
 ) -> list[Diagnostic]:
     """Run a launch that stands alone."""
-    run = Run(kernel.memory, Launcher(), max_steps, sanitize, profiler)
+    run = Run(kernel.memory, max_steps, Sanitizer() if sanitize else None, observers)
     made = [allocation_of(buffer) for buffer in arguments.buffers]
     addresses = [int(run.memory.place(each, each)) for each in made]
     kernel.set_parameters(arguments.packed(addresses, TensorMap.encode))
     with suppress(Halt), np.errstate(all="ignore"):
-        _run(run, kernel, geometry)
+        kernel.launch(run, geometry)
     for buffer, each in zip(arguments.buffers, made, strict=True):
         if not buffer.is_writeable and not np.array_equal(each.data, buffer.data):
             raise error("bad-argument", f"`{each.name}` is read-only, but the kernel writes to it")
-    return _causes(list(run.findings.values()))
-
-
-def _run(run: Run, kernel: PtxKernel, geometry: Geometry) -> None:
-    code = Kernel(kernel.code, [], None, 0, (), None)
-    run_blocks(run, code, geometry, kernel.registers, kernel.private_bytes)
+    return run.causes()
 
 
 class PtxLauncher(Launcher):
@@ -70,9 +68,9 @@ class PtxLauncher(Launcher):
         loaded = self._loaded[name]
         params = zip(loaded.function.params, args, strict=True)
         loaded.set_parameters([_bytes_of(run.memory, *each) for each in params])
-        _run(run, loaded, geometry)
+        loaded.launch(run, geometry)
 
-    def _load(self, memory: Memory, kernel: Kernel, name: str) -> PtxKernel:
+    def _load(self, memory: AddressSpace, kernel: Kernel, name: str) -> PtxKernel:
         assert kernel.function
         function = self._module.functions.get(name)
         if function is None or len(function.params) != len(kernel.function.params):
@@ -93,7 +91,7 @@ class PtxLauncher(Launcher):
         return PtxKernel(self._module, function, memory, origins, loc, name_shared)
 
 
-def _bytes_of(memory: Memory, param: Variable, value: Values) -> bytes:
+def _bytes_of(memory: AddressSpace, param: Variable, value: Values) -> bytes:
     if param.size <= value.nbytes:
         return bytes(value.tobytes())
     allocation, offset = memory.split(int(value))  # a tensor map, which the host has the address of

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tirx.arith.arrays import Values
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
-
-if TYPE_CHECKING:
-    from tirx.sim.core.machine import Group, Instruction
-    from tirx.sim.core.memory import Access, Allocation
+from tirx.sim.core.machine import Group, Instruction, Observer, Touch
 
 _SECTOR, _BANKS, _WORD = 32, 32, 4
 
@@ -38,7 +34,7 @@ class LineProfile:
         return self.sectors / self.global_requests if self.global_requests else 0.0
 
 
-class Profiler:
+class Profiler(Observer):
     def __init__(self, kernels_only: bool) -> None:
         self._kernels_only = kernels_only
         self._runs: dict[Instruction, Counter[str]] = defaultdict(Counter)
@@ -48,24 +44,22 @@ class Profiler:
     def executed(self, group: Group, instruction: Instruction) -> None:
         if group.machine.is_host and self._kernels_only:
             return
-        warps = group.machine.ordering.warp_of[group.ids]
+        warps = group.warps
         self._runs[instruction].update(executions=len(warps), warp_executions=_distinct(warps))
 
     def branched(self, group: Group, holds: Values, loc: Location | None) -> None:
-        warps = group.machine.ordering.warp_of[group.ids]
+        warps = group.warps
         self.counts[loc]["divergent_branches"] += len(np.intersect1d(warps[holds], warps[~holds]))
 
-    def accessed(
-        self, group: Group, allocation: Allocation, offsets: Values, mask: Values, access: Access
-    ) -> None:
+    def accessed(self, touch: Touch) -> None:
+        group, allocation, access = touch.group, touch.allocation, touch.access
         if group.machine.is_host or allocation.owner == "thread" or allocation.is_in_constant_bank:
             return
-        if access.stage == "lands" or access.is_bulk:
+        if access.is_bulk or allocation.naming:
             return
-        offsets, ids, mask = np.broadcast_arrays(offsets, group.ids, True if mask is None else mask)
-        width = access.size * (len(offsets) if offsets.ndim > 1 else 1)
-        offsets, ids = offsets[mask], ids[mask]
-        warps, counts = group.machine.ordering.warp_of[ids], self.counts[access.loc]
+        offsets, ids = (each.ravel() for each in np.broadcast_arrays(touch.offsets, touch.ids))
+        width = access.size * len(ids) // len(np.unique(ids))  # a vector is one request
+        warps, counts = group.machine.places["warps"][ids], self.counts[access.loc]
         if not allocation.owner:
             sectors = np.unique((warps << 40) + offsets // _SECTOR)
             counts.update(global_requests=_distinct(np.sort(warps)), sectors=len(sectors))

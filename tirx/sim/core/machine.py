@@ -1,4 +1,4 @@
-"""The machine: a flat list of instructions, and a program counter for every thread.
+"""The machine's state: a flat list of instructions, and a program counter for every thread.
 
 Threads with the same counter form a group, and an instruction acts on a whole group at once. A
 register holds one value for each thread, or a single value while all threads agree.
@@ -6,34 +6,26 @@ register holds one value for each thread, or a single value while all threads ag
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from math import prod
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import cache, cached_property
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from tirx.arith.arrays import Values
-from tirx.diagnostics import Diagnostic, Label, Location
-from tirx.diagnostics.facts import Facts
-from tirx.sim.sync.asynchronous import Copies
-from tirx.sim.sync.clocks import Ordering
-from tirx.sim.sync.deadlock import SpinWatch, report_deadlock
-from tirx.sim.sync.mbarriers import MBarriers
-from tirx.sim.sync.rendezvous import Rendezvous
+from tirx.backend.cuda.ops import WARP_SIZE
+from tirx.diagnostics import Location
+from tirx.sim.core.access import Access
+from tirx.sim.core.addresses import RANK_SHIFT, SHARED_BASE
+from tirx.sim.core.allocation import WORD, Allocation
+from tirx.sim.core.findings import Findings, Related
+from tirx.sim.core.geometry import Geometry
+from tirx.sim.core.space import AddressSpace
+from tirx.sim.core.values import NumpyType, Values, run_starts
 
-if TYPE_CHECKING:
-    from tirx.sim.core.memory import Memory
-    from tirx.sim.launcher import Launcher
-    from tirx.sim.overflow import Overflow
-    from tirx.sim.profile import Profiler
+HANDED_OVER = -1  # the instruction has rescheduled, parked or ended the threads itself
 
-Extents = tuple[int, int, int]
-Related = Iterable[tuple[Location | None, str]]
-
-_PATIENCE = 64  # backward jumps before other groups get a turn, so that a spin loop is released
-_THREADS_PER_STEP = 512  # an instruction on this many threads takes about twice as long as on one
+State = TypeVar("State")
 
 
 @dataclass(eq=False)
@@ -43,188 +35,173 @@ class Instruction:
     run: Callable[[Group], int | None]
     loc: Location | None
     cost: int = 1  # in steps: about one for each operator that it evaluates
+    starts_statement: bool = False  # of the source, so it is where a debugger may stop
+    arrives: bool = False  # at an mbarrier
+    gap: Callable[[Group], Values] | None = None  # for a branch: how far it is from flipping
 
 
-HANDED_OVER = -1  # the instruction has rescheduled, parked or ended the threads itself
+class Observer:
+    """Is told what a run does, as the profiler and the sanitizer are."""
+
+    def executed(self, group: Group, instruction: Instruction) -> None:
+        """Just before it runs."""
+
+    def branched(self, group: Group, holds: Values, loc: Location | None) -> None:
+        """The group splits."""
+
+    def accessed(self, touch: Touch) -> None:
+        """Just before the data moves, or when an asynchronous operation starts."""
+
+    def advanced(self, launch: Launch, clusters: float) -> None:
+        """Now and then, with how many of the launch's clusters have ended."""
 
 
-class Halt(Exception):
-    """The run cannot go on; a finding says why."""
-
-
-@dataclass
-class Run:
+class Run(Findings):
     """What the host and all its launches share."""
-
-    memory: Memory
-    launcher: Launcher
-    max_steps: int
-    sanitize: bool = True
-    profiler: Profiler | None = None
-    steps: float = 0
-    changes: int = 0  # counts whatever could release a thread that is waiting in a loop
-    findings: dict[tuple[str, Location | None], Diagnostic] = field(default_factory=dict)
-
-    def report(
-        self,
-        code: str,
-        loc: Location | None,
-        message: str,
-        help: str = "",
-        related: Related = (),
-        facts: Facts | None = None,
-    ) -> None:
-        """Keep the first finding of each kind at each place."""
-        labels = tuple(Label(place, text) for place, text in related if place)
-        self.findings.setdefault(
-            (code, loc), Diagnostic(code, message, loc, help=help, related=labels, facts=facts)
-        )
-
-    def halt(
-        self, code: str, loc: Location | None, message: str, help: str = "", related: Related = ()
-    ) -> NoReturn:
-        self.report(code, loc, message, help, related)
-        raise Halt
-
-    def out_of_steps(self, loc: Location | None, situation: str) -> NoReturn:
-        hint = "if it does end, raise `max_steps` or use smaller inputs"
-        self.halt(
-            "step-limit", loc, f"{situation}, and the limit is {self.max_steps:,} steps", hint
-        )
-
-
-@dataclass(frozen=True)
-class Geometry:
-    grid: Extents
-    block: Extents
-    dynamic_bytes: int = 0  # of shared memory
-    sample: tuple[int, ...] = ()  # if only some blocks run, their numbers in the grid
-
-    @property
-    def blocks(self) -> range:
-        return range(len(self.sample) or prod(self.grid))
-
-    def in_grid(self, blocks: Values) -> Values:
-        return np.take(self.sample, blocks) if self.sample else blocks
-
-    @cached_property
-    def threads(self) -> int:
-        return prod(self.block)
-
-
-def coordinates(linear: Any, extents: Extents) -> tuple[Any, Any, Any]:
-    return (
-        linear % extents[0],
-        linear // extents[0] % extents[1],
-        linear // (extents[0] * extents[1]),
-    )
-
-
-def _position(linear: int, extents: Extents) -> str:
-    rank = 3 if extents[2] > 1 else 2 if extents[1] > 1 else 1
-    return str(linear if rank == 1 else coordinates(linear, extents)[:rank])
-
-
-class Group:
-    """Threads that are at the same instruction. `ids` rise, and count through the machine."""
-
-    def __init__(self, machine: Machine, ids: Values, pc: int) -> None:
-        self.machine, self.ids, self.pc = machine, ids, pc
-        self.is_everyone = len(ids) == machine.size
-
-    def where(self, mask: Values) -> Group:
-        return Group(self.machine, self.ids[mask], self.pc)
-
-    def repeated(self, counts: Values) -> Group:
-        """Each thread several times over, for an access of many pieces. It has no registers."""
-        return Group(self.machine, np.repeat(self.ids, counts), self.pc)
-
-    def split(self, keys: Values) -> Iterator[tuple[int, Values]]:
-        """Each value in `keys`, with the positions in the group of the threads that have it."""
-        order = np.argsort(keys := self.spread(keys), kind="stable")
-        for part in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            yield int(keys[part[0]]), part
-
-    @cached_property
-    def blocks(self) -> Values:
-        """Each thread's block, counted from the machine's first."""
-        return self.ids // self.machine.geometry.threads
-
-    @cached_property
-    def ranks(self) -> Values:
-        """Each thread's number in its block."""
-        return self.ids % self.machine.geometry.threads
-
-    def spread(self, values: Values) -> Values:
-        """`values` with an element for each thread."""
-        if len(self.ids) == 1 and not values.ndim:
-            return np.array(values, ndmin=1)  # much quicker than broadcasting
-        shape = (*values.shape[:-1], len(self.ids))
-        return values if values.shape == shape else np.broadcast_to(values, shape)
-
-    def read(self, register: int) -> Values:
-        values = self.machine.registers[register]
-        return values if self.is_everyone or not values.ndim else values[..., self.ids]
-
-    def write(self, register: int, values: Values) -> None:
-        """A vector's lanes are the first axis of `values`, and threads are the last."""
-        registers = self.machine.registers
-        if self.is_everyone:
-            registers[register] = self.spread(values).copy() if values.ndim else values
-            return
-        old = registers.get(register)
-        if old is None or not old.ndim:
-            registers[register] = np.zeros((*values.shape[:-1], self.machine.size), values.dtype)
-            if old is not None:
-                registers[register][...] = old
-        registers[register][..., self.ids] = values
-
-    def first(self, failing: Values, *values: Values) -> tuple[str, list[Any]]:
-        """Who is first to fail, and what each of `values` is for them."""
-        failing, *spread = np.broadcast_arrays(failing, self.ids, *values)
-        at = np.unravel_index(np.argmax(failing), failing.shape)
-        return self.machine.describe(int(spread[0][at])), [each[at].item() for each in spread[1:]]
-
-
-class Machine:
-    """Runs `blocks` of one launch together. The host is a machine with one thread."""
 
     def __init__(
         self,
-        run: Run,
-        code: list[Instruction],
-        registers: dict[int, Values],
-        geometry: Geometry | None = None,
-        blocks: range = range(1),
-        earlier: Machine | None = None,
+        memory: AddressSpace | None = None,
+        max_steps: float | None = None,
+        sanitizer: Observer | None = None,
+        observers: Sequence[Observer] = (),
     ) -> None:
-        """`earlier` ran the blocks of the launch that come before these."""
-        self.run, self.code, self.registers, self.blocks = run, code, registers, blocks
-        self.is_host = geometry is None
-        self.geometry = geometry or Geometry((1, 1, 1), (1, 1, 1))
-        self.size = len(blocks) * self.geometry.threads
-        self.first_thread = blocks.start * self.geometry.threads  # its number in the launch
+        super().__init__(max_steps)
+        self.memory, self.sanitizer = memory or AddressSpace(), sanitizer
+        self.observers = observers
+        self.changes = 0  # counts whatever could release a thread that is waiting in a loop
+
+
+@dataclass(eq=False)
+class Launch:
+    """Its clusters start in order, a batch at a time. The host's code is a launch too."""
+
+    code: list[Instruction]
+    geometry: Geometry
+    shared_starts: dict[Any, int] = field(default_factory=dict)
+    is_host: bool = False
+    started: int = 0  # clusters
+    now: int = 0  # time counts accesses
+    _states: dict[Any, Any] = field(default_factory=dict)
+
+    def take(self, count: int) -> range:
+        """Up to `count` clusters that have not started, and that now will not by themselves."""
+        taken = range(self.started, min(self.started + count, self.geometry.clusters))
+        self.started = taken.stop
+        return taken
+
+    def tick(self) -> int:
+        self.now += 1
+        return self.now
+
+    def state(self, make: Callable[[Launch], State]) -> State:
+        """What outlasts a batch, made on first use."""
+        if make not in self._states:
+            self._states[make] = make(self)
+        found: State = self._states[make]
+        return found
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Threads that cannot go on. The lowest `rank` is the likeliest cause of a deadlock."""
+
+    rank: int
+    loc: Location | None
+    ids: Values
+    reason: str
+    related: Related = ()
+    is_for_lanes: bool = False
+
+
+class Component:
+    """The state of one of a machine's subsystems. It is made on first use."""
+
+    order = 0  # when nothing can run, the lowest is the first to be asked to release threads
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+
+    @classmethod
+    def of(cls, user: Group | Machine) -> Self:
+        machine = user.machine if isinstance(user, Group) else user
+        if (found := machine.components.get(cls)) is None:
+            found = machine.components[cls] = cls(machine)
+        assert isinstance(found, cls)
+        return found
+
+    def release(self) -> bool:
+        """Schedule the parked threads that can go on, and say if there were any."""
+        return False
+
+    def waits(self, cluster: int) -> Iterable[Wait]:
+        """Who in a cluster waits for what, in a deadlock."""
+        return ()
+
+    def finish(self) -> None:
+        """All threads have ended."""
+
+
+class Machine:
+    """Runs some clusters of a launch together. The host is a machine with one thread."""
+
+    def __init__(
+        self, run: Run, launch: Launch, registers: dict[int, Values], clusters: range
+    ) -> None:
+        self.run, self.launch, self.registers, self.clusters = run, launch, registers, clusters
+        self.code, self.geometry, self.is_host = launch.code, launch.geometry, launch.is_host
+        size = self.geometry.cluster_size
+        self.blocks = range(clusters.start * size, clusters.stop * size)
+        self.size = len(self.blocks) * self.geometry.threads
+        self.first_thread = self.blocks.start * self.geometry.threads  # its number in the launch
         self.ready: dict[int, Values] = {0: np.arange(self.size)}
-        self.ordering: Ordering = Ordering(self, earlier.ordering if earlier else None)
-        self.rendezvous = Rendezvous(self)
-        self.mbarriers, self.copies = MBarriers(self), Copies(self)
-        self.allocated: dict[object, Values] = {}  # the address of each allocation made so far
-        self.overflows: list[Overflow] = []  # in the expression that is being evaluated
-        self.overflowed: dict[int, Overflow] = {}  # by the register that holds the result
-        self.iterated: dict[
-            tuple[int, int], int
-        ] = {}  # when each loop last went round, by its ends
-        self._spin_watch = SpinWatch(self)
-        self._back_jumps = 0
-        self._floor = -1  # groups at or before this counter wait until no other can run
+        self.ended = np.zeros(self.size, bool)
+        self.components: dict[type[Component], Component] = {}
+        self.iterated: dict[tuple[int, int], int] = {}  # when each loop last went round
+        self.wants_to_yield = False  # the running threads are waiting for others
+        self.unshared: set[int] = set()  # registers whose arrays may be changed in place
+        self.tracker: Tracker | None = None
+
+    @cached_property
+    def places(self) -> dict[str, Values]:
+        """Where each thread is. Blocks, warps and clusters count from the machine's first."""
+        geometry, ids = self.geometry, np.arange(self.size)
+        blocks, ranks = np.divmod(ids, geometry.threads)
+        clusters, in_cluster = np.divmod(ids, geometry.cluster_threads)
+        return {
+            "blocks": blocks,
+            "ranks": ranks,
+            "lanes": ranks % WARP_SIZE,
+            "warps": blocks * -(-geometry.threads // WARP_SIZE) + ranks // WARP_SIZE,
+            "clusters": clusters,
+            "in_cluster": in_cluster,
+            "cluster_ranks": blocks % geometry.cluster_size,
+        }
 
     def describe(self, thread: int) -> str:
         """A thread of an earlier machine has a negative number."""
         if self.is_host:
             return "the host"
-        block, rank = divmod(self.first_thread + thread, self.geometry.threads)
-        place = _position(int(self.geometry.in_grid(block)), self.geometry.grid)
-        return f"thread {_position(rank, self.geometry.block)} of block {place}"
+        return self.geometry.describe_thread(self.first_thread + thread)
+
+    def describe_block(self, block: int) -> str:
+        return self.geometry.describe_block(self.blocks.start + block)
+
+    def describe_threads(self, ids: Values) -> tuple[str, bool]:
+        """Some threads of a cluster, by their warps where they can be; and if that is a plural."""
+        blocks = self.places["blocks"][ids]
+        ranks = self.places["ranks"][ids[blocks == blocks[0]]]
+        warps, lanes = np.unique(ranks // WARP_SIZE, return_counts=True)
+        is_whole = (lanes == WARP_SIZE).all()
+        if len(ids) == 1:
+            return self.describe(int(ids[0])), False
+        who = f"warp{'s' * (len(warps) > 1)} {spans(warps)}"
+        if not is_whole:
+            who = f"{len(ranks)} thread{'s' * (len(ranks) > 1)} in {who}"
+        who += f" of {self.describe_block(int(blocks[0]))}"
+        if others := len(ids) - len(ranks):
+            who += f" and {others} more in its cluster"
+        return who, not is_whole or len(ids) > WARP_SIZE
 
     def loop_between(self, earlier: int, time: int, later: int) -> Location | None:
         """The outermost loop around two instructions that has gone round since `time`."""
@@ -244,57 +221,200 @@ class Machine:
             ids = np.sort(np.concatenate((self.ready[pc], ids)), kind="stable")
         self.ready[pc] = ids
 
-    def execute(self) -> None:
-        while self.ready or self._release():
-            # The earliest group goes first, so that the sides of a branch meet again after it.
-            later = [pc for pc in self.ready if pc > self._floor]
-            if not later:
-                self._floor = -1
-            pc = min(later or self.ready)
-            self._advance(Group(self, self.ready.pop(pc), pc))
-        if self.rendezvous.waiting.any():
-            report_deadlock(self, {})
-        self.copies.land_all()
 
-    def lose_patience(self) -> None:
-        """The running threads are waiting for others, so their next backward jump yields."""
-        self._back_jumps = -1
+def spans(numbers: Values) -> str:
+    """Rising numbers in words, as in "0 to 3 and 6"."""
+    parts = np.split(numbers, run_starts(numbers - np.arange(len(numbers)))[1:])
+    words = [
+        word
+        for part in parts
+        for word in ([f"{part[0]} to {part[-1]}"] if len(part) > 2 else map(str, part))
+    ]
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
-    def _release(self) -> bool:
-        for pc, ids in self.rendezvous.release():
-            self.schedule(pc, ids)
-        return bool(self.ready)
 
-    def _advance(self, group: Group) -> None:
-        """Run a group until it meets another, splits, waits or ends."""
-        run, code, weight = self.run, self.code, 1 + len(group.ids) / _THREADS_PER_STEP
-        meets_at = min((pc for pc in self.ready if pc > group.pc), default=len(code))
-        while True:
-            here = group.pc
-            if run.profiler:
-                run.profiler.executed(group, code[here])
-            target = code[here].run(group)
-            run.steps += weight * code[here].cost
-            if target == HANDED_OVER:
-                return
-            group.pc = here + 1 if target is None else target
-            if group.pc <= here:
-                self.iterated[group.pc, here] = self.ordering.now
-                if self._must_yield(group, here):
-                    break
-            if group.pc >= meets_at or group.pc in self.ready:
-                break
-        self.schedule(group.pc, group.ids)
+class Tracker:
+    """Follows some values from register to register. It is set only while there are any."""
 
-    def _must_yield(self, group: Group, here: int) -> bool:
-        if self.run.steps > self.run.max_steps:
-            who = self.describe(int(group.ids[0]))
-            self.run.out_of_steps(self.code[here].loc, f"{who} is still in this loop")
-        self._back_jumps += 1
-        is_stuck = self._spin_watch.is_stuck(group, here)
-        if not is_stuck and (self._back_jumps % _PATIENCE or group.is_everyone):
-            return False
-        self._floor, others = here, self._release()
-        if is_stuck:
-            self._spin_watch.check_someone_moves()
-        return others
+    def read(self, group: Group, register: int) -> None: ...
+
+    def written(self, group: Group, register: int) -> None: ...
+
+    def stored(self, touch: Touch) -> None: ...
+
+    def discard(self, group: Group) -> None:
+        """What the threads have read so far goes no further."""
+
+
+def _place(name: str) -> cached_property[Values]:
+    def find(group: Group) -> Values:
+        table = group.machine.places[name]
+        return table if group.is_everyone else table.take(group.ids)
+
+    return cached_property(find)
+
+
+class Group:
+    """Threads that are at the same instruction. `ids` rise, and count through the machine."""
+
+    blocks, warps, clusters = _place("blocks"), _place("warps"), _place("clusters")
+    ranks = _place("ranks")  # each thread's number in its block
+    lanes = _place("lanes")
+    in_cluster = _place("in_cluster")  # each thread's number in its cluster
+    cluster_ranks = _place("cluster_ranks")  # its block's number in the cluster
+
+    def __init__(self, machine: Machine, ids: Values, pc: int, may_repeat: bool = False) -> None:
+        self.machine, self.run, self.ids, self.pc = machine, machine.run, ids, pc
+        self.may_repeat = may_repeat
+        self.is_everyone = len(ids) == machine.size and not may_repeat
+        self.cache: dict[object, Any] = {}  # of what follows from `ids`
+
+    def where(self, mask: Values) -> Group:
+        return Group(self.machine, self.ids[mask], self.pc, self.may_repeat)
+
+    def repeated(self, counts: Values | int) -> Group:
+        """Each thread several times over, as for the blocks that a multicast goes to."""
+        return Group(self.machine, np.repeat(self.ids, counts), self.pc, may_repeat=True)
+
+    def split(self, keys: Values) -> Iterator[tuple[int, Values]]:
+        """Each value in `keys`, with the positions in the group of the threads that have it."""
+        order = np.argsort(keys := self.spread(keys), kind="stable")
+        for part in np.split(order, run_starts(keys[order])[1:]):
+            yield int(keys[part[0]]), part
+
+    def has_whole(self, size: int) -> bool:
+        """Whether it is made of whole warps, warpgroups or blocks, of `size` threads."""
+        if size not in self.cache:
+            ids = self.ids
+            self.cache[size] = (
+                len(ids) % size == 0
+                and not (self.ranks[::size] % size).any()
+                and bool((ids[size - 1 :: size] - ids[::size] == size - 1).all())
+                and bool((self.ranks[::size] + size <= self.machine.geometry.threads).all())
+            )
+        return bool(self.cache[size])
+
+    def in_own_block(self, addresses: Values) -> Values:
+        """From addresses in the cluster's first block to those in each thread's own."""
+        if self.machine.geometry.cluster_size == 1:
+            return addresses
+        ranks = self.cluster_ranks << RANK_SHIFT
+        return addresses + (ranks[:, None] if addresses.ndim > 1 else ranks)
+
+    def own_shared(self, offsets: Values) -> Values:
+        """The addresses of offsets in shared memory: one for each thread, or a row for each."""
+        return self.in_own_block(offsets.astype(np.int64, copy=False) + SHARED_BASE)
+
+    def spread(self, values: Values) -> Values:
+        """`values` with an element for each thread."""
+        if not values.ndim:
+            return np.full(len(self.ids), values, values.dtype)  # quicker than broadcasting
+        shape = (*values.shape[:-1], len(self.ids))
+        return values if values.shape == shape else np.broadcast_to(values, shape)
+
+    def read(self, register: int) -> Values:
+        machine = self.machine
+        if machine.tracker:
+            machine.tracker.read(self, register)
+        values = machine.registers[register]
+        if not values.ndim:
+            return values
+        if not self.is_everyone:
+            return values.take(self.ids, axis=-1)
+        machine.unshared.discard(register)
+        return values
+
+    def write(self, register: int, values: Values) -> None:
+        """A vector's lanes are the first axis of `values`, and threads are the last.
+
+        The array may be kept, so the caller must not change it afterwards.
+        """
+        machine, registers = self.machine, self.machine.registers
+        if machine.tracker:
+            machine.tracker.written(self, register)
+        if self.is_everyone:
+            registers[register] = self.spread(values) if values.ndim else values
+            machine.unshared.discard(register)
+            return
+        if register not in machine.unshared:
+            old = registers.get(register)
+            shape = (*values.shape[:-1], machine.size)
+            registers[register] = np.full(shape, 0 if old is None else old, values.dtype)
+            machine.unshared.add(register)
+        if values.ndim > 1:
+            registers[register][:, self.ids] = values
+        else:
+            registers[register][..., self.ids] = values
+
+    def first(self, failing: Values, *values: Values) -> tuple[str, list[Any]]:
+        """Who is first to fail, and what each of `values` is for them."""
+        failing, *spread = np.broadcast_arrays(failing, self.ids, *values)
+        at = np.unravel_index(np.argmax(failing), failing.shape)
+        return self.machine.describe(int(spread[0][at])), [each[at].item() for each in spread[1:]]
+
+
+@cache
+def bits_type(size: int) -> NumpyType:
+    """The type in which NumPy moves pieces of `size` bytes the fastest."""
+    return np.dtype(f"u{size}" if size <= 8 else "c16" if size == 16 else f"V{size}")
+
+
+class Touch:
+    """The part of an access that is legal, and falls in one allocation.
+
+    `ids`, `offsets`, `owners` and `agents` broadcast together. If `where` masks the access, they
+    have only the elements that it picks.
+    """
+
+    def __init__(
+        self,
+        group: Group,
+        allocation: Allocation,
+        access: Access,
+        ids: Values,
+        offsets: Values,  # in bytes, in one copy of the allocation
+        span: tuple[int, int],  # the least and the greatest of those
+        owners: Values | None = None,  # whose copies they are, if not the threads' own blocks'
+        where: Values | None = None,
+    ) -> None:
+        self.group, self.allocation, self.access = group, allocation, access
+        self.ids, self.offsets, self.span = ids, offsets, span
+        self.owners, self.where = owners, where
+        self.agents: Values | None = None  # of asynchronous work
+        self.stored: Values | None = None  # the bits that a plain store brings
+
+    @property
+    def unit(self) -> int:
+        """The bytes in each of `pieces`."""
+        size = self.access.size
+        return min(size, WORD) if self.allocation.owner == "thread" else size
+
+    @cached_property
+    def pieces(self) -> Values:
+        """Indices into the allocation's data. Local memory may add a last axis, of words."""
+        allocation, offsets, group = self.allocation, self.offsets, self.group
+        shift = self.unit.bit_length() - 1
+        if allocation.pages:
+            return allocation.pages.stored_at(offsets) >> shift
+        if not allocation.owner:
+            return offsets >> shift
+        if allocation.owner == "thread":
+            row = group.machine.size * WORD
+            first = (offsets // WORD * row + offsets % WORD >> shift) + self.ids * (WORD >> shift)
+            words = self.access.size // WORD
+            return first[..., None] + np.arange(words) * group.machine.size if words > 1 else first
+        if self.owners is None and self.ids is group.ids:
+            if (key := ("starts", allocation.pitch)) not in group.cache:
+                group.cache[key] = group.blocks * allocation.pitch
+            starts = group.cache[key]
+        else:
+            blocks = group.machine.places["blocks"]
+            starts = (blocks[self.ids] if self.owners is None else self.owners) * allocation.pitch
+        pieces: Values = offsets + starts
+        pieces >>= shift
+        return pieces
+
+    @property
+    def data(self) -> Values:
+        """The allocation, as `pieces` index it."""
+        return self.allocation.view(bits_type(self.unit))

@@ -1,360 +1,266 @@
-"""Memory. An address is 64 bits: an allocation's number above, a byte offset below.
-
-The low 32 bits of a shared address hold both as well, since PTX passes those around alone.
-"""
-
-from __future__ import annotations
+"""Loads, stores and updates. Each is checked, shown to the observers, and then carried out."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import count
-from math import prod
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass
 
 import numpy as np
 
-from tirx.arith.arrays import Values
-from tirx.diagnostics import Location
-from tirx.sim.core.pages import Pages
-from tirx.sim.core.values import any_of
-from tirx.sim.sanitizers.shadow import Shadow
+from tirx.sim.core.access import Access
+from tirx.sim.core.addresses import (
+    PER_BLOCK_WINDOWS,
+    RANK_SHIFT,
+    WINDOW_SHIFT,
+    rank_of,
+)
+from tirx.sim.core.allocation import WORD, Allocation
+from tirx.sim.core.machine import Group, Touch, bits_type
+from tirx.sim.core.values import NumpyType, Values, distinct, extremes, run_starts
 
-if TYPE_CHECKING:
-    from tirx.sim.core.machine import Group
+_PER_BLOCK_END = PER_BLOCK_WINDOWS << WINDOW_SHIFT
 
-_OFFSET_BITS, _SHARED_BITS = 44, 20
-_SHARED_NUMBERS = 1 << 32 - _SHARED_BITS
-_UNWRITTEN = 0xFF  # NaN as any float and -1 as any integer, so that reading it shows
-ACCESS_COST = 15  # steps, for working out and checking an address
-
-
-def unwritten(dtype: np.dtype[Any]) -> Values:
-    return np.True_ if dtype.kind == "b" else fresh_bytes(dtype.itemsize).view(dtype)[0]
+Update = Callable[..., Values]  # of the old elements, and of operands
 
 
-def fresh_bytes(size: int) -> Values:
-    return np.full(size, _UNWRITTEN, np.uint8)
+def locate(
+    group: Group, ids: Values, addresses: Values, access: Access, active: Values | None = None
+) -> list[Touch]:
+    """A touch for each allocation that is addressed. A bad address is reported and left out."""
+    if active is not None:
+        if active.all() and active.size <= max(ids.size, addresses.size):
+            active = None
+        else:
+            ids, addresses, active = np.broadcast_arrays(ids, addresses, active)
+            ids, addresses = ids[active], addresses[active]
+    if not (addresses.size and ids.size):
+        return []
+    machine, (lowest, highest), owners = group.machine, extremes(addresses), None
+    if machine.geometry.cluster_size > 1 and lowest < _PER_BLOCK_END:
+        addresses, owners = _without_ranks(group, ids, addresses, highest)
+        lowest, highest = extremes(addresses)
+    allocation, base = machine.run.memory.nearest(lowest)
+    size, bits = access.size, lowest if lowest == highest else _all_bits(addresses)
+    is_inside = base <= lowest and highest + size <= base + allocation.size
+    if is_inside and not bits & (access.align or size) - 1:
+        span = lowest - base, highest - base
+        return [Touch(group, allocation, access, ids, addresses - base, span, owners, active)]
+    return list(_sorted_out(group, ids, addresses, owners, access, active))
 
 
-def _base(number: int) -> int:
-    """The address of byte 0. It is in the middle, so that a negative offset is recognised."""
-    short = (2 * number + 1) << _SHARED_BITS - 1 if number < _SHARED_NUMBERS else 0
-    return ((2 * number + 1) << _OFFSET_BITS - 1) + short
+def _all_bits(addresses: Values) -> int:
+    return int(np.bitwise_or.reduce(addresses, axis=None))
 
 
-def to_shared(addresses: Values) -> Values:
-    return addresses.astype(np.uint32)
+def _without_ranks(
+    group: Group, ids: Values, addresses: Values, highest: int
+) -> tuple[Values, Values | None]:
+    """Also the blocks that are addressed, unless each is the thread's own."""
+    ranks, places = rank_of(addresses), group.machine.places
+    size = group.machine.geometry.cluster_size
+    own = places["cluster_ranks"][ids]
+    if highest < _PER_BLOCK_END and (ranks == own).all():
+        return addresses - (ranks << RANK_SHIFT), None
+    has_rank = (addresses < _PER_BLOCK_END) & (ranks < size)  # any other is out of bounds
+    owners = places["blocks"][ids] + (ranks - own) * has_rank
+    return addresses - (ranks << RANK_SHIFT) * has_rank, owners
 
 
-def from_shared(addresses: Values) -> Values:
-    short = to_shared(addresses).astype(np.int64)
-    return ((2 * (short >> _SHARED_BITS) + 1) << _OFFSET_BITS - 1) + short
-
-
-@dataclass(frozen=True)
-class Part:
-    """A tensor that is a piece of an allocation, as those of a pool are."""
-
-    name: str
-    start: int  # in bytes
-    size: int
-    itemsize: int
-    shape: tuple[int, ...] | None
-
-
-@dataclass(eq=False)
-class Allocation:
-    """`size` bytes for everyone, or for each block or thread, their copies `pitch` bytes apart."""
-
-    name: str
-    data: Values  # bytes
-    size: int
-    owner: Literal["", "block", "thread"] = ""
-    itemsize: int = 1  # with `shape`, for naming an element in a finding
-    shape: tuple[int, ...] | None = None
-    is_fresh: bool = False  # it starts unwritten
-    is_constant: bool = False  # nothing writes it, so nothing races on it
-    is_in_constant_bank: bool = False  # as a kernel's parameters are: no read of it is a request
-    parts: tuple[Part, ...] = ()
-    pages: Pages | None = None  # if `data` holds only what has been touched
-    shadow: Shadow | None = None
-    _views: dict[np.dtype[Any], Values] = field(default_factory=dict)
-
-    @cached_property
-    def pitch(self) -> int:
-        return pitch_for(self.size)
-
-    def view(self, dtype: np.dtype[Any]) -> Values:
-        if dtype not in self._views:
-            whole = len(self.data) // dtype.itemsize * dtype.itemsize
-            self._views[dtype] = self.data[:whole].view(dtype)
-        return self._views[dtype]
-
-    def describe(self, offset: int) -> str:
-        """The element that holds a byte of one copy."""
-        inside = (part for part in self.parts if 0 <= offset - part.start < part.size)
-        part = next(inside, Part(self.name, 0, self.size, self.itemsize, self.shape))
-        index, shape = (offset - part.start) // part.itemsize, part.shape
-        if shape is None or not 0 <= index < prod(shape):
-            return f"{part.name}[{index}]"
-        return part.name + (str([*map(int, np.unravel_index(index, shape))]) if shape else "")
-
-
-def pitch_for(size: int) -> int:
-    return size + -size % 16
-
-
-@dataclass(frozen=True)
-class Access:
-    """What an instruction does with memory."""
-
-    verb: str
-    dtype: np.dtype[Any]
-    loc: Location | None
-    lanes: int = 0  # a vector of this many elements at each address; the lanes are the first axis
-    align: int = 0  # if that is not its whole size
-    is_atomic: bool = False  # or volatile: two such accesses never race
-    may_be_unwritten: bool = False
-    stage: Literal["", "starts", "lands"] = ""  # of an asynchronous copy
-    is_bulk: bool = False  # the copy engine makes it, and not the lanes of a warp
-
-    @cached_property
-    def size(self) -> int:
-        return self.dtype.itemsize * max(self.lanes, 1)
-
-
-_Touch = tuple[Allocation, Values, Values]  # indices of elements, and a mask of whose or None
-
-
-class Memory:
-    def __init__(self) -> None:
-        self.allocations: dict[int, Allocation] = {}
-        self._numbers: dict[object, int] = {}
-        self._unused = {True: count(1), False: count(_SHARED_NUMBERS)}
-
-    def address(self, key: object, is_shared: bool) -> Values:
-        """Where the allocation that goes by `key` is, or will be."""
-        if key not in self._numbers:
-            self._numbers[key] = next(self._unused[is_shared])
-        return np.int64(_base(self._numbers[key]))
-
-    def place(self, key: object, allocation: Allocation) -> Values:
-        """Give `allocation` an address. It replaces the last one placed under `key`."""
-        address = self.address(key, allocation.owner == "block")
-        self.allocations[self._numbers[key]] = allocation
-        return address
-
-    def split(self, address: int) -> tuple[Allocation, int]:
-        number = address >> _OFFSET_BITS
-        allocation = self.allocations.get(number) or Allocation("", fresh_bytes(0), 0)
-        return allocation, address - _base(number)
-
-    def describe(self, address: int) -> str:
-        allocation, offset = self.split(address)
-        return allocation.describe(offset)
-
-    def end_launch(self) -> None:
-        """A launch's own memory goes, and all that it did comes before whatever follows."""
-        self.allocations = {n: each for n, each in self.allocations.items() if not each.owner}
-        for allocation in self.allocations.values():
-            if allocation.shadow:
-                allocation.shadow.forget_accesses()
-
-    def private_bytes(self, group: Group) -> list[Values]:
-        private = (each for each in self.allocations.values() if each.owner == "thread")
-        held = (
-            each for each in private if each.size and len(each.data) > group.ids[-1] * each.pitch
-        )
-        return [each.data.reshape(-1, each.pitch)[group.ids] for each in held]
-
-    def _plain(
-        self, group: Group, address: Values, access: Access, active: Values
-    ) -> tuple[Values, int] | None:
-        """An array and an index, if the host uses one legal element that is already written.
-
-        There is then nothing to report or to record. That is nearly every access of a CPU kernel.
-        """
-        machine, size = group.machine, access.size
-        if not machine.is_host or machine.run.profiler or access.lanes or access.stage:
-            return None
-        if address.ndim or active is not None:
-            return None
-        allocation, offset = self.split(int(address))
-        index, crooked = divmod(offset, size)
-        if crooked or allocation.pages or not 0 <= index < allocation.size // size:
-            return None
-        if allocation.is_fresh and machine.run.sanitize:
-            shadow = allocation.shadow
-            if not (shadow and shadow.unit == size and shadow.is_written(index)):
-                return None
-        return allocation.view(access.dtype), index
-
-    def check(self, group: Group, addresses: Values, access: Access, active: Values = None) -> None:
-        """Report a bad address, but touch nothing."""
-        for _ in self._legal_offsets(group, addresses, access, active):
-            pass
-
-    def _legal_offsets(
-        self, group: Group, addresses: Values, access: Access, active: Values
-    ) -> Iterator[tuple[Allocation, Values, Values]]:
-        """Each allocation that is addressed. A bad address is reported and masked out."""
-        numbers = addresses >> _OFFSET_BITS
-        first = numbers.flat[0] if numbers.ndim else numbers
-        several = numbers.ndim and (numbers != first).any()
-        for number in map(int, np.unique(numbers) if several else (first,)):
-            mask = active
-            if several:
-                mask = numbers == number if mask is None else mask & (numbers == number)
-            allocation = self.allocations.get(number) or self.split(0)[0]
-            offsets = addresses - _base(number)
-            mask = _legal(group, allocation, offsets, access, mask)
-            if group.machine.run.profiler:
-                group.machine.run.profiler.accessed(group, allocation, offsets, mask, access)
-            yield allocation, offsets, mask
-
-    def _locate(
-        self, group: Group, addresses: Values, access: Access, active: Values
-    ) -> Iterator[_Touch]:
-        for allocation, offsets, mask in self._legal_offsets(group, addresses, access, active):
-            if allocation.pages:
-                offsets = allocation.pages.stored_at(offsets)
-            if allocation.owner:
-                owners = group.blocks if allocation.owner == "block" else group.ids
-                offsets = offsets + owners * allocation.pitch
-            indices = offsets >> access.dtype.itemsize.bit_length() - 1
-            if access.lanes:
-                indices = indices + np.arange(access.lanes)[:, None]
-            if mask is None:
-                yield allocation, indices, None
-            else:
-                indices, mask, _ = np.broadcast_arrays(indices, mask, group.ids)
-                yield allocation, indices[mask], mask
-
-    def load(
-        self, group: Group, addresses: Values, access: Access, active: Values = None
-    ) -> Values:
-        if plain := self._plain(group, addresses, access, active):
-            elements, index = plain
-            return elements[index]
-        result = None
-        for allocation, indices, mask in self._locate(group, addresses, access, active):
-            if shadow := _shadow(group, allocation, access):
-                shadow.read(group, *_flat(group, indices, mask), access)
-            values = allocation.view(access.dtype)[indices]
-            if mask is None:
-                return values
-            if result is None:
-                result = np.zeros(mask.shape, access.dtype)
-            result[mask] = values
-        return result
-
-    def store(
-        self, group: Group, addresses: Values, values: Values, access: Access, active: Values = None
-    ) -> None:
-        """A copy that `starts` only claims the memory."""
-        if not values.ndim and (plain := self._plain(group, addresses, access, active)):
-            elements, index = plain
-            elements[index] = values
-            group.machine.run.changes += 1
-            return
-        for allocation, indices, mask in self._locate(group, addresses, access, active):
-            shadow, stored = _shadow(group, allocation, access), values
-            if mask is not None:
-                stored = np.broadcast_to(values, mask.shape)[mask]
-            elif indices.shape != values.shape and (values.ndim or shadow):
-                indices, stored = np.broadcast_arrays(indices, values)
-            elements = allocation.view(access.dtype)
-            if shadow:
-                at, ids = _flat(group, indices, mask)
-                each = stored if mask is not None else group.spread(stored)
-                shadow.write(group, at, ids, access, each.ravel())
-            if access.stage != "starts":
-                elements[indices] = stored
-            group.machine.run.changes += allocation.owner != "thread"
-
-    def update(
-        self,
-        group: Group,
-        addresses: Values,
-        update: Callable[..., Values],
-        operands: list[Values],
-        access: Access,
-        active: Values = None,
-    ) -> Values:
-        """Replace each element by `update(old, *operands)` atomically, and give the old ones."""
-        old = np.zeros((access.lanes,) * bool(access.lanes) + group.ids.shape, access.dtype)
-        for allocation, indices, mask in self._locate(
-            group, group.spread(addresses), access, active
-        ):
-            at, ids = _flat(group, indices, mask)
-            if shadow := _shadow(group, allocation, access):
-                shadow.update(group, at, ids, access)
-            who = np.ones(old.shape, bool) if mask is None else mask
-            elements = allocation.view(access.dtype)
-            values = [np.broadcast_to(each, old.shape)[who] for each in operands]
-            old[who] = seen = _in_turn(elements, at, update, values)
-            group.machine.run.changes += seen.tobytes() != elements[at].tobytes()
-        return old
-
-
-def _shadow(group: Group, allocation: Allocation, access: Access) -> Shadow | None:
-    machine = group.machine
-    may_race = not (allocation.is_constant or machine.is_host or allocation.owner == "thread")
-    if not (machine.run.sanitize and allocation.size and (may_race or allocation.is_fresh)):
-        return None
-    if allocation.shadow is None:
-        allocation.shadow = Shadow(allocation, access.dtype.itemsize)
-    return allocation.shadow
-
-
-def _flat(group: Group, indices: Values, mask: Values) -> tuple[Values, Values]:
-    """An index and a thread for each element that is accessed."""
-    if mask is not None:
-        return indices, np.broadcast_to(group.ids, mask.shape)[mask]
-    indices = group.spread(indices)
-    if indices.ndim == 1:
-        return indices, group.ids
-    return indices.ravel(), np.tile(group.ids, len(indices))
+def _sorted_out(
+    group: Group,
+    ids: Values,
+    addresses: Values,
+    owners: Values | None,
+    access: Access,
+    active: Values | None,
+) -> Iterator[Touch]:
+    ids, addresses = np.broadcast_arrays(ids, addresses)
+    shape, memory = addresses.shape, group.run.memory
+    bases = memory.nearest_bases(addresses)
+    for base in distinct(bases.ravel()):
+        allocation, offsets = memory.nearest(base)[0], addresses - base
+        legal = _legal(group, ids, allocation, offsets, access, bases == base)
+        if not legal.any():
+            continue
+        where = legal
+        if active is not None:
+            where = active.copy()
+            where[active] = legal
+        whose = None if owners is None else np.broadcast_to(owners, shape)[legal]
+        offsets = offsets[legal]
+        yield Touch(group, allocation, access, ids[legal], offsets, extremes(offsets), whose, where)
 
 
 def _legal(
-    group: Group, allocation: Allocation, offsets: Values, access: Access, mask: Values
+    group: Group, ids: Values, allocation: Allocation, offsets: Values, access: Access, mask: Values
 ) -> Values:
     """`mask` without the accesses that are outside `allocation` or misaligned."""
     size, align, name = access.size, access.align or access.size, allocation.name
     outside = (offsets < 0) | (offsets > allocation.size - size)
-    crooked = offsets & (align - 1) != 0
-    if not any_of(outside | crooked):
-        return mask
-    for code, bad in (("out-of-bounds", outside), ("misaligned", crooked)):
-        if (failing := bad if mask is None else bad & mask).any():
-            who, (offset,) = group.first(failing, offsets)
-            count = allocation.size // allocation.itemsize
-            place = f"`{allocation.describe(offset)}`"
-            if code == "misaligned":
-                place += f", which is at byte {offset}, not at a multiple of {align}"
-            elif allocation.name:
-                place += f", and `{name}` has {count} element{'s' * (count != 1)}"
-            else:
-                place = "an address that is in no tensor"
-            message = f"{who} {access.verb} {size} byte{'s' * (size > 1)} at {place}"
-            group.machine.run.report(code, access.loc, message)
-            mask = ~bad if mask is None else mask & ~bad
+    for code, bad in (("out-of-bounds", outside), ("misaligned", offsets & (align - 1) != 0)):
+        if not (failing := bad & mask).any():
+            continue
+        at = np.argmax(failing)
+        who, offset = group.machine.describe(int(ids.flat[at])), int(offsets.flat[at])
+        count, place = allocation.size // allocation.itemsize, f"`{allocation.describe(offset)}`"
+        rank, blocks = (offset + (1 << RANK_SHIFT - 1)) >> RANK_SHIFT, group.machine.geometry
+        if code == "misaligned":
+            place += f", which is at byte {offset}, not at a multiple of {align}"
+        elif allocation.owner == "block" and 0 < rank < 32:
+            place = f"rank {rank} of its cluster, which has {blocks.cluster_size}"
+        elif not name:
+            place = "an address that is in no tensor"
+        elif not allocation.naming:
+            place += f", and `{name}` has {count} element{'s' * (count != 1)}"
+        message = f"{who} {access.verb} {size} byte{'s' * (size > 1)} at {place}"
+        group.run.report(code, access.loc, message)
+        mask = mask & ~bad
     return mask
 
 
-def _in_turn(
-    elements: Values, indices: Values, update: Callable[..., Values], values: list[Values]
+def _observe(touch: Touch, sanitize: bool = True) -> None:
+    run = touch.group.run
+    for observer in run.observers:
+        observer.accessed(touch)
+    if run.sanitizer and sanitize:
+        run.sanitizer.accessed(touch)
+
+
+def _fetch(touch: Touch, pieces: Values) -> Values:
+    """An element of the access's whole size for each of `pieces`."""
+    bits = touch.data.take(pieces)
+    return bits if touch.unit == touch.access.size else _joined(bits)
+
+
+def _joined(parts: Values) -> Values:
+    """The last axis as one element."""
+    return np.ascontiguousarray(parts).view(bits_type(parts.shape[-1] * parts.itemsize))[..., 0]
+
+
+def _split(bits: Values, dtype: NumpyType) -> Values:
+    """Each element as a last axis."""
+    return np.asarray(bits, order="C")[..., None].view(dtype)
+
+
+def _put(touch: Touch, pieces: Values, bits: Values) -> None:
+    if touch.unit != touch.access.size:
+        bits = _split(bits, bits_type(touch.unit))
+    if bits.ndim > pieces.ndim or bits.size > pieces.size:
+        pieces, bits = np.broadcast_arrays(pieces, bits)
+    touch.data[pieces] = bits
+    touch.group.run.changes += touch.allocation.owner != "thread"
+
+
+def _direct(group: Group, address: Values, access: Access, is_read: bool) -> Values | None:
+    """A view of the elements, if all threads use one legal place that cannot race.
+
+    There is then nothing to report. That is nearly every access of a CPU kernel or a local array.
+    """
+    machine, run, size = group.machine, group.run, access.size
+    if address.ndim or access.lanes or not group.is_everyone:
+        return None
+    allocation, base = run.memory.nearest(int(address))
+    offset, is_watched = int(address) - base, allocation.is_fresh and run.sanitizer
+    if offset % size or not 0 <= offset <= allocation.size - size:
+        return None
+    if machine.is_host and not (allocation.pages or run.observers):
+        part = slice(offset, offset + size)
+    elif allocation.owner == "thread" and size == WORD:
+        part = slice(offset * machine.size, (offset + WORD) * machine.size)
+    else:
+        return None
+    if is_watched and not is_read:
+        allocation.written[part] = 1
+    elif is_watched and b"\0" in allocation.written[part].tobytes():
+        return None
+    return allocation.data[part].view(access.dtype)
+
+
+def check(group: Group, addresses: Values, access: Access, active: Values | None = None) -> None:
+    """Report a bad address, but touch nothing."""
+    for touch in locate(group, group.ids, addresses, access, active):
+        _observe(touch, sanitize=False)
+
+
+def load(group: Group, addresses: Values, access: Access, active: Values | None = None) -> Values:
+    if active is None and (direct := _direct(group, addresses, access, True)) is not None:
+        return direct[0] if group.machine.is_host else direct.copy()
+    touches = locate(group, group.ids, addresses, access, active)
+    for touch in touches:
+        _observe(touch)
+    if len(touches) == 1 and touches[0].where is None:
+        bits = _fetch(touches[0], touches[0].pieces)
+    else:
+        shape = np.broadcast_shapes(group.ids.shape, addresses.shape, np.shape(active))
+        bits = np.zeros(shape, bits_type(access.size))
+        for touch in touches:
+            bits[touch.where] = _fetch(touch, touch.pieces)
+    if access.lanes:
+        return _split(np.atleast_1d(bits), access.dtype).T
+    return bits.view(access.dtype) if bits.ndim else _split(bits, access.dtype)[0]
+
+
+def store(
+    group: Group, addresses: Values, values: Values, access: Access, active: Values | None = None
+) -> None:
+    if active is None and values.ndim < 2 - group.machine.is_host:
+        if (direct := _direct(group, addresses, access, False)) is not None:
+            direct[:] = values
+            group.run.changes += group.machine.is_host
+            return
+    values = np.asarray(values, access.dtype)
+    if access.lanes:
+        values = np.broadcast_to(values, (access.lanes, len(group.ids)))
+    bits = _joined(values.T) if access.lanes else values.view(bits_type(access.size))
+    for touch in locate(group, group.ids, addresses, access, active):
+        where = touch.where
+        touch.stored = bits if where is None else np.broadcast_to(bits, where.shape)[where]
+        _observe(touch)
+        _put(touch, touch.pieces, touch.stored)
+
+
+def update(
+    group: Group,
+    addresses: Values,
+    function: Update,
+    operands: list[Values],
+    access: Access,
+    active: Values | None = None,
 ) -> Values:
-    """Apply `update` as if one thread at a time, and give what each saw."""
+    """Replace each element by `function(old, *operands)` atomically, and give the old ones."""
+    lanes, count = max(access.lanes, 1), len(group.ids)
+    old = np.zeros((count, lanes), access.dtype)
+    columns = [np.broadcast_to(each, (lanes, count)).T for each in operands]
+    for touch in locate(group, group.ids, group.spread(addresses), access, active):
+        _observe(touch)
+        who = slice(None) if touch.where is None else touch.where
+        old[who] = _update(touch, touch.pieces, function, [c[who] for c in columns], access.dtype)
+    return old.T if access.lanes else old[:, 0]
+
+
+def _update(
+    touch: Touch, pieces: Values, function: Update, operands: list[Values], dtype: NumpyType
+) -> Values:
+    """`operands` and the result have a row of elements for each piece."""
+    if touch.allocation.owner == "thread":  # no other thread can get in between
+        old = _split(_fetch(touch, pieces), dtype)
+        _put(touch, pieces, _joined(function(old, *operands).astype(dtype)))
+        return old
+    width, elements = touch.unit // dtype.itemsize, touch.allocation.view(dtype)
+    at = (pieces.reshape(-1, 1) * width + np.arange(width)).ravel()
+    old = _in_turn(elements, at, function, [each.ravel() for each in operands])
+    touch.group.run.changes += old.tobytes() != elements[at].tobytes()
+    return old.reshape(-1, width)
+
+
+def _in_turn(elements: Values, indices: Values, function: Update, values: list[Values]) -> Values:
+    """Apply `function` as if one thread at a time, and give what each saw."""
     order = np.argsort(indices, kind="stable")
-    turns = np.arange(len(order)) - np.searchsorted(indices[order], indices[order])
-    old, starts = np.empty(len(order), elements.dtype), np.flatnonzero(turns == 0)
-    if isinstance(update, np.ufunc) and len(starts) < turns.max(initial=0):
+    starts = run_starts(indices[order])
+    turns = np.arange(len(order)) - starts.repeat(np.diff(starts, append=len(order)))
+    old = np.empty(len(order), elements.dtype)
+    if isinstance(function, np.ufunc) and len(starts) < turns.max(initial=0):
         for threads in np.split(order, starts[1:]):  # few elements, so go element by element
             at = indices[threads[0]]
-            running = update.accumulate(
+            running = function.accumulate(
                 np.append(elements[at], values[0][threads]), dtype=old.dtype
             )
             old[threads], elements[at] = running[:-1], running[-1]
@@ -363,5 +269,81 @@ def _in_turn(
     queue = order[np.argsort(turns, kind="stable")]
     for threads in np.split(queue, np.cumsum(np.bincount(turns))[:-1]):
         old[threads] = seen = elements[indices[threads]]
-        elements[indices[threads]] = update(seen, *(each[threads] for each in values))
+        elements[indices[threads]] = function(seen, *(each[threads] for each in values))
     return old
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """A row of pieces for each thread. It has been checked, and the data may move at any time.
+
+    `chosen` masks the threads, and values then have a row for each that it picks.
+    """
+
+    touches: list[Touch]
+    shape: tuple[int, int]
+    dtype: NumpyType
+
+    def _parts(self, chosen: Values | None) -> Iterator[tuple[Touch, Values, Values | slice]]:
+        """Each touch with its chosen pieces, and their places among the values."""
+        is_all = chosen is None or chosen.all()
+        for touch in self.touches:
+            if touch.where is None:
+                yield touch, touch.pieces if is_all else touch.pieces[chosen], slice(None)
+            elif is_all:
+                yield touch, touch.pieces, touch.where
+            else:
+                rows = touch.where.nonzero()[0]
+                yield touch, touch.pieces[np.asarray(chosen)[rows]], touch.where[chosen]
+
+    def _shape(self, chosen: Values | None) -> tuple[int, int]:
+        return self.shape if chosen is None else (int(chosen.sum()), self.shape[1])
+
+    def read(self, chosen: Values | None = None) -> Values:
+        """Zeros, where a piece is inactive or illegal."""
+        bits = None
+        for touch, pieces, places in self._parts(chosen):
+            if isinstance(places, slice):
+                return _fetch(touch, pieces).view(self.dtype)
+            if bits is None:
+                bits = np.zeros(places.shape, bits_type(self.dtype.itemsize))
+            bits[places] = _fetch(touch, pieces)
+        return np.zeros(self._shape(chosen), self.dtype) if bits is None else bits.view(self.dtype)
+
+    def write(self, values: Values, chosen: Values | None = None) -> None:
+        bits = np.asarray(values).view(bits_type(self.dtype.itemsize))
+        bits = np.broadcast_to(bits, self._shape(chosen))
+        for touch, pieces, places in self._parts(chosen):
+            _put(touch, pieces, bits[places])
+
+    def forget(self) -> None:
+        """The pieces count as unwritten again."""
+        for touch in self.touches:
+            touch.allocation.written.reshape(-1, touch.unit)[touch.pieces] = 0
+
+    def update(
+        self, function: Update, values: Values, dtype: NumpyType, chosen: Values | None = None
+    ) -> None:
+        """`values` are pieces, and `function` sees their elements, as `dtype`."""
+        elements = _split(np.broadcast_to(values, self._shape(chosen)), dtype)
+        for touch, pieces, places in self._parts(chosen):
+            _update(touch, pieces, function, [elements[places]], dtype)
+
+
+def footprint(
+    group: Group,
+    addresses: Values,
+    access: Access,
+    active: Values | None = None,
+    agents: Values | None = None,
+) -> Footprint:
+    """`addresses` has a row for each thread. `agents` make the access in the threads' place."""
+    ids = group.ids[:, None]
+    rows, count = np.broadcast_shapes(ids.shape, addresses.shape, np.shape(active))
+    touches = locate(group, ids, np.broadcast_to(addresses, (rows, count)), access, active)
+    for touch in touches:
+        if agents is not None:
+            where = touch.where
+            touch.agents = agents[:, None] if where is None else agents[where.nonzero()[0]]
+        _observe(touch)
+    return Footprint(touches, (rows, count), access.dtype)

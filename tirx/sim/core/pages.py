@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tirx.arith.arrays import Values
+from tirx.sim.core.values import Values
 
 _PAGE_BITS = 8  # an access is aligned and at most 32 bytes wide, so it stays within a page
 

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
-from tirx.sim.core.machine import HANDED_OVER, Group, Instruction
-from tirx.sim.core.values import all_of, any_of
-from tirx.sim.sync.rendezvous import MeetingPlace
+from tirx.sim.core.machine import HANDED_OVER, Component, Group, Instruction, Machine
+from tirx.sim.core.values import Values, all_of, any_of, uniform
 
 Value = Callable[[Group], Values]
 Store = Callable[[Group, Values], None]
@@ -20,32 +18,55 @@ class Label:
     pc: int = 0
 
 
-def constant(value: Values) -> Value:
-    return lambda group: value
+def constant(value: Values | np.generic) -> Value:
+    values = uniform(value) if isinstance(value, np.generic) else value
+    return lambda group: values
+
+
+NOTHING = constant(np.uint8(0))  # the value of what has none
 
 
 def reading(register: int) -> Value:
     return lambda group: group.read(register)
 
 
+class Exits(Component):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.fell_through = np.zeros(machine.size, bool)  # ended, and not by a `return`
+
+
 def end_threads(group: Group) -> int:
-    group.machine.rendezvous.end(group)
+    group.machine.ended[group.ids] = True
+    if not group.is_everyone and group.pc == len(group.machine.code) - 1:
+        Exits.of(group).fell_through[group.ids] = True
+    group.run.changes += 1
     return HANDED_OVER
 
 
 class Program:
+    has_source = False  # or else it is compiled, and a compiler computes values only to drop them
+
     def __init__(self, registers: dict[Hashable, int]) -> None:
         self.code: list[Instruction] = []
         self.cost = 0  # of the expressions loaded for the next instruction
         self.registers = registers
+        self.cancels_clusters = False
+        self._starts_statement = False
 
     def register(self, key: Hashable = None) -> int:
         """The register that goes by `key`, such as a variable, or else a new one."""
         return self.registers.setdefault(object() if key is None else key, len(self.registers))
 
-    def emit(self, run: Callable[[Group], int | None], loc: Location | None, cost: int = 1) -> None:
-        self.code.append(Instruction(run, loc, cost + self.cost))
-        self.cost = 0
+    def start_statement(self) -> None:
+        self._starts_statement = True
+
+    def emit(
+        self, run: Callable[[Group], int | None], loc: Location | None, cost: int = 1
+    ) -> Instruction:
+        self.code.append(Instruction(run, loc, cost + self.cost, self._starts_statement))
+        self.cost, self._starts_statement = 0, False
+        return self.code[-1]
 
     def place(self, label: Label) -> Label:
         label.pc = len(self.code)
@@ -58,7 +79,7 @@ class Program:
     def jump(self, label: Label, loc: Location | None) -> None:
         self.emit(lambda group: label.pc, loc)
 
-    def jump_unless(self, condition: Value, label: Label, loc: Location | None) -> None:
+    def jump_unless(self, condition: Value, label: Label, loc: Location | None) -> Instruction:
         """`label` is ahead: only a plain jump goes back, so that the machine sees every loop."""
 
         def branch(group: Group) -> int | None:
@@ -67,27 +88,10 @@ class Program:
                 return None
             if not any_of(holds):
                 return label.pc
-            if machine.run.profiler:
-                machine.run.profiler.branched(group, holds, loc)
+            for observer in group.run.observers:
+                observer.branched(group, holds, loc)
             machine.schedule(group.pc + 1, group.ids[holds])
             machine.schedule(label.pc, group.ids[~holds])
             return HANDED_OVER
 
-        self.emit(branch, loc)
-
-    def meet(
-        self,
-        place: MeetingPlace,
-        whom: Value,
-        offer: Value | None = None,
-        count: Value | None = None,
-    ) -> None:
-        """Wait for a mask of lanes, or at a barrier's number, bringing `offer` for the others."""
-        nothing = constant(np.uint8(0))
-        brought, needed = offer or nothing, count or nothing
-
-        def arrive(group: Group) -> int:
-            group.machine.rendezvous.wait(group, place, whom(group), brought(group), needed(group))
-            return HANDED_OVER
-
-        self.emit(arrive, place.loc, cost=30)
+        return self.emit(branch, loc)

@@ -1,9 +1,20 @@
-"""Short cuts for a value that all threads share, as in host code and CPU kernels.
+"""Arrays with an element for each thread, and short cuts for a value that all threads share.
 
 A NumPy function or method costs many times as much on a scalar as a Python operator does.
 """
 
-from tirx.arith.arrays import Values
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[Any]  # or a NumPy scalar, which stands for all of its elements
+NumpyType = np.dtype[Any]
+
+
+def uniform(value: np.generic) -> Values:
+    """A scalar, as what every thread has."""
+    return cast(Values, value)
 
 
 def all_of(values: Values) -> bool:
@@ -22,3 +33,34 @@ def row_major(indices: list[Values], shape: list[Values]) -> int | None:
             return None
         offset = offset * size + at
     return offset
+
+
+def extremes(values: Values) -> tuple[int, int]:
+    return (int(values.min()), int(values.max())) if values.ndim else (int(values), int(values))
+
+
+def distinct(values: Values) -> list[int]:
+    if values.size and (values == values[0]).all():  # the usual case, with no sorting
+        return [int(values[0])]
+    return [int(value) for value in np.unique(values)]
+
+
+def run_starts(*keys: Values) -> Values:
+    """Where each run begins, in which none of `keys` changes."""
+    begins = np.ones(len(keys[0]), bool)
+    np.not_equal(keys[0][1:], keys[0][:-1], out=begins[1:])
+    for key in keys[1:]:
+        begins[1:] |= key[1:] != key[:-1]
+    return begins.nonzero()[0]
+
+
+def run_lengths(starts: Values, total: int) -> Values:
+    lengths = np.empty_like(starts)
+    lengths[:-1], lengths[-1:] = starts[1:], total
+    lengths -= starts
+    return lengths
+
+
+def run_numbers(starts: Values, total: int) -> Values:
+    """For each element, the number of its run."""
+    return np.arange(len(starts)).repeat(run_lengths(starts, total))

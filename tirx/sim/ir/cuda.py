@@ -8,36 +8,33 @@ from tirx import ir
 from tirx.arith.arrays import Values, numpy_type
 from tirx.backend.cuda import ops
 from tirx.backend.cuda.ops import WARP_SIZE
-from tirx.sim.core import printf
-from tirx.sim.core.machine import Group, coordinates
-from tirx.sim.core.memory import Access, from_shared, to_shared
-from tirx.sim.core.program import Value, constant, reading
+from tirx.sim.core import memory, printf
+from tirx.sim.core.access import UPDATE, Access, Scope
+from tirx.sim.core.addresses import from_shared, to_shared
+from tirx.sim.core.machine import Group
+from tirx.sim.core.program import NOTHING, Label, Value, constant, reading
 from tirx.sim.ir.expressions import ExprLoader, semantics
+from tirx.sim.ptx.accesses import compare_and_swap
+from tirx.sim.ptx.clusters import position
+from tirx.sim.ptx.mbarriers import poll
+from tirx.sim.ptx.shuffles import shuffle
 from tirx.sim.sync import collectives
-from tirx.sim.sync.rendezvous import FULL_WARP, Meeting, MeetingPlace
+from tirx.sim.sync.fences import Fences
+from tirx.sim.sync.rendezvous import FULL_WARP, Meeting, MeetingPlace, meet
 
-_NOTHING = constant(None)
 _FIRST_BARRIER = constant(np.uint32(0))
+_VECTORS = {
+    ops.THREAD_IDX: "tid",
+    ops.BLOCK_IDX: "ctaid",
+    ops.BLOCK_DIM: "ntid",
+    ops.GRID_DIM: "nctaid",
+}
 
 
-def position(group: Group, op: ir.Op, axis: int) -> Values:
-    """One of the four vectors that place a thread in its launch."""
-    machine, of_block = group.machine, op in (ops.THREAD_IDX, ops.BLOCK_DIM)
-    extents = machine.geometry.block if of_block else machine.geometry.grid
-    if op in (ops.BLOCK_DIM, ops.GRID_DIM):
-        return np.int32(extents[axis])
-    if extents[axis] == 1:
-        return np.int32(0)
-    linear = (
-        group.ranks if of_block else machine.geometry.in_grid(group.blocks + machine.blocks.start)
-    )
-    return coordinates(linear, extents)[axis].astype(np.int32)
-
-
-@semantics(ops.THREAD_IDX, ops.BLOCK_IDX, ops.BLOCK_DIM, ops.GRID_DIM)
+@semantics(*_VECTORS)
 def _geometry(loader: ExprLoader, call: ir.Call) -> Value:
-    axis = ops.axis_of(call)
-    return lambda group: position(group, call.op, axis)
+    vector, axis = _VECTORS[call.op], ops.axis_of(call)
+    return lambda group: position(group, vector, axis)
 
 
 @semantics(ops.LINEAR_THREAD_ID, ops.LANE_ID, ops.WARP_ID)
@@ -53,7 +50,8 @@ def _rank(loader: ExprLoader, call: ir.Call) -> Value:
 
 @semantics(ops.THREAD_FENCE)
 def _fence(loader: ExprLoader, call: ir.Call) -> Value:
-    return lambda group: group.machine.ordering.publish(group)
+    loader.emit(lambda group: Fences.of(group).fence(group, Scope.DEVICE), call.loc)
+    return NOTHING
 
 
 def _collective(
@@ -69,21 +67,23 @@ def _collective(
     def finish(group: Group, meeting: Meeting) -> None:
         group.write(register, result(group, meeting))
 
-    place = MeetingPlace(call.loc, finish, is_barrier=not mask, together="" if mask else "block")
-    loader.meet(place, mask or _FIRST_BARRIER, offer)
+    place = MeetingPlace(
+        call.loc, finish, "lanes" if mask else "barrier", "vote", together="" if mask else "block"
+    )
+    meet(loader, place, mask or _FIRST_BARRIER, offer)
     return reading(register)
 
 
 @semantics(ops.CTA_SYNC)
 def _block_barrier(loader: ExprLoader, call: ir.Call) -> Value:
-    loader.meet(MeetingPlace(call.loc, is_barrier=True, together="block"), _FIRST_BARRIER)
-    return _NOTHING
+    meet(loader, MeetingPlace(call.loc, among="barrier", together="block"), _FIRST_BARRIER)
+    return NOTHING
 
 
 @semantics(ops.WARP_SYNC)
 def _warp_barrier(loader: ExprLoader, call: ir.Call) -> Value:
-    loader.meet(MeetingPlace(call.loc), constant(FULL_WARP))
-    return _NOTHING
+    meet(loader, MeetingPlace(call.loc, orders=True), constant(FULL_WARP))
+    return NOTHING
 
 
 @semantics(ops.SYNCTHREADS_AND, ops.SYNCTHREADS_OR)
@@ -111,24 +111,19 @@ def _warp_vote(loader: ExprLoader, call: ir.Call) -> Value:
 def _shuffle(loader: ExprLoader, call: ir.Call) -> Value:
     mode = next(mode for mode, op in ops.SHUFFLES.items() if op is call.op)
     # The operands are read on arrival: memory may change while the thread waits.
-    mask, value, offset, width = (
-        loader.assign(
-            loader.register(), (loader.passed if at == 1 else loader.value)(arg), call.loc
-        )
-        for at, arg in enumerate(call.args[:4])
+    mask, offset, width = (
+        loader.assign(loader.register(), loader.value(call.args[at]), call.loc) for at in (0, 2, 3)
     )
-    dtype = numpy_type(call.dtype)
+    dtype, result = numpy_type(call.dtype), loader.register()
 
-    def result(group: Group, meeting: Meeting) -> Values:
-        bounds = (WARP_SIZE - width(group)) << 8 | (0 if mode == "up" else WARP_SIZE - 1)
-        bits, _ = collectives.shuffle(group, meeting, mode, offset(group), bounds, call.loc)
-        return bits.astype(f"u{dtype.itemsize}").view(dtype)
+    def bounds(group: Group) -> Values:
+        return (WARP_SIZE - width(group)) << 8 | (0 if mode == "up" else WARP_SIZE - 1)
 
-    return _collective(loader, call, mask, value, result)
+    def give(group: Group, bits: Values, in_range: Values) -> None:
+        group.write(result, bits.astype(f"u{dtype.itemsize}").view(dtype))
 
-
-def compare_and_swap(old: Values, expected: Values, new: Values) -> Values:
-    return np.where(old == expected, new, old)
+    shuffle(loader, mode, (loader.passed(call.args[1]), offset, bounds, mask), give, call.loc)
+    return reading(result)
 
 
 @semantics(ops.ATOMIC_ADD, ops.ATOMIC_CAS)
@@ -140,13 +135,11 @@ def _atomic(loader: ExprLoader, call: ir.Call) -> Value:
         address = loader.value(pointer)
         element = lambda group: (address(group), None)  # noqa: E731
     operands = [loader.value(arg) for arg in call.args[1:]]
-    access = Access("updates", numpy_type(call.dtype), call.loc, is_atomic=True)
+    access = Access("updates", numpy_type(call.dtype), call.loc, kind=UPDATE, scope=Scope.DEVICE)
 
     def run(group: Group) -> Values:
         (addresses, active), values = element(group), [operand(group) for operand in operands]
-        old = group.machine.run.memory.update(group, addresses, update, values, access, active)
-        group.machine.ordering.acquire(group)
-        return old
+        return memory.update(group, addresses, update, values, access, active)
 
     return run
 
@@ -175,8 +168,16 @@ def _aligned(loader: ExprLoader, call: ir.Call) -> Value:
 @semantics(ops.MBARRIER_WAIT)
 def _mbarrier_wait(loader: ExprLoader, call: ir.Call) -> Value:
     place, parity = (loader.assign(loader.register(), loader.value(a), call.loc) for a in call.args)
-    collectives.wait_for_phase(loader, lambda group: from_shared(place(group)), parity, call.loc)
-    return _NOTHING
+    is_over, again, done = loader.register(), loader.place(Label()), Label()
+
+    def tell(group: Group, values: Values) -> None:
+        group.write(is_over, values)
+
+    poll(loader, lambda group: from_shared(place(group)), parity, tell, call.loc)
+    loader.jump_unless(lambda group: ~group.read(is_over), done, call.loc)
+    loader.jump(again, call.loc)
+    loader.place(done)
+    return NOTHING
 
 
 @semantics(ops.PRINTF)

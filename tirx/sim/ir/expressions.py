@@ -16,8 +16,9 @@ from tirx.diagnostics.facts import OutOfBounds
 from tirx.ir import Effect, Expr, ops
 from tirx.ir.layout import keeps_axes
 from tirx.ir.templates import filled
+from tirx.sim.core import memory
+from tirx.sim.core.access import ACCESS_COST, WRITE, Access
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import ACCESS_COST, Access
 from tirx.sim.core.program import Label, Program, Store, Value, constant, reading
 from tirx.sim.core.values import all_of, any_of, row_major
 from tirx.sim.ir import overflow
@@ -50,6 +51,8 @@ class Variables:
 
 class ExprLoader(Program):
     """An expression is evaluated in one go. Only where threads meet does it need instructions."""
+
+    has_source = True
 
     def __init__(self, registers: dict[Hashable, int], variables: Variables) -> None:
         super().__init__(registers)
@@ -135,11 +138,15 @@ class ExprLoader(Program):
 
         def choose(group: Group) -> Values:
             holds = test(group)
+            if (
+                group.machine.tracker
+            ):  # a test that involves an undefined value may not depend on it
+                group.machine.tracker.discard(group)
             if all_of(holds):
                 return first(group)
             if not any_of(holds):
                 return second(group)
-            if not effects & Effect.PINNED:
+            if not (effects & Effect.PINNED or group.machine.tracker):
                 return np.where(holds, first(group), second(group))
             result = np.empty((*lanes, len(holds)), dtype)
             result[..., holds] = first(group.where(holds))
@@ -211,7 +218,7 @@ class ExprLoader(Program):
 
         def read(group: Group) -> Values:
             addresses, active = element(group)
-            return group.machine.run.memory.load(group, addresses, access, active)
+            return memory.load(group, addresses, access, active)
 
         return read
 
@@ -228,11 +235,11 @@ class ExprLoader(Program):
 
             return assign
         element = self.element(place, "writes")
-        access = Access("writes", numpy_type(place.tensor.dtype), place.loc)
+        access = Access("writes", numpy_type(place.tensor.dtype), place.loc, kind=WRITE)
 
         def write(group: Group, values: Values) -> None:
             addresses, active = element(group)
-            group.machine.run.memory.store(group, addresses, values, access, active)
+            memory.store(group, addresses, values, access, active)
 
         return write
 

@@ -5,8 +5,8 @@ from tirx.arith.arrays import numpy_type
 from tirx.backend.cuda.ops import SPECIAL_REGISTER
 from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.diagnostics import Location, error
+from tirx.sim.core.addresses import to_shared
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import to_shared
 from tirx.sim.core.program import Label, Store, Value, constant
 from tirx.sim.ir.expressions import ExprLoader, semantics
 from tirx.sim.ir.footprints import Footprint, footprints

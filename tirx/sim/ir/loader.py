@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from itertools import count, pairwise
 
 import numpy as np
@@ -14,25 +13,15 @@ from tirx.analysis.loops import has_own_jump
 from tirx.arith.arrays import Values, numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
-from tirx.sim.core.machine import Group, Instruction, Machine
-from tirx.sim.core.memory import Allocation, Part, fresh_bytes, pitch_for, unwritten
+from tirx.sim.core.allocation import Allocation, Part, unwritten
+from tirx.sim.core.machine import Component, Group, Instruction, Machine
 from tirx.sim.core.program import Label, Value, constant, end_threads, reading
 from tirx.sim.ir import overflow
 from tirx.sim.ir.expressions import ExprLoader, Variables
+from tirx.sim.ir.launches import Kernel, Launcher
+from tirx.sim.sanitizers.unwritten import forget_local
 
 _ENDLESS_ROUNDS = 2000
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """A loaded kernel. `function` is None until the host/device split has made one."""
-
-    code: list[Instruction]
-    allocations: list[ir.AllocTensor]
-    function: ir.Function | None
-    registers: int  # how many it adds to the host's
-    cluster: tuple[int, ...]
-    target: ir.Target | None
 
 
 def known_shape(tensor: Tensor) -> tuple[int, ...] | None:
@@ -74,10 +63,12 @@ def parts_of(root: ir.Node) -> dict[Tensor, tuple[Part, ...]]:
     return parts
 
 
-def for_each(machine: Machine, is_shared: bool, name: str, size: int) -> Allocation:
-    """Unwritten memory for each of the machine's blocks, or for each of its threads."""
-    data = fresh_bytes(pitch_for(size) * (len(machine.blocks) if is_shared else machine.size))
-    return Allocation(name, data, size, "block" if is_shared else "thread", is_fresh=True)
+class _Allocated(Component):
+    """Each allocation is made once for all of a machine's threads, however they get to it."""
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.addresses: dict[Tensor, Values] = {}
 
 
 def variables_of(module: ir.IRModule, sanitize: bool) -> Variables:
@@ -103,10 +94,10 @@ class Loader(ExprLoader):
         module: ir.IRModule,
         registers: dict[Hashable, int],
         variables: Variables,
-        loads_kernels: bool = True,
+        launcher: Launcher,
     ) -> None:
         super().__init__(registers, variables)
-        self.module, self.loads_kernels = module, loads_kernels
+        self.module, self.launcher = module, launcher
         self.parts: dict[Tensor, tuple[Part, ...]] = {}
         self.loops: list[tuple[Label, Label]] = []  # where `continue` and `break` go
 
@@ -122,6 +113,7 @@ class Loader(ExprLoader):
 
     def statement(self, stmt: Stmt) -> None:
         loc = stmt.loc
+        self.start_statement()
         match stmt:
             case ir.Bind():
                 if isinstance(stmt.value, ir.AddressOf) and not stmt.value.effects & ir.Effect.READ:
@@ -188,17 +180,24 @@ class Loader(ExprLoader):
             if tensor.scope == "shared.dyn":
                 size = machine.geometry.dynamic_bytes
             if machine.is_host:
-                data = run.launcher.allocate(run, stmt, size)
+                data = self.launcher.allocate(run, stmt, size)
                 made = Allocation(tensor.name, data, size, "", itemsize, shape, is_fresh=True)
                 return run.memory.place(tensor, made)
-            if tensor not in machine.allocated:  # once for all its threads, however they get here
-                made = for_each(machine, tensor.scope != "local", tensor.name, size)
+            addresses, is_local = _Allocated.of(machine).addresses, tensor.scope == "local"
+            if tensor in addresses:
+                if is_local:
+                    forget_local(group, run.memory.split(int(addresses[tensor]))[0])
+            elif is_local:
+                made = Allocation.per_thread(machine.size, tensor.name, size)
+                made.itemsize, made.shape = itemsize, shape
+                addresses[tensor] = run.memory.place(tensor, made)
+            else:
+                made = Allocation.per_block(len(machine.blocks), tensor.name, size)
                 made.itemsize, made.shape, made.parts = itemsize, shape, self.parts.get(tensor, ())
-                machine.allocated[tensor] = run.memory.place(tensor, made)
-            elif tensor.scope == "local":
-                if shadow := run.memory.split(int(machine.allocated[tensor]))[0].shadow:
-                    shadow.forget_contents(group)
-            return machine.allocated[tensor]
+                addresses[tensor] = run.memory.place_shared(
+                    machine.launch.shared_starts[tensor], made
+                )
+            return addresses[tensor] if is_local else group.in_own_block(addresses[tensor])
 
         return allocate
 
@@ -260,12 +259,17 @@ class Loader(ExprLoader):
         function: ir.Function | None,
         args: tuple[ir.Expr, ...],
     ) -> None:
-        inner, before = Loader(self.module, self.registers, self.variables), len(self.registers)
-        code = inner.body(body) if self.loads_kernels else []
+        inner, before = (
+            Loader(self.module, self.registers, self.variables, self.launcher),
+            len(self.registers),
+        )
+        code = inner.body(body) if self.launcher.interprets_kernels else []
         allocations = [each for each in ir.statements(body) if isinstance(each, ir.AllocTensor)]
         config = full_launch(stmt) if isinstance(stmt, ir.DeviceEntry) else stmt.launch
         added, target = len(self.registers) - before, self.module.entry.target
-        kernel = Kernel(code, allocations, function, added, config.cluster, target)
+        kernel = Kernel(
+            code, allocations, function, added, config.cluster, target, inner.cancels_clusters
+        )
         extents = [self.value(extent) for extent in ir.children(config)]
         passed: dict[int, Value] = {}
         params = [self.register(param) for param in (function.params if function else ())]
@@ -280,7 +284,7 @@ class Loader(ExprLoader):
             sizes = [int(extent(group)) for extent in extents]
             registers = group.machine.registers | {r: value(group) for r, value in passed.items()}
             run = group.machine.run
-            run.launcher.launch(
+            self.launcher.launch(
                 run, kernel, sizes, registers, [registers[r] for r in params], stmt.loc
             )
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,11 +17,9 @@ from tirx.analysis import Access
 from tirx.arith.arrays import Values
 from tirx.arith.constants import INTEGER_OPERATORS
 from tirx.diagnostics import Location
+from tirx.sim.core.machine import Component, Group, Machine
+from tirx.sim.core.program import Value
 from tirx.sim.core.values import any_of
-
-if TYPE_CHECKING:
-    from tirx.sim.core.machine import Group
-    from tirx.sim.core.program import Value
 
 GROWS = ir.Add | ir.Sub | ir.Mul | ir.LShift
 
@@ -32,6 +29,13 @@ class Overflow:
     ids: Values
     loc: Location | None
     message: str
+
+
+class _Overflows(Component):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.fresh: list[Overflow] = []  # in the expression that is being evaluated
+        self.held: dict[int, Overflow] = {}  # by the register that holds the result
 
 
 def passes_on(expr: ir.Expr) -> bool:
@@ -86,7 +90,7 @@ def watched(expr: ir.Expr, function: Callable[..., Values], parts: list[Value]) 
             )
             message = f"{who} computes {sum_}{value} for an index, which does not fit {ty.element}"
             ids = group.ids[np.atleast_2d(group.spread(wrong)).any(axis=0)]
-            group.machine.overflows.append(Overflow(ids, expr.loc, message))
+            _Overflows.of(group).fresh.append(Overflow(ids, expr.loc, message))
         return result
 
     if type(expr) not in INTEGER_OPERATORS:
@@ -107,9 +111,9 @@ def recalled(register: int, value: Value) -> Value:
     """A carrier's value, which brings its overflow with it."""
 
     def read(group: Group) -> Values:
-        if (held := group.machine.overflowed.get(register)) is not None:
+        if (held := (overflows := _Overflows.of(group)).held.get(register)) is not None:
             if (ids := np.intersect1d(held.ids, group.ids)).size:
-                group.machine.overflows.append(replace(held, ids=ids))
+                overflows.fresh.append(replace(held, ids=ids))
         return value(group)
 
     return read
@@ -119,14 +123,14 @@ def remembered(register: int, value: Value) -> Value:
     """A value that is about to be given to a carrier."""
 
     def compute(group: Group) -> Values:
-        machine = group.machine
-        before, result = len(machine.overflows), value(group)
-        if machine.overflows or register in machine.overflowed:
-            found, machine.overflows[before:] = machine.overflows[before:], []
-            if held := machine.overflowed.pop(register, None):
+        overflows = _Overflows.of(group)
+        before, result = len(overflows.fresh), value(group)
+        if overflows.fresh or register in overflows.held:
+            found, overflows.fresh[before:] = overflows.fresh[before:], []
+            if held := overflows.held.pop(register, None):
                 found.append(replace(held, ids=np.setdiff1d(held.ids, group.ids)))
             if (ids := np.concatenate([group.ids[:0], *(each.ids for each in found)])).size:
-                machine.overflowed[register] = replace(found[0], ids=np.unique(ids))
+                overflows.held[register] = replace(found[0], ids=np.unique(ids))
         return result
 
     return compute
@@ -136,14 +140,14 @@ def reported(value: Value, use: Location | None) -> Value:
     """A value that is about to be used as an index."""
 
     def compute(group: Group) -> Values:
-        machine = group.machine
-        before, result = len(machine.overflows), value(group)
-        if len(machine.overflows) > before:
-            first, machine.overflows[before:] = machine.overflows[before], []
+        overflows = _Overflows.of(group)
+        before, result = len(overflows.fresh), value(group)
+        if len(overflows.fresh) > before:
+            first, overflows.fresh[before:] = overflows.fresh[before], []
             is_apart = use and first.loc and use.line != first.loc.line
             hint = "convert an operand first, as in `T.int64(i) * n`"
             related = [(use, "it is used here")] * bool(is_apart)
-            machine.run.report("index-overflow", first.loc, first.message, hint, related)
+            group.run.report("index-overflow", first.loc, first.message, hint, related)
         return result
 
     return compute

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tirx import ir
+from tirx.sim.core import memory
+from tirx.sim.core.access import WRITE, Access
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import Access
 from tirx.sim.core.program import Value
 from tirx.sim.ir.expressions import ExprLoader, semantics
 from tirx.sim.ptx.tensor_maps import ELEMENTS, MAP_BYTES, Tiling
@@ -43,7 +44,7 @@ def numbers_of(tiling: Tiling) -> list[int]:
 @semantics(ENCODE_TILED, ENCODE_FOR_LOADS)
 def _encode(loader: ExprLoader, call: ir.Call) -> Value:
     place, *args = map(loader.value, call.args)
-    access = Access("writes", np.dtype(np.int64), call.loc)
+    access = Access("writes", np.dtype(np.int64), call.loc, kind=WRITE)
 
     def encode(group: Group) -> None:
         run = group.machine.run
@@ -57,6 +58,6 @@ def _encode(loader: ExprLoader, call: ir.Call) -> Value:
             run.halt("bad-call", call.loc, problem)
         words = tiling.encode(address).view(np.int64)
         for offset, word in zip(range(0, MAP_BYTES, 8), words, strict=True):
-            run.memory.store(group, place(group) + offset, word, access)
+            memory.store(group, place(group) + offset, word, access)
 
     return encode

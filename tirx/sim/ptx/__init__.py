@@ -6,10 +6,12 @@ correctly rounded result, which is within its stated error.
 
 from tirx.sim.ptx import (  # noqa: F401  (they register themselves)
     accesses,
+    clusters,
     conversions,
+    copies,
     floating,
     integer,
     matrices,
+    mbarriers,
     synchronization,
-    tensor_copies,
 )

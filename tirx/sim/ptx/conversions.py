@@ -5,8 +5,8 @@ import numpy as np
 from tirx.arith import rounding
 from tirx.arith.arrays import Values, is_float, unsigned
 from tirx.backend.cuda.ptx.rules import Modifiers
+from tirx.sim.core.addresses import from_shared, to_shared
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import from_shared, to_shared
 from tirx.sim.core.program import Program
 from tirx.sim.ptx.floating import canonical, clamped, flushed, mode
 from tirx.sim.ptx.site import (

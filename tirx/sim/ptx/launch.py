@@ -10,8 +10,12 @@ from tirx import ir
 from tirx.arith.arrays import Values
 from tirx.backend.cuda import limits
 from tirx.diagnostics import Location, error
-from tirx.sim.core.machine import Extents, Group
-from tirx.sim.core.memory import Allocation, Memory, Part, fresh_bytes, pitch_for
+from tirx.sim.core.addresses import shared_layout
+from tirx.sim.core.allocation import Allocation, Part
+from tirx.sim.core.geometry import Extents, Geometry
+from tirx.sim.core.machine import Group, Launch, Run
+from tirx.sim.core.scheduler import run_blocks
+from tirx.sim.core.space import AddressSpace
 from tirx.sim.ptx.library import literal
 from tirx.sim.ptx.loader import Origins, PtxLoader
 from tirx.sim.ptx.parameters import Buffer
@@ -32,25 +36,31 @@ class PtxKernel:
         self,
         module: Module,
         function: Function,
-        memory: Memory,
+        memory: AddressSpace,
         origins: Origins,
         loc: Location | None,
         name_shared: Callable[[Variable, Allocation], None] = lambda variable, made: None,
     ) -> None:
         self.function, self.memory, self._name_shared = function, memory, name_shared
         self._own: dict[Variable, None] = {}  # each block's or each thread's memory
-        self._dynamic: Variable | None = None
         self._loader = loader = PtxLoader(module, origins, self._address_of)
         loader.emit(self._allocate, None)
         loader.kernel(function, loc)
         self.code, self.registers = loader.code, loader.initial
         self.shared_bytes = loader.shared_bytes
 
-    @property
-    def private_bytes(self) -> int:
-        """Of each thread's local memory and registers."""
-        local = sum(each.size + 16 for each in self._own if each.space != "shared")
-        return local + sum(each.itemsize for each in self.registers.values())
+    def launch(self, run: Run, geometry: Geometry) -> None:
+        shared = [each for each in self._own if each.space == "shared"]
+        # Those that have no size all name the launch's bytes.
+        sizes = {
+            each if each.size else None: each.size or geometry.dynamic_bytes for each in shared
+        }
+        starts = shared_layout(sizes)
+        launch = Launch(self.code, geometry, {v: starts[v if v.size else None] for v in shared})
+        private = sum(each.size for each in self._own if each.space != "shared")
+        private += sum(each.itemsize for each in self.registers.values())
+        cancels = self._loader.cancels_clusters
+        run_blocks(run, launch, self.registers, private, sum(sizes.values()), cancels)
 
     def set_parameters(self, values: Sequence[bytes]) -> None:
         for param, value in zip(self.function.params, values, strict=True):
@@ -63,9 +73,7 @@ class PtxKernel:
         if variable.size > _LARGEST_VARIABLE:
             message = f"`{source_name(variable.name)}` is too large to simulate"
             raise error("too-large", message, self._loader.loc)
-        if variable.space == "shared" and not variable.size:  # these all name the launch's bytes
-            variable = self._dynamic = self._dynamic or variable
-        address = self.memory.address(variable, variable.space == "shared")
+        address = self.memory.address(variable)
         if variable.space not in ("global", "const"):
             if variable not in self.function.params:
                 self._own[variable] = None
@@ -87,14 +95,14 @@ class PtxKernel:
         for variable in self._own:
             if variable.space == "shared":
                 size = variable.size or machine.geometry.dynamic_bytes
-                data = fresh_bytes(pitch_for(size) * len(machine.blocks))
-                name = source_name(variable.name)
-                made = Allocation(name, data, size, "block", variable.itemsize, is_fresh=True)
+                made = Allocation.per_block(len(machine.blocks), source_name(variable.name), size)
+                made.itemsize = variable.itemsize
                 self._name_shared(variable, made)
-            else:  # it counts as written: a compiler copies what it has never set, as it may
-                data = fresh_bytes(pitch_for(variable.size) * machine.size)
-                made = Allocation("a thread's local memory", data, variable.size, "thread")
-            self.memory.place(variable, made)
+                self.memory.place_shared(machine.launch.shared_starts[variable], made)
+            else:
+                made = Allocation.per_thread(machine.size, "a thread's local memory", variable.size)
+                made.is_fresh = False  # a compiler copies what it has never set, as it may
+                self.memory.place(variable, made)
 
 
 def allocation_of(buffer: Buffer) -> Allocation:

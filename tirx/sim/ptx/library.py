@@ -7,20 +7,14 @@ import numpy as np
 from tirx.arith.arrays import Values
 from tirx.backend.cuda import ops
 from tirx.diagnostics import Location
-from tirx.sim.core import printf
+from tirx.sim.core import memory, printf
+from tirx.sim.core.access import Access
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import Access, Memory
 from tirx.sim.core.program import Value, constant
-from tirx.sim.ir.cuda import position
+from tirx.sim.core.space import AddressSpace
+from tirx.sim.ptx.clusters import POSITIONS
 from tirx.sim.ptx.site import NumpyType, moved
-from tirx.sim.sync.collectives import lanes_of
 
-_VECTORS = {
-    "%tid": ops.THREAD_IDX,
-    "%ntid": ops.BLOCK_DIM,
-    "%ctaid": ops.BLOCK_IDX,
-    "%nctaid": ops.GRID_DIM,
-}
 _POINTER = np.dtype(np.int64)
 
 
@@ -31,7 +25,7 @@ def literal(value: float, dtype: NumpyType) -> Values:
 
 
 def _lanes_below(group: Group, more: int) -> Values:
-    return (1 << lanes_of(group) + more) - 1
+    return (1 << group.lanes + more) - 1
 
 
 def _clock(group: Group) -> Values:
@@ -40,12 +34,12 @@ def _clock(group: Group) -> Values:
 
 _SPECIAL: dict[str, Value] = {
     "WARP_SZ": constant(np.int64(ops.WARP_SIZE)),
-    "%laneid": lanes_of,
+    "%laneid": lambda group: group.lanes,
     "%warpid": lambda group: group.ranks // ops.WARP_SIZE,
     "%nwarpid": constant(np.int64(64)),
     "%smid": constant(np.int64(0)),
     "%nsmid": constant(np.int64(1)),
-    "%lanemask_eq": lambda group: 1 << lanes_of(group),
+    "%lanemask_eq": lambda group: 1 << group.lanes,
     "%lanemask_lt": lambda group: _lanes_below(group, 0),
     "%lanemask_le": lambda group: _lanes_below(group, 1),
     "%lanemask_ge": lambda group: ~_lanes_below(group, 0),
@@ -65,34 +59,31 @@ _SPECIAL: dict[str, Value] = {
 
 
 def special_register(name: str) -> Value | None:
-    vector, _, axis = name.partition(".")
-    if vector in _VECTORS and axis in ops.AXES:
-        return lambda group: position(group, _VECTORS[vector], ops.AXES.index(axis))
-    return _SPECIAL.get(name)
+    return POSITIONS.get(name) or _SPECIAL.get(name)
 
 
-def _text_at(memory: Memory, address: int) -> str:
-    allocation, offset = memory.split(address)
+def _text_at(space: AddressSpace, address: int) -> str:
+    allocation, offset = space.split(address)
     return bytes(allocation.data[offset:]).partition(b"\0")[0].decode(errors="replace")
 
 
 def _pointer(group: Group, parameter: Values) -> int:
     """What a parameter holds in the group's first thread."""
     access = Access("reads", _POINTER, None)
-    return int(group.spread(group.machine.run.memory.load(group, parameter, access))[0])
+    return int(group.spread(memory.load(group, parameter, access))[0])
 
 
 def _vprintf(parameters: list[Values], loc: Location | None) -> Callable[[Group], None]:
     def run(group: Group) -> None:
-        memory = group.machine.run.memory
-        template = _text_at(memory, _pointer(group, parameters[0]))
+        space = group.run.memory
+        template = _text_at(space, _pointer(group, parameters[0]))
         address, columns = _pointer(group, parameters[-1]), []
         for dtype, is_text in printf.argument_types(template):
             address += -address % dtype.itemsize
             values = group.spread(
                 memory.load(group, np.int64(address), Access("prints", dtype, loc))
             )
-            columns.append([_text_at(memory, int(each)) for each in values] if is_text else values)
+            columns.append([_text_at(space, int(each)) for each in values] if is_text else values)
             address += dtype.itemsize
         printf.write(template, columns, len(group.ids))
 

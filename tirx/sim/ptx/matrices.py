@@ -7,9 +7,10 @@ import numpy as np
 from tirx.arith import rounding
 from tirx.arith.arrays import Values
 from tirx.backend.cuda.ops import WARP_SIZE
+from tirx.sim.core import memory
+from tirx.sim.core.access import WRITE, Access
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import Access
-from tirx.sim.core.program import Program, constant
+from tirx.sim.core.program import Program
 from tirx.sim.ptx.elements import BITS, codes_in, decoded, numbers
 from tirx.sim.ptx.fragments import (
     accumulator_elements,
@@ -21,7 +22,6 @@ from tirx.sim.ptx.fragments import (
 )
 from tirx.sim.ptx.site import Site, instruction
 from tirx.sim.sync import collectives
-from tirx.sim.sync.rendezvous import FULL_WARP, Meeting, MeetingPlace
 
 _ROW = np.dtype("V16")
 
@@ -32,11 +32,10 @@ def _by_warps(*entries: str) -> Callable[[Action], Action]:
     def register(action: Action) -> Action:
         @instruction(*entries)
         def load(program: Program, site: Site) -> None:
-            def finish(group: Group, meeting: Meeting) -> None:
-                collectives.whole_warps(group, site.loc)
-                action(site, group)
-
-            program.meet(MeetingPlace(site.loc, finish), constant(FULL_WARP))
+            touches_memory = site.form.touches_memory
+            collectives.by_warps(
+                program, site.loc, lambda group: action(site, group), touches_memory
+            )
 
         return action
 
@@ -46,7 +45,7 @@ def _by_warps(*entries: str) -> Callable[[Action], Action]:
 def _rows(site: Site, group: Group, each: int = 8) -> tuple[Group, Values]:
     """The lanes that give the address of a row, and those addresses. A matrix has `each` rows."""
     count = each * int(site.modifiers["count"][1:])
-    some = group if count == WARP_SIZE else group.where(collectives.lanes_of(group) < count)
+    some = group if count == WARP_SIZE else group.where(group.lanes < count)
     return some, some.spread(site.source("addr")(some))
 
 
@@ -69,7 +68,7 @@ def _registers(group: Group, rows: Values) -> Values:
 def _load(site: Site, group: Group) -> None:
     m, is_square = site.modifiers, site.modifiers["shape"] == "m16n16"
     some, addresses = _rows(site, group, 16 if is_square else 8)
-    rows = group.machine.run.memory.load(some, addresses, Access("reads", _ROW, site.loc))
+    rows = memory.load(some, addresses, Access("reads", _ROW, site.loc))
     if packing := m.get("packing"):  # sixteen elements, and then a gap
         bits = int(packing[1])
         rows = codes_in(_tiles(rows, np.uint8, 16)[:, : 2 * bits], bits).astype(np.uint8)
@@ -87,7 +86,7 @@ def _store(site: Site, group: Group) -> None:
     elif site.modifiers["trans"]:
         rows = _transposed(rows)
     pieces = np.ravel(rows).view(_ROW)
-    group.machine.run.memory.store(*_rows(site, group), pieces, Access("writes", _ROW, site.loc))
+    memory.store(*_rows(site, group), pieces, Access("writes", _ROW, site.loc, kind=WRITE))
 
 
 @_by_warps("movmatrix")
@@ -168,7 +167,7 @@ def _multiply_doubles(site: Site, group: Group) -> None:
 @_by_warps("mma_quads")
 def _multiply_quads(site: Site, group: Group) -> None:
     """Four products, each in lanes `4q` to `4q + 3` and the sixteen above them."""
-    m, lane = site.modifiers, collectives.lanes_of(group)[:, None]
+    m, lane = site.modifiers, group.lanes[:, None]
     which = np.arange(len(lane))[:, None] // WARP_SIZE * 4 + lane % 16 // 4
     upper, four, eight = lane // 16 * 4, np.arange(4), np.arange(8)
 

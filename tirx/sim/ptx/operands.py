@@ -10,8 +10,8 @@ from tirx.arith.arrays import Values
 from tirx.backend.cuda.ptx.form import Form, Operand
 from tirx.backend.cuda.ptx.registers import type_bits
 from tirx.diagnostics import Location, TirxError, error
+from tirx.sim.core.addresses import to_shared
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import to_shared
 from tirx.sim.core.program import Label, Program, Store, Value, constant, reading
 from tirx.sim.ptx import library, syntax
 from tirx.sim.ptx.site import NumpyType, Site, held_as, moved
@@ -142,6 +142,8 @@ class OperandLoader(Program):
             return reading(self.held(text, variable, ptx_type)[0])
         if ptx_type == "b128":
             raise error("ptx-operand", f"`{text}` is not a `.b128` register", self.loc)
+        if variable and variable.space == "shared":
+            return self.shared_location(variable)
         if variable:
             return constant(self.location(variable, ptx_type))
         if text.startswith("!") and ptx_type == "pred":
@@ -162,12 +164,21 @@ class OperandLoader(Program):
         """Of each block, before the launch adds its own."""
         return sum(each.size for each in self.shared)
 
+    def shared_location(self, variable: Variable) -> Value:
+        """It depends on the block, and on how much dynamic memory the launch has."""
+        self.address_of(variable)
+        self.shared.add(variable)
+
+        def locate(group: Group) -> Values:
+            return to_shared(
+                group.own_shared(np.int64(group.machine.launch.shared_starts[variable]))
+            )
+
+        return locate
+
     def location(self, variable: Variable, ptx_type: str) -> Values:
         """A variable's address in its own space."""
         address = self.address_of(variable)
-        if variable.space == "shared":
-            self.shared.add(variable)
-            return to_shared(address)
         if variable.space not in _NARROW_SPACES or type_bits(ptx_type) == 64:
             return address
         if address not in self._narrowed:

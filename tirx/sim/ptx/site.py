@@ -3,23 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from tirx import ir
-from tirx.arith.arrays import Values, numpy_type
+from tirx.arith.arrays import numpy_type
 from tirx.backend.cuda.ptx import Form
 from tirx.backend.cuda.ptx.form import Operand
 from tirx.backend.cuda.ptx.registers import FLOATS, type_bits
 from tirx.backend.cuda.ptx.rules import Modifiers
-from tirx.backend.cuda.ptx.targets import OLDEST_ISA
+from tirx.backend.cuda.ptx.targets import isa_version
 from tirx.diagnostics import Location, TirxError, error
+from tirx.sim.core.addresses import from_shared
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import from_shared
 from tirx.sim.core.program import Program, Store, Value
-
-NumpyType = np.dtype[Any]
+from tirx.sim.core.values import NumpyType, Values
 
 
 @cache
@@ -119,9 +117,10 @@ def instruction(*entries: str) -> Callable[[Semantics], Semantics]:
 
 def has_semantics(form: Form) -> bool:
     name = form.entry.variant_of or form.entry.name
-    if form.isa_version > OLDEST_ISA and name not in _KNOWS_NEWER_FORMS:
+    own = isa_version([form.entry.targets[""]] if "" in form.entry.targets else [])
+    if form.isa_version > own and name not in _KNOWS_NEWER_FORMS:
         return False  # its new modifier would be ignored
-    return name in SEMANTICS and "multicast::cluster" not in form.tokens
+    return name in SEMANTICS and "multicast::cluster::32b" not in form.tokens
 
 
 def load(program: Program, site: Site) -> None:
@@ -145,9 +144,12 @@ def compute(program: Program, site: Site, meaning: Meaning) -> None:
     sources = [site.source(name) for name in site.operands if name in site.sources]
     names = [name for name, each in site.operands.items() if each.is_result or name == "_"]
     modifiers: Modifiers = site.modifiers
+    selects = site.form.entry.mnemonic in ("selp", "slct")
 
     def run(group: Group) -> None:
         values = [source(group) for source in sources]
+        if selects and group.machine.tracker:  # it has read the operand that it drops, too
+            group.machine.tracker.discard(group)
         is_uniform = not any(each.ndim for each in values)
         results = meaning(modifiers, *(each if each.ndim else each.reshape(1) for each in values))
         for name, result in zip(

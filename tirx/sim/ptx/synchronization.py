@@ -1,17 +1,20 @@
-"""Warp collectives, barriers, fences, mbarriers and the ends of threads."""
+"""Warp collectives, barriers, fences and the ends of threads."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from tirx.arith.arrays import Values
-from tirx.backend.cuda.ptx.rules import Modifiers
+from tirx.sim.core.access import ACCESS_COST, Scope
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import ACCESS_COST
-from tirx.sim.core.program import Program, constant, end_threads
-from tirx.sim.ptx.site import Site, held_as, instruction, lanewise, moved, packed
+from tirx.sim.core.program import Program, end_threads
+from tirx.sim.ptx.accesses import SCOPES
+from tirx.sim.ptx.shuffles import shuffle
+from tirx.sim.ptx.site import Site, held_as, instruction, moved, packed
 from tirx.sim.sync import collectives
-from tirx.sim.sync.rendezvous import Meeting, MeetingPlace
+from tirx.sim.sync.clocks import Clocks
+from tirx.sim.sync.fences import Fences
+from tirx.sim.sync.rendezvous import Meeting, MeetingPlace, Rendezvous, meet
 
 Results = Callable[[Site, Group, Meeting], tuple[Values, ...]]
 
@@ -26,7 +29,8 @@ def _collective(*entries: str) -> Callable[[Results], Results]:
                 for name, values in zip("dp", results(site, group, meeting), strict=False):
                     site.write(group, name, values)
 
-            program.meet(MeetingPlace(site.loc, finish), site.source("mask"), site.optional("a"))
+            place = MeetingPlace(site.loc, finish, name=site.form.opcode.partition(".sync")[0])
+            meet(program, place, site.source("mask"), site.optional("a"))
 
         return results
 
@@ -37,15 +41,19 @@ def _as_mask(flags: Values) -> Values:
     return packed(np.packbits(flags, axis=1, bitorder="little"))
 
 
-@_collective("bar_warp_sync")
-def _warp_barrier(site: Site, group: Group, meeting: Meeting) -> tuple[Values, ...]:
-    return ()
+@instruction("bar_warp_sync")
+def _warp_barrier(program: Program, site: Site) -> None:
+    meet(program, MeetingPlace(site.loc, orders=True), site.source("mask"))
 
 
-@_collective("shfl_sync")
-def _shuffle(site: Site, group: Group, meeting: Meeting) -> tuple[Values, ...]:
-    offset, bounds = site.source("b")(group), site.source("c")(group)
-    return collectives.shuffle(group, meeting, site.modifiers["mode"], offset, bounds, site.loc)
+@instruction("shfl_sync")
+def _shuffle(program: Program, site: Site) -> None:
+    def give(group: Group, bits: Values, in_range: Values) -> None:
+        site.write(group, "d", bits)
+        site.write(group, "p", in_range)
+
+    a, b, c, mask = map(site.source, ("a", "b", "c", "mask"))
+    shuffle(program, site.modifiers["mode"], (a, b, c, mask), give, site.loc)
 
 
 @_collective("vote_sync")
@@ -76,15 +84,15 @@ def _reduce(site: Site, group: Group, meeting: Meeting) -> tuple[Values, ...]:
     if m["op"] in _REDUCTIONS:
         neutral = ~values.dtype.type(0) if m["op"] == "and" else 0
         return (_REDUCTIONS[m["op"]].reduce(np.where(present, values, neutral), axis=1),)
-    own = values[np.arange(len(values)), collectives.lanes_of(group), None]
+    own = values[np.arange(len(values)), group.lanes, None]
     pick = getattr(np, f"{m['op']}imum" if m["nan"] or m["type"] != "f32" else f"f{m['op']}")
     return (pick.reduce(np.where(present, values, own), axis=1),)
 
 
 @_collective("elect_sync")
 def _elect(site: Site, group: Group, meeting: Meeting) -> tuple[Values, ...]:
-    leader = collectives.members(group, meeting)[0].argmax(axis=1)
-    return leader, leader == collectives.lanes_of(group)
+    leader = Rendezvous.of(group).by_warp(meeting.present).argmax(axis=1).take(group.warps)
+    return leader, leader == group.lanes
 
 
 @instruction("activemask")
@@ -92,7 +100,7 @@ def _active(program: Program, site: Site) -> None:
     def run(group: Group) -> None:
         here = np.zeros(group.machine.size, bool)
         here[group.ids] = True
-        site.write(group, "d", group.machine.rendezvous.lane_bits(here)[group.ids])
+        site.write(group, "d", Rendezvous.of(group).lane_bits(here)[group.ids])
 
     program.emit(run, site.loc, cost=10)
 
@@ -108,35 +116,49 @@ def _barrier(program: Program, site: Site) -> None:
     place = MeetingPlace(
         site.loc,
         finish if "op" in m else None,
-        is_barrier=True,
+        among="barrier",
         waits="arrive" not in m,
         together="warp" if m.get("aligned", True) else "",
     )
-    program.meet(place, site.source("barrier"), site.optional("c"), site.optional("count"))
+    meet(program, place, site.source("barrier"), site.optional("c"), site.optional("count"))
 
 
-@instruction("fence", "membar", "fence_restricted")
+@instruction("fence", "membar", "fence_restricted", "fence_mbarrier_init")
 def _fence(program: Program, site: Site) -> None:
-    if site.modifiers.get("sem") != "acquire":
-        program.emit(lambda group: group.machine.ordering.publish(group), site.loc, ACCESS_COST)
+    m, words = site.modifiers, site.form.opcode.split(".")
+    scope = SCOPES.get(m.get("level") or words[-1], Scope.DEVICE)
+    acquires, releases = "release" not in words, "acquire" not in words
+
+    def run(group: Group) -> None:
+        if group.run.sanitizer:
+            Fences.of(group).fence(group, scope, acquires, releases)
+
+    program.emit(run, site.loc, ACCESS_COST)
 
 
-@instruction(
-    "fence_mbarrier_init",
-    "fence_proxy",
-    "membar_proxy",
-    "fence_tensormap",
-    "griddepcontrol",
-    "setmaxnreg",
-    "pmevent",
-)
+@instruction("fence_proxy")
+def _proxy_fence(program: Program, site: Site) -> None:
+    space = site.modifiers["space"].partition("::")[0]
+
+    def run(group: Group) -> None:
+        if group.run.sanitizer:
+            Clocks.of(group).fence_proxy(group, [space] if space else ["shared", "global"])
+
+    if site.modifiers["kind"] == "async":
+        program.emit(run, site.loc, ACCESS_COST)
+
+
+@instruction("membar_proxy", "fence_tensormap", "griddepcontrol", "setmaxnreg", "pmevent")
 def _no_effect(program: Program, site: Site) -> None:
-    """Memory has one view here, launches do not overlap, and registers do not run out."""
+    """No memory has two addresses, launches do not overlap, and registers do not run out."""
 
 
 @instruction("nanosleep")
 def _sleep(program: Program, site: Site) -> None:
-    program.emit(lambda group: group.machine.lose_patience(), site.loc)
+    def run(group: Group) -> None:
+        group.machine.wants_to_yield = True
+
+    program.emit(run, site.loc)
 
 
 @instruction("exit")
@@ -151,61 +173,3 @@ def _trap(program: Program, site: Site) -> None:
         group.machine.run.halt("assertion-failed", site.loc, message)
 
     program.emit(run, site.loc)
-
-
-@instruction("mbarrier_init", "mbarrier_inval")
-def _initialize(program: Program, site: Site) -> None:
-    address, count = site.source("addr"), site.optional("count") or constant(np.uint32(0))
-
-    def run(group: Group) -> None:
-        group.machine.mbarriers.initialize(group, address(group), count(group), site.loc)
-
-    program.emit(run, site.loc, ACCESS_COST)
-
-
-_ARRIVALS = ["_no_complete", *(a + b for a in ("", "_count", "_expect_tx") for b in ("", "_state"))]
-
-
-@instruction(
-    "mbarrier_expect_tx",
-    "mbarrier_complete_tx",
-    *(f"mbarrier_{verb}{kind}" for verb in ("arrive", "arrive_drop") for kind in _ARRIVALS),
-)
-def _arrive(program: Program, site: Site) -> None:
-    address, words = site.source("addr"), site.form.opcode.split(".")
-    count, size = site.optional("count") or constant(np.uint32(1)), site.optional("bytes")
-
-    def run(group: Group) -> None:
-        machine, states = group.machine, np.zeros(len(group.ids), np.uint64)
-        counts, sizes = group.spread(count(group)), group.spread(size(group)) if size else None
-        for barrier, part in machine.mbarriers.at(group, address(group), site.loc):
-            total = 0 if sizes is None else int(sizes[part].sum())
-            if "complete_tx" in words:
-                barrier.transfer(total, machine.ordering.nothing)
-                continue
-            barrier.bytes_due += total
-            if words[1].startswith("arrive"):
-                clock = machine.ordering.clock(group.ids[part])
-                states[part] = barrier.arrive(counts[part].tolist(), clock, "arrive_drop" in words)
-        site.write(group, "state", states)
-        machine.run.changes += 1
-
-    program.emit(run, site.loc, ACCESS_COST)
-
-
-@instruction(
-    *(f"mbarrier_{verb}_wait{kind}" for verb in ("test", "try") for kind in ("", "_parity"))
-)
-def _poll(program: Program, site: Site) -> None:
-    address, phase = site.source("addr"), site.optional("parity") or site.source("state")
-
-    def run(group: Group) -> None:
-        done = group.machine.mbarriers.poll(group, address(group), phase(group), site.loc)
-        site.write(group, "done", done)
-
-    program.emit(run, site.loc, ACCESS_COST)
-
-
-@lanewise("mbarrier_pending_count")
-def _pending(m: Modifiers, state: Values) -> Values:
-    return state >> 32

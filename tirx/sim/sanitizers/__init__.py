@@ -1,1 +1,43 @@
 """Observers that find faults in what a run does with memory."""
+
+from tirx.sim.core.access import READ, WRITE
+from tirx.sim.core.allocation import Allocation
+from tirx.sim.core.machine import Component, Launch, Machine, Observer, Touch
+from tirx.sim.sanitizers import unwritten
+from tirx.sim.sanitizers.races import Shadow
+
+
+class _BlockShadows(Component):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.shadows: dict[Allocation, Shadow] = {}
+
+
+def _global_shadows(launch: Launch) -> dict[Allocation, Shadow]:
+    """All that a launch does comes before whatever follows it, so these end with it."""
+    return {}
+
+
+class Sanitizer(Observer):
+    def accessed(self, touch: Touch) -> None:
+        allocation, access, machine = touch.allocation, touch.access, touch.group.machine
+        if not (allocation.is_constant or machine.is_host or allocation.owner == "thread"):
+            self._shadow(machine, allocation).accessed(touch)
+        if machine.tracker and access.kind is not READ and allocation.owner != "thread":
+            machine.tracker.stored(touch)
+        if allocation.is_fresh:
+            if access.kind is not WRITE and not access.may_be_unwritten:
+                unwritten.check(touch)
+            if access.kind is not READ:
+                unwritten.mark(touch)
+
+    def _shadow(self, machine: Machine, allocation: Allocation) -> Shadow:
+        is_shared = allocation.owner == "block"
+        found = (
+            _BlockShadows.of(machine).shadows
+            if is_shared
+            else machine.launch.state(_global_shadows)
+        )
+        if allocation not in found:
+            found[allocation] = Shadow(allocation, is_shared and machine.geometry.cluster_size == 1)
+        return found[allocation]

@@ -1,207 +1,180 @@
-"""What has happened to each part of an allocation: finds data races and uninitialized reads.
+"""The accesses that an allocation has had: for each piece, its last write and all reads since.
 
-For each cell we keep the last write and two reads, as records: the access's time, above whether it
-was atomic, above the thread's number in the launch. A copy that has not landed is later than all.
+There is a table for each kind and width of access, so that a wide one stays one piece.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import numpy as np
 
-from tirx.arith.arrays import Values
-from tirx.diagnostics.facts import Race
-from tirx.sim.core.values import all_of
+from tirx.sim.core.allocation import Allocation
+from tirx.sim.core.values import Values
+from tirx.sim.sanitizers.history import TIME_SHIFT, WHO
 
-if TYPE_CHECKING:
-    from tirx.sim.core.machine import Group
-    from tirx.sim.core.memory import Access, Allocation
+_PAGES = 256
+_MOST_PENDING, _MOST_DISPLACED = 1 << 22, 1 << 22
 
-_THREAD, _ATOMIC, _TIME_SHIFT, _FLYING = (1 << 32) - 1, 1 << 32, 33, 1 << 62
-_MOST_UNFILED = 1 << 20
+Matches = tuple[Values, Values]  # indices into some flat pieces, and a record for each
 
 
-class Shadow:
+class Summary:
+    """For each page of a block's memory and each agent, its last access in any block.
+
+    Blocks mostly run in step, so this can show that an access conflicts with nothing at the cost
+    of a few pages, however many threads make it.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.shift = max((size - 1) // _PAGES, 15).bit_length()
+        self.latest = np.zeros(((size >> self.shift) + 1, 0), np.int32)
+
+    def _pages(self, span: tuple[int, int]) -> slice:
+        return slice(span[0] >> self.shift, (span[1] - 1 >> self.shift) + 1)
+
+    def note(self, span: tuple[int, int], agents: Values | slice, time: int, width: int) -> None:
+        if width > self.latest.shape[1]:
+            self.latest = np.pad(self.latest, ((0, 0), (0, width - self.latest.shape[1])))
+        self.latest[self._pages(span), agents] = time
+
+    def is_before(self, span: tuple[int, int], floor: Values) -> bool:
+        return bool((self.latest[self._pages(span)] <= floor[: self.latest.shape[1]]).all())
+
+
+class Table:
+    """The latest record for each piece of `unit` bytes."""
+
     def __init__(self, allocation: Allocation, unit: int) -> None:
-        self.allocation, self.unit = allocation, unit  # bytes in a cell: the narrowest access
-        self.cells = -(-len(allocation.data) // unit)
-        self.written = np.zeros(self.cells, bool) if allocation.is_fresh else None
-        self.forget_accesses()
+        self.allocation, self.unit = allocation, unit
+        self.latest = np.zeros((len(allocation.data) + 127) // 128 * 128 // unit, np.int64)
+        self.span = allocation.size, 0  # of the offsets that it has
 
-    def forget_accesses(self) -> None:
-        self.records: Values = None  # a row of writes and two of reads, once a kernel needs them
-        self.history: dict[int, tuple[Access, int]] = {}  # with its instruction, by time
-        # Reads are filed when a write needs them. By then a barrier has usually made them moot.
-        self.unfiled: list[tuple[int, Values, Values]] = []
-        self.unfiled_size = 0
+    def overlaps(self, span: tuple[int, int]) -> bool:
+        return span[0] < self.span[1] and self.span[0] < span[1]
 
-    def forget_contents(self, group: Group) -> None:
-        """A local array is declared again, as in a loop."""
-        if self.written is not None:
-            self.written.reshape(group.machine.size, -1)[group.ids] = False
+    def add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
+        self.span = min(self.span[0], span[0]), max(self.span[1], span[1])
+        self._add(pieces, records, span, time)
 
-    def is_written(self, cell: int) -> bool:
-        return self.written is None or bool(self.written[cell])
+    def _add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
+        self.latest[pieces] = records
 
-    def read(self, group: Group, indices: Values, ids: Values, access: Access) -> None:
-        cells, ids = self._cells(indices, ids, access)
-        if stamp := self._stamp(group, access):
-            if access.stage == "lands":
-                self._file_reads(group)
-                self.records[1:, cells] &= ~_FLYING
-            else:
-                self._check(group, cells, ids, access, self.records[0][cells])
-            self.unfiled.append((stamp, cells, ids + group.machine.first_thread))
-            self.unfiled_size += len(cells) + 256
-            if self.unfiled_size > _MOST_UNFILED:
-                self._file_reads(group)
-        if not access.may_be_unwritten:
-            self._check_written(group, cells, ids, access)
+    def at(self, table: Values, pieces: Values, size: int) -> Values:
+        """A row of `table` for each piece of `size` bytes."""
+        if size > self.unit:
+            return table.reshape(-1, size // self.unit).take(pieces, axis=0)
+        return table.take(pieces // (self.unit // size) if size < self.unit else pieces)[:, None]
 
-    def update(self, group: Group, indices: Values, ids: Values, access: Access) -> None:
-        self._check_written(group, *self._cells(indices, ids, access), access)
-        self.write(group, indices, ids, access, None)
-
-    def write(
-        self, group: Group, indices: Values, ids: Values, access: Access, values: Values
-    ) -> None:
-        """Threads that store the same value to one place do no harm, so that is no race."""
-        cells, ids = self._cells(indices, ids, access)
-        if self.written is not None and access.stage != "starts":
-            self.written[cells] = True
-        if not (stamp := self._stamp(group, access)):
-            return
-        writes, mine = self.records[0], stamp + group.machine.first_thread + ids
-        if access.stage == "lands":
-            writes[cells] = mine
-            return
-        self._file_reads(group)
-        for reads in self.records[1:]:
-            self._check(group, cells, ids, access, reads[cells])
-        before, is_plain = writes[cells], values is not None and not access.stage
-        if is_plain and before.any():
-            same = self._same(self.allocation.view(access.dtype)[indices], values, len(cells))
-            before = np.where(same & (before < _FLYING), 0, before)
-        self._check(group, cells, ids, access, before)
-        writes[cells] = mine
-        if is_plain and not access.is_atomic and ((winners := writes[cells]) != mine).any():
-            _, last, which = np.unique(indices[::-1], return_index=True, return_inverse=True)
-            same = self._same(values[::-1][last][which][::-1], values, len(cells))
-            self._check(group, cells, ids, access, np.where(same, 0, winners))
-
-    def _same(self, a: Values, b: Values, cells: int) -> Values:
-        """For each cell, whether two sets of elements have the same bits."""
-        first, second = (np.ascontiguousarray(x).view(f"u{min(x.itemsize, 8)}") for x in (a, b))
-        same = (first == second).reshape(len(a), -1).all(axis=1)
-        return np.tile(same, cells // max(len(a), 1))
-
-    def _cells(self, indices: Values, ids: Values, access: Access) -> tuple[Values, Values]:
-        size = access.dtype.itemsize
-        if size < self.unit:
-            parts, self.unit = self.unit // size, size
-            self.cells *= parts
-            self.unfiled = [
-                (stamp, _widened(cells, parts), np.tile(threads, parts))
-                for stamp, cells, threads in self.unfiled
-            ]
-            if self.written is not None:
-                self.written = np.repeat(self.written, parts)
-            if self.records is not None:
-                self.records = np.repeat(self.records, parts, axis=1)
-        if size == self.unit:
-            return indices, ids
-        return _widened(indices, size // self.unit), np.tile(ids, size // self.unit)
-
-    def _stamp(self, group: Group, access: Access) -> int:
-        """A record for this access, less its thread; 0 if it cannot race."""
-        machine, allocation = group.machine, self.allocation
-        if machine.is_host or allocation.owner == "thread" or allocation.is_constant:
-            return 0
-        if self.records is None:
-            self.records = np.zeros((3, self.cells), np.int64)
-        machine.ordering.now += 1
-        self.history[now := machine.ordering.now] = access, group.pc
-        return (
-            now << _TIME_SHIFT | _ATOMIC * access.is_atomic | _FLYING * (access.stage == "starts")
-        )
-
-    def _moot(self, group: Group) -> int:
-        """Records below this come before everything that is yet to happen."""
-        met = group.machine.ordering.all_met if self.allocation.owner == "block" else 0
-        return met + 1 << _TIME_SHIFT
-
-    def _file_reads(self, group: Group) -> None:
-        latest, other = self.records[1:]
-        for stamp, cells, threads in self.unfiled:
-            if stamp >= self._moot(group):
-                mine, before = stamp + threads, latest[cells]
-                displaced = (before & (_THREAD | _FLYING) != threads) & (before != 0)
-                other[cells[displaced]] = before[displaced]
-                latest[cells] = mine
-                # Of many readers we keep the first and the last, which are likeliest to be apart.
-                if (lost := np.flatnonzero(latest[cells] != mine)[::-1]).size:
-                    other[cells[lost]] = mine[lost]
-        self.unfiled, self.unfiled_size = [], 0
-
-    def _check(
-        self, group: Group, cells: Values, ids: Values, access: Access, records: Values
-    ) -> None:
-        machine, moot = group.machine, self._moot(group)
-        if records.max(initial=0) < moot or ("data-race", access.loc) in machine.run.findings:
-            return
-        suspect = (records >= moot) & (records & (_THREAD | _FLYING) != ids + machine.first_thread)
-        if access.is_atomic:
-            suspect &= records & _ATOMIC == 0
-        if suspect.any():
-            cells, ids, records = cells[suspect], ids[suspect], records[suspect]
-            known = machine.ordering.knows(ids, records & _THREAD, records >> _TIME_SHIFT)
-            if not known.all():
-                at = np.argmin(known)
-                self._report(group, int(cells[at]), int(ids[at]), access, int(records[at]))
-
-    def _element(self, cell: int) -> str:
-        offset, allocation = cell * self.unit, self.allocation
-        if allocation.pages:
-            offset = allocation.pages.offset_of(offset)
-        return allocation.describe(offset % allocation.pitch if allocation.owner else offset)
-
-    def _report(self, group: Group, cell: int, thread: int, access: Access, record: int) -> None:
-        machine, time = group.machine, (record & ~_FLYING) >> _TIME_SHIFT
-        earlier, earlier_pc = self.history[time]
-        rival = (record & _THREAD) - machine.first_thread
-        who, other, element = machine.describe(thread), machine.describe(rival), self._element(cell)
-        threads, is_with_copy = machine.geometry.threads, bool(record & _FLYING)
-        needs_barrier, loop = False, None
-        if is_with_copy:
-            clash = f"while a copy that {other} started has not been waited for"
-            hint = "wait for the copy first; other threads then need a barrier too"
-        else:
-            clash = f"which {other} {earlier.verb} with nothing to order the two"
-            if rival // threads != thread // threads:
-                hint = "no barrier orders two blocks: give each its own elements, or use atomics"
-            elif loop := machine.loop_between(earlier_pc, time, group.pc):
-                hint = (
-                    "put `T.cuda.cta_sync()` at the end of the loop, where every thread reaches it"
-                )
-                needs_barrier = True
-            elif earlier.loc == access.loc:
-                hint = "give each thread its own element, or use an atomic"
-            else:
-                hint, needs_barrier = "put `T.cuda.cta_sync()` between the two accesses", True
-        related = [(earlier.loc, f"{other} {earlier.verb} `{element}` here")]
-        related.append((loop, "that was in an earlier iteration of this loop"))
-        message = f"{who} {access.verb} `{element}`, {clash}"
-        facts = Race(needs_barrier, is_with_copy, earlier.stage == "lands", loop is not None)
-        machine.run.report("data-race", access.loc, message, hint, related, facts)
-
-    def _check_written(self, group: Group, cells: Values, ids: Values, access: Access) -> None:
-        if self.written is not None and not all_of(written := self.written[cells]):
-            at = np.argmin(written)
-            who, element = group.machine.describe(int(ids[at])), self._element(int(cells[at]))
-            message = f"{who} {access.verb} `{element}` before anything has been written to it"
-            group.machine.run.report("uninitialized-read", access.loc, message)
+    def matches(self, pieces: Values, size: int, owners: Values) -> Iterator[Matches]:
+        """The records of some pieces. A run of equal ones for one owner is given once."""
+        found = self.at(self.latest, pieces, size)
+        width, found = found.shape[1], found.ravel()
+        is_new = found != 0
+        if is_new.any():
+            repeats = found[1:] == found[:-1]
+            repeats[width - 1 :: width] &= owners[1:] == owners[:-1]
+            is_new[1:] &= ~repeats
+            at = is_new.nonzero()[0]
+            yield at // width, found[at]
 
 
-def _widened(indices: Values, parts: int) -> Values:
-    return (indices * parts + np.arange(parts)[:, None]).ravel()
+class Log(Table):
+    """Keeps every agent's latest record for each piece, as reads and atomics need.
+
+    Accesses are filed only when another has to be compared with them. By then a barrier has
+    usually made that needless.
+    """
+
+    def __init__(self, allocation: Allocation, unit: int) -> None:
+        super().__init__(allocation, unit)
+        self.pending: list[tuple[Values, Values, tuple[int, int], int]] = []
+        self.pending_size = 0
+        self.displaced: list[tuple[Values, Values]] = []  # pieces and records
+        self.displaced_size = 0
+        self.is_crowded = np.zeros(len(self.latest), bool)
+
+    @property
+    def is_full(self) -> bool:
+        return self.pending_size > _MOST_PENDING
+
+    @property
+    def is_half_full(self) -> bool:
+        return self.pending_size > _MOST_PENDING // 2
+
+    def _add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
+        self.pending.append((pieces, records, span, time))
+        self.pending_size += pieces.size + 1024
+
+    def forget(self, times: Values, shift: int) -> None:
+        """Drop what is pending from before `times`, which has one for each page of offsets."""
+        self.pending = [
+            each
+            for each in self.pending
+            if each[3] > times[each[2][0] >> shift : (each[2][1] - 1 >> shift) + 1].min()
+        ]
+        self.pending_size = sum(each[0].size + 1024 for each in self.pending)
+
+    def file(self) -> None:
+        latest = self.latest
+        for pieces, who, _, time in self.pending:
+            pieces, records = (each.ravel() for each in np.broadcast_arrays(pieces, who))
+            records, before = records + (time << TIME_SHIFT), latest.take(pieces)
+            if before.any():
+                self._displace(pieces, before, (before != 0) & ((before ^ records) & WHO != 0))
+            latest[pieces] = records
+            self._displace(pieces, records, latest.take(pieces) != records)
+        self.pending, self.pending_size = [], 0
+
+    def _displace(self, pieces: Values, records: Values, chosen: Values) -> None:
+        if chosen.any():
+            self.displaced.append((pieces := pieces[chosen], records[chosen]))
+            self.is_crowded[pieces] = True
+            self.displaced_size += len(pieces)
+            if self.displaced_size > _MOST_DISPLACED + len(self.latest):
+                self._thin_out()
+
+    def _thin_out(self) -> None:
+        """Past the limit, a piece keeps only its earliest record besides its latest."""
+        earliest = np.zeros_like(self.latest)
+        for pieces, records in reversed(self.displaced):
+            earliest[pieces[::-1]] = records[::-1]
+        self._keep(kept := earliest.nonzero()[0], earliest[kept])
+
+    def _keep(self, pieces: Values, records: Values) -> None:
+        self.displaced, self.displaced_size = [(pieces, records)], len(pieces)
+
+    def matches(self, pieces: Values, size: int, owners: Values) -> Iterator[Matches]:
+        self.file()
+        yield from super().matches(pieces, size, owners)
+        if self.displaced and self.at(self.is_crowded, pieces, size).any():
+            self._keep(*map(np.concatenate, zip(*self.displaced, strict=True)))
+            ((theirs, records),), unit = self.displaced, max(size, self.unit)
+            positions = np.zeros(len(self.latest) * self.unit // unit, np.int32)
+            positions[pieces // (unit // size)] = np.arange(1, len(pieces) + 1)
+            found = positions.take(theirs // (unit // self.unit))
+            at = found.nonzero()[0]
+            yield found[at] - 1, records[at]
+
+    def erase(self, pieces: Values, size: int) -> None:
+        """A write has been compared with these, so it stands for them from now on."""
+        if size >= self.unit:
+            parts = size // self.unit
+            self.latest.reshape(-1, parts)[pieces] = 0
+            if self.displaced and self.at(self.is_crowded, pieces, size).any():
+                self.is_crowded.reshape(-1, parts)[pieces] = False
+                ((theirs, records),) = self.displaced
+                kept = self.is_crowded.take(theirs)
+                self._keep(theirs[kept], records[kept])
+
+
+class Accesses:
+    """Those of one kind, of all widths."""
+
+    def __init__(self, allocation: Allocation, table: type[Table], is_summarized: bool) -> None:
+        self.allocation, self._table = allocation, table
+        self.tables: dict[int, Table] = {}
+        self.summary = Summary(allocation.size) if is_summarized else None
+
+    def of_width(self, size: int) -> Table:
+        if size not in self.tables:
+            self.tables[size] = self._table(self.allocation, size)
+        return self.tables[size]

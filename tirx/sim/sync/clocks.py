@@ -1,124 +1,237 @@
-"""Happens-before: which of another thread's accesses a thread is sure to come after.
+"""Happens-before: which of another agent's accesses a thread is sure to come after.
 
-Time counts the launch's accesses. The common ways to order them are kept as one time for a block
-or for a thread. Only named barriers and mbarriers need vector clocks, which threads share.
+A clock has, for each agent of a cluster, the time up to which its accesses are known. Threads that
+have learnt the same things share a row of one table. What a thread knows of the agents that work
+for it, and a warp of its lanes, is kept apart, or else no two would share a row.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
-from itertools import count
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
-from tirx.arith.arrays import Values
-from tirx.backend.cuda.ops import WARP_SIZE
+from tirx.sim.core.machine import Component, Group, Machine
+from tirx.sim.core.values import Values, run_lengths, run_numbers, run_starts
+from tirx.sim.sync.agents import NOBODY, Agents
+from tirx.sim.sync.flags import Flags
 
-if TYPE_CHECKING:
-    from tirx.sim.core.machine import Group, Machine
-
-# For each thread of a block, the time up to which its accesses are known; then the time `acquired`.
-Clock = Values
+# A thread has acquired some releases, and has seen some more by relaxed reads with no fence yet.
+ACQUIRED, SEEN = 0, 1
 
 
-class Ordering:
-    def __init__(self, machine: Machine, earlier: Ordering | None) -> None:
-        self.machine, self.threads = machine, machine.geometry.threads
-        self.now: int = earlier.now if earlier else 0
-        # Across blocks, an access is known once it has been published, by a fence or a release,
-        # to a thread that has since acquired, by an atomic read. We do not ask through what.
-        self.published: Values = earlier.published if earlier else np.zeros(0, np.int64)
-        self.acquired = np.zeros(machine.size, np.int64)
-        self.block_met = np.zeros(len(machine.blocks), np.int64)
-        self.all_met = 0  # the earliest of `block_met`
-        self.warp_met = np.zeros(machine.size, np.int64)
-        self.clock_of = np.zeros(machine.size, np.int64)  # a key of `clocks`, or 0
-        self.clocks: dict[int, Clock] = {}
-        self._keys = count(1)
+def widened(times: Values, width: int) -> Values:
+    missing = width - times.shape[1]
+    return np.pad(times, ((0, 0), (0, missing))) if missing > 0 else times
 
-    @cached_property
-    def warp_of(self) -> Values:
-        """Each thread's warp, numbered through the machine."""
-        blocks, ranks = np.divmod(np.arange(self.machine.size), self.threads)
-        return blocks * -(-self.threads // WARP_SIZE) + ranks // WARP_SIZE
 
-    def knows(self, ids: Values, others: Values, times: Values) -> Values:
-        """Whether each of `ids` comes after what `others`, of the whole launch, did at `times`."""
-        near = others - self.machine.first_thread
-        same_block = near // self.threads == ids // self.threads
-        near = np.where(same_block, near, ids)
-        same_warp = self.warp_of[near] == self.warp_of[ids]
-        known = times <= self.block_met[ids // self.threads]
-        known |= same_warp & (times <= np.minimum(self.warp_met[ids], self.warp_met[near]))
-        if self.clocks:
-            keys, rows = np.unique(self.clock_of[ids], return_inverse=True)
-            table = np.array([self.clocks.get(key, self.nothing) for key in keys.tolist()])
-            known |= times <= table[rows, near % self.threads]
-        known &= same_block
-        if self.published.size:
-            published = self.published.take(others, mode="clip") * (others < self.published.size)
-            known |= times <= np.minimum(published, self.acquired[ids])
+@dataclass
+class Clock:
+    """Several clocks, one in each row."""
+
+    times: Values
+    heard: Values  # two nodes of `Flags`: ACQUIRED and SEEN
+
+    @staticmethod
+    def empty(count: int) -> Clock:
+        return Clock(np.zeros((count, 0), np.int32), np.zeros((count, 2), np.int32))
+
+    def __getitem__(self, rows: Values) -> Clock:
+        return Clock(self.times[rows], self.heard[rows])
+
+    def extend(self, count: int) -> None:
+        self.times = np.pad(self.times, ((0, count), (0, 0)))
+        self.heard = np.pad(self.heard, ((0, count), (0, 0)))
+
+    def assign(self, rows: Values, other: Clock) -> None:
+        self.times = widened(self.times, other.times.shape[1])
+        self.times[rows], self.heard[rows] = widened(other.times, self.times.shape[1]), other.heard
+
+    def clear(self, rows: Values) -> None:
+        self.times[rows], self.heard[rows] = 0, 0
+
+
+class Clocks(Component):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.agents, self.flags = machine.launch.state(Agents), machine.launch.state(Flags)
+        self.threads, clusters = machine.geometry.cluster_threads, len(machine.clusters)
+        self.rows, self.used = np.zeros((1 + 4 * clusters, self.threads), np.int32), 1
+        self.row_of = np.zeros(machine.size, np.int64)
+        self.saved: list[Values] = []  # other arrays of row numbers
+        # By cluster and agent: what the thread that it works for knows of it, and that one's warp.
+        self.own = np.zeros((clusters, self.threads), np.int32)
+        self.in_warp = np.zeros_like(self.own)
+        self.warps_have_met = False
+        self.heard = np.zeros((machine.size, 2), np.int32)
+        self.version = 0  # counts the changes of `row_of`
+
+    @property
+    def width(self) -> int:
+        """Also makes room for new agents."""
+        if len(self.agents) > self.rows.shape[1]:
+            width = len(self.agents) + 32
+            self.rows, self.own, self.in_warp = (
+                widened(each, width) for each in (self.rows, self.own, self.in_warp)
+            )
+        return int(self.rows.shape[1])
+
+    def knows(self, ids: Values, agents: Values, times: Values) -> Values:
+        """Whether each of `ids` comes after what an agent of its cluster did at some time."""
+        width, places = self.width, self.machine.places
+        known: Values = times <= self.rows.take(self.row_of[ids] * width + agents)
+        if not known.all():
+            holders, me = self.agents.holders[agents], places["in_cluster"][ids]
+            at = places["clusters"][ids] * width + agents
+            known |= (holders == me) & ((agents == me) | (times <= self.own.take(at)))
+            if self.warps_have_met:
+                same_warp = places["warps"][holders] == places["warps"][me]
+                known |= same_warp & (holders != NOBODY) & (times <= self.in_warp.take(at))
         return known
 
-    @cached_property
-    def nothing(self) -> Clock:
-        return np.zeros(self.threads + 1, np.int64)
+    def floor(self, group: Group) -> Values:
+        """Some of what all threads of `group` know, each of its own cluster's agents."""
+        version, floor = group.cache.get(Clocks, (None, None))
+        if version != (self.version, self.width):
+            rows = self.row_of if group.is_everyone else self.row_of[group.ids]
+            floor = self.rows[rows[run_starts(rows)]].min(axis=0)
+            group.cache[Clocks] = (self.version, self.width), floor
+        return np.asarray(floor)
 
-    def clock(self, ids: Values) -> Clock:
-        """What some threads of one block know between them, their own accesses included."""
-        start = ids[0] - ids[0] % self.threads
-        ranks, block = ids - start, slice(start, start + self.threads)
-        latest = np.zeros(self.threads // WARP_SIZE + 1, np.int64)
-        np.maximum.at(latest, ranks // WARP_SIZE, self.warp_met[ids])
-        clock = np.empty_like(self.nothing)
-        clock[:-1] = np.minimum(np.repeat(latest, WARP_SIZE)[: self.threads], self.warp_met[block])
-        clock[ranks], clock[-1] = self.now, self.acquired[ids].max()
-        for key in set(self.clock_of[ids].tolist()) - {0}:
-            np.maximum(clock, self.clocks[key], out=clock)
-        return clock
+    def clock(self, ids: Values, starts: Values, with_own_accesses: bool = True) -> Clock:
+        """What each set of threads knows between them. The sets are runs, each in one cluster."""
+        width, places, count = self.width, self.machine.places, len(starts)
+        sets, rows = run_numbers(starts, len(ids)), self.row_of[ids]
+        changes = run_starts(rows, sets)
+        times = self.joined_rows(rows[changes], sets[changes], count)
+        me, clusters = places["in_cluster"][ids], places["clusters"][ids[starts]]
+        if self.warps_have_met or width > self.threads:
+            times = np.maximum(times, self._held_by(sets, me, clusters))
+        if with_own_accesses:
+            times[sets, me] = self.machine.launch.now
+        heard = np.zeros((count, 2), np.int32)
+        if self.flags.size > 1:
+            for level in (ACQUIRED, SEEN):
+                heard[:, level] = self.flags.join_all(self.heard[ids, level], sets, count)
+        return Clock(times, heard)
 
-    def learn(self, ids: Values, clock: Clock) -> None:
-        """Some threads of one block now come after all that `clock` covers."""
-        before = self.clock_of[ids]
-        for old in set(before.tolist()):
-            self.clocks[key := next(self._keys)] = np.maximum(clock, self.clocks.get(old, 0))
-            self.clock_of[ids[before == old]] = key
-        self.acquired[ids] = np.maximum(self.acquired[ids], clock[-1])
-        if key % 4096 == 0 or len(self.clocks) > self.machine.size + 4096:
-            self.clocks = {k: self.clocks[k] for k in np.unique(self.clock_of).tolist() if k}
+    def joined_rows(self, rows: Values, sets: Values, count: int) -> Values:
+        """For each of `count` sets, the latest of some rows. `sets` rise, and none is missing."""
+        if len(rows) == count:
+            return self.rows[rows]
+        pairs = np.unique(sets << 32 | rows)
+        sets, rows = pairs >> 32, pairs & 0xFFFFFFFF
+        first = run_starts(sets)
+        lengths, times = run_lengths(first, len(sets)), self.rows[rows[first]]
+        for turn in range(1, lengths.max()):
+            np.maximum(times, self.rows[rows[first + np.minimum(turn, lengths - 1)]], out=times)
+        return times
 
-    def blocks_meet(self, present: Values) -> None:
-        """A barrier for every block that has a thread in `present`."""
-        met = present.reshape(-1, self.threads).any(axis=1)
-        self.block_met[met] = self.now
-        self.all_met = int(self.block_met.min())
-        self.clock_of.reshape(-1, self.threads)[met] = 0
-        acquired = self.acquired.reshape(-1, self.threads)
-        acquired[met] = acquired[met].max(axis=1, keepdims=True)
+    def _held_by(self, sets: Values, me: Values, clusters: Values) -> Values:
+        """For each set, what its threads know of their own agents, and of their warps'."""
+        holders, warps = np.full(self.width, NOBODY), self.machine.places["warps"]
+        holders[: len(self.agents)] = self.agents.holders
+        members = np.zeros((len(clusters), self.threads + 1), bool)  # the last is NOBODY
+        members[sets, me] = True
+        held: Values = self.own[clusters] * members.take(holders, axis=1)
+        if self.warps_have_met:
+            members[:] = False
+            members[sets, warps[me]] = True
+            by_warp = members.take(np.where(holders == NOBODY, NOBODY, warps[holders]), axis=1)
+            np.maximum(held, self.in_warp[clusters] * by_warp, out=held)
+        return held
 
-    def warps_meet(self, members: Values) -> None:
-        ids = np.flatnonzero(members)
-        self.warp_met[ids] = self.now
-        if not (self.clocks or self.published.size):
+    def merge(self, table: Clock, rows: Values, clock: Clock) -> None:
+        """Add a clock to each of some different rows of `table`."""
+        table.times = widened(table.times, self.width)
+        table.times[rows] = np.maximum(table.times[rows], widened(clock.times, self.width))
+        if self.flags.size > 1:
+            table.heard[rows] = self.flags.join(table.heard[rows], clock.heard)
+
+    def learn(self, ids: Values, clock: Clock, which: Values) -> None:
+        """Each of `ids` now comes after all that one row of `clock` covers."""
+        width, rows = self.width, self.row_of[ids]
+        changes = run_starts(rows, which)
+        pairs, numbers = np.unique(which[changes] << 32 | rows[changes], return_inverse=True)
+        times = np.maximum(self.rows[pairs & 0xFFFFFFFF], widened(clock.times, width)[pairs >> 32])
+        self.row_of[ids] = self.add_rows(times)[numbers].repeat(run_lengths(changes, len(ids)))
+        self.version += 1
+        if self.flags.size > 1:
+            self.heard[ids] = self.flags.join(self.heard[ids], clock.heard[which])
+
+    def add_rows(self, times: Values) -> Values:
+        if self.used + len(times) > len(self.rows):
+            self._collect(len(times))
+        self.rows[self.used : self.used + len(times)] = times
+        self.used += len(times)
+        return np.arange(self.used - len(times), self.used)
+
+    def _collect(self, wanted: int) -> None:
+        is_live = np.zeros(self.used, bool)
+        is_live[0] = True
+        for rows in (self.row_of, *self.saved):
+            is_live[rows] = True
+        numbers, kept = is_live.cumsum() - 1, self.rows[: self.used][is_live]
+        for rows in (self.row_of, *self.saved):
+            rows[...] = numbers[rows]
+        self.used = len(kept)
+        if len(self.rows) < 4 * (self.used + wanted):
+            self.rows = np.empty((8 * (self.used + wanted), kept.shape[1]), np.int32)
+        self.rows[: self.used] = kept
+
+    def meet(self, ids: Values, keys: Values) -> None:
+        """A barrier for each run of threads that have the same key."""
+        starts = run_starts(keys)
+        clock = self.clock(ids, starts)
+        self.row_of[ids] = self.add_rows(clock.times).repeat(run_lengths(starts, len(ids)))
+        self.version += 1
+        if self.flags.size > 1:
+            self.heard[ids] = clock.heard[run_numbers(starts, len(ids))]
+
+    def warps_meet(self, group: Group) -> None:
+        """The same for whole warps, which is far more common and needs no new rows."""
+        self.warps_have_met, width, now = True, self.width, self.machine.launch.now
+        if group.is_everyone:
+            self.in_warp[:, : self.threads] = now
+            self.in_warp[:, self.threads :] = self.own[:, self.threads :]
+        else:
+            self.in_warp[group.clusters, group.in_cluster] = now
+            if width > self.threads:
+                members = np.zeros((len(self.own), self.threads + 1), bool)
+                members[group.clusters, group.in_cluster] = True
+                others = slice(self.threads, len(self.agents))
+                held = members[:, self.agents.holders[others]]
+                np.copyto(self.in_warp[:, others], self.own[:, others], where=held)
+        if group.cache.get("lanes agree") == self.version and self.flags.size == 1:
             return
-        starts = np.flatnonzero(np.diff(self.warp_of[ids], prepend=-1))
-        sizes = np.diff(starts, append=len(ids))
-        self.acquired[ids] = np.repeat(np.maximum.reduceat(self.acquired[ids], starts), sizes)
-        keys = self.clock_of[ids]
-        differ = np.maximum.reduceat(keys, starts) != np.minimum.reduceat(keys, starts)
-        for start, size in zip(starts[differ], sizes[differ], strict=True):
-            self.learn(lanes := ids[start : start + size], self.clock(lanes))
+        changes = self.row_of[group.ids], *self.heard[group.ids].T
+        if (group.lanes[run_starts(*changes)] != 0).any():
+            self.meet(group.ids, group.warps)
+        group.cache["lanes agree"] = self.version
 
-    def publish(self, group: Group) -> None:
-        """A fence or a release: what the threads have done, and what they come after."""
-        first = self.machine.first_thread
-        if (missing := first + self.machine.size - self.published.size) > 0:
-            self.published = np.pad(self.published, (0, max(missing, self.published.size)))
-        for block, part in group.split(group.blocks):
-            times = self.published[first + block * self.threads :][: self.threads]
-            covered = np.maximum(self.clock(group.ids[part])[:-1], self.block_met[block])
-            np.maximum(times, covered, out=times)
+    def learn_of(self, group: Group, agents: Values, times: Values) -> None:
+        """Each thread now comes after what a row of agents did up to a time."""
+        starts = run_starts(agents[:, 0], times)
+        clock = Clock(np.zeros((len(starts), self.width), np.int32), Clock.empty(len(starts)).heard)
+        clock.times[np.arange(len(starts))[:, None], agents[starts]] = times[starts, None]
+        self.learn(group.ids, clock, run_numbers(starts, len(times)))
 
-    def acquire(self, group: Group) -> None:
-        self.acquired[group.ids] = self.now
+    def learn_of_own(self, group: Group, agents: Values, times: Values | int) -> None:
+        """The same for one agent each, which works for that very thread."""
+        at = group.clusters * self.width + agents
+        self.own.put(at, np.maximum(self.own.take(at), times))
+
+    def by_runs(self, group: Group) -> tuple[Clock, Values]:
+        """What threads know, but for their own accesses: a clock for each run that agrees."""
+        starts = run_starts(group.warps, self.row_of[group.ids])
+        return self.clock(group.ids, starts, False), run_numbers(starts, len(group.ids))
+
+    def fence_proxy(self, group: Group, spaces: list[str]) -> None:
+        """The async proxy may now see the generic writes to `spaces` that these threads know of."""
+        twins, unfenced = [self.agents.twins(space) for space in spaces], self.agents.unfenced
+        known, which = self.by_runs(group)
+        fenced = Clock(np.zeros_like(known.times), np.zeros_like(known.heard))
+        for columns in twins:
+            fenced.times[:, columns] = known.times[:, unfenced]
+            self.learn_of_own(group, columns[group.in_cluster], self.machine.launch.now)
+        self.learn(group.ids, fenced, which)

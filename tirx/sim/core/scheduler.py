@@ -1,0 +1,129 @@
+"""Runs a launch: its clusters in batches, and each batch's groups in turn."""
+
+import math
+from collections.abc import Mapping
+
+from tirx.sim.core.deadlock import SpinWatch, report_deadlock
+from tirx.sim.core.geometry import Geometry
+from tirx.sim.core.machine import HANDED_OVER, Group, Instruction, Launch, Machine, Run
+from tirx.sim.core.progress import Progress
+from tirx.sim.core.values import Values
+
+_PATIENCE = 64  # backward jumps before other groups get a turn, so that a spin loop is released
+_THREADS_PER_STEP = 512  # an instruction on this many threads takes about twice as long as on one
+# A batch is large enough to hide NumPy's overhead, and small enough to bound memory.
+_BATCH_THREADS, _BATCH_BYTES = 1 << 15, 1 << 29
+_SHADOWED = 14  # bytes of ours for each byte of shared memory, at most, in the usual case
+
+
+def run_host(run: Run, code: list[Instruction], registers: dict[int, Values]) -> None:
+    launch = Launch(code, Geometry((1, 1, 1), (1, 1, 1)), is_host=True)
+    _Scheduler(Machine(run, launch, registers, launch.take(1))).execute()
+
+
+def run_blocks(
+    run: Run,
+    launch: Launch,
+    registers: Mapping[int, Values],
+    private_bytes: int,
+    shared_bytes: int,
+    cancels_clusters: bool = False,
+) -> None:
+    """The bytes are a thread's and a block's. If it cancels clusters, some are left for that."""
+    geometry, cheapest = launch.geometry, math.inf
+    size = private_bytes * geometry.threads + _SHADOWED * shared_bytes
+    blocks = min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // max(size, 1))
+    most = geometry.clusters // 2 if cancels_clusters else geometry.clusters
+    batch = max(min(blocks // geometry.cluster_size, most), 1)
+    while left := geometry.clusters - launch.started:
+        # After a few batches, the cheapest says whether the rest is hopeless.
+        to_come = cheapest * (left // batch) / 4 if launch.started >= 8 * batch else 0
+        if (before := run.steps) + to_come > run.max_steps:
+            loc = next((each.loc for each in launch.code if each.loc), None)
+            run.out_of_steps(loc, f"{left * geometry.cluster_size:,} blocks have yet to run")
+        machine = Machine(run, launch, dict(registers), launch.take(batch))
+        _Scheduler(machine).execute()
+        cheapest = min(cheapest, run.steps - before)
+        run.memory.end_blocks()
+        machine.registers.clear()  # a machine is in cycles, so it is not freed at once
+        machine.components.clear()
+
+
+class _Scheduler:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.run = machine, machine.run
+        self.spin_watch, self.progress = SpinWatch(machine), Progress(machine)
+        self.back_jumps = 0
+        self.floor = -1  # groups at or before this counter wait until no other can run
+        self.groups: dict[tuple[int, int, int], Group] = {}  # so that their caches are kept
+
+    def execute(self) -> None:
+        machine, ready = self.machine, self.machine.ready
+        while ready or self._release(until_one=True):
+            # The earliest group goes first, so that the sides of a branch meet again after it.
+            later = [pc for pc in ready if pc > self.floor]
+            if not later:
+                self.floor = -1
+            pc = min(later or ready)
+            self._advance(self._group(ready.pop(pc), pc))
+        if not machine.ended.all():
+            report_deadlock(machine, {})
+        for component in list(machine.components.values()):
+            component.finish()
+        self.progress.announce()
+
+    def _group(self, ids: Values, pc: int) -> Group:
+        group = self.groups.get(key := (len(ids), int(ids[0]), int(ids[-1])))
+        if group is None or not (group.is_everyone or (group.ids == ids).all()):
+            if len(self.groups) > 64:
+                self.groups.clear()
+            group = self.groups[key] = Group(self.machine, ids, pc)
+        group.pc = pc
+        return group
+
+    def _release(self, until_one: bool) -> bool:
+        for component in sorted(self.machine.components.values(), key=lambda each: each.order):
+            if component.release() and until_one:
+                break
+        return bool(self.machine.ready)
+
+    def _advance(self, group: Group) -> None:
+        """Run a group until it meets another, splits, waits or ends."""
+        machine, run, code, ready = self.machine, self.run, self.machine.code, self.machine.ready
+        observers, weight = run.observers, 1 + len(group.ids) / _THREADS_PER_STEP
+        meets_at = min((pc for pc in ready if pc > group.pc), default=len(code))
+        while True:
+            instruction = code[here := group.pc]
+            for observer in observers:
+                observer.executed(group, instruction)
+            if instruction.gap and self.progress.is_doubted:
+                self.progress.note_gap(group, instruction.gap(group))
+            target = instruction.run(group)
+            run.steps += weight * instruction.cost
+            if machine.tracker:
+                machine.tracker.discard(group)
+            if target == HANDED_OVER:
+                return
+            group.pc = here + 1 if target is None else target
+            if group.pc <= here:
+                machine.iterated[group.pc, here] = machine.launch.now
+                if self._must_yield(group, here):
+                    break
+            if group.pc >= meets_at or group.pc in ready:
+                break
+        machine.schedule(group.pc, group.ids)
+
+    def _must_yield(self, group: Group, here: int) -> bool:
+        machine = self.machine
+        if self.run.steps > self.progress.next_look:
+            self.progress.look(group, here)
+        self.back_jumps += 1
+        is_stuck = self.spin_watch.is_stuck(group, here)
+        is_due = machine.wants_to_yield or self.back_jumps % _PATIENCE == 0
+        if not is_stuck and (group.is_everyone or not is_due):
+            return False
+        machine.wants_to_yield, self.floor = False, here
+        others = self._release(until_one=False)
+        if is_stuck:
+            self.spin_watch.check_someone_moves()
+        return others

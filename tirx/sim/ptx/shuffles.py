@@ -1,0 +1,38 @@
+"""A shuffle, whether it is written as a CUDA operator or as PTX."""
+
+from collections.abc import Callable
+
+from tirx.diagnostics import Location
+from tirx.sim.core.machine import Group
+from tirx.sim.core.program import Program, Value
+from tirx.sim.core.values import Values
+from tirx.sim.sanitizers.undefined import Undefined
+from tirx.sim.sync import collectives
+from tirx.sim.sync.rendezvous import Meeting, MeetingPlace, meet
+
+
+def shuffle(
+    program: Program,
+    mode: str,
+    operands: tuple[Value, Value, Value, Value],
+    give: Callable[[Group, Values, Values], None],
+    loc: Location | None,
+) -> None:
+    """`operands` are PTX's `a`, `b`, `c` and mask. `give` gets its `d`, as bits, and `p`."""
+    value, offset, bounds, mask = operands
+    offer = program.assign(register := program.register(), value, loc)
+
+    def finish(group: Group, meeting: Meeting) -> None:
+        picks = offset(group), bounds(group)
+        sources, in_range, there = collectives.shuffle(group, meeting, mode, *picks, loc)
+        if (
+            program.has_source
+            and group.run.sanitizer
+            and (group.machine.tracker or not there.all())
+        ):
+            Undefined.of(group).shuffled(group, register, sources, there, loc)
+        give(group, meeting.offers.take(sources), in_range)
+        if group.machine.tracker:
+            group.machine.tracker.discard(group)
+
+    meet(program, MeetingPlace(loc, finish, name=f"shfl.{mode}"), mask, offer)
