@@ -99,6 +99,7 @@ CASES = [
             S[0] = T.cuda.atomic_add(A.data, 1)
         T.cuda.cta_sync()
         if S[0] == 2:
+            T.cuda.thread_fence()
             A[512 + t] = A[64 + t]  # !
         """,
         grid=3,
@@ -197,6 +198,7 @@ CASES = [
         "data-race",
         """
         S[t] = t
+        T.ptx.fence.proxy.async_()
         T.cuda.cta_sync()
         if t == 0:
             T.ptx.cp.async_.bulk.global_.shared__cta.bulk_group(A.data, S.data, 256)
@@ -256,7 +258,7 @@ CASES = [
     *case(
         "absent lane",
         "divergent-barrier",
-        "if t < 16:\n    A[t] = T.gpu_warp_shuffle_down({{0xFFFFFFFF|0xFFFF}}, t, 1, 32, 32)  # !",
+        "if t < 16:\n    A[t] = T.gpu_warp_shuffle_xor({{0xFFFFFFFF|0xFFFF}}, t, 1, 32, 32)  # !",
     ),
     *case(
         "count",
@@ -348,11 +350,10 @@ def test_a_deadlock_says_who_waits_where():
     waits = "if t < 32:\n    T.cuda.mbarrier_wait(M.data, 0)\nT.cuda.cta_sync()"
     (found,) = run(INIT.format(8) + waits)[0].findings
     assert found.message == (
-        "thread 0 of block 0 and 31 more wait here for ever: "
-        "phase 0 of `M[0]` has had 0 of its 8 arrivals"
+        "warp 0 of block 0 waits here for ever: phase 0 of `M[0]` has had 0 of its 8 arrivals"
     )
     ((line, message),) = [(label.loc.line, label.message) for label in found.related]
-    assert line == found.line + 1 and "thread 32 of block 0 and 31 more wait here" in message
+    assert line == found.line + 1 and "warp 1 of block 0 waits here" in message
 
 
 def test_copies_land_with_their_data_their_zeros_and_their_sums():

@@ -159,6 +159,7 @@ class Machine:
         self.components: dict[type[Component], Component] = {}
         self.iterated: dict[tuple[int, int], int] = {}  # when each loop last went round
         self.wants_to_yield = False  # the running threads are waiting for others
+        self.is_stalled = False  # no thread can run
         self.unshared: set[int] = set()  # registers whose arrays may be changed in place
         self.tracker: Tracker | None = None
 

@@ -59,7 +59,7 @@ class _Scheduler:
 
     def execute(self) -> None:
         machine, ready = self.machine, self.machine.ready
-        while ready or self._release(until_one=True):
+        while ready or self._release(is_stalled=True):
             # The earliest group goes first, so that the sides of a branch meet again after it.
             later = [pc for pc in ready if pc > self.floor]
             if not later:
@@ -81,9 +81,11 @@ class _Scheduler:
         group.pc = pc
         return group
 
-    def _release(self, until_one: bool) -> bool:
+    def _release(self, is_stalled: bool) -> bool:
+        """A stalled machine does the least that lets it go on, so that work completes late."""
+        self.machine.is_stalled = is_stalled
         for component in sorted(self.machine.components.values(), key=lambda each: each.order):
-            if component.release() and until_one:
+            if component.release() and is_stalled:
                 break
         return bool(self.machine.ready)
 
@@ -123,7 +125,7 @@ class _Scheduler:
         if not is_stuck and (group.is_everyone or not is_due):
             return False
         machine.wants_to_yield, self.floor = False, here
-        others = self._release(until_one=False)
+        others = self._release(is_stalled=False)
         if is_stuck:
             self.spin_watch.check_someone_moves()
         return others

@@ -78,7 +78,7 @@ class MBarriers(Component):
         self.sites: dict[int, dict[int, None]] = {}  # the instructions that signal each number
         self.made_by: dict[int, Location | None] = {}  # by time
         self.polls: list[_Poll] = []
-        self.failed: list[_Poll] = []  # when they were last told
+        self.failed: dict[tuple[int, int], _Poll] = {}  # since anything last changed
         self._checked: set[tuple[int, int, int]] = set()
         self._changes, self._fruitless = -1, 0
 
@@ -295,20 +295,20 @@ class MBarriers(Component):
         return found
 
     def release(self) -> bool:
-        machine = self.machine
-        self.failed, self.polls = self.polls, []
-        if self._changes != machine.run.changes or machine.ready:
-            self._changes, self._fruitless = machine.run.changes, 0
-        self._fruitless += bool(self.failed)
-        if self._fruitless > _MOST_FRUITLESS_POLLS:  # a loop that counts its tries
-            report_deadlock(machine, {poll.pc: poll.ids for poll in self.failed})
-        for poll in self.failed:
+        machine, polls, self.polls = self.machine, self.polls, []
+        if self._changes != machine.run.changes:
+            self._changes, self._fruitless, self.failed = machine.run.changes, 0, {}
+        self.failed.update({(poll.pc, int(poll.ids[0])): poll for poll in polls})
+        self._fruitless += machine.is_stalled
+        if polls and self._fruitless > _MOST_FRUITLESS_POLLS:  # a loop that counts its tries
+            report_deadlock(machine, {poll.pc: poll.ids for poll in polls})
+        for poll in polls:
             self._resume(poll, np.False_)
-        return bool(self.failed)
+        return bool(polls)
 
     def waits(self, cluster: int) -> Iterator[Wait]:
         clusters = self.machine.places["clusters"]
-        polls = [poll.where(clusters[poll.ids] == cluster) for poll in self.failed]
+        polls = [poll.where(clusters[poll.ids] == cluster) for poll in self.failed.values()]
         for pc in sorted({poll.pc for poll in polls if poll.ids.size}):
             here = [poll for poll in polls if poll.pc == pc and poll.ids.size]
             ids, slots = (
@@ -318,7 +318,7 @@ class MBarriers(Component):
             state = self.state[slot]
             # Bytes that never come are a cause. So, more often than not, is the earliest phase.
             rank = -1 if state["pending"] <= 0 else 0
-            yield Wait(rank, self.machine.code[pc].loc, np.sort(ids), *self._explain(slot))
+            yield Wait(rank, self.machine.code[pc].loc, np.unique(ids), *self._explain(slot))
 
     def _explain(self, slot: int) -> tuple[str, Related]:
         """What a phase lacks, and who should have brought it."""
