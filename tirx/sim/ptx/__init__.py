@@ -6,12 +6,15 @@ correctly rounded result, which is within its stated error.
 
 from tirx.sim.ptx import (  # noqa: F401  (they register themselves)
     accesses,
+    bulk_copies,
     clusters,
     conversions,
     copies,
     floating,
     integer,
+    launch_control,
     matrices,
     mbarriers,
     synchronization,
+    tensor_copies,
 )

@@ -102,7 +102,7 @@ Semantics = Callable[[Program, Site], None]
 Meaning = Callable[..., Values]  # of the modifiers and an array for each source
 
 SEMANTICS: dict[str, Semantics] = {}
-_KNOWS_NEWER_FORMS = ("ld", "st", "cvt_small_from_pair", "cvt_small_to_pair")
+_KNOWS_NEWER_FORMS = ("ld", "st", "cvt_small_from_pair", "cvt_small_to_pair", "cp_async_bulk_load")
 
 
 def instruction(*entries: str) -> Callable[[Semantics], Semantics]:

@@ -148,7 +148,7 @@ def _proxy_fence(program: Program, site: Site) -> None:
         program.emit(run, site.loc, ACCESS_COST)
 
 
-@instruction("membar_proxy", "fence_tensormap", "griddepcontrol", "setmaxnreg", "pmevent")
+@instruction("membar_proxy", "griddepcontrol", "setmaxnreg", "pmevent")
 def _no_effect(program: Program, site: Site) -> None:
     """No memory has two addresses, launches do not overlap, and registers do not run out."""
 

@@ -1,38 +1,63 @@
 """Tensor maps: what one says, what the driver refuses, and how it lies in memory.
 
-A map's 128 bytes are opaque to a kernel, so the simulator has a format of its own for them.
+A map's 128 bytes are opaque, so the simulator has a format of its own. It keeps what shipped
+kernels rely on all the same: the first word is the tensor's address, the second half is zeros, and
+`tensormap.replace` can build a map on zeros.
 """
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from typing import TypeVar
 
 import numpy as np
 
-from tirx.arith.arrays import Values
 from tirx.diagnostics import error
+from tirx.sim.core.values import Values
 
-MAP_BYTES, MOST_AXES = 128, 5
-MAGIC = 0x7E450A9
+MAP_BYTES, USED_BYTES, MOST_AXES = 128, 64, 5
+_MAGIC = 0x2E450A9
 
-# `tensormap.replace` has these names for the fields, and these values.
-FORMAT = np.dtype(
-    [
-        ("global_address", "i8"),
-        ("global_stride", "i8", MOST_AXES),  # of the axes after the first; the last is spare
-        ("global_dim", "u4", MOST_AXES),  # less one, so that 2**32 fits
-        ("box_dim", "u4", MOST_AXES),
-        ("element_stride", "u4", MOST_AXES),
-        ("rank", "u4"),  # less one
-        ("elemtype", "u1"),
-        ("interleave_layout", "u1"),
-        ("swizzle_mode", "u1"),
-        ("swizzle_atomicity", "u1"),
-        ("fill_mode", "u1"),
-        ("unused", "V7"),
-        ("magic", "u4"),
-    ]
+Choice = TypeVar("Choice")
+
+
+@dataclass(frozen=True)
+class Field:
+    bits: int
+    count: int = 1
+    least: int = 0  # the value that zeros stand for
+
+
+# In order, under the names that `tensormap.replace` has for them and with its values.
+FIELDS = {
+    "global_address": Field(64),
+    "global_dim": Field(32, MOST_AXES, least=1),
+    "global_stride": Field(40, MOST_AXES - 1),
+    "box_dim": Field(8, MOST_AXES, least=1),
+    "element_stride": Field(3, MOST_AXES, least=1),
+    "rank": Field(3),  # less one
+    "elemtype": Field(4),
+    "interleave_layout": Field(4),
+    "swizzle_mode": Field(4),
+    "swizzle_atomicity": Field(4),
+    "fill_mode": Field(4),
+    "magic": Field(26),
+}
+_STARTS = dict(
+    zip(FIELDS, accumulate((f.bits * f.count for f in FIELDS.values()), initial=0), strict=False)
 )
+
+
+def with_field(maps: Values, name: str, axis: int, values: Values | int) -> Values:
+    """Rows of bytes, with one field changed and marked as maps. A value is cut to its field."""
+    bits = np.unpackbits(maps, axis=-1, bitorder="little")
+    for each, index, new in ((name, axis, values), ("magic", 0, _MAGIC)):
+        field = FIELDS[each]
+        start, stored = _STARTS[each] + index * field.bits, np.int64(new) - field.least
+        bits[..., start : start + field.bits] = stored[..., None] >> np.arange(field.bits) & 1
+    return np.packbits(bits, axis=-1, bitorder="little")
 
 
 @dataclass(frozen=True)
@@ -91,9 +116,9 @@ class Tiling:
     swizzle_atom: str = "16B"
     nan_fill: bool = False
 
-    def problem(self, offset: int = 0) -> str | None:
-        """Why the driver would refuse it, for a tensor `offset` bytes into an allocation."""
-        problem = next(self._unknown_values(), None) or next(self._broken_limits(offset), None)
+    def problem(self, address: int) -> str | None:
+        """Why the driver would refuse it, for a tensor at `address`."""
+        problem = next(self._unknown_values(), None) or next(self._broken_limits(address), None)
         return problem and f"illegal tensor map: {problem}"
 
     def _unknown_values(self) -> Iterator[str]:
@@ -112,7 +137,7 @@ class Tiling:
             if (value := getattr(self, name)) not in choices:
                 yield f"`{name}` is {value!r}, not one of {', '.join(map(repr, choices))}"
 
-    def _broken_limits(self, offset: int) -> Iterator[str]:
+    def _broken_limits(self, address: int) -> Iterator[str]:
         element = ELEMENTS[self.element]
         for what, values, most in (
             ("the tensor's extent", self.dims, 2**32),
@@ -123,8 +148,8 @@ class Tiling:
                 if not 1 <= value <= most:
                     yield f"{what} on axis {axis} is {value:,}, and can be 1 to {most:,}"
         alignment = 32 if self.interleave == 32 or element.has_gaps else 16
-        if offset % alignment:
-            yield f"the tensor starts at byte {offset}, not at a multiple of {alignment}"
+        if past := address % alignment:
+            yield f"the tensor starts {past} bytes past a multiple of {alignment}"
         for axis, stride in enumerate(self.strides, 1):
             if not 0 <= stride < 2**40:
                 yield f"the stride of axis {axis} is {stride:,} bytes, and can be 0 to 2**40 - 1"
@@ -160,19 +185,63 @@ class Tiling:
 
     def encode(self, address: int) -> Values:
         """The bytes of a legal map."""
-        record, rank = np.zeros(1, FORMAT), len(self.dims)
-        record["global_address"], record["rank"], record["magic"] = address, rank - 1, MAGIC
-        record["box_dim"] = record["element_stride"] = 1
-        record["global_stride"][0, : rank - 1] = self.strides
-        record["global_dim"][0, :rank] = [extent - 1 for extent in self.dims]
-        record["box_dim"][0, :rank] = self.box
-        record["element_stride"][0, :rank] = self.element_strides
-        record["elemtype"] = list(ELEMENTS).index(self.element)
-        record["interleave_layout"] = _INTERLEAVES.index(self.interleave)
-        record["swizzle_mode"] = _SWIZZLES.index(self.swizzle)
-        record["swizzle_atomicity"] = _ATOMS.index(self.swizzle_atom)
-        record["fill_mode"] = self.nan_fill
-        return record.view(np.uint8)
+        fields = {
+            "global_address": [address],
+            "global_dim": self.dims,
+            "global_stride": self.strides,
+            "box_dim": self.box,
+            "element_stride": self.element_strides,
+            "rank": [len(self.dims) - 1],
+            "elemtype": [list(ELEMENTS).index(self.element)],
+            "interleave_layout": [_INTERLEAVES.index(self.interleave)],
+            "swizzle_mode": [_SWIZZLES.index(self.swizzle)],
+            "swizzle_atomicity": [_ATOMS.index(self.swizzle_atom)],
+            "fill_mode": [self.nan_fill],
+        }
+        data = np.zeros(MAP_BYTES, np.uint8)
+        for name, values in fields.items():
+            for axis, value in enumerate(values):
+                data = with_field(data, name, axis, value)
+        return data
+
+
+class BadMap(ValueError):
+    """The message goes on from the name of the memory that was taken for a map."""
+
+
+@lru_cache(maxsize=4096)
+def decode(data: bytes) -> tuple[int, Tiling]:
+    """The address of a map's tensor, and the rest."""
+    number = int.from_bytes(data, "little")
+
+    def read(name: str, count: int = 1) -> tuple[int, ...]:
+        field = FIELDS[name]
+        starts = (_STARTS[name] + axis * field.bits for axis in range(count))
+        return tuple((number >> start) % 2**field.bits + field.least for start in starts)
+
+    def chosen(name: str, choices: Sequence[Choice]) -> Choice:
+        if (index := read(name)[0]) >= len(choices):
+            raise BadMap(f"is an illegal tensor map: it has no `{name}` {index}")
+        return choices[index]
+
+    if read("magic") != (_MAGIC,):
+        raise BadMap("does not hold a tensor map")
+    rank = chosen("rank", range(1, MOST_AXES + 1))
+    tiling = Tiling(
+        chosen("elemtype", list(ELEMENTS)),
+        read("global_dim", rank),
+        read("global_stride", rank - 1),
+        read("box_dim", rank),
+        read("element_stride", rank),
+        chosen("interleave_layout", _INTERLEAVES),
+        chosen("swizzle_mode", _SWIZZLES),
+        chosen("swizzle_atomicity", _ATOMS),
+        chosen("fill_mode", (False, True)),
+    )
+    address = int.from_bytes(data[:8], "little", signed=True)
+    if problem := tiling.problem(address):
+        raise BadMap(f"is an {problem}")
+    return address, tiling
 
 
 class TensorMap:
@@ -222,11 +291,11 @@ class TensorMap:
 
     def encode(self, address: int) -> Values:
         """The map's bytes, once its array is at `address` in simulated memory."""
-        self._check(address % 256)
+        self._check(address)
         return self.tiling.encode(address)
 
-    def _check(self, offset: int) -> None:
-        if problem := self.tiling.problem(offset):
+    def _check(self, address: int) -> None:
+        if problem := self.tiling.problem(address):
             raise error("bad-argument", problem)
 
 
