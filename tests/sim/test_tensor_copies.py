@@ -244,7 +244,7 @@ FAULTS = [
     (load([0] * 5, modifiers=".tile::gather4"), matrix(), "ptx-operand", "box has 4 rows"),
     (_store(opcode=REDUCE.format("inc")), matrix(), "ptx-operand", "`s32`, which `.inc` cannot"),
     (load(target="%tile+64"), matrix(), "misaligned", "`tile[64]`, not at a multiple of 128"),
-    (load((2, 0)), matrix(), "misaligned", "at 2 on axis 0, not a multiple of 4"),
+    (load((2, 0)), matrix(), "misaligned", "at 2 on axis 0, not at a multiple of 4"),
     (_store((0, -1)), matrix(), "out-of-bounds", "at the coordinate -1"),
     (load(size=256, target="%tile+3968"), matrix(box=(8, 8)), "out-of-bounds", "`tile` has 4096"),
     (load(), TOO_TALL, "out-of-bounds", "`map` has 24 elements"),
