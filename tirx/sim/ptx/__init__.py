@@ -16,5 +16,9 @@ from tirx.sim.ptx import (  # noqa: F401  (they register themselves)
     matrices,
     mbarriers,
     synchronization,
+    tcgen05_allocation,
+    tcgen05_copies,
+    tcgen05_mma,
+    tcgen05_registers,
     tensor_copies,
 )

@@ -1,0 +1,148 @@
+"""Moves between tensor memory and a warp's registers.
+
+A load is done at once, as shipped kernels take it to be. A store is not, until `wait::st`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tirx.sim.core.access import READ, WRITE, Kind
+from tirx.sim.core.machine import Group
+from tirx.sim.core.program import Program
+from tirx.sim.core.values import Values
+from tirx.sim.ptx.site import Site, held_as, instruction
+from tirx.sim.ptx.tensor_memory import (
+    LANES,
+    PIECE_LANES,
+    QUARTER,
+    Cells,
+    Issue,
+    for_warp,
+    lane_and_column,
+)
+from tirx.sim.sync.asynchronous import AsyncWork, Queue
+from tirx.sim.sync.collectives import by_warps
+
+_OWN_LANE = QUARTER - 1 << 16
+
+
+@dataclass(frozen=True)
+class _Fragment:
+    """How a warp's registers lie in tensor memory."""
+
+    site: Site
+    registers: int
+    is_packed: bool  # a register is the low halves of two columns
+
+    @property
+    def lanes(self) -> int:
+        return int(self.site.modifiers["shape"][:2])
+
+    @cached_property
+    def places(self) -> Values:
+        """[register, thread]: the index of each value among the cells, column by column."""
+        register, thread = np.arange(self.registers)[:, None], np.arange(QUARTER)
+        match self.site.modifiers["shape"]:
+            case "32x32b":
+                lane, column = thread, register
+            case "16x32bx2":
+                lane, column = thread % 16, thread // 16 * self.registers + register
+            case "16x64b":
+                lane, column = thread % 2 * 8 + thread // 4, 2 * register + thread // 2 % 2
+            case "16x128b":
+                lane, column = register % 2 * 8 + thread // 4, register // 2 * 4 + thread % 4
+            case _:
+                lane = register // 2 % 2 * 8 + thread // 4
+                column = register // 4 * 8 + thread % 4 * 2 + register % 2
+        return column * self.lanes + lane
+
+    def cells(self, group: Group, verb: str, kind: Kind, queue: Queue | None) -> Cells:
+        site, warps = self.site, group.where(group.lanes == 0)
+        addresses = group.spread(site.source("addr")(group))
+        for_warp(group, site, "the address", addresses & ~_OWN_LANE)  # some add their own lane
+        lanes, starts = lane_and_column(addresses[::QUARTER])
+        columns = np.arange(self.registers * (2 if self.is_packed else 1))
+        if offset := site.optional("offset"):
+            columns = np.concatenate((columns, columns + int(offset(group).flat[0])))
+        elif self.lanes < QUARTER:
+            columns = np.arange(2 * len(columns))
+        pieces = self._first_lanes(warps, lanes, starts, verb)[:, None] // PIECE_LANES
+        pieces = pieces + np.arange(self.lanes // PIECE_LANES)
+        return Issue(warps, site.loc, queue).cells(verb, kind, starts[:, None] + columns, pieces)
+
+    def _first_lanes(self, warps: Group, lanes: Values, columns: Values, verb: str) -> Values:
+        """A warp reaches its own quarter, and may count its lanes from 0."""
+        own, within = warps.ranks % LANES, lanes % QUARTER
+        is_outside = ((lanes >= QUARTER) & (lanes - within != own)) | (
+            within + self.lanes > QUARTER
+        )
+        for code, is_bad in (("out-of-bounds", is_outside), ("misaligned", within % self.lanes)):
+            if is_bad.any():
+                who, (lane, column, first) = warps.first(is_bad != 0, lanes, columns, own)
+                rule = f"its warp can reach only lanes {first} to {first + QUARTER - 1}"
+                if code == "misaligned":
+                    rule = f"the first lane must be a multiple of {self.lanes}"
+                message = (
+                    f"{who} {verb} {self.lanes} lanes of tensor memory "
+                    f"from lane {lane}, column {column}, and {rule}"
+                )
+                warps.run.report(code, self.site.loc, message)
+                break
+        firsts: Values = own + within // self.lanes * self.lanes
+        return firsts
+
+
+def _extreme(site: Site, values: Values) -> Values:
+    m = site.modifiers
+    numbers = values.view(held_as(m["type"]))
+    keeps_nan, drops_nan = (np.maximum, np.fmax) if m["op"] == "max" else (np.minimum, np.fmin)
+    reduced: Values = (keeps_nan if m["nan"] else drops_nan).reduce(
+        np.abs(numbers) if m["abs"] else numbers
+    )
+    return reduced
+
+
+@instruction("tcgen05_ld", "tcgen05_ld_red")
+def _load(program: Program, site: Site) -> None:
+    fragment = _Fragment(site, len(site.results["d"]), "pack::16b" in site.form.tokens)
+
+    def run(group: Group) -> None:
+        cells = fragment.cells(group, "reads", READ, None).read()
+        if fragment.is_packed:
+            cells = cells[:, ::2] & 0xFFFF | cells[:, 1::2] << 16
+        values = cells.reshape(len(cells), -1).take(fragment.places, axis=1)
+        values = values.swapaxes(0, 1).reshape(fragment.registers, -1)
+        site.write(group, "d", values)
+        if "extreme" in site.results:
+            site.write(group, "extreme", _extreme(site, values))
+
+    by_warps(program, site.loc, run, orders=True)
+
+
+@instruction("tcgen05_st")
+def _store(program: Program, site: Site) -> None:
+    fragment = _Fragment(site, len(site.sources["value"]), bool(site.modifiers["unpack"]))
+    value, order = site.source("value"), np.argsort(fragment.places, axis=None)
+
+    def run(group: Group) -> None:
+        values = value(group).reshape(fragment.registers, -1, QUARTER).swapaxes(0, 1)
+        cells = values.reshape(len(values), -1).take(order, axis=1)
+        cells = cells.reshape(len(values), -1, fragment.lanes)
+        if fragment.is_packed:
+            cells = np.stack((cells & 0xFFFF, cells >> 16), axis=2)
+        fragment.cells(group, "writes", WRITE, Queue.TMEM_STORE).write(cells)
+
+    by_warps(program, site.loc, run, orders=True)
+
+
+@instruction("tcgen05_wait")
+def _wait(program: Program, site: Site) -> None:
+    def run(group: Group) -> None:
+        if site.modifiers["what"] == "wait::st":
+            work = AsyncWork.of(group)
+            work.commit(group, Queue.TMEM_STORE)
+            work.wait(group, Queue.TMEM_STORE, 0)
+
+    by_warps(program, site.loc, run)
