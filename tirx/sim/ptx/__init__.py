@@ -21,4 +21,5 @@ from tirx.sim.ptx import (  # noqa: F401  (they register themselves)
     tcgen05_mma,
     tcgen05_registers,
     tensor_copies,
+    wgmma,
 )

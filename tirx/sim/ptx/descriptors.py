@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from tirx.arith.arrays import Values
 from tirx.diagnostics import Location
 from tirx.sim.core.machine import Group
+from tirx.sim.core.values import Values
 from tirx.sim.ptx.elements import BITS, numbers
 
 Format = Literal["wgmma", "tcgen05"]
@@ -53,7 +53,8 @@ class Descriptor:
 
     def swizzled(self, offsets: Values) -> Values:
         lines = (offsets >> 7) - self.base_offset
-        return (offsets ^ lines % (self.width // self.unit) * self.unit) & _ADDRESS_MASK
+        moved: Values = offsets ^ lines % (self.width // self.unit) * self.unit
+        return moved & _ADDRESS_MASK
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,8 @@ def _k_major(matrix: SharedMatrix, d: Descriptor) -> Values:
         along = np.where(byte < room, d.start + byte, d.leading + byte - room)
     else:
         along = d.start + byte // d.width * d.leading + byte % d.width
-    return row // 8 * d.stride + row % 8 * d.width + along
+    offsets: Values = row // 8 * d.stride + row % 8 * d.width + along
+    return offsets
 
 
 def _mn_major(matrix: SharedMatrix, d: Descriptor) -> Values:

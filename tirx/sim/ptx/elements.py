@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from tirx.arith.arrays import Values
+from tirx.sim.core.values import Values
 from tirx.sim.ptx.conversions import small_float
 
 BITS = {
@@ -26,7 +26,7 @@ def _table(element: str) -> Values:
     if element == "ue8m0":
         return np.where(codes == 255, np.nan, 2.0 ** (codes - 127)).astype(np.float32)
     if element == "ue4m3":
-        return _table("e4m3")[codes & 0x7F]
+        return np.tile(_table("e4m3")[:128], 2)
     if element[0] == "e":
         return codes.astype(np.uint8).view(small_float(element)).astype(np.float32)
     if element[0] == "s":
@@ -48,12 +48,13 @@ def codes_in(data: Values, bits: int) -> Values:
     data = np.ascontiguousarray(data)
     if bits >= 8:
         return data.view(f"u{bits // 8}")
-    words = data.view(np.uint8)
+    words: Values = data.view(np.uint8)
     if bits == 6:  # four elements in three bytes
         triples = words.reshape(*words.shape[:-1], -1, 3).astype(np.uint32)
         words = triples[..., 0] | triples[..., 1] << 8 | triples[..., 2] << 16
     shifts = np.arange(0, 24 if bits == 6 else 8, bits, dtype=words.dtype)
-    return (words[..., None] >> shifts & 2**bits - 1).reshape(*data.shape[:-1], -1)
+    codes: Values = words[..., None] >> shifts & 2**bits - 1
+    return codes.reshape(*data.shape[:-1], -1)
 
 
 def numbers(data: Values, element: str) -> Values:

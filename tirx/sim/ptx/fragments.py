@@ -5,7 +5,7 @@ A register holds a tile of eight rows: lane `4 * g + t` has the `t`-th piece of 
 
 import numpy as np
 
-from tirx.arith.arrays import Values
+from tirx.sim.core.values import Values
 from tirx.sim.ptx.elements import BITS
 from tirx.sim.ptx.site import packed, unpacked
 
@@ -37,7 +37,7 @@ def product(a: Values, b: Values, tiles_down: int) -> Values:
     """
     count, columns, depth = b.shape
     evens_first = b.reshape(count, -1, 4, 2, depth).transpose(0, 4, 1, 3, 2)
-    sums = a @ np.ascontiguousarray(evens_first).reshape(count, depth, columns)
+    sums: Values = a @ np.ascontiguousarray(evens_first).reshape(count, depth, columns)
     tiles = _by_quads(sums).reshape(-1, tiles_down, 8, columns // 8, 2).transpose(3, 1, 4, 0, 2)
     return np.ascontiguousarray(tiles).view(sums.dtype).reshape(columns // 4 * tiles_down, -1)
 

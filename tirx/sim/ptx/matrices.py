@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tirx.arith import rounding
-from tirx.arith.arrays import Values
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.sim.core import memory
 from tirx.sim.core.access import WRITE, Access
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
+from tirx.sim.core.values import Values
 from tirx.sim.ptx.elements import BITS, codes_in, decoded, numbers
 from tirx.sim.ptx.fragments import (
     accumulator_elements,
