@@ -9,6 +9,8 @@ from tirx.sim.core.values import Values
 from tirx.sim.ptx.elements import BITS
 from tirx.sim.ptx.site import packed, unpacked
 
+_CACHED_SUMS = 2**17  # so many are still in the cache when they are put in their places
+
 
 def _by_quads(registers: Values) -> Values:
     """Four lanes' registers as one element, which NumPy moves several times as fast."""
@@ -35,11 +37,17 @@ def product(a: Values, b: Values, tiles_down: int) -> Values:
     A warp has `tiles_down` tiles of rows. A lane has two columns side by side in each tile, so
     with each tile's even columns put first, the four lanes of a row stay together.
     """
-    count, columns, depth = b.shape
-    evens_first = b.reshape(count, -1, 4, 2, depth).transpose(0, 4, 1, 3, 2)
-    sums: Values = a @ np.ascontiguousarray(evens_first).reshape(count, depth, columns)
-    tiles = _by_quads(sums).reshape(-1, tiles_down, 8, columns // 8, 2).transpose(3, 1, 4, 0, 2)
-    return np.ascontiguousarray(tiles).view(sums.dtype).reshape(columns // 4 * tiles_down, -1)
+    (count, rows, depth), columns = a.shape, b.shape[1]
+    elements = np.empty((columns // 8, tiles_down, 2, count, 4 * rows // tiles_down), a.dtype)
+    quads, step = _by_quads(elements), max(_CACHED_SUMS // (rows * columns), 1)
+    for start in range(0, count, step):
+        some = slice(start, start + step)
+        evens_first = b[some].reshape(-1, 4, 2, depth).swapaxes(1, 2).reshape(-1, columns, depth)
+        sums = a[some] @ evens_first.swapaxes(1, 2)
+        tiles = _by_quads(sums).reshape(len(sums), -1, tiles_down, 8, columns // 8, 2)
+        into = quads[:, :, :, some].reshape(columns // 8, tiles_down, 2, len(sums), -1, 8)
+        into[...] = tiles.transpose(4, 2, 5, 0, 1, 3)
+    return elements.reshape(columns // 4 * tiles_down, -1)
 
 
 def accumulator_elements(registers: Values, ptx_type: str) -> Values:

@@ -51,8 +51,9 @@ class InFlight(Component):
         warps = warps_of(group)
         self.needed[warps] = due = self.committed[warps] + 1
         self.is_idle = False
-        marks.until_written[registers, warps], marks.pc[registers, warps] = due, group.pc
-        marks.until_read[registers, warps] = due if is_written else 0
+        cells = registers * len(self.needed) + warps
+        marks.until_written.ravel()[cells], marks.pc.ravel()[cells] = due, group.pc
+        marks.until_read.ravel()[cells] = due if is_written else 0
 
     def check(
         self,
