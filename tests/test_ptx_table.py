@@ -14,9 +14,10 @@ from ptx_forms import ARCHITECTURES, ISA, is_new, near_misses, refusals, sample
 from support import EXHAUSTIVE, ROOT, command, failure, kernel, run_clean
 from tirx import ir
 from tirx.backend.cuda import ptx
-from tirx.backend.cuda.ptx import Form, lookup, reference
+from tirx.backend.cuda.ptx import Form, lookup
 from tirx.backend.cuda.ptx.table import FAMILIES, TABLE, tokens_for
 from tirx.script import from_source
+from tirx.sim.ptx import coverage
 
 every_family = pytest.mark.parametrize(
     "family", FAMILIES, ids=lambda family: family.title.split()[0]
@@ -273,7 +274,7 @@ def test_the_command_describes_a_form_or_the_start_of_one():
 
 
 def test_the_reference_page_is_current():
-    assert (ROOT / "docs/ptx-reference.md").read_text() == reference.page()
+    assert (ROOT / "docs/ptx-reference.md").read_text() == coverage.page()
 
 
 def test_modifiers_in_any_order_and_both_spellings_make_one_program():

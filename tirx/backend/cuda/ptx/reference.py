@@ -1,6 +1,6 @@
-"""The table in words. Run this module to print `docs/ptx-reference.md`."""
+"""The table in words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tirx.backend.cuda.ptx import targets
 from tirx.backend.cuda.ptx.entry import InstructionEntry, ModifierSlot
@@ -59,26 +59,25 @@ def _operands(entry: InstructionEntry) -> str:
     return ", ".join(dict.fromkeys(names))
 
 
-def _page() -> Iterator[str]:
+def _page(coverage: Callable[[InstructionEntry], str]) -> Iterator[str]:
     yield "# PTX reference\n"
-    yield "Generated from the table by `python -m tirx.backend.cuda.ptx.reference`."
+    yield "Generated from the table by `python -m tirx.sim.ptx.coverage`."
     yield "[Inline PTX](ptx.md) explains how to call these, and `tirx ptx FORM` shows one in full."
     yield "In the syntax, square brackets are optional. Among the operands, `[a]` is an address and"
     yield "`#n` a constant; a modifier can make an operand a vector, or leave it out."
+    yield "The last column says whether the simulator runs it. It refuses the rest by name."
     for family in FAMILIES:
-        yield f"\n## {family.title}\n\n| Syntax | Operands | Does | Targets |\n|---|---|---|---|"
+        yield f"\n## {family.title}\n"
+        yield "| Syntax | Operands | Does | Targets | Simulated |\n|---|---|---|---|---|"
         for entry in (each for each in family.entries if not each.variant_of):
             variants = [e for e in family.entries if entry.name in (e.name, e.variant_of)]
             operands = "<br>".join(
                 f"`{text}`" for text in dict.fromkeys(map(_operands, variants)) if text
             )
-            cells = f"`{syntax(entry)}`", operands, entry.doc, availability(entry)
+            cells = f"`{syntax(entry)}`", operands, entry.doc, availability(entry), coverage(entry)
             yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
-def page() -> str:
-    return "\n".join(_page()) + "\n"
-
-
-if __name__ == "__main__":
-    print(page(), end="")
+def page(coverage: Callable[[InstructionEntry], str]) -> str:
+    """`coverage` says how much of an entry the simulator runs."""
+    return "\n".join(_page(coverage)) + "\n"
