@@ -8,7 +8,8 @@ from tirx import ir
 from tirx.sim.core import memory
 from tirx.sim.core.access import WRITE, Access
 from tirx.sim.core.machine import Group
-from tirx.sim.core.program import Value
+from tirx.sim.core.program import NOTHING, Value
+from tirx.sim.core.values import Values
 from tirx.sim.ir.expressions import ExprLoader, semantics
 from tirx.sim.ptx.tensor_maps import ELEMENTS, MAP_BYTES, Tiling
 
@@ -46,7 +47,7 @@ def _encode(loader: ExprLoader, call: ir.Call) -> Value:
     place, *args = map(loader.value, call.args)
     access = Access("writes", np.dtype(np.int64), call.loc, kind=WRITE)
 
-    def encode(group: Group) -> None:
+    def encode(group: Group) -> Values:
         run = group.machine.run
         address, *numbers = (int(arg(group).item()) for arg in args)
         modes, sizes = numbers[:4], tuple(numbers[4:])
@@ -59,5 +60,6 @@ def _encode(loader: ExprLoader, call: ir.Call) -> Value:
         words = tiling.encode(address).view(np.int64)
         for offset, word in zip(range(0, MAP_BYTES, 8), words, strict=True):
             memory.store(group, place(group) + offset, word, access)
+        return NOTHING(group)
 
     return encode

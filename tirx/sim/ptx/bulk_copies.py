@@ -113,9 +113,7 @@ def _clear(program: Program, site: Site) -> None:
     def run(group: Group) -> None:
         starts, sizes = group.spread(address(group)), _sizes(group, site, word.itemsize)
         offsets = np.arange(0, sizes.max(), word.itemsize)
-        target = memory.footprint(
-            group, starts[:, None] + offsets, access, offsets < sizes[:, None]
-        )
-        target.write(np.zeros((1, 1), word))
+        addresses, active = starts[:, None] + offsets, offsets < sizes[:, None]
+        memory.footprint(group, addresses, access, active).write(np.zeros((1, 1), word))
 
     program.emit(run, site.loc, 2 * ACCESS_COST)

@@ -45,7 +45,7 @@ def _try_cancel(program: Program, site: Site) -> None:
 
 @lanewise("clusterlaunchcontrol_is_canceled")
 def _is_canceled(modifiers: Modifiers, answer: Values) -> Values:
-    return unpacked(answer, _WORD)[:, 3] == 1
+    return unpacked(answer, _WORD)[:, 3].astype(bool)
 
 
 @lanewise("clusterlaunchcontrol_first_block")

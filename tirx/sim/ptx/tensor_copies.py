@@ -46,7 +46,7 @@ class _Copies:
         at = box.coordinates(self.corners)
         left, length = self.corners[0] * bits // 8, self.dims[0] * bits // 8
         rows = (self.tensors + left)[:, None] + (at * self.strides[..., None]).sum(axis=0)
-        has_row = ((at >= 0) & (at < self.dims[1:, :, None])).all(axis=0)
+        has_row: Values = np.logical_and.reduce((at >= 0) & (at < self.dims[1:, :, None]))
         edges = np.clip([-left, length - left], 0, box.row_bytes)
         width = widest_piece(rows, box.row_bytes, edges & -PIECE)
         addresses = rows[..., None] + np.arange(0, box.row_bytes, width)
