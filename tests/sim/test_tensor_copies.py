@@ -134,6 +134,45 @@ def test_four_rows_are_gathered_and_scattered():
     np.testing.assert_array_equal(array, before)
 
 
+@pytest.mark.parametrize("seed", seeds(9))
+def test_im2col_gives_what_one_tap_of_a_convolution_reads(seed):
+    """The filter is 3 wide on each axis. The 40 pixels may run past the last image."""
+    rng, axes = np.random.default_rng(seed), seed % 3 + 1
+    images = noise(rng, 3, *rng.integers(3, 7, axes), 32)
+    padding, step, tap = rng.integers(2), rng.integers(1, 3), rng.integers(3, size=axes)
+    padded = np.pad(images, [(0, 40), *[(padding, padding)] * axes, (0, 0)])
+    seen = padded[:, *(slice(at, at - 2 or None, step) for at in tap), 16:]
+    first = rng.integers(seen[0, ..., 0].size * 3)
+    image, *place = np.unravel_index(first, seen.shape[:-1])
+    tensor_map = TensorMap(
+        images,
+        images.shape[::-1],
+        images.strides[-2::-1],
+        (16, 40),
+        element_strides=(1, *[step] * axes, 1),
+        im2col=([-padding] * axes, [padding - 2] * axes),
+    )
+    corner = vector([16, *(at * step - padding for at in place[::-1]), image])
+    body = f"{LOAD.format(axes + 2)}.im2col [%tile], [%map, {corner}], [%bar], {vector(tap[::-1])};"
+    got = loaded(body + wait(640), tensor_map)[0, :640]
+    np.testing.assert_array_equal(got, seen.ravel()[16 * first :][:640])
+
+
+def test_im2col_stores_pixels_across_images():
+    images, tile = np.zeros((2, 3, 16), np.uint8), noise(np.random.default_rng(0), TILE)
+    tensor_map = TensorMap(images, (16, 3, 2), (16, 48), (16, 8), im2col=([0], [0]))
+    body = f"{STORE.format(3)}.im2col_no_offs [%map, {{0, 2, 0}}], [%tile]; {DRAIN}"
+    assert not launch(body, tensor_map, tiles=tile)
+    assert images.ravel().tolist() == [*[0] * 32, *tile[:64]]
+
+
+def test_a_load_rounds_to_tf32():
+    array = 1 + np.array([1, 2, 3, 6], np.float32) / 4096
+    tensor_map = TensorMap(array, (4,), (), (4,), element="tf32")
+    got = loaded(load((0,), 16, rank=1), tensor_map)[0, :4]
+    assert ((got - 1) * 1024).tolist() == [0, 0, 1, 2]
+
+
 def test_a_multicast_reaches_the_blocks_in_its_mask():
     body = f"""setp.eq.u32 %p, %rank, 1;
     @%p {LOAD.format(2)}.multicast::cluster [%tile], [%map, {{0, 0}}], [%bar], 0b1101;
@@ -237,9 +276,10 @@ def _store(corner=(0, 0), opcode=STORE.format(2)):  # noqa: B008
 
 
 TOO_TALL = TensorMap(np.zeros((3, 8), np.int32), (8, 4), (32,), (8, 4))
+IMAGES = TensorMap(np.zeros(16, np.int8), (16, 1, 1), (16, 16), (16, 4), im2col=([0], [0]))
 MULTICAST = f"{LOAD.format(2)}.multicast::cluster [%tile], [%map, {{0, 0}}], [%bar], "
 FAULTS = [
-    (load(), bytes(128), "ptx-operand", "`map`, which does not hold a tensor map"),
+    (load(), bytes(128), "ptx-operand", "`map` as a tensor map, but no map has been put"),
     (load((0, 0, 0), rank=3), matrix(), "ptx-operand", "whose rank is 2, in a `.3d` copy"),
     (load([0] * 5, modifiers=".tile::gather4"), matrix(), "ptx-operand", "box has 4 rows"),
     (_store(opcode=REDUCE.format("inc")), matrix(), "ptx-operand", "`s32`, which `.inc` cannot"),
@@ -255,8 +295,10 @@ FAULTS = [
     (_edited(fences=ACQUIRE), matrix(), "data-race", f"needs `{FENCE}.release`"),
     (_edited(fences=RELEASE), matrix(), "data-race", f"(its block needs `{FENCE}.acquire`"),
     (_edited("global_stride", "0, 40", 64), matrix(), "ptx-operand", "axis 1 is 40 bytes"),
-    (_edited("box_dim", "1, 257"), matrix(), "ptx-operand", "`box_dim` to 257"),
-    (_edited("swizzle_mode", "7"), matrix(), "ptx-operand", "has no `swizzle_mode` 7"),
+    (_edited("box_dim", "1, 257"), matrix(), "ptx-operand", "extent on axis 1 is 257"),
+    (_edited("element_stride", "1, 9"), matrix(), "ptx-operand", "`element_stride` to 9"),
+    (load((0, 0, 0), rank=3), IMAGES, "ptx-operand", "made for im2col, in a `.tile` copy"),
+    (_edited("swizzle_mode", "7"), matrix(), "ptx-operand", "is no `swizzle_mode` 7"),
 ]
 
 
@@ -273,7 +315,7 @@ def test_a_faulty_copy_is_found(body, tensor_map, code, words):
         ({"dims": 64}, "`dims` is a sequence of integers"),
         ({"dims": [2] * 6}, "it has 6 axes"),
         ({"dims": (64, 0)}, "the tensor's extent on axis 1 is 0"),
-        ({"strides": (2, 128)}, "`strides` has 2 values, and 2 axes need 1"),
+        ({"strides": (2, 128)}, "`strides` has 2 values, and needs 1"),
         ({"strides": (120,)}, "120 bytes, not a multiple of 16"),
         ({"strides": (-128,)}, "can be 0 to 2**40 - 1"),
         ({"box": (64, 257)}, "the box's extent on axis 1 is 257"),
@@ -283,6 +325,10 @@ def test_a_faulty_copy_is_found(body, tensor_map, code, words):
         ({"swizzle_atom": "32B"}, "needs a swizzle of 128"),
         ({"element_strides": (1, 9)}, "the element stride on axis 1 is 9"),
         ({"interleave": 16}, "needs at least 3 axes"),
+        ({"box": (256, 256), "element": "f32"}, "the box is 262,144 bytes"),
+        ({"im2col": ([0], [0])}, "`im2col` needs 3 axes"),
+        ({"dims": (64, 2, 2), "strides": (128, 256), "im2col": ([1], [-1])}, "leave no pixel"),
+        ({"dims": [64] * 5, "strides": [0] * 4, "im2col": [[16] * 3] * 2}, "can be -16 to 15"),
         ({"nan_fill": True}, "`u16` has no NaN"),
         ({"element": "b4x16_p64"}, "a box of 128"),
     ],
@@ -293,7 +339,7 @@ def test_a_map_that_the_driver_refuses_is_an_error(changes, words):
     assert found.code == "bad-argument" and words in found.message
 
 
-def test_im2col_is_refused_by_name():
-    body = f"{LOAD.format(3)}.im2col [%tile], [%map, {{0, 0, 0}}], [%bar], {{0}};"
+def test_wide_im2col_is_refused_by_name():
+    body = f"{LOAD.format(3)}.im2col::w [%tile], [%map, {{0, 0, 0}}], [%bar], {{0, 0}};"
     found = failure(launch, body)
-    assert found.code == "not-supported" and "im2col" in found.message
+    assert found.code == "not-supported" and "im2col::w" in found.message

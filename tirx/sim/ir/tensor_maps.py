@@ -56,7 +56,7 @@ def _encode(loader: ExprLoader, call: ir.Call) -> Value:
                 run.halt("bad-call", call.loc, f"illegal tensor map: there is no {name} {mode}")
         tiling = _tiling(modes, sizes)
         if problem := tiling.problem(address):
-            run.halt("bad-call", call.loc, problem)
+            run.halt("bad-call", call.loc, f"illegal tensor map: {problem}")
         words = tiling.encode(address).view(np.int64)
         for offset, word in zip(range(0, MAP_BYTES, 8), words, strict=True):
             memory.store(group, place(group) + offset, word, access)

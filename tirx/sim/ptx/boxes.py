@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from math import prod
 
 import numpy as np
 
 from tirx.sim.core.values import Values
+from tirx.sim.ptx.conversions import tf32_bits
 from tirx.sim.ptx.tensor_maps import ELEMENTS, Element, Tiling
 
 PIECE, LINE = 16, 128  # bytes: what a swizzle moves at least, and what it permutes at most
@@ -18,45 +20,58 @@ class Box:
     """What a copy needs of a map, apart from the tensor's own place and shape."""
 
     element: Element
-    extents: tuple[int, ...]
+    counts: tuple[int, ...]
     steps: tuple[int, ...]
     swizzle: int
     swizzle_atom: str
     nan_fill: bool
+    window: tuple[tuple[int, ...], ...]  # the corners, for im2col
     is_four_rows: bool  # each has a coordinate of its own, as in `gather4` and `scatter4`
-
-    @cached_property
-    def rows(self) -> Values:
-        """[axis, row]: how far each row is from the corner, on the axes after the first."""
-        steps = np.array(self.steps[1:], np.int64)
-        counts = -(-np.array(self.extents[1:], np.int64) // steps)
-        indices = np.indices(tuple(counts[::-1]), np.int64).reshape(len(counts), counts.prod())
-        return indices[::-1] * steps[:, None]
 
     @property
     def row_count(self) -> int:
-        return 4 if self.is_four_rows else self.rows.shape[1]
+        return 4 if self.is_four_rows else prod(self.counts[1:])
 
     @property
     def row_bytes(self) -> int:
         """In the tensor."""
-        return self.extents[0] * self.element.bits // 8
+        return self.counts[0] * self.element.bits // 8
 
     @property
     def size(self) -> int:
         """The bytes that an mbarrier counts. Gaps are not among them, and what is filled is."""
         return self.row_count * self.row_bytes
 
-    def coordinates(self, corners: Values) -> Values:
-        """From an instruction's [operand, thread] to [axis, thread, row], less the first axis."""
+    def coordinates(self, corners: Values, dims: Values) -> Values:
+        """[axis, thread, row] from [axis, thread]. All three leave out the first axis."""
         if self.is_four_rows:
-            return corners[1:].T[None]
-        return corners[1:, :, None] + self.rows[:, None]
+            return corners.T[None]
+        if self.window:
+            return self._pixels(corners[..., None], dims[..., None])
+        return corners[..., None] + self._rows[:, None]
+
+    @cached_property
+    def _rows(self) -> Values:
+        """[axis, row]: how far each row is from the corner."""
+        indices = np.indices(self.counts[:0:-1], np.int64).reshape(-1, self.row_count)
+        return indices[::-1] * np.array(self.steps[1:], np.int64)[:, None]
+
+    def _pixels(self, corners: Values, dims: Values) -> Values:
+        """From the corner to the window's end, then on from its start, image after image."""
+        carried, axes = np.arange(self.row_count), []
+        for corner, extent, step, lower, upper in zip(
+            corners, dims, self.steps[1:], *self.window, strict=False
+        ):
+            in_first, in_others = (-((start - extent - upper) // step) for start in (corner, lower))
+            turns, places = np.divmod(carried - in_first, in_others)
+            axes.append(np.where(turns < 0, corner + carried * step, lower + places * step))
+            carried = np.maximum(turns + 1, 0)
+        return np.array([*axes, corners[-1] + carried])
 
     @cached_property
     def _patterns(self) -> Values:
         """[line, piece]: offsets from the box's start, for each line that it can start in."""
-        width = self.extents[0] * self.element.shared_bits // 8
+        width = self.counts[0] * self.element.shared_bits // 8
         rows = np.arange(self.row_count)[:, None] * (self.swizzle or width)
         starts = LINE * np.arange(_LINES)[:, None]
         places = starts + (rows + np.arange(0, width, PIECE)).ravel()
@@ -74,6 +89,8 @@ class Box:
     def for_shared(self, data: Values, inside: Values | None, starts: Values) -> Values:
         """What a load makes of the tensor's bytes. `inside` masks them, in runs of one length."""
         count, element = len(data), self.element
+        if element.name.startswith("tf32"):
+            data = tf32_bits(data.view(np.float32), "rn").view(np.uint8)
         if self.nan_fill and inside is not None:
             halves = data.view(np.uint16).reshape(count, inside[0].size, -1)
             halves[~inside.reshape(count, -1)] = _OUTSIDE_NAN
@@ -100,5 +117,6 @@ def _interned(box: Box) -> Box:
 
 
 def box_of(tiling: Tiling, is_four_rows: bool) -> Box:
-    shape = tiling.box, tiling.element_strides, tiling.swizzle, tiling.swizzle_atom
-    return _interned(Box(ELEMENTS[tiling.element], *shape, tiling.nan_fill, is_four_rows))
+    shape = ELEMENTS[tiling.element], tiling.counts, tiling.element_strides
+    modes = tiling.swizzle, tiling.swizzle_atom, tiling.nan_fill, tiling.im2col
+    return _interned(Box(*shape, *modes, is_four_rows))

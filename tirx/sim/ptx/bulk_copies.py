@@ -7,9 +7,8 @@ from tirx.sim.core.access import ACCESS_COST, READ, UPDATE, WRITE, Access
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
 from tirx.sim.core.values import Values
-from tirx.sim.ptx.accesses import update_for
 from tirx.sim.ptx.site import Site, held_as, instruction
-from tirx.sim.ptx.transfers import Bytes, access_of, deliveries, widest_piece
+from tirx.sim.ptx.transfers import Bytes, Reduction, access_of, deliveries, widest_piece
 from tirx.sim.sync.asynchronous import AsyncWork, Operation, Queue
 
 _CHUNK = 16
@@ -43,23 +42,19 @@ def _kept(group: Group, site: Site, sizes: Values, width: int) -> tuple[Values |
 def _transfer(op: Operation, site: Site, targets: Values, sizes: Values) -> None:
     if not sizes.any():
         return
-    group, reduction = op.group, site.modifiers.get("op")
+    group, reduction = op.group, _reduction(site)
     sources = group.spread(site.source("src")(group))
     width = widest_piece(targets, sources, sizes)
     offsets, (read, written) = np.arange(0, sizes.max(), width), _kept(group, site, sizes, width)
     source = Bytes(op, sources[:, None] + offsets, access_of(site, READ, width), read)
     access = access_of(site, UPDATE if reduction else WRITE, width)
     target = Bytes(op, targets[:, None] + offsets, access, written)
-    op.land = lambda chosen: _land(site, target, source.read(chosen), chosen)
+    op.land = lambda chosen: target.write(source.read(chosen), chosen, reduction)
 
 
-def _land(site: Site, target: Bytes, data: Values, chosen: Values) -> None:
-    if reduction := site.modifiers.get("op"):
-        ptx_type = site.modifiers["type"]
-        function = update_for(reduction, ptx_type, "global")
-        target.update(function, data, held_as(ptx_type), chosen)
-    else:
-        target.write(data, chosen)
+def _reduction(site: Site) -> Reduction | None:
+    modifiers = site.modifiers
+    return Reduction(modifiers["op"], modifiers["type"]) if "op" in modifiers else None
 
 
 @instruction("cp_async_bulk_load", "cp_async_bulk_across", "cp_reduce_async_bulk_across")
@@ -91,16 +86,16 @@ def _to_global(program: Program, site: Site) -> None:
 
 @instruction("st_async", "red_async")
 def _counted_store(program: Program, site: Site) -> None:
-    deliver, value = deliveries(site, "addr"), site.source("value")
+    deliver, value, reduction = deliveries(site, "addr"), site.source("value"), _reduction(site)
     size = held_as(site.modifiers["type"]).itemsize * (site.operands["value"].lanes or 1)
-    access = access_of(site, UPDATE if "op" in site.modifiers else WRITE, size)
+    access = access_of(site, UPDATE if reduction else WRITE, size)
 
     def run(group: Group) -> None:
         _, targets, mbarriers = deliver(group)
         data = np.array(np.atleast_2d(group.spread(value(group))).T, order="C").view(np.uint8)
         op = AsyncWork.of(group).start_on(group, mbarriers, size, site.loc, generic=True)
         target = Bytes(op, targets[:, None], access)
-        op.land = lambda chosen: _land(site, target, data[chosen], chosen)
+        op.land = lambda chosen: target.write(data[chosen], chosen, reduction)
 
     program.emit(run, site.loc, 2 * ACCESS_COST)
 

@@ -147,14 +147,18 @@ def _to_pair(m: Modifiers, a: Values, b: Values, random: Values | None = None) -
     return packed(_to_half(m, values))
 
 
+def tf32_bits(values: Values, rounding: str) -> Values:
+    bits = unsigned(values)
+    nudge = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[rounding]
+    return np.where(np.isnan(values), np.uint32(0x7FFFE000), bits + nudge & 0xFFFFE000)
+
+
 @lanewise("cvt_tf32")
 def _to_tf32(m: Modifiers, a: Values) -> Values:
-    bits = unsigned(clamped(m, a))
-    nudge = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[m["rnd"]]
-    result = bits + nudge & 0xFFFFE000
+    result = tf32_bits(clamped(m, a), m["rnd"])
     if m["satfinite"]:
         result = np.where(result & 0x7FFFFFFF == 0x7F800000, result - 0x2000, result)
-    return np.where(np.isnan(a), np.uint32(0x7FFFE000), result)
+    return result
 
 
 def _small_codes(m: Modifiers, values: Values) -> Values:

@@ -27,6 +27,7 @@ from tirx.sim.ptx.tensor_maps import (
 from tirx.sim.sync.collectives import by_warps
 
 _FENCE = "fence.proxy.tensormap::generic"
+_SWIZZLE_96 = 4
 
 
 @dataclass
@@ -78,7 +79,7 @@ def name_of(group: Group, address: int) -> str:
     allocation, offset = group.run.memory.split(address)
     if allocation.size == MAP_BYTES and not offset:
         return f"`{allocation.name}`"
-    return f"at `{allocation.describe(offset)}`" if allocation.name else f"at {address:#x}"
+    return f"`{allocation.describe(offset)}`" if allocation.name else f"{address:#x}"
 
 
 def _reading(loc: Location | None, size: int = USED_BYTES) -> Access:
@@ -99,11 +100,11 @@ def read_maps(
         address = int(addresses[at])
         try:
             if group.run.memory.split(address)[0].owner:
-                raise BadMap("is not a parameter, nor in constant or global memory")
+                raise BadMap("it is not a parameter, nor in constant or global memory")
             maps.append(decode(data[at].tobytes()))
         except BadMap as problem:
             who = group.machine.describe(int(group.ids[at]))
-            message = f"{who} uses a tensor map {name_of(group, address)}, which {problem}"
+            message = f"{who} gives {name_of(group, address)} as a tensor map, but {problem}"
             group.run.halt("ptx-operand", loc, message)
     return maps, numbers
 
@@ -120,6 +121,8 @@ def _replace(program: Program, site: Site) -> None:
         values, index = group.spread(value(group)).astype(np.int64), int(axis(group).max())
         if index >= layout.count:  # the last axis has no stride after it
             return
+        if name == "swizzle_mode" and values[0] == _SWIZZLE_96:
+            raise site.unsupported()
         most = layout.least + 2**layout.bits - 1
         if layout.bits < 32 and (bad := (values < layout.least) | (values > most)).any():
             who, (given,) = group.first(bad, values)

@@ -10,12 +10,11 @@ from tirx.sim.core.access import ACCESS_COST, READ, UPDATE, WRITE, Kind
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
 from tirx.sim.core.values import Values
-from tirx.sim.ptx.accesses import update_for
 from tirx.sim.ptx.boxes import LINE, PIECE, Box, box_of
 from tirx.sim.ptx.map_accesses import name_of, read_maps
-from tirx.sim.ptx.site import Site, held_as, instruction
+from tirx.sim.ptx.site import Site, instruction
 from tirx.sim.ptx.tensor_maps import Tiling
-from tirx.sim.ptx.transfers import Bytes, access_of, deliveries, widest_piece
+from tirx.sim.ptx.transfers import Bytes, Reduction, access_of, deliveries, widest_piece
 from tirx.sim.sync.asynchronous import AsyncWork, Operation, Queue
 
 _INTEGERS = ("u32", "s32", "u64")
@@ -43,7 +42,9 @@ class _Copies:
     def in_tensor(self, op: Operation, site: Site, kind: Kind) -> tuple[Bytes, Values | None]:
         """Also a mask of what is inside the tensor, unless all of it is."""
         box, bits = self.box, self.box.element.bits
-        at = box.coordinates(self.corners)
+        at = box.coordinates(self.corners[1:], self.dims[1:])
+        if offsets := site.optional("offsets"):  # of a filter's tap, in im2col
+            at[:-1] += offsets(self.group)[..., None]
         left, length = self.corners[0] * bits // 8, self.dims[0] * bits // 8
         rows = (self.tensors + left)[:, None] + (at * self.strides[..., None]).sum(axis=0)
         has_row: Values = np.logical_and.reduce((at >= 0) & (at < self.dims[1:, :, None]))
@@ -86,6 +87,9 @@ def _misuse(site: Site, tiling: Tiling, rank: int) -> str | None:
     modifiers, element = site.modifiers, tiling.element
     if len(tiling.dims) != rank:
         return f"whose rank is {len(tiling.dims)}, in a `.{rank}d` copy"
+    if modifiers["mode"].startswith("im2col") != bool(tiling.im2col):
+        made, mode = "im2col" if tiling.im2col else "tiles", modifiers["mode"] or "tile"
+        return f"which was made for {made}, in a `.{mode}` copy"
     if tiling.interleave:
         raise error("not-supported", "the simulator cannot copy an interleaved tensor", site.loc)
     if modifiers["mode"].endswith("4") and tiling.box[1] != 1:
@@ -121,14 +125,14 @@ def _check_places(copies: _Copies, site: Site) -> None:
         group.run.halt("out-of-bounds", site.loc, message, "only a load can start below zero")
 
 
-def _refuse_im2col(site: Site) -> None:
-    if site.modifiers["mode"].startswith("im2col"):
+def _refuse_wide_modes(site: Site) -> None:
+    if "::w" in site.modifiers["mode"]:
         raise site.unsupported()
 
 
 @instruction("cp_async_bulk_tensor_load")
 def _load(program: Program, site: Site) -> None:
-    _refuse_im2col(site)
+    _refuse_wide_modes(site)
     deliver = deliveries(site, "dst")
 
     def start(copies: _Copies, mbarriers: Values) -> None:
@@ -154,25 +158,16 @@ def _load(program: Program, site: Site) -> None:
 
 @instruction("cp_async_bulk_tensor_store", "cp_reduce_async_bulk_tensor")
 def _store(program: Program, site: Site) -> None:
-    _refuse_im2col(site)
-    shared, reduction = site.source("src"), site.modifiers.get("op")
+    _refuse_wide_modes(site)
+    shared, name = site.source("src"), site.modifiers.get("op")
 
     def start(copies: _Copies) -> None:
         group, box = copies.group, copies.box
         op = AsyncWork.of(group).start(group, Queue.BULK)
         source = Bytes(op, box.pieces(copies.starts), access_of(site, READ, PIECE))
+        reduction = Reduction(name, box.element.name) if name else None
         target, _ = copies.in_tensor(op, site, UPDATE if reduction else WRITE)
-
-        def land(chosen: Values) -> None:
-            data = box.for_tensor(source.read(chosen))
-            if reduction:
-                ptx_type = box.element.name.removesuffix(".ftz").replace("tf32", "f32")
-                function = update_for(reduction, ptx_type, "global")
-                target.update(function, data, held_as(ptx_type), chosen)
-            else:
-                target.write(data, chosen)
-
-        op.land = land
+        op.land = lambda some: target.write(box.for_tensor(source.read(some)), some, reduction)
 
     def run(group: Group) -> None:
         for copies in _copies(group, site, group.spread(shared(group))):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
+from math import prod
 from typing import TypeVar
 
 import numpy as np
@@ -18,7 +19,9 @@ from tirx.diagnostics import error
 from tirx.sim.core.values import Values
 
 MAP_BYTES, USED_BYTES, MOST_AXES = 128, 64, 5
-_MAGIC = 0x2E450A9
+_MAGIC = 0x50A9
+_LARGEST_BOX = 228 * 1024  # bytes: all of a multiprocessor's shared memory
+_CORNER_BITS = 16  # for each corner of an im2col window, shared among its axes
 
 Choice = TypeVar("Choice")
 
@@ -30,20 +33,22 @@ class Field:
     least: int = 0  # the value that zeros stand for
 
 
-# In order, under the names that `tensormap.replace` has for them and with its values.
+# In order. Those that `tensormap.replace` can change have its names and its values.
 FIELDS = {
     "global_address": Field(64),
     "global_dim": Field(32, MOST_AXES, least=1),
     "global_stride": Field(40, MOST_AXES - 1),
-    "box_dim": Field(8, MOST_AXES, least=1),
+    "box_dim": Field(10, MOST_AXES, least=1),
     "element_stride": Field(3, MOST_AXES, least=1),
     "rank": Field(3),  # less one
     "elemtype": Field(4),
-    "interleave_layout": Field(4),
-    "swizzle_mode": Field(4),
-    "swizzle_atomicity": Field(4),
-    "fill_mode": Field(4),
-    "magic": Field(26),
+    "interleave_layout": Field(2),
+    "swizzle_mode": Field(3),
+    "swizzle_atomicity": Field(2),
+    "fill_mode": Field(1),
+    "is_im2col": Field(1),
+    "corners": Field(_CORNER_BITS, 2),
+    "magic": Field(15),
 }
 _STARTS = dict(
     zip(FIELDS, accumulate((f.bits * f.count for f in FIELDS.values()), initial=0), strict=False)
@@ -115,19 +120,33 @@ class Tiling:
     swizzle: int = 0
     swizzle_atom: str = "16B"
     nan_fill: bool = False
+    im2col: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """How many elements a copy takes along each axis of the box."""
+        if self.im2col:
+            return self.box
+        outer = zip(self.box[1:], self.element_strides[1:], strict=True)
+        return self.box[0], *(-(-extent // step) for extent, step in outer)
 
     def problem(self, address: int) -> str | None:
         """Why the driver would refuse it, for a tensor at `address`."""
-        problem = next(self._unknown_values(), None) or next(self._broken_limits(address), None)
-        return problem and f"illegal tensor map: {problem}"
+        return next(self._unknown_values(), None) or next(self._broken_limits(address), None)
 
     def _unknown_values(self) -> Iterator[str]:
         rank = len(self.dims)
         if not 1 <= rank <= MOST_AXES:
             yield f"it has {rank} axes, and can have 1 to {MOST_AXES}"
-        for name, count in (("strides", rank - 1), ("box", rank), ("element_strides", rank)):
+        if self.im2col and (rank < 3 or [*map(len, self.im2col)] != [rank - 2] * 2):
+            yield "`im2col` needs 3 axes or more, and two corners that leave out the first and last"
+        for name, count in (
+            ("strides", rank - 1),
+            ("box", 2 if self.im2col else rank),
+            ("element_strides", rank),
+        ):
             if len(values := getattr(self, name)) != count:
-                yield f"`{name}` has {len(values)} values, and {rank} axes need {count}"
+                yield f"`{name}` has {len(values)} values, and needs {count}"
         for name, choices in (
             ("element", tuple(ELEMENTS)),
             ("interleave", _INTERLEAVES),
@@ -141,7 +160,8 @@ class Tiling:
         element = ELEMENTS[self.element]
         for what, values, most in (
             ("the tensor's extent", self.dims, 2**32),
-            ("the box's extent", self.box, 256),
+            ("the box's extent", self.box[:1], 256),
+            ("the box's extent", self.box, 1024 if self.im2col else 256),
             ("the element stride", self.element_strides, 8),
         ):
             for axis, value in enumerate(values):
@@ -155,6 +175,14 @@ class Tiling:
                 yield f"the stride of axis {axis} is {stride:,} bytes, and can be 0 to 2**40 - 1"
             if stride % alignment:
                 yield f"the stride of axis {axis} is {stride} bytes, not a multiple of {alignment}"
+        if (size := prod(self.counts) * element.shared_bits // 8) > _LARGEST_BOX:
+            yield f"the box is {size:,} bytes, more than shared memory has"
+        for axis, (lower, upper) in enumerate(zip(*self.im2col, strict=True), 1):
+            limit = 2 ** (_corner_bits(len(self.dims)) - 1)
+            if not -limit <= min(lower, upper) <= max(lower, upper) < limit:
+                yield f"the corners on axis {axis} can be {-limit} to {limit - 1}"
+            if self.dims[axis] + upper <= lower:
+                yield f"the corners on axis {axis} leave no pixel between them"
         yield from self._mismatched_modes(element)
 
     def _mismatched_modes(self, element: Element) -> Iterator[str]:
@@ -197,6 +225,8 @@ class Tiling:
             "swizzle_mode": [_SWIZZLES.index(self.swizzle)],
             "swizzle_atomicity": [_ATOMS.index(self.swizzle_atom)],
             "fill_mode": [self.nan_fill],
+            "is_im2col": [bool(self.im2col)],
+            "corners": [*map(_packed_corner, self.im2col)],
         }
         data = np.zeros(MAP_BYTES, np.uint8)
         for name, values in fields.items():
@@ -205,8 +235,22 @@ class Tiling:
         return data
 
 
+def _corner_bits(rank: int) -> int:
+    return _CORNER_BITS // (rank - 2)
+
+
+def _packed_corner(corner: tuple[int, ...]) -> int:
+    bits = _corner_bits(len(corner) + 2)
+    return sum(value + 2 ** (bits - 1) << axis * bits for axis, value in enumerate(corner))
+
+
+def _unpacked_corner(number: int, rank: int) -> tuple[int, ...]:
+    axes, bits = range(rank - 2), _corner_bits(max(rank, 3))
+    return tuple((number >> axis * bits) % 2**bits - 2 ** (bits - 1) for axis in axes)
+
+
 class BadMap(ValueError):
-    """The message goes on from the name of the memory that was taken for a map."""
+    """Some bytes are not a legal map."""
 
 
 @lru_cache(maxsize=4096)
@@ -221,26 +265,28 @@ def decode(data: bytes) -> tuple[int, Tiling]:
 
     def chosen(name: str, choices: Sequence[Choice]) -> Choice:
         if (index := read(name)[0]) >= len(choices):
-            raise BadMap(f"is an illegal tensor map: it has no `{name}` {index}")
+            raise BadMap(f"there is no `{name}` {index}")
         return choices[index]
 
     if read("magic") != (_MAGIC,):
-        raise BadMap("does not hold a tensor map")
+        raise BadMap("no map has been put there")
     rank = chosen("rank", range(1, MOST_AXES + 1))
+    corners = read("corners", 2) if read("is_im2col")[0] else ()
     tiling = Tiling(
         chosen("elemtype", list(ELEMENTS)),
         read("global_dim", rank),
         read("global_stride", rank - 1),
-        read("box_dim", rank),
+        read("box_dim", 2 if corners else rank),
         read("element_stride", rank),
         chosen("interleave_layout", _INTERLEAVES),
         chosen("swizzle_mode", _SWIZZLES),
         chosen("swizzle_atomicity", _ATOMS),
         chosen("fill_mode", (False, True)),
+        tuple(_unpacked_corner(corner, rank) for corner in corners),
     )
     address = int.from_bytes(data[:8], "little", signed=True)
     if problem := tiling.problem(address):
-        raise BadMap(f"is an {problem}")
+        raise BadMap(problem)
     return address, tiling
 
 
@@ -254,6 +300,9 @@ class TensorMap:
     ("b4x16", "b4x16_p64", "b6x16_p32"). `swizzle_atom` is what a swizzle of 128 moves as a whole:
     "16B", "32B", "32B_flip_8B" or "64B". `interleave` is 0, 16 or 32 bytes. With `nan_fill`, what
     lies outside the tensor is read as NaN, not as zero.
+
+    `im2col` makes the map as `cuTensorMapEncodeIm2col` does. It is the lower and the upper corner,
+    each over the axes between the first and the last, and `box` is then channels and pixels.
     """
 
     def __init__(
@@ -269,6 +318,7 @@ class TensorMap:
         interleave: int = 0,
         swizzle_atom: str = "16B",
         nan_fill: bool = False,
+        im2col: Iterable[Iterable[int]] = (),
     ) -> None:
         if not isinstance(array, np.ndarray):
             message = f"a tensor map needs a NumPy array, not a `{type(array).__name__}`"
@@ -286,6 +336,7 @@ class TensorMap:
             swizzle,
             swizzle_atom,
             bool(nan_fill),
+            tuple(_integers("im2col", corner) for corner in im2col),
         )
         self._check(0)
 
@@ -296,7 +347,7 @@ class TensorMap:
 
     def _check(self, address: int) -> None:
         if problem := self.tiling.problem(address):
-            raise error("bad-argument", problem)
+            raise error("bad-argument", f"illegal tensor map: {problem}")
 
 
 def _integers(name: str, values: Iterable[int]) -> tuple[int, ...]:

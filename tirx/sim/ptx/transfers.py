@@ -8,13 +8,13 @@ import numpy as np
 from tirx.sim.core.access import READ, UPDATE, WRITE, Access, Kind, Scope
 from tirx.sim.core.addresses import in_block, rank_of
 from tirx.sim.core.machine import Group
-from tirx.sim.core.memory import Update
-from tirx.sim.core.values import NumpyType, Values
-from tirx.sim.ptx.site import Site
+from tirx.sim.core.values import Values
+from tirx.sim.ptx.accesses import update_for
+from tirx.sim.ptx.site import Site, held_as
 from tirx.sim.sync.asynchronous import Operation
 
 _WIDEST_PIECE = 128
-_VERBS = {READ: "copies from", WRITE: "copies to", UPDATE: "updates"}
+_VERBS = {READ: "reads", WRITE: "writes", UPDATE: "updates"}
 
 
 def widest_piece(*multiples: Values | int) -> int:
@@ -32,6 +32,16 @@ def access_of(site: Site, kind: Kind, width: int) -> Access:
     return Access(
         _VERBS[kind], piece, site.loc, kind=kind, scope=scope, is_blind=True, is_bulk=True
     )
+
+
+class Reduction:
+    """How a copy combines elements. It keeps subnormals, unless its type is an `.ftz` one."""
+
+    def __init__(self, name: str, element: str) -> None:
+        ptx_type = element.removesuffix(".ftz").replace("tf32", "f32")
+        self.dtype = held_as(ptx_type)
+        # `red` flushes in global memory, and not in shared memory.
+        self.function = update_for(name, ptx_type, "global" if "ftz" in element else "shared")
 
 
 class Bytes:
@@ -62,13 +72,13 @@ class Bytes:
         whole, *edge = (part.read(chosen).view(np.uint8) for part in self._parts)
         return whole | edge[0] if edge else whole
 
-    def write(self, data: Values, chosen: Values) -> None:
+    def write(self, data: Values, chosen: Values, reduction: Reduction | None = None) -> None:
         for part in self._parts:
-            part.write(data.view(part.dtype), chosen)
-
-    def update(self, function: Update, data: Values, dtype: NumpyType, chosen: Values) -> None:
-        for part in self._parts:
-            part.update(function, data.view(part.dtype), dtype, chosen)
+            pieces = data.view(part.dtype)
+            if reduction:
+                part.update(reduction.function, pieces, reduction.dtype, chosen)
+            else:
+                part.write(pieces, chosen)
 
 
 # A thread for each block that a copy goes to, the address there, and the mbarrier that counts it.
