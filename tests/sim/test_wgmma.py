@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tirx
 from support import ROOT, kernel, run_clean
 
 TYPES = {
@@ -143,6 +144,21 @@ def test_a_sparse_product_places_each_pair_by_its_metadata(in_registers):
     rest += "" if in_registers else ", 0"
     got = multiplied(opcode, kept, b, c, rest, in_registers=in_registers, extra=metadata)
     np.testing.assert_array_equal(got, accumulator(whole @ b.T + c, "f32"))
+
+
+@pytest.mark.parametrize("block", [32, 160])
+def test_warps_that_are_in_no_warpgroup_may_wait_but_not_multiply(block):
+    wait = "T.ptx.wgmma.commit_group.sync.aligned()\nT.ptx.wgmma.wait_group.sync.aligned(0)"
+    run_clean(kernel("", wait, block=block), [])
+    body = """
+    d, tile = T.alloc_local((4,), "int32"), T.uint64(0)
+    if T.cuda.thread_idx("x") >= T.cuda.block_dim("x") - 32:
+        T.ptx.wgmma.mma_async.sync.aligned.m64n8k32.s32.s8.s8(
+            d[0], d[1], d[2], d[3], tile, tile, False
+        )
+    """
+    (finding,) = tirx.run(kernel("", body, block=block), device="sim").findings
+    assert finding.code == "divergent-barrier" and "whole warpgroup" in finding.message
 
 
 @pytest.mark.parametrize("device", ["sim", "ptx", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -111,7 +111,11 @@ def _commit(program: Program, site: Site) -> None:
 @instruction("wgmma_wait_group")
 def _wait(program: Program, site: Site) -> None:
     def run(group: Group) -> None:
-        pending = _constant(site, group, "pending")
+        pending, threads = _constant(site, group, "pending"), group.machine.geometry.threads
+        if any_of(spare := group.ranks >= threads - threads % WARPGROUP):
+            if all_of(spare):  # warps that are in no warpgroup have started nothing
+                return
+            group = group.where(~spare)
         AsyncWork.of(group).wait(group, Queue.WGMMA, pending)
         InFlight.of(group).wait(group, pending)
 
