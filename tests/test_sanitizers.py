@@ -258,7 +258,7 @@ CASES = [
     *case(
         "absent lane",
         "divergent-barrier",
-        "if t < 16:\n    A[t] = T.gpu_warp_shuffle_xor({{0xFFFFFFFF|0xFFFF}}, t, 1, 32, 32)  # !",
+        "if t < 16:\n    A[t] = T.gpu_warp_shuffle_{{down(0xFFFFFFFF|xor(0xFFFF}}, t, 1, 32, 32)  # !",
     ),
     *case(
         "count",
@@ -360,6 +360,7 @@ def test_copies_land_with_their_data_their_zeros_and_their_sums():
     body = """\
 T.ptx.cp.async_.cg.shared.global_(S.ptr_to([4 * t]), A.ptr_to([4 * t]), 16, T.uint32(t % 3 * 6))
 T.ptx.cp.async_.wait_all()
+T.ptx.fence.proxy.async_()
 T.cuda.cta_sync()
 if t == 0:
     T.ptx.cp.reduce.async_.bulk.global_.shared__cta.bulk_group.add.s32(

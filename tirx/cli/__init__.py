@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", "Run on the file's example(rng), or on random inputs.", program, inputs)
     run.add_argument("--profile", action="store_true", help="simulate, and count for each line")
+    run.add_argument("--max-steps", type=int, metavar="N", help="simulate this far, and no further")
 
     ptx = command("ptx", "Show an instruction's operands, modifiers, targets and helper.")
     ptx.add_argument("form", nargs="?", default="", metavar="FORM", help="or the start of one")

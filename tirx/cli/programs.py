@@ -92,7 +92,9 @@ def run(options: Namespace) -> int:
     chosen = _choose(options, _kind(options.device))
     chosen.compilation.require_runnable(options.device)
     sample = chosen.sample(dict(options.size))
-    result = chosen.compilation.run(*sample.args, device=options.device, profile=options.profile)
+    result = chosen.compilation.run(
+        *sample.args, device=options.device, profile=options.profile, max_steps=options.max_steps
+    )
     report = report_run(chosen.compilation.model, sample, result)
     terminal.print_run(terminal.console(), report)
     return int(not report.passed)

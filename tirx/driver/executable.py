@@ -35,9 +35,10 @@ from tirx.driver.lowering import (
     lower,
     target_for,
 )
+from tirx.driver.progress_bar import progress_bar
 from tirx.driver.vector_profile import vector_profile
 from tirx.printer import Printed
-from tirx.sim import DEFAULT_STEPS, Launcher, LineProfile, Profiler, PtxLauncher, simulate
+from tirx.sim import Launcher, LineProfile, Profiler, PtxLauncher, simulate
 from tirx.transform.pipeline import in_core_language
 
 DEVICES = {"sim": "the simulator", "ptx": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
@@ -163,7 +164,7 @@ class Executable:
         self,
         *args: Any,
         device: str = "auto",
-        max_steps: int = DEFAULT_STEPS,
+        max_steps: int | None = None,
         sanitize: bool = True,
         profile: bool = False,
     ) -> Result:
@@ -202,7 +203,7 @@ class Executable:
 
 
 def _simulate_source(
-    module: ir.IRModule, args: Sequence[Any], max_steps: int, sanitize: bool, profile: bool
+    module: ir.IRModule, args: Sequence[Any], max_steps: int | None, sanitize: bool, profile: bool
 ) -> Result:
     """For a program that the usual passes are yet to compile."""
     arguments = bind(module, args)
@@ -215,12 +216,12 @@ def _simulate(
     module: ir.IRModule,
     arguments: Arguments,
     launcher: Launcher | None,
-    max_steps: int,
+    max_steps: int | None,
     sanitize: bool,
     profile: bool,
 ) -> Result:
     profiler = Profiler(has_kernels(module)) if profile else None
-    with arguments.on_host() as values:
+    with arguments.on_host() as values, progress_bar() as show_progress:
         start = time.perf_counter()
         findings = simulate(
             module,
@@ -229,6 +230,7 @@ def _simulate(
             max_steps=max_steps,
             sanitize=sanitize,
             observers=[profiler] if profiler else [],
+            show_progress=show_progress,
         )
         seconds = time.perf_counter() - start
     return Result(
@@ -274,7 +276,7 @@ def run(
     program: Program,
     *args: Any,
     device: str = "auto",
-    max_steps: int = DEFAULT_STEPS,
+    max_steps: int | None = None,
     sanitize: bool = True,
     profile: bool = False,
     **keywords: Any,

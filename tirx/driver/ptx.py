@@ -13,8 +13,9 @@ from tirx.diagnostics.diagnostic import entry_point, nearest
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import normalize, remember
 from tirx.driver.executable import Result
+from tirx.driver.progress_bar import progress_bar
 from tirx.ir.traversal import deep_recursion
-from tirx.sim import DEFAULT_STEPS, Profiler
+from tirx.sim import Profiler
 from tirx.sim.compiled import simulate_ptx
 from tirx.sim.core.geometry import Extents, Geometry
 from tirx.sim.core.space import AddressSpace
@@ -33,7 +34,7 @@ def run_ptx(
     cluster: int | Sequence[int] = (1, 1, 1),
     shared_bytes: int = 0,
     device: str = "sim",
-    max_steps: int = DEFAULT_STEPS,
+    max_steps: int | None = None,
     sanitize: bool = True,
     profile: bool = False,
 ) -> Result:
@@ -62,9 +63,11 @@ def run_ptx(
         for problem in launch.broken_limits(function, arch, grid, block, cluster, shared):
             raise error("launch-limit", problem, related=[(loc, "the kernel")])
         geometry, start = Geometry(grid, block, int(shared_bytes), (), cluster), time.perf_counter()
-        findings = simulate_ptx(
-            loaded, geometry, arguments, max_steps, sanitize, [profiler] if profiler else []
-        )
+        with progress_bar() as bar:
+            observers = [profiler] if profiler else []
+            findings = simulate_ptx(
+                loaded, geometry, arguments, max_steps, sanitize, observers, bar
+            )
     except TirxError as problem:
         raise TirxError(*map(with_ptx_line, problem.diagnostics)) from None
     seconds, lines = time.perf_counter() - start, profiler.lines() if profiler else []

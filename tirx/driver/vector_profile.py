@@ -35,7 +35,9 @@ def _kept_as_loop(node: ir.Node) -> ir.Node:
     return node
 
 
-def vector_profile(module: ir.IRModule, args: Sequence[Any], max_steps: int) -> VectorProfile:
+def vector_profile(
+    module: ir.IRModule, args: Sequence[Any], max_steps: int | None
+) -> VectorProfile:
     """`module` is in the core language. It runs on copies of `args`."""
     places = {
         (node.loc.path, node.loc.line)

@@ -10,7 +10,6 @@ from tirx.driver import executable
 from tirx.driver.executable import Executable, Result
 from tirx.driver.lowering import Portable, Trace
 from tirx.engines import Compilation, compilation_of, engine_of
-from tirx.sim import DEFAULT_STEPS
 from tirx.transform import Pass
 
 
@@ -50,7 +49,7 @@ def run(
     program: Any,
     *args: Any,
     device: str = "auto",
-    max_steps: int = DEFAULT_STEPS,
+    max_steps: int | None = None,
     sanitize: bool = True,
     profile: bool = False,
     **keywords: Any,
@@ -58,7 +57,7 @@ def run(
     """Run `program` on arrays, which it writes in place. Findings are returned, not raised.
 
     `device` is "sim", "ptx", "cpu", "cuda", or "auto" for the real one if this machine has it. The
-    rest is for the simulator: a bound on its work, whether it looks for races, uninitialized reads
+    rest is for the simulator: a bound on its work if there is to be one, whether it looks for races, uninitialized reads
     and index overflows, and whether it fills in `Result.profile`. Any other keyword is a stencil's.
     """
     options: dict[str, Any] = {"max_steps": max_steps, "sanitize": sanitize, "profile": profile}

@@ -3,7 +3,7 @@
 from tirx.sim.compiled import PtxLauncher
 from tirx.sim.ir import cuda, inline  # noqa: F401  (they register themselves)
 from tirx.sim.ir.launches import Launcher
-from tirx.sim.launcher import DEFAULT_STEPS, simulate
+from tirx.sim.launcher import simulate
 from tirx.sim.profile import LineProfile, Profiler
 
-__all__ = ["DEFAULT_STEPS", "Launcher", "LineProfile", "Profiler", "PtxLauncher", "simulate"]
+__all__ = ["Launcher", "LineProfile", "Profiler", "PtxLauncher", "simulate"]

@@ -1,6 +1,6 @@
 """Runs PTX: what NVRTC made of a program's kernels, or one launch of any compiler's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -31,9 +31,10 @@ def simulate_ptx(
     max_steps: int | None,
     sanitize: bool,
     observers: Sequence[Observer],
+    show_progress: Callable[[float | None], None],
 ) -> list[Diagnostic]:
     """Run a launch that stands alone."""
-    run = Run(kernel.memory, max_steps, Sanitizer() if sanitize else None, observers)
+    run = Run(kernel.memory, max_steps, Sanitizer() if sanitize else None, observers, show_progress)
     made = [allocation_of(buffer) for buffer in arguments.buffers]
     addresses = [int(run.memory.place(each, each)) for each in made]
     kernel.set_parameters(arguments.packed(addresses, TensorMap.encode))

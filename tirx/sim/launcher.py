@@ -1,6 +1,6 @@
 """Runs a program's host code, and through it its launches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,8 +22,6 @@ from tirx.sim.ir.loader import Loader, variables_of
 from tirx.sim.sanitizers import Sanitizer
 from tirx.sim.sanitizers.updates import with_lost_updates
 
-DEFAULT_STEPS = 50_000_000
-
 
 def simulate(
     module: ir.IRModule,
@@ -33,9 +31,10 @@ def simulate(
     max_steps: int | None = None,
     sanitize: bool = True,
     observers: Sequence[Observer] = (),
+    show_progress: Callable[[float | None], None] | None = None,
 ) -> list[Diagnostic]:
     """Run the module's entry on flat storage for its tensors and numbers for the rest."""
-    run = Run(None, max_steps, Sanitizer() if sanitize else None, observers)
+    run = Run(None, max_steps, Sanitizer() if sanitize else None, observers, show_progress)
     return with_lost_updates(carry_out(module, values, run, launcher or Launcher()), module)
 
 

@@ -16,11 +16,10 @@ from tirx.driver.samples import Sample, element_text
 from tirx.driver.timing import Timing, time_runs
 from tirx.driver.writers import Writer, last_writers
 from tirx.engines import Compilation
-from tirx.sim import DEFAULT_STEPS
 from tirx.transform.pipeline import in_core_language
 from tirx.view.tensors import TensorSummary, summarize
 
-GLANCE = DEFAULT_STEPS // 10  # looking at a kernel should take seconds at most
+GLANCE = 5_000_000  # looking at a kernel should take seconds at most
 _EXPLAINED = 5  # wrong elements of each tensor
 
 

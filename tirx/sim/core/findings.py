@@ -7,6 +7,8 @@ from typing import NoReturn
 from tirx.diagnostics import Diagnostic, Label, Location
 from tirx.diagnostics.facts import Facts
 
+HOPELESS = 5_000_000_000  # steps, which take some hours
+
 Related = Iterable[tuple[Location | None, str]]
 
 
@@ -16,7 +18,9 @@ class Halt(Exception):
 
 class Findings:
     def __init__(self, max_steps: float | None = None) -> None:
+        self.has_limit = max_steps is not None  # or only what is hopeless or endless is stopped
         self.max_steps = math.inf if max_steps is None else max_steps
+        self.most_to_come = HOPELESS if max_steps is None else max_steps
         self.steps: float = 0
         self.findings: dict[tuple[str, Location | None], Diagnostic] = {}
         self.halted_by: Diagnostic | None = None
@@ -45,8 +49,10 @@ class Findings:
 
     def out_of_steps(self, loc: Location | None, situation: str) -> NoReturn:
         hint = "if it does end, raise `max_steps` or use smaller inputs"
-        message = f"{situation}, and the limit is {self.max_steps:,} steps"
-        self.halt("step-limit", loc, message, hint)
+        reason = f"and the limit is {self.max_steps:,} steps"
+        if not self.has_limit:
+            hint, reason = "use smaller inputs, or give `max_steps`", "which would take hours"
+        self.halt("step-limit", loc, f"{situation}, {reason}", hint)
 
     def causes(self) -> list[Diagnostic]:
         """A read that finds nothing written because it lost a race is only the race."""

@@ -6,6 +6,7 @@ register holds one value for each thread, or a single value while all threads ag
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -37,7 +38,6 @@ class Instruction:
     cost: int = 1  # in steps: about one for each operator that it evaluates
     starts_statement: bool = False  # of the source, so it is where a debugger may stop
     arrives: bool = False  # at an mbarrier
-    gap: Callable[[Group], Values] | None = None  # for a branch: how far it is from flipping
 
 
 class Observer:
@@ -52,9 +52,6 @@ class Observer:
     def accessed(self, touch: Touch) -> None:
         """Just before the data moves, or when an asynchronous operation starts."""
 
-    def advanced(self, launch: Launch, clusters: float) -> None:
-        """Now and then, with how many of the launch's clusters have ended."""
-
 
 class Run(Findings):
     """What the host and all its launches share."""
@@ -65,10 +62,11 @@ class Run(Findings):
         max_steps: float | None = None,
         sanitizer: Observer | None = None,
         observers: Sequence[Observer] = (),
+        show_progress: Callable[[float | None], None] | None = None,
     ) -> None:
         super().__init__(max_steps)
         self.memory, self.sanitizer = memory or AddressSpace(), sanitizer
-        self.observers = observers
+        self.observers, self.show_progress = observers, show_progress or (lambda share: None)
         self.changes = 0  # counts whatever could release a thread that is waiting in a loop
 
 
@@ -81,6 +79,7 @@ class Launch:
     shared_starts: dict[Any, int] = field(default_factory=dict)
     is_host: bool = False
     started: int = 0  # clusters
+    batch_steps: float = math.inf  # the fewest that a batch has taken
     now: int = 0  # time counts accesses
     _states: dict[Any, Any] = field(default_factory=dict)
 
@@ -89,6 +88,13 @@ class Launch:
         taken = range(self.started, min(self.started + count, self.geometry.clusters))
         self.started = taken.stop
         return taken
+
+    def share_done(self, running: range, steps: float) -> float | None:
+        """While a batch has taken `steps` so far. None if there is nothing to go by."""
+        if self.batch_steps == math.inf:
+            return None
+        within = min(steps / self.batch_steps, 1)
+        return (running.start + len(running) * within) / self.geometry.clusters
 
     def tick(self) -> int:
         self.now += 1
@@ -162,6 +168,7 @@ class Machine:
         self.is_stalled = False  # no thread can run
         self.unshared: set[int] = set()  # registers whose arrays may be changed in place
         self.tracker: Tracker | None = None
+        self.on_compare: Callable[[object, Group, Values, Values], None] | None = None
 
     @cached_property
     def places(self) -> dict[str, Values]:

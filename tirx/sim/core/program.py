@@ -30,6 +30,18 @@ def reading(register: int) -> Value:
     return lambda group: group.read(register)
 
 
+def comparing(function: Callable[..., Values], first: Value, second: Value) -> Value:
+    """A comparison, which may be what ends a loop."""
+
+    def compare(group: Group) -> Values:
+        a, b = first(group), second(group)
+        if group.machine.on_compare:
+            group.machine.on_compare(compare, group, a, b)
+        return function(a, b)
+
+    return compare
+
+
 class Exits(Component):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
@@ -79,7 +91,7 @@ class Program:
     def jump(self, label: Label, loc: Location | None) -> None:
         self.emit(lambda group: label.pc, loc)
 
-    def jump_unless(self, condition: Value, label: Label, loc: Location | None) -> Instruction:
+    def jump_unless(self, condition: Value, label: Label, loc: Location | None) -> None:
         """`label` is ahead: only a plain jump goes back, so that the machine sees every loop."""
 
         def branch(group: Group) -> int | None:
@@ -94,4 +106,4 @@ class Program:
             machine.schedule(label.pc, group.ids[~holds])
             return HANDED_OVER
 
-        return self.emit(branch, loc)
+        self.emit(branch, loc)

@@ -1,6 +1,5 @@
 """Runs a launch: its clusters in batches, and each batch's groups in turn."""
 
-import math
 from collections.abc import Mapping
 
 from tirx.sim.core.deadlock import SpinWatch, report_deadlock
@@ -30,20 +29,21 @@ def run_blocks(
     cancels_clusters: bool = False,
 ) -> None:
     """The bytes are a thread's and a block's. If it cancels clusters, some are left for that."""
-    geometry, cheapest = launch.geometry, math.inf
+    geometry = launch.geometry
     size = private_bytes * geometry.threads + _SHADOWED * shared_bytes
     blocks = min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // max(size, 1))
     most = geometry.clusters // 2 if cancels_clusters else geometry.clusters
     batch = max(min(blocks // geometry.cluster_size, most), 1)
     while left := geometry.clusters - launch.started:
         # After a few batches, the cheapest says whether the rest is hopeless.
-        to_come = cheapest * (left // batch) / 4 if launch.started >= 8 * batch else 0
-        if (before := run.steps) + to_come > run.max_steps:
+        to_come = launch.batch_steps * (left // batch) / 4 if launch.started >= 8 * batch else 0
+        if (before := run.steps) + to_come > run.max_steps or to_come > run.most_to_come:
             loc = next((each.loc for each in launch.code if each.loc), None)
             run.out_of_steps(loc, f"{left * geometry.cluster_size:,} blocks have yet to run")
         machine = Machine(run, launch, dict(registers), launch.take(batch))
         _Scheduler(machine).execute()
-        cheapest = min(cheapest, run.steps - before)
+        launch.batch_steps = min(launch.batch_steps, run.steps - before)
+        run.show_progress(launch.started / geometry.clusters)
         run.memory.end_blocks()
         machine.registers.clear()  # a machine is in cycles, so it is not freed at once
         machine.components.clear()
@@ -53,7 +53,6 @@ class _Scheduler:
     def __init__(self, machine: Machine) -> None:
         self.machine, self.run = machine, machine.run
         self.spin_watch, self.progress = SpinWatch(machine), Progress(machine)
-        self.back_jumps = 0
         self.floor = -1  # groups at or before this counter wait until no other can run
         self.groups: dict[tuple[int, int, int], Group] = {}  # so that their caches are kept
 
@@ -70,7 +69,6 @@ class _Scheduler:
             report_deadlock(machine, {})
         for component in list(machine.components.values()):
             component.finish()
-        self.progress.announce()
 
     def _group(self, ids: Values, pc: int) -> Group:
         group = self.groups.get(key := (len(ids), int(ids[0]), int(ids[-1])))
@@ -98,8 +96,6 @@ class _Scheduler:
             instruction = code[here := group.pc]
             for observer in observers:
                 observer.executed(group, instruction)
-            if instruction.gap and self.progress.is_doubted:
-                self.progress.note_gap(group, instruction.gap(group))
             target = instruction.run(group)
             run.steps += weight * instruction.cost
             if machine.tracker:
@@ -119,9 +115,9 @@ class _Scheduler:
         machine = self.machine
         if self.run.steps > self.progress.next_look:
             self.progress.look(group, here)
-        self.back_jumps += 1
+        self.progress.jumps += 1
         is_stuck = self.spin_watch.is_stuck(group, here)
-        is_due = machine.wants_to_yield or self.back_jumps % _PATIENCE == 0
+        is_due = machine.wants_to_yield or self.progress.jumps % _PATIENCE == 0
         if not is_stuck and (group.is_everyone or not is_due):
             return False
         machine.wants_to_yield, self.floor = False, here

@@ -19,7 +19,7 @@ from tirx.ir.templates import filled
 from tirx.sim.core import memory
 from tirx.sim.core.access import ACCESS_COST, WRITE, Access
 from tirx.sim.core.machine import Group
-from tirx.sim.core.program import Label, Program, Store, Value, constant, reading
+from tirx.sim.core.program import Label, Program, Store, Value, comparing, constant, reading
 from tirx.sim.core.values import all_of, any_of, row_major
 from tirx.sim.ir import overflow
 
@@ -98,6 +98,8 @@ class ExprLoader(Program):
     def operator(self, expr: Expr, parts: list[Value]) -> Value:
         if isinstance(expr, ir.Binary) and expr.may_trap:
             return _division(expr, *parts)
+        if isinstance(expr, ir.Compare):
+            return comparing(_function(expr), *parts)
         return _applied(_function(expr), parts)
 
     def index(self, expr: Expr) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable
 from itertools import count, pairwise
 
@@ -15,7 +16,7 @@ from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
 from tirx.sim.core.allocation import Allocation, Part, unwritten
 from tirx.sim.core.machine import Component, Group, Instruction, Machine
-from tirx.sim.core.program import Label, Value, constant, end_threads, reading
+from tirx.sim.core.program import Label, Value, comparing, constant, end_threads, reading
 from tirx.sim.ir import overflow
 from tirx.sim.ir.expressions import ExprLoader, Variables
 from tirx.sim.ir.launches import Kernel, Launcher
@@ -229,7 +230,7 @@ class Loader(ExprLoader):
             group.write(var, begin)
             group.write(step, by)
             group.write(left, rounds := _iterations(begin, end, by))
-            if runs_out and (most := int(rounds.max())) > group.machine.run.max_steps:
+            if runs_out and (most := int(rounds.max())) > group.run.most_to_come:
                 group.machine.run.out_of_steps(loop.loc, f"this loop runs {most:,} times")
 
         def advance(group: Group) -> None:
@@ -238,7 +239,8 @@ class Loader(ExprLoader):
 
         self.emit(start, loop.loc)
         top = self.place(Label())
-        self.repeat(loop, top, lambda group: group.read(left) != 0, Instruction(advance, loop.loc))
+        goes_on = comparing(operator.ne, reading(left), constant(np.uint64(0)))
+        self.repeat(loop, top, goes_on, Instruction(advance, loop.loc))
 
     def assertion(self, stmt: ir.AssertStmt) -> None:
         condition, values = self.value(stmt.condition), [*map(self.value, stmt.values)]

@@ -43,7 +43,7 @@ def _load(program: Program, site: Site) -> None:
     program.emit(run, site.loc, ACCESS_COST)
 
 
-@instruction("st")
+@instruction("st", "st_async_release")
 def _store(program: Program, site: Site) -> None:
     address, value = site.source("addr"), site.source("value")
     access = _access(site, WRITE, "value")
@@ -84,7 +84,7 @@ def update_for(name: str, ptx_type: str, space: str) -> Update:
     return update
 
 
-@instruction("atom", "atom_exch", "atom_cas", "red")
+@instruction("atom", "atom_exch", "atom_cas", "red", "red_async_release")
 def _atomic(program: Program, site: Site) -> None:
     address, access = site.source("addr"), _access(site, UPDATE, "value")
     operands = [site.source(name) for name in ("expected", "value") if name in site.sources]

@@ -144,12 +144,15 @@ def compute(program: Program, site: Site, meaning: Meaning) -> None:
     sources = [site.source(name) for name in site.operands if name in site.sources]
     names = [name for name, each in site.operands.items() if each.is_result or name == "_"]
     modifiers: Modifiers = site.modifiers
-    selects = site.form.entry.mnemonic in ("selp", "slct")
+    mnemonic = site.form.entry.mnemonic
+    selects, compares = mnemonic in ("selp", "slct"), mnemonic == "setp"
 
     def run(group: Group) -> None:
         values = [source(group) for source in sources]
         if selects and group.machine.tracker:  # it has read the operand that it drops, too
             group.machine.tracker.discard(group)
+        if compares and group.machine.on_compare:
+            group.machine.on_compare(run, group, *values[:2])
         is_uniform = not any(each.ndim for each in values)
         results = meaning(modifiers, *(each if each.ndim else each.reshape(1) for each in values))
         for name, result in zip(

@@ -41,6 +41,10 @@ class Agents:
             return table[holders]
         return found
 
+    def of_kind(self, kind: str) -> Values:
+        table = self._of_kind.get(kind, self.holders[:0])
+        return table[table != NOBODY]
+
     def named(self, key: object) -> int:
         """An agent that is no thread's, such as the copies that complete on one mbarrier."""
         if key not in self._named:
@@ -66,8 +70,7 @@ class Agents:
             columns = np.arange(len(self))
             if twins is not None:
                 columns[self.unfenced] = twins
-            if queue in self._of_kind:
-                ordered = self._of_kind[queue][self._of_kind[queue] != NOBODY]
-                columns[ordered] = self.holders[ordered]
+            ordered = self.of_kind(queue)
+            columns[ordered] = self.holders[ordered]
             self._views[space, queue] = columns
         return self._views[space, queue]

@@ -163,7 +163,11 @@ class AsyncWork(Component):
         if not is_counted:
             barriers.signal(users.slots, None, -arrivals, None)
         barriers.note_arrival(users)
-        self.start(group, queue).signal = self._signal(users, arrivals, None)
+        operation = self.start(group, queue)
+        operation.signal = self._signal(users, arrivals, None)
+        if queue.value.is_in_order:  # what other threads are known to have started is done too
+            times, agents = operation.signal.clock.times, self.agents.of_kind(queue.name)
+            times[:, agents] = np.maximum(times[:, agents], times[:, self.agents.holders[agents]])
 
     def commit(self, group: Group, queue: Queue) -> None:
         if queue not in self._commits:

@@ -16,9 +16,9 @@ class Fences(Component):
         super().__init__(machine)
         self.clocks = Clocks.of(machine)
         self.flags, shape = self.clocks.flags, (len(Scope), machine.size)
-        self.times, self.heard = np.zeros(shape, np.int32), np.zeros(shape, np.int32)
-        self.rows = np.zeros(shape, np.int64)
+        self.times, self.rows = np.zeros(shape, np.int32), np.zeros(shape, np.int64)
         self.clocks.saved.append(self.rows)
+        self.scopes: set[Scope] = set()  # that any fence has had
 
     def fence(
         self, group: Group, scope: Scope, acquires: bool = True, releases: bool = True
@@ -31,17 +31,33 @@ class Fences(Component):
         if releases:
             known, which = self.clocks.by_runs(group)
             rows, levels = self.clocks.add_rows(known.times)[which], slice(scope + 1)
-            self.rows[levels, ids], self.heard[levels, ids] = rows, heard[ids, SEEN]
-            self.times[levels, ids] = self.machine.launch.tick()
+            self.rows[levels, ids], self.times[levels, ids] = rows, self.machine.launch.tick()
+            self.scopes.add(scope)
+
+    def _fenced(self, scope: Scope, known: Values, ids: Values, sets: Values) -> Values:
+        """For each set of threads, all that is behind their own fences or those that they know of.
+
+        The ISA asks for the fence in the very thread that sets the flag. But a fence in each
+        writer, a barrier and then a flag is the usual way, and is as good on a GPU.
+        """
+        places, threads = self.machine.places, self.clocks.threads
+        clusters = places["clusters"][ids[run_starts(sets)]]
+        times, rows = (
+            each[scope].reshape(-1, threads)[clusters] for each in (self.times, self.rows)
+        )
+        is_known = times <= known[:, :threads]
+        times *= is_known
+        is_known[sets, places["in_cluster"][ids]] = True
+        rows, whose = (rows * is_known).ravel(), np.arange(len(clusters)).repeat(threads)
+        changes = run_starts(rows, whose)
+        fenced = self.clocks.joined_rows(rows[changes], whose[changes], len(clusters))
+        np.maximum(fenced[:, :threads], times, out=fenced[:, :threads])
+        return fenced
 
     def clock(self, ids: Values, starts: Values) -> Clock:
-        """What a relaxed arrival brings, for each run of threads: only what their fences did."""
-        sets, count = run_numbers(starts, len(ids)), len(starts)
-        times = self.clocks.joined_rows(self.rows[Scope.BLOCK, ids], sets, count)
-        at = sets, self.machine.places["in_cluster"][ids]
-        times[at] = np.maximum(times[at], self.times[Scope.BLOCK, ids])
-        heard = self.flags.join_all(self.heard[Scope.BLOCK, ids], sets, count)
-        return Clock(times, np.stack((heard, heard), axis=1))
+        """What a relaxed arrival brings, for each run of threads."""
+        known, sets = self.clocks.clock(ids, starts), run_numbers(starts, len(ids))
+        return Clock(self._fenced(Scope.BLOCK, known.times, ids, sets), known.heard)
 
     def write(
         self, group: Group, chains: Values, scope: Scope, releases: bool
@@ -76,25 +92,19 @@ class Fences(Component):
 
     def _releases(
         self, group: Group, scope: Scope, releases: bool
-    ) -> list[tuple[Scope, Values, dict[str, Values | int]]]:
+    ) -> list[tuple[Scope, Values, dict[str, Values]]]:
         """Each scope at which some threads release, their places in the group, and what they do."""
-        ids, keep = group.ids, self.flags.keep
-        if releases:
-            known, which = self.clocks.by_runs(group)
-            kept, now = np.array([keep(each) for each in known.times]), self.machine.launch.now
-            heard = self.clocks.heard[ids, SEEN]
-            return [
-                (scope, np.arange(len(ids)), {"time": now, "clock": kept[which], "source": heard})
-            ]
-        made, wider = [], np.zeros(len(ids), np.int32)
-        for level in map(Scope, range(scope, 0, -1)):
-            times = self.times[level, ids]
-            if (at := np.flatnonzero(times > wider)).size:
-                rows, which = np.unique(self.rows[level, ids[at]], return_inverse=True)
-                kept = np.array([keep(each) for each in self.clocks.rows[rows]])
-                fields = {"time": times[at], "clock": kept[which]}
-                made.append((level, at, {**fields, "source": self.heard[level, ids[at]]}))
-            wider = times
+        ids, now = group.ids, self.machine.launch.now
+        known, which = self.clocks.by_runs(group)
+        made = []
+        for level in [scope] if releases else sorted({min(scope, each) for each in self.scopes}):
+            times, clocks = np.full(len(ids), now), known.times
+            if not releases:
+                times, clocks = self.times[level, ids], self._fenced(level, clocks, ids, which)
+            if (at := np.flatnonzero((times > 0) | clocks.any(axis=1)[which])).size:
+                kept = np.array([self.flags.keep(each) for each in clocks])[which]
+                fields = {"time": times, "clock": kept, "source": self.clocks.heard[ids, SEEN]}
+                made.append((level, at, {name: values[at] for name, values in fields.items()}))
         return made
 
     def read(self, ids: Values, chains: Values, scope: Scope, acquires: bool) -> None:
