@@ -258,7 +258,8 @@ CASES = [
     *case(
         "absent lane",
         "divergent-barrier",
-        "if t < 16:\n    A[t] = T.gpu_warp_shuffle_{{down(0xFFFFFFFF|xor(0xFFFF}}, t, 1, 32, 32)  # !",
+        "if t < 16:\n"
+        "    A[t] = T.gpu_warp_shuffle_{{down(0xFFFFFFFF|xor(0xFFFF}}, t, 1, 32, 32)  # !",
     ),
     *case(
         "count",

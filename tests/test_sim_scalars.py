@@ -23,12 +23,13 @@ def test_operators_on_scalars_give_what_arrays_do(dtype):
             assert (got, got.dtype) == (want, want.dtype), (node, a, b)
 
 
-def test_only_one_element_within_the_shape_has_an_offset():
-    offsets = {index: at for at, index in enumerate(np.ndindex(2, 3, 4))}
-    shape = list(np.array([2, 3, 4]))
+def test_only_elements_within_the_shape_have_an_address():
+    addresses = {index: 100 + 4 * at for at, index in enumerate(np.ndindex(2, 3, 4))}
+    base, shape = np.int64(100), list(np.array([2, 3, 4]))
     for index in product(range(-1, 5), repeat=3):
-        assert row_major(list(np.array(index, np.int32)), shape) == offsets.get(index)
-    assert row_major([np.arange(2)], shape[:1]) is None
+        for each in (np.array(index, np.int32), np.array(index, np.int32)[:, None]):
+            assert row_major(base, list(each), shape, 4) == addresses.get(index)
+    assert row_major(base, [np.array([-100], np.int8)], [np.int64(300)], 4) is None
 
 
 @pytest.mark.parametrize(

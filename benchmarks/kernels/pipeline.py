@@ -7,7 +7,10 @@ WIDTH, STAGES = 128, 4
 
 def sums_of(blocks, steps, on_mbarriers):
     """One warp of each block fills the tiles, and the other four add them up."""
-    Input, Output = T.Tensor((blocks, steps, WIDTH), "float32"), T.Tensor((blocks, WIDTH), "float32")
+    Input, Output = (
+        T.Tensor((blocks, steps, WIDTH), "float32"),
+        T.Tensor((blocks, WIDTH), "float32"),
+    )
 
     @T.function
     def sums(X: Input, Y: Output):

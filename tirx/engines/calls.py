@@ -57,8 +57,9 @@ def run(
     """Run `program` on arrays, which it writes in place. Findings are returned, not raised.
 
     `device` is "sim", "ptx", "cpu", "cuda", or "auto" for the real one if this machine has it. The
-    rest is for the simulator: a bound on its work if there is to be one, whether it looks for races, uninitialized reads
-    and index overflows, and whether it fills in `Result.profile`. Any other keyword is a stencil's.
+    rest is for the simulator: a bound on its work, if any; whether it looks for races,
+    uninitialized reads and index overflows; and whether it fills in `Result.profile`. Any other
+    keyword is a stencil's.
     """
     options: dict[str, Any] = {"max_steps": max_steps, "sanitize": sanitize, "profile": profile}
     engine = engine_of(program)

@@ -7,7 +7,8 @@ from typing import NoReturn
 from tirx.diagnostics import Diagnostic, Label, Location
 from tirx.diagnostics.facts import Facts
 
-HOPELESS = 5_000_000_000  # steps, which take some hours
+# Either would take hours, so it is refused at once.
+HOPELESS_ROUNDS, HOPELESS_THREADS = 10**9, 1 << 32
 
 Related = Iterable[tuple[Location | None, str]]
 
@@ -20,7 +21,6 @@ class Findings:
     def __init__(self, max_steps: float | None = None) -> None:
         self.has_limit = max_steps is not None  # or only what is hopeless or endless is stopped
         self.max_steps = math.inf if max_steps is None else max_steps
-        self.most_to_come = HOPELESS if max_steps is None else max_steps
         self.steps: float = 0
         self.findings: dict[tuple[str, Location | None], Diagnostic] = {}
         self.halted_by: Diagnostic | None = None

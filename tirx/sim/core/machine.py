@@ -221,6 +221,10 @@ class Machine:
         end = max(ends, default=None)
         return None if end is None else self.code[end].loc
 
+    @property
+    def living(self) -> Group:
+        return Group(self, np.flatnonzero(~self.ended), 0)
+
     def group(self, ids: Values, pc: int) -> Group:
         return Group(self, ids, pc)
 
@@ -320,6 +324,34 @@ class Group:
         shape = (*values.shape[:-1], len(self.ids))
         return values if values.shape == shape else np.broadcast_to(values, shape)
 
+    @cached_property
+    def _whole_warps(self) -> Values | None:
+        """If it is made of whole warps, which ones. NumPy moves those ten times as fast."""
+        if self.may_repeat or self.machine.geometry.threads % WARP_SIZE:
+            return None
+        return self.warps[::WARP_SIZE].copy() if self.has_whole(WARP_SIZE) else None
+
+    def pick(self, values: Values) -> Values:
+        """A copy of its own elements, from an array that has one for each thread of the machine."""
+        if self.is_everyone:
+            return values.copy()
+        if values.ndim > 1 or (warps := self._whole_warps) is None:
+            return values.take(self.ids, axis=-1)
+        return values.reshape(-1, WARP_SIZE).take(warps, axis=0).ravel()
+
+    def put(self, array: Values, values: Values) -> None:
+        """The reverse."""
+        if self.is_everyone:
+            array[...] = values
+        elif array.ndim > 1:
+            array[:, self.ids] = values
+        elif (warps := self._whole_warps) is None:
+            array[self.ids] = values
+        else:
+            warp = bits_type(WARP_SIZE * array.itemsize)
+            given = np.ascontiguousarray(self.spread(values), array.dtype)
+            array.view(warp).put(warps, given.view(warp))
+
     def read(self, register: int) -> Values:
         machine = self.machine
         if machine.tracker:
@@ -328,7 +360,7 @@ class Group:
         if not values.ndim:
             return values
         if not self.is_everyone:
-            return values.take(self.ids, axis=-1)
+            return self.pick(values)
         machine.unshared.discard(register)
         return values
 
@@ -346,19 +378,23 @@ class Group:
             return
         if register not in machine.unshared:
             old = registers.get(register)
+            if not values.ndim and (old is None or (not old.ndim and _same_bits(old, values))):
+                registers[register] = values  # all the threads that have a value still agree
+                return
             shape = (*values.shape[:-1], machine.size)
             registers[register] = np.full(shape, 0 if old is None else old, values.dtype)
             machine.unshared.add(register)
-        if values.ndim > 1:
-            registers[register][:, self.ids] = values
-        else:
-            registers[register][..., self.ids] = values
+        self.put(registers[register], values)
 
     def first(self, failing: Values, *values: Values) -> tuple[str, list[Any]]:
         """Who is first to fail, and what each of `values` is for them."""
         failing, *spread = np.broadcast_arrays(failing, self.ids, *values)
         at = np.unravel_index(np.argmax(failing), failing.shape)
         return self.machine.describe(int(spread[0][at])), [each[at].item() for each in spread[1:]]
+
+
+def _same_bits(a: Values, b: Values) -> bool:
+    return a.dtype == b.dtype and a.tobytes() == b.tobytes()
 
 
 @cache

@@ -14,9 +14,10 @@ from tirx.sim.core.addresses import (
 )
 from tirx.sim.core.allocation import WORD, Allocation
 from tirx.sim.core.machine import Group, Touch, bits_type
-from tirx.sim.core.values import NumpyType, Values, distinct, extremes, run_starts
+from tirx.sim.core.values import NumpyType, Values, distinct, extremes, run_starts, uniform
 
 _PER_BLOCK_END = PER_BLOCK_WINDOWS << WINDOW_SHIFT
+_WRITTEN_WORD = uniform(np.uint32(0x01010101))
 
 Update = Callable[..., Values]  # of the old elements, and of operands
 
@@ -150,12 +151,12 @@ def _put(touch: Touch, pieces: Values, bits: Values) -> None:
 
 
 def _direct(group: Group, address: Values, access: Access, is_read: bool) -> Values | None:
-    """A view of the elements, if all threads use one legal place that cannot race.
+    """A view of every thread's element, if the group uses one legal place that cannot race.
 
     There is then nothing to report. That is nearly every access of a CPU kernel or a local array.
     """
     machine, run, size = group.machine, group.run, access.size
-    if address.ndim or access.lanes or not group.is_everyone:
+    if address.ndim or access.lanes:
         return None
     allocation, base = run.memory.nearest(int(address))
     offset, is_watched = int(address) - base, allocation.is_fresh and run.sanitizer
@@ -167,10 +168,17 @@ def _direct(group: Group, address: Values, access: Access, is_read: bool) -> Val
         part = slice(offset * machine.size, (offset + WORD) * machine.size)
     else:
         return None
-    if is_watched and not is_read:
-        allocation.written[part] = 1
-    elif is_watched and b"\0" in allocation.written[part].tobytes():
-        return None
+    if is_watched and group.is_everyone:
+        if not is_read:
+            allocation.written[part] = 1
+        elif b"\0" in allocation.written[part].tobytes():
+            return None
+    elif is_watched:
+        written = allocation.written[part].view(np.uint32)
+        if not is_read:
+            group.put(written, _WRITTEN_WORD)
+        elif b"\0" in group.pick(written).tobytes():
+            return None
     return allocation.data[part].view(access.dtype)
 
 
@@ -182,7 +190,7 @@ def check(group: Group, addresses: Values, access: Access, active: Values | None
 
 def load(group: Group, addresses: Values, access: Access, active: Values | None = None) -> Values:
     if active is None and (direct := _direct(group, addresses, access, True)) is not None:
-        return direct[0] if group.machine.is_host else direct.copy()
+        return direct[0] if group.machine.is_host else group.pick(direct)
     touches = locate(group, group.ids, addresses, access, active)
     for touch in touches:
         _observe(touch)
@@ -203,7 +211,7 @@ def store(
 ) -> None:
     if active is None and values.ndim < 2 - group.machine.is_host:
         if (direct := _direct(group, addresses, access, False)) is not None:
-            direct[:] = values
+            group.put(direct, values)
             group.run.changes += group.machine.is_host
             return
     values = np.asarray(values, access.dtype)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tirx.sim.core.findings import HOPELESS
+from tirx.sim.core.findings import HOPELESS_ROUNDS
 from tirx.sim.core.machine import Group, Machine
 from tirx.sim.core.values import Values
 
@@ -19,7 +19,6 @@ _BETWEEN_LOOKS, _QUIET_STEPS, _QUIET_JUMPS = 50_000, 200_000, 64
 @dataclass
 class _Trend:
     gap: float
-    at: float  # in steps
     streak: int = 0
     longest: int = 0
 
@@ -39,14 +38,14 @@ class Progress:
 
     def compared(self, site: object, group: Group, a: Values, b: Values) -> None:
         gap = float(np.abs(a.astype(np.float64) - b.astype(np.float64)).max())
-        key, now = (site, int(group.ids[0])), self.run.steps
+        key = site, int(group.ids[0])
         if (trend := self.trends.get(key)) is None:
-            self.trends[key] = _Trend(gap, now)
+            self.trends[key] = _Trend(gap)
             self._note()
         elif gap != trend.gap:
-            to_come = gap / (trend.gap - gap) * (now - trend.at)
-            trend.streak = trend.streak + 1 if 0 <= to_come < HOPELESS else 0
-            trend.gap, trend.at = gap, now
+            to_come = gap / (trend.gap - gap)
+            trend.streak = trend.streak + 1 if 0 <= to_come < HOPELESS_ROUNDS else 0
+            trend.gap = gap
             if trend.streak > trend.longest:
                 trend.longest = trend.streak
                 self._note()

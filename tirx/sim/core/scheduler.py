@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from tirx.sim.core.deadlock import SpinWatch, report_deadlock
+from tirx.sim.core.findings import HOPELESS_THREADS
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import HANDED_OVER, Group, Instruction, Launch, Machine, Run
 from tirx.sim.core.progress import Progress
@@ -37,7 +38,8 @@ def run_blocks(
     while left := geometry.clusters - launch.started:
         # After a few batches, the cheapest says whether the rest is hopeless.
         to_come = launch.batch_steps * (left // batch) / 4 if launch.started >= 8 * batch else 0
-        if (before := run.steps) + to_come > run.max_steps or to_come > run.most_to_come:
+        is_hopeless = left * geometry.cluster_threads >= HOPELESS_THREADS
+        if (before := run.steps) + to_come > run.max_steps or is_hopeless:
             loc = next((each.loc for each in launch.code if each.loc), None)
             run.out_of_steps(loc, f"{left * geometry.cluster_size:,} blocks have yet to run")
         machine = Machine(run, launch, dict(registers), launch.take(batch))

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Values = NDArray[Any]  # or a NumPy scalar, which stands for all of its elements
 NumpyType = np.dtype[Any]
 
+_FAR = 1 << 56  # an offset under this fits int64
+
 
 def uniform(value: np.generic) -> Values:
     """A scalar, as what every thread has."""
@@ -25,14 +27,28 @@ def any_of(values: Values) -> bool:
     return bool(values if values.size == 1 else values.any())
 
 
-def row_major(indices: list[Values], shape: list[Values]) -> int | None:
-    """The offset of one element that is within `shape`; None for several, or for one outside."""
+def row_major(base: Values, indices: list[Values], shape: list[Values], size: int) -> Values | None:
+    """The addresses of elements of `size` bytes, or None unless all are plainly within `shape`."""
     offset = 0
-    for index, extent in zip(indices, shape, strict=True):
-        if index.ndim or extent.ndim or not 0 <= (at := int(index)) < (size := int(extent)):
+    for index, extent in zip(reversed(indices), reversed(shape), strict=True):
+        if extent.ndim or size >= _FAR:
             return None
-        offset = offset * size + at
-    return offset
+        if not index.ndim:
+            if not 0 <= (at := int(index)) < int(extent):
+                return None
+            offset += at * size
+        elif index.dtype.kind == "b" or not _all_below(index, int(extent)):
+            return None
+        else:
+            base = base + np.multiply(index, size, dtype=np.int64, casting="unsafe")
+        size *= int(extent)
+    return base + offset if size < _FAR else None
+
+
+def _all_below(indices: Values, extent: int) -> bool:
+    """And not negative: such a number is a large one, taken as unsigned."""
+    greatest = int(indices.view(f"u{indices.itemsize}").max())
+    return greatest < extent and not greatest >> 8 * indices.itemsize - 1
 
 
 def extremes(values: Values) -> tuple[int, int]:

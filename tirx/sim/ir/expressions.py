@@ -26,7 +26,6 @@ from tirx.sim.ir import overflow
 Semantics = Callable[["ExprLoader", ir.Call], Value]
 
 _semantics: dict[ir.Op | type, Semantics] = {}
-_FAR = 1 << 48  # elements: an offset under this fits int64 in bytes too
 
 
 def semantics(*operators: ir.Op | type) -> Callable[[Semantics], Semantics]:
@@ -176,8 +175,8 @@ class ExprLoader(Program):
         def locate(group: Group) -> tuple[Values, Values]:
             at = [index(group) for index in indices]
             shape = [group.read(extent) for extent in extents]
-            if not laid_out and (shared := row_major(at, shape)) is not None and shared < _FAR:
-                return base(group) + shared * size, None
+            if not laid_out and (inside := row_major(base(group), at, shape, size)) is not None:
+                return inside, None
             at = [index.astype(np.int64) for index in at]
             offset, outside = np.int64(0), np.False_
             for index, extent in zip(at, shape, strict=True):

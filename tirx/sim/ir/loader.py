@@ -15,10 +15,12 @@ from tirx.arith.arrays import Values, numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
 from tirx.sim.core.allocation import Allocation, Part, unwritten
+from tirx.sim.core.findings import HOPELESS_ROUNDS
 from tirx.sim.core.machine import Component, Group, Instruction, Machine
 from tirx.sim.core.program import Label, Value, comparing, constant, end_threads, reading
 from tirx.sim.ir import overflow
-from tirx.sim.ir.expressions import ExprLoader, Variables
+from tirx.sim.ir.accumulators import AccumulatorLoader
+from tirx.sim.ir.expressions import Variables
 from tirx.sim.ir.launches import Kernel, Launcher
 from tirx.sim.sanitizers.unwritten import forget_local
 
@@ -87,7 +89,7 @@ def variables_of(module: ir.IRModule, sanitize: bool) -> Variables:
     return Variables(scalars, scalars - initialized, carriers, True)
 
 
-class Loader(ExprLoader):
+class Loader(AccumulatorLoader):
     """Loads one body. A kernel numbers its registers as the host does, and starts from them."""
 
     def __init__(
@@ -104,6 +106,7 @@ class Loader(ExprLoader):
 
     def body(self, body: SeqStmt) -> list[Instruction]:
         self.parts = parts_of(body)
+        self.find_accumulators(body)
         self.block(body)
         self.emit(end_threads, None)
         return self.code
@@ -230,7 +233,8 @@ class Loader(ExprLoader):
             group.write(var, begin)
             group.write(step, by)
             group.write(left, rounds := _iterations(begin, end, by))
-            if runs_out and (most := int(rounds.max())) > group.run.most_to_come:
+            limit = group.run.max_steps if group.run.has_limit else HOPELESS_ROUNDS
+            if runs_out and (most := int(rounds.max())) >= limit:
                 group.machine.run.out_of_steps(loop.loc, f"this loop runs {most:,} times")
 
         def advance(group: Group) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tirx.sim.core.access import Access
-from tirx.sim.core.machine import Launch
+from tirx.sim.core.machine import Launch, Machine
 from tirx.sim.core.values import Values
 
 TIME_SHIFT = 35
@@ -38,8 +38,9 @@ class History:
             [each.scope for each, _ in self._sites], self._site_at[records >> TIME_SHIFT]
         )
 
-    def record(self, time: int, clusters: Values, agents: Values) -> Values:
-        return (clusters << self.agent_bits & WHO | agents) + (time << TIME_SHIFT)
+    def clusters(self, machine: Machine, ids: Values) -> Values:
+        """Those of some threads, as records have them. The numbers wrap after some millions."""
+        return machine.places["clusters"][ids] + machine.clusters.start & WHO >> self.agent_bits
 
     def parts(self, records: Values) -> tuple[Values, Values, Values]:
         """Times, clusters and agents."""

@@ -85,10 +85,12 @@ class Shadow:
     def make_room(self, log: Log, summary: Summary | None, clocks: Clocks) -> None:
         """Drop the pending accesses that all threads come after, or that have been overwritten."""
         machine = clocks.machine
-        if summary:
-            floor = clocks.floor(machine.group(np.flatnonzero(~machine.ended), 0))
+        if summary and log.is_large and log.tidied_at != clocks.version:
+            floor, log.tidied_at = clocks.floor(machine.living), clocks.version
             log.forget(np.array([floor[summary.latest.any(axis=0).nonzero()].min()]), 63)
-        if self.allocation.owner and log.is_half_full and self.writes.tables:
+        if not log.is_full:
+            return
+        if self.allocation.owner and self.writes.tables:
             log.forget(self._overwritten(len(machine.blocks)), 4)
         if log.is_half_full:
             log.file()
@@ -140,8 +142,7 @@ class _Check:
         if is_plain and History in cache:
             return np.asarray(cache[History])
         agents = places["in_cluster"][touch.ids] if touch.agents is None else touch.agents
-        clusters = places["clusters"][touch.ids] + self.machine.clusters.start
-        who = self.history.record(0, clusters, agents)
+        who = self.history.clusters(self.machine, touch.ids) << self.history.agent_bits | agents
         if is_plain:
             cache[History] = who
         return who
@@ -191,9 +192,9 @@ class _Check:
 
     def _follows(self, ids: Values, records: Values, view: Values | None = None) -> Values:
         """Whether each of `ids` comes after an access."""
-        clocks, access, places = self.clocks, self.touch.access, self.machine.places
+        clocks, access = self.clocks, self.touch.access
         times, clusters, agents = self.history.parts(records)
-        known = clusters == places["clusters"][ids] + self.machine.clusters.start
+        known = clusters == self.history.clusters(self.machine, ids)
         known &= clocks.knows(ids, agents if view is None else view[agents], times)
         if clocks.flags.size > 1 and (rest := np.flatnonzero(~known)).size:
             # With no acquire, a plain read may still be served from a stale cache, or too soon.
@@ -248,7 +249,7 @@ class _Check:
         threads, ids = self.machine.geometry.threads, self.ids[at]
         _, clusters, agents = self.history.parts(records)
         places, holders = self.machine.places, self.clocks.agents.holders[agents]
-        is_near = clusters == places["clusters"][ids] + self.machine.clusters.start
+        is_near = clusters == self.history.clusters(self.machine, ids)
         is_own = is_near & (holders // threads == places["cluster_ranks"][ids])
         scopes = np.minimum(self.history.scopes(records), self.touch.access.scope)
         return np.asarray(scopes >= Scope.DEVICE - is_near.astype(int) - is_own)
@@ -281,7 +282,7 @@ class _Check:
         if is_read and table.displaced:
             theirs, records = map(np.concatenate, zip(*table.displaced, strict=True))
             # A reader that the thread comes after is nearly always in its own cluster.
-            mine = self.machine.places["clusters"][self.ids[at]] + self.machine.clusters.start
+            mine = self.history.clusters(self.machine, self.ids[at])
             keys = theirs << 24 ^ self.history.parts(records)[1]
             order, wanted = np.argsort(keys), pieces * self.size // table.unit << 24 ^ mine
             low, high = (np.searchsorted(keys[order], wanted, side) for side in ("left", "right"))
@@ -297,7 +298,7 @@ class _Check:
             table.add(self.pieces, self._records, self.span, self.time)
         if accesses.summary:
             accesses.summary.note(self.span, self._columns(), self.time, self.clocks.width)
-        if isinstance(table, Log) and table.is_full:
+        if isinstance(table, Log):
             self.shadow.make_room(table, accesses.summary, self.clocks)
 
     @cached_property

@@ -88,9 +88,14 @@ class Log(Table):
         super().__init__(allocation, unit)
         self.pending: list[tuple[Values, Values, tuple[int, int], int]] = []
         self.pending_size = 0
+        self.tidied_at = -1  # the version of the clocks
         self.displaced: list[tuple[Values, Values]] = []  # pieces and records
         self.displaced_size = 0
         self.is_crowded = np.zeros(len(self.latest), bool)
+
+    @property
+    def is_large(self) -> bool:
+        return self.pending_size > _MOST_PENDING // 16
 
     @property
     def is_full(self) -> bool:
