@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tirx import ir
+from tirx.diagnostics import error
 from tirx.sim.core import memory
 from tirx.sim.core.access import WRITE, Access
 from tirx.sim.core.machine import Group
@@ -37,6 +38,9 @@ def _tiling(modes: Sequence[int], sizes: tuple[int, ...]) -> Tiling:
 
 def numbers_of(tiling: Tiling) -> list[int]:
     """The arguments, after the two pointers, that encode `tiling`."""
+    if tiling.im2col:
+        message = "an im2col tensor map works only with `tirx.run_ptx`, in the simulator"
+        raise error("not-supported", message)
     swizzle = _SWIZZLES.index((tiling.swizzle, tiling.swizzle_atom))
     modes = DRIVER_ELEMENTS.index(tiling.element), tiling.interleave // 16, swizzle, tiling.nan_fill
     return [*map(int, modes), *tiling.dims, *tiling.strides, *tiling.box, *tiling.element_strides]
