@@ -123,6 +123,13 @@ def test_two_blocks_reduce_into_one_ragged_box(op, dtype, combine):
     np.testing.assert_array_equal(array, want)
 
 
+def test_only_what_a_store_keeps_has_to_be_written():
+    body = f"""{{ .shared .align 128 .b8 fresh[128]; st.shared.v4.b32 [fresh], {{1, 2, 3, 4}};
+    fence.proxy.async; {STORE.format(2)} [%map, {{COLUMN, 7}}], [fresh]; {DRAIN} }}"""
+    assert not launch(body.replace("COLUMN", "28"), matrix())
+    assert finding(body.replace("COLUMN", "24"), matrix()).startswith("uninitialized-read")
+
+
 def test_four_rows_are_gathered_and_scattered():
     tensor_map = matrix(box=(8, 1))
     array, before = tensor_map.array, tensor_map.array.copy()
@@ -284,7 +291,7 @@ FAULTS = [
     (load([0] * 5, modifiers=".tile::gather4"), matrix(), "ptx-operand", "box has 4 rows"),
     (_store(opcode=REDUCE.format("inc")), matrix(), "ptx-operand", "`s32`, which `.inc` cannot"),
     (load(target="%tile+64"), matrix(), "misaligned", "`tile[64]`, not at a multiple of 128"),
-    (load((2, 0)), matrix(), "misaligned", "at 2 on axis 0, not at a multiple of 4"),
+    (load((2, 0)), matrix(), "misaligned", "at column 2, not at a multiple of 4"),
     (_store((0, -1)), matrix(), "out-of-bounds", "at the coordinate -1"),
     (load(size=256, target="%tile+3968"), matrix(box=(8, 8)), "out-of-bounds", "`tile` has 4096"),
     (load(), TOO_TALL, "out-of-bounds", "`map` has 24 elements"),

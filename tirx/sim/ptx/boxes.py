@@ -38,6 +38,11 @@ class Box:
         return self.counts[0] * self.element.bits // 8
 
     @property
+    def _width(self) -> int:
+        """The bytes of a row in shared memory. With a swizzle, the next row starts a span on."""
+        return self.counts[0] * self.element.shared_bits // 8
+
+    @property
     def size(self) -> int:
         """The bytes that an mbarrier counts. Gaps are not among them, and what is filled is."""
         return self.row_count * self.row_bytes
@@ -71,10 +76,9 @@ class Box:
     @cached_property
     def _patterns(self) -> Values:
         """[line, piece]: offsets from the box's start, for each line that it can start in."""
-        width = self.counts[0] * self.element.shared_bits // 8
-        rows = np.arange(self.row_count)[:, None] * (self.swizzle or width)
+        rows = np.arange(self.row_count)[:, None] * (self.swizzle or self._width)
         starts = LINE * np.arange(_LINES)[:, None]
-        places = starts + (rows + np.arange(0, width, PIECE)).ravel()
+        places = starts + (rows + np.arange(0, self._width, PIECE)).ravel()
         if self.swizzle:
             atom = int(self.swizzle_atom[:2])
             places ^= places // LINE % (self.swizzle // atom) * atom
@@ -82,9 +86,15 @@ class Box:
 
     def pieces(self, starts: Values) -> Values:
         """[thread, piece]: the addresses in shared memory. A swizzle goes by their bits."""
-        places = self._patterns[starts // LINE % _LINES]
+        places: Values = self._patterns[starts // LINE % _LINES]
         places += starts[:, None]
         return places
+
+    def over_pieces(self, inside: Values) -> Values:
+        """A mask of runs of the tensor's rows, with at least one run for each of `pieces`."""
+        runs = inside.shape[-1]
+        count = max(runs, self._width // PIECE)
+        return inside[..., np.arange(count) * runs // count]
 
     def for_shared(self, data: Values, inside: Values | None, starts: Values) -> Values:
         """What a load makes of the tensor's bytes. `inside` masks them, in runs of one length."""
@@ -117,6 +127,6 @@ def _interned(box: Box) -> Box:
 
 
 def box_of(tiling: Tiling, is_four_rows: bool) -> Box:
-    shape = ELEMENTS[tiling.element], tiling.counts, tiling.element_strides
+    element, steps = ELEMENTS[tiling.element], tiling.element_strides
     modes = tiling.swizzle, tiling.swizzle_atom, tiling.nan_fill, tiling.im2col
-    return _interned(Box(*shape, *modes, is_four_rows))
+    return _interned(Box(element, tiling.counts, steps, *modes, is_four_rows))

@@ -31,7 +31,7 @@ class _Copies:
     """Those of an instruction's copies that have one box. The arrays' last axis is the thread."""
 
     group: Group
-    which: Values  # their places among all the instruction's
+    which: Values  # a mask over all the instruction's
     box: Box
     tensors: Values
     dims: Values
@@ -114,10 +114,8 @@ def _check_places(copies: _Copies, site: Site) -> None:
     if (bad := corners[0] % step != 0).any():
         who, (first, tensor) = group.first(bad, corners[0], copies.tensors)
         name = group.run.memory.split(tensor)[0].name
-        message = (
-            f"{who} starts a box of `{name}` at {first} on axis 0, not at a multiple of {step}"
-        )
-        group.run.halt("misaligned", site.loc, message, "a row has to start at a whole 16 bytes")
+        message = f"{who} starts a box of `{name}` at column {first}, not at a multiple of {step}"
+        group.run.halt("misaligned", site.loc, message, "TMA moves aligned pieces of 16 bytes")
     if site.modifiers["to"] == "global" and (bad := corners < 0).any():
         who, (first, tensor) = group.first(bad, corners, copies.tensors)
         name = group.run.memory.split(tensor)[0].name
@@ -164,9 +162,10 @@ def _store(program: Program, site: Site) -> None:
     def start(copies: _Copies) -> None:
         group, box = copies.group, copies.box
         op = AsyncWork.of(group).start(group, Queue.BULK)
-        source = Bytes(op, box.pieces(copies.starts), access_of(site, READ, PIECE))
         reduction = Reduction(name, box.element.name) if name else None
-        target, _ = copies.in_tensor(op, site, UPDATE if reduction else WRITE)
+        target, inside = copies.in_tensor(op, site, UPDATE if reduction else WRITE)
+        kept = None if inside is None else box.over_pieces(inside)  # the rest may be unwritten
+        source = Bytes(op, box.pieces(copies.starts), access_of(site, READ, PIECE), kept)
         op.land = lambda some: target.write(box.for_tensor(source.read(some)), some, reduction)
 
     def run(group: Group) -> None:

@@ -60,7 +60,7 @@ def with_field(maps: Values, name: str, axis: int, values: Values | int) -> Valu
     bits = np.unpackbits(maps, axis=-1, bitorder="little")
     for each, index, new in ((name, axis, values), ("magic", 0, _MAGIC)):
         field = FIELDS[each]
-        start, stored = _STARTS[each] + index * field.bits, np.int64(new) - field.least
+        start, stored = _STARTS[each] + index * field.bits, np.asarray(new, np.int64) - field.least
         bits[..., start : start + field.bits] = stored[..., None] >> np.arange(field.bits) & 1
     return np.packbits(bits, axis=-1, bitorder="little")
 

@@ -57,7 +57,7 @@ class Bytes:
             self._parts = [op.footprint(addresses, access)]
             return
         kept = kept.reshape(*addresses.shape, -1)
-        whole = kept.all(axis=-1)
+        whole: Values = np.logical_and.reduce(kept, axis=-1)
         self._parts = [op.footprint(addresses, access, whole)]
         if (edge := kept & ~whole[..., None]).any():
             run = access.size // kept.shape[-1]
