@@ -11,7 +11,7 @@ from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS, ENCODE_TILED
 
 _ORDERING = {"acquire", "release", "acq_rel"}
 # The compiler must not move accesses across these, but no thread learns anything from them.
-_ALONE = ("wgmma", "setmaxnreg", "griddepcontrol", "tcgen05.ld", "tcgen05.st", "tcgen05.wait")
+_ALONE = ("wgmma.mma", "wgmma.fence", "setmaxnreg", "griddepcontrol")
 # The engines of Hopper and Blackwell that work on whole tiles.
 _ON_TILES = ("wgmma.mma", "tcgen05.mma", "tcgen05.ld", "tcgen05.st", "tcgen05.cp", "tcgen05.shift")
 _BULK = ("cp.async.bulk", "cp.reduce.async.bulk")

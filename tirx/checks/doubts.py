@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tirx import ir
 from tirx.analysis.accesses import UNKNOWN
+from tirx.checks.calls import positions, works_on_tiles
 from tirx.diagnostics import Diagnostic, Location
 from tirx.ir import Tensor
 
@@ -22,6 +23,8 @@ class Doubts:
     in_loop: dict[int, set[Tensor]] = field(default_factory=dict)  # by each loop, if shortened
     roots_at: dict[Place, set[Tensor]] = field(default_factory=lambda: defaultdict(set))
     stores: set[Place] = field(default_factory=set)
+    indirect: set[Place] = field(default_factory=set)  # of the instructions that work on tiles
+    reads_metadata: set[Place] = field(default_factory=set)  # sparse products; theirs is made up
     waits: bool = False  # something that threads wait at was left out, or replaced by a barrier
     uses_scalars: bool = False
     position: int = 0
@@ -36,6 +39,13 @@ class Doubts:
         self.roots_at[loc].add(root)
         self._positions[loc].add((self._kernel, self.position))
 
+    def ran(self, call: ir.Call) -> None:
+        self.stores.add(call.loc)
+        if works_on_tiles(call):
+            self.indirect.add(call.loc)
+        if positions(call, "metadata"):
+            self.reads_metadata.add(call.loc)
+
     def may_order(self) -> None:
         """Something that may order threads is left out here."""
         self._orderings.setdefault(self._kernel, []).append(self.position)
@@ -43,10 +53,14 @@ class Doubts:
     def explains(self, found: Diagnostic, written: set[Tensor], has_all_blocks: bool) -> bool:
         """Whether the whole program may be free of it. `written` may be written unseen, too."""
         match found.code:
-            case "data-race":
+            case "data-race" if found.facts:
                 return self._may_be_ordered([found.loc, *(each.loc for each in found.related)])
-            case "divergent-barrier":
+            case "data-race" | "divergent-barrier" | "bad-barrier" | "tmem-leak":
                 return bool(self._orderings)
+            case "out-of-bounds":  # tensor memory has only the columns that were allocated
+                return bool(self._orderings) and found.loc in self.indirect
+            case "ptx-operand":
+                return found.loc in self.reads_metadata
             case "deadlock":
                 return bool(self._orderings) or self.waits or self.uses_scalars
             case "uninitialized-read":
@@ -61,9 +75,9 @@ class Doubts:
 
     def _may_be_ordered(self, places: Iterable[Place]) -> bool:
         """That takes a release after one access, and an acquire before the other."""
-        positions = [each for loc in places for each in self._positions.get(loc, ())]
+        found = [each for loc in places for each in self._positions.get(loc, ())]
         for kernel, orderings in self._orderings.items():
-            here = [position for which, position in positions if which == kernel]
+            here = [position for which, position in found if which == kernel]
             if here and min(here) <= max(orderings) and max(here) >= min(orderings):
                 return True
         return False

@@ -350,7 +350,7 @@ class Skeleton:
             scratch = {ty: self.scratch(ty) for ty in {touch.place.dtype for touch in apart}}
             for at in call.op.outputs if apart else ():
                 args[at] = scratch[args[at].dtype]
-            self.doubts.stores.add(call.loc)
+            self.doubts.ran(call)
             self.note(*args)
             self.out.append(ir.Evaluate(call.replace(args=tuple(args)), loc=call.loc))
         else:

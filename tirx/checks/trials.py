@@ -32,8 +32,12 @@ from tirx.sim.sanitizers import Sanitizer
 _MOST_THREADS = 2048  # a larger grid runs only the blocks at its edges
 _MOST_BYTES = 1 << 24  # a larger tensor gets memory only where it is touched
 _LARGEST_TENSOR = 1 << 42
+REFUSALS = ("assertion-failed", "bad-call")
+# What a run with no waiting finds as well, and what only a whole run does.
 _OF_ONE_THREAD = {"out-of-bounds", "misaligned", "index-overflow", "division-by-zero", "zero-step"}
+_OF_ONE_THREAD |= {"ptx-operand", "launch-limit", *REFUSALS}
 _OF_ANY = {"uninitialized-read", "data-race", "divergent-barrier", "deadlock", "bad-barrier"}
+_OF_ANY |= {"tmem-leak"}
 
 Key = tuple[str, Location | None]
 
@@ -182,8 +186,8 @@ class Trial:
 
     @property
     def is_refused(self) -> bool:
-        """By one of the program's own assertions."""
-        return bool((halt := self.outcome.halted_by) and halt.code == "assertion-failed")
+        """By one of the program's own assertions, or by the driver when it encodes a tensor map."""
+        return bool((halt := self.outcome.halted_by) and halt.code in REFUSALS)
 
     @cached_property
     def skipped(self) -> dict[Loop, float]:
@@ -207,11 +211,11 @@ class Trial:
             roots = doubts.roots_at.get(found.loc, set())
             steering = {root for root in roots if not self.skeleton.flags.contents(root) & DATA}
             is_rubbish = found.code == "uninitialized-read" and bool(steering)
-            if found.code in _OF_ANY and (self.is_full or is_rubbish):
-                if doubts.explains(found, written, outcome.fraction == 1):
-                    self.doubted.append(found)
-                    continue
-            elif found.code not in _OF_ONE_THREAD and found.code != "assertion-failed":
+            is_shown = found.code in _OF_ANY and (self.is_full or is_rubbish)
+            if not is_shown and found.code not in _OF_ONE_THREAD:
+                continue
+            if doubts.explains(found, written, outcome.fraction == 1):
+                self.doubted.append(found)
                 continue
             if found.code == "out-of-bounds" and (found.path, found.line) in overflowed:
                 continue

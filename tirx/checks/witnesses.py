@@ -19,13 +19,14 @@ from tirx import ir
 from tirx.arith import evaluate
 from tirx.arith.arrays import Values
 from tirx.checks.arguments import ENLARGED, Arguments, Residue, Sizes, preconditions
+from tirx.checks.calls import encodes_map
 from tirx.checks.coverage import RUN_IT, STATE_IT, Coverage, Gap
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence, protocols, without_partner
 from tirx.checks.proofs import Proofs
 from tirx.checks.skeleton import Detail, Loop, Plan, Skeleton
 from tirx.checks.touches import Touches
-from tirx.checks.trials import Key, Trial, execute
-from tirx.diagnostics import Diagnostic, TirxError, not_checked
+from tirx.checks.trials import REFUSALS, Key, Trial, execute
+from tirx.diagnostics import Diagnostic, Location, TirxError, not_checked
 from tirx.diagnostics.facts import Race
 from tirx.diagnostics.sifting import is_ignored
 from tirx.ir import Tensor
@@ -41,6 +42,10 @@ _IF_LEFT_OUT = {
     "data-race": "races: what would prevent one is left out",
     "divergent-barrier": "divergence: some of what it waits for is left out",
     "deadlock": "deadlock: some of what it waits for is left out",
+    "bad-barrier": "misuse: some of what uses this barrier is left out",
+    "tmem-leak": "a leak: what would free it is left out",
+    "out-of-bounds": "bounds: what would allocate its columns is left out",
+    "ptx-operand": "its operands: only a run has its metadata",
 }
 
 
@@ -61,16 +66,22 @@ class Witnesses:
         kept = self.skeleton(self.plan).function.body, *conditions
         steering = {var for each in kept for var in ir.free_vars(each)}
         self.arguments = Arguments(function, conditions, steering)
-        self._demands = {  # the assertions that are for the caller to meet
-            stmt.loc
-            for stmt in ir.find(function, ir.AssertStmt)
-            if (self.flags.of(stmt.condition) | self.flags.control[stmt]) & (SIZES | SCALARS)
-        }
+        self._demands = set(self._for_the_caller())
         self.trials: list[Trial] = []  # those whose findings have been judged
         self.errors: dict[Key, Diagnostic] = {}
         self.suspicions: dict[Key, Diagnostic] = {}  # hints, for findings that are not believed
         self._degenerate: Trial | None = None  # it has no second block or iteration to show
         self._runs: dict[tuple[Plan, tuple[int, ...], bool], Trial] = {}
+
+    def _for_the_caller(self) -> Iterator[Location | None]:
+        """The assertions, and the rules of tensor maps, that sizes and arguments have to meet."""
+        for stmt in ir.find(self.function, ir.AssertStmt | ir.Evaluate):
+            demand = stmt.condition if isinstance(stmt, ir.AssertStmt) else stmt.value
+            if isinstance(stmt, ir.AssertStmt) or (
+                isinstance(demand, ir.Call) and encodes_map(demand)
+            ):
+                if (self.flags.of(demand) | self.flags.control[stmt]) & (SIZES | SCALARS):
+                    yield stmt.loc
 
     def _skeleton(self, plan: Plan) -> Skeleton:
         flags = self.flags
@@ -142,9 +153,7 @@ class Witnesses:
         self.trials.append(trial)
         given = ", ".join(f"`{var}` = {value}" for var, value in trial.sizes.items())
         for key, found in trial.findings.items():
-            if key in self.errors or (
-                found.code == "assertion-failed" and found.loc in self._demands
-            ):
+            if key in self.errors or (found.code in REFUSALS and found.loc in self._demands):
                 continue
             if self._is_two_stores(found, trial):
                 if (confirmed := self._with_data(found, trial)) is None:

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tirx import ir
-from tirx.arith.arrays import Values
 from tirx.driver.arguments import bad_argument, strided
 from tirx.engines.tvm.model import Model, pointers, tensor_maps
 from tirx.script.ir_builder.builder import capture, emit
+from tirx.sim.core.values import Values
 from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS, ENCODE_TILED, numbers_of
 from tirx.sim.ptx.tensor_maps import TensorMap, Tiling
 
