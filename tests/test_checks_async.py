@@ -136,8 +136,8 @@ def without(text, words):
 FAULTS = {
     "peer-not-waited-for": (without(PEERS, "# started"), "data-race", "ld.shared"),
     "peer-may-have-ended": (without(PEERS, "# done"), "data-race", "ld.shared"),
-    "stage-not-landed": (without(RING, "wait(full"), "data-race", "total +=|bulk"),
-    "stage-refilled": (without(RING, "wait(empty"), "data-race", "total +=|bulk"),
+    "stage-not-landed": (without(RING, "wait(full"), "data-race", "total|bulk"),
+    "stage-refilled": (without(RING, "wait(empty"), "data-race", "total|bulk"),
     "phase": (RING.replace(" ^ 1", ""), "deadlock", "mbarrier_wait"),
     "bytes": (RING.replace("]), 512)\n", "]), 1024)\n"), "deadlock", "mbarrier_wait"),
     "one-load-short": (RING.replace("k in range(40)", "k in range(39)"), "deadlock", r"wait\(full"),
@@ -154,7 +154,7 @@ FAULTS = {
 def test_a_fault_is_an_error_on_its_line(text, code, words, tmp_path):
     first, *_ = (each for each in said(text, tmp_path) if each.severity == "error")
     assert first.code == code and re.search(words, text.split("\n")[first.line - 1]), str(first)
-    assert not first.fixes or text is FAULTS["peer-not-waited-for"][0]
+    assert code != "data-race" or not first.fixes  # no barrier of the block would mend these
 
 
 @pytest.mark.parametrize(

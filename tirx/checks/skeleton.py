@@ -77,7 +77,8 @@ class Skeleton:
         self.out: list[Stmt] = []
         self.loc: Location | None = None
         self.control, self.on_device, self.loop_depth = 0, False, 0
-        self.function = function.replace(body=self.block(function.body), attrs={})
+        self.whole = function.replace(attrs={})
+        self.function = self.whole.replace(body=self.block(function.body))
 
     def block(self, block: SeqStmt) -> SeqStmt:
         outside, self.out = (self.out, self.control, self.loc), []

@@ -1,8 +1,10 @@
 """One run of a skeleton, with one choice of sizes and a budget of work."""
 
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from io import StringIO
 from itertools import product
 from math import prod
 from typing import Any
@@ -16,7 +18,7 @@ from tirx.checks.arguments import Sizes
 from tirx.checks.dependence import DATA
 from tirx.checks.probes import ProbedRun
 from tirx.checks.skeleton import Detail, Loop, Skeleton
-from tirx.diagnostics import Diagnostic, Location
+from tirx.diagnostics import Diagnostic, Location, TirxError
 from tirx.ir import INT64, Tensor
 from tirx.ir.layout import storage_size
 from tirx.sim import Launcher, Profiler
@@ -28,10 +30,12 @@ from tirx.sim.core.space import AddressSpace
 from tirx.sim.ir.launches import Kernel
 from tirx.sim.launcher import carry_out
 from tirx.sim.sanitizers import Sanitizer
+from tirx.sim.sanitizers.undefined import Undefined
 
 _MOST_THREADS = 2048  # a larger grid runs only the blocks at its edges
 _MOST_BYTES = 1 << 24  # a larger tensor gets memory only where it is touched
 _LARGEST_TENSOR = 1 << 42
+_WITH_DATA = 600_000  # steps
 REFUSALS = ("assertion-failed", "bad-call")
 # What a run with no waiting finds as well, and what only a whole run does.
 _OF_ONE_THREAD = {"out-of-bounds", "misaligned", "index-overflow", "division-by-zero", "zero-step"}
@@ -103,10 +107,13 @@ class _Coverage(Observer):
 
     def __init__(self, profiler: Profiler | None) -> None:
         self.instructions: set[Instruction] = set()
+        self.undefined: set[Location | None] = set()
         self._profiler = profiler
 
     def executed(self, group: Group, instruction: Instruction) -> None:
         self.instructions.add(instruction)
+        if isinstance(tracker := group.machine.tracker, Undefined):
+            self.undefined.update(filter(None, tracker.origins))
 
     def accessed(self, touch: Touch) -> None:
         if self._profiler:
@@ -121,6 +128,7 @@ class Outcome:
     reached: set[Location | None]
     skipped: dict[int, float]
     fraction: float
+    undefined: set[Location | None]  # the shuffles that read a lane outside their mask
 
 
 def execute(
@@ -151,7 +159,15 @@ def execute(
         findings = list(run.findings.values())
         run.halted_by = Diagnostic("step-limit", "", function.loc)
     reached = {each.loc for each in coverage.instructions}
-    return Outcome(findings, run.halted_by, run.steps, reached, run.skipped, launcher.fraction)
+    return Outcome(
+        findings,
+        run.halted_by,
+        run.steps,
+        reached,
+        run.skipped,
+        launcher.fraction,
+        coverage.undefined,
+    )
 
 
 @dataclass
@@ -192,6 +208,22 @@ class Trial:
     @cached_property
     def skipped(self) -> dict[Loop, float]:
         return {self.skeleton.loops[at]: ratio for at, ratio in self.outcome.skipped.items()}
+
+    @cached_property
+    def with_data(self) -> Outcome | None:
+        """A run of the whole program on random data, which shows values and where they go."""
+        function, rng = self.skeleton.whole, np.random.default_rng(0)
+        if any(isinstance(param.ty, ir.PointerType) for param in function.params):
+            return None
+
+        def random(dtype: np.dtype[Any], count: int) -> Values:
+            is_float = dtype.kind not in "biu"
+            numbers = rng.random(count, np.float32) if is_float else rng.integers(1, 4, count)
+            return numbers.astype(dtype) if dtype.itemsize <= 8 else np.zeros(count, dtype)
+
+        with suppress(TirxError), redirect_stdout(StringIO()):
+            return execute(function, self.sizes, random, _WITH_DATA, self.all_blocks)
+        return None
 
     def reaches(self, node: ir.Node) -> bool:
         return self.skeleton.doubts.runs_at.get(node, node.loc) in self.outcome.reached

@@ -6,18 +6,12 @@ large. Where the program asserts a range, any value in that range counts.
 """
 
 from collections.abc import Iterator
-from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from functools import cache, cached_property
-from io import StringIO
 from math import prod
-from typing import Any
-
-import numpy as np
 
 from tirx import ir
 from tirx.arith import evaluate
-from tirx.arith.arrays import Values
 from tirx.checks.arguments import ENLARGED, Arguments, Residue, Sizes, preconditions
 from tirx.checks.calls import encodes_map
 from tirx.checks.coverage import RUN_IT, STATE_IT, Coverage, Gap
@@ -25,8 +19,8 @@ from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence, protocols, 
 from tirx.checks.proofs import Proofs
 from tirx.checks.skeleton import Detail, Loop, Plan, Skeleton
 from tirx.checks.touches import Touches
-from tirx.checks.trials import REFUSALS, Key, Trial, execute
-from tirx.diagnostics import Diagnostic, Location, TirxError, not_checked
+from tirx.checks.trials import REFUSALS, Key, Trial
+from tirx.diagnostics import Diagnostic, Location, not_checked
 from tirx.diagnostics.facts import Race
 from tirx.diagnostics.sifting import is_ignored
 from tirx.ir import Tensor
@@ -36,7 +30,6 @@ from tirx.sim import Profiler
 _BUDGETS = {Detail.FULL: 250_000, Detail.BOUNDS: 1_000_000}
 _COSTLY = 25_000  # after a trial of more steps, the other sizes are tried for bounds alone
 _MOST_RUNS = 6  # whole budgets for one function; the trials after that get very little
-_WITH_DATA = 600_000  # steps
 _IF_LEFT_OUT = {
     "uninitialized-read": "unwritten elements: what would write them is left out",
     "data-race": "races: what would prevent one is left out",
@@ -70,6 +63,7 @@ class Witnesses:
         self.trials: list[Trial] = []  # those whose findings have been judged
         self.errors: dict[Key, Diagnostic] = {}
         self.suspicions: dict[Key, Diagnostic] = {}  # hints, for findings that are not believed
+        self._followed: set[Location | None] = set()
         self._degenerate: Trial | None = None  # it has no second block or iteration to show
         self._runs: dict[tuple[Plan, tuple[int, ...], bool], Trial] = {}
 
@@ -163,13 +157,35 @@ class Witnesses:
             if self._is_believed(found, trial, residue):
                 self.errors[key] = found
             else:
-                said = f"this is right only for some sizes and arguments: {found.message}"
-                self.suspicions.setdefault(key, not_checked(said, found.loc, STATE_IT))
+                self._suspect(found)
+        self._follow_undefined(trial)
         for found in trial.doubted:
             said = "this is not checked for " + _IF_LEFT_OUT[found.code]
             self.suspicions.setdefault(
                 (found.code, found.loc), not_checked(said, found.loc, RUN_IT)
             )
+
+    def _follow_undefined(self, trial: Trial) -> None:
+        """What a shuffle takes from outside its mask does harm only if it is stored."""
+        shuffles = trial.outcome.undefined - self._followed
+        if not shuffles:
+            return
+        self._followed |= shuffles
+        outcome = trial.with_data
+        for found in outcome.findings if outcome else ():
+            origins = shuffles.intersection(label.loc for label in found.related)
+            if found.code == "uninitialized-read" and origins:
+                if trial.sizes:
+                    self._suspect(found)
+                else:
+                    self.errors[found.code, found.loc] = found
+        for loc in shuffles if outcome is None or outcome.halted_by else ():
+            said = "this reads a lane outside its mask, and is right only if that value is not used"
+            self.suspicions["uninitialized-read", loc] = not_checked(said, loc, RUN_IT)
+
+    def _suspect(self, found: Diagnostic) -> None:
+        said = f"this is right only for some sizes and arguments: {found.message}"
+        self.suspicions.setdefault((found.code, found.loc), not_checked(said, found.loc, STATE_IT))
 
     def _is_believed(self, found: Diagnostic, trial: Trial, residue: Residue) -> bool:
         if residue is Residue.ODD and ("misaligned", found.loc) in trial.findings:
@@ -220,28 +236,12 @@ class Witnesses:
 
     def _with_data(self, race: Diagnostic, trial: Trial) -> Diagnostic | None:
         """Two stores of one value do no harm, and only the whole program can show the values."""
-        rng = np.random.default_rng(0)
-
-        def random(dtype: np.dtype[Any], count: int) -> Values:
-            is_float = dtype.kind not in "biu"
-            numbers = rng.random(count, np.float32) if is_float else rng.integers(1, 4, count)
-            return numbers.astype(dtype) if dtype.itemsize <= 8 else np.zeros(count, dtype)
-
-        with suppress(TirxError), redirect_stdout(StringIO()):
-            has_pointers = any(isinstance(p.ty, ir.PointerType) for p in self.function.params)
-            if not has_pointers:
-                outcome = execute(
-                    self.function.replace(attrs={}),
-                    trial.sizes,
-                    random,
-                    _WITH_DATA,
-                    trial.all_blocks,
-                )
-                for found in outcome.findings:
-                    if (found.code, found.loc) == (race.code, race.loc):
-                        return found
-                if not outcome.halted_by:
-                    return None
+        if outcome := trial.with_data:
+            for found in outcome.findings:
+                if (found.code, found.loc) == (race.code, race.loc):
+                    return found
+            if not outcome.halted_by:
+                return None
         said = f"this is right only if both store the same value: {race.message}"
         self.suspicions[race.code, race.loc] = not_checked(said, race.loc, RUN_IT)
         return None
