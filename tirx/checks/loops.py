@@ -11,7 +11,6 @@ from tirx.ir.operators import binary, select
 
 _ENDS, _FEW, _MANY = 3, 8, 64  # a loop longer than these runs only its two ends
 _LONGEST_PERIOD = 16
-_DEEPEST_RING = 8  # stages
 
 Slope = Fraction | None  # how much a value grows in an iteration; None if that is not constant
 
@@ -88,9 +87,9 @@ def shortened(
     return _without_middle(loop, ends, most, period, number, gap, coasting)
 
 
-def thinned(loop: ir.For, number: int, coasting: SeqStmt) -> Stmt:
+def thinned(loop: ir.For, stages: int, number: int, coasting: SeqStmt) -> Stmt:
     """`loop` with `coasting` for its middle. Each end goes more than once round a ring."""
-    ends = _DEEPEST_RING + 1
+    ends = max(_ENDS, stages + 1)
     return _without_middle(loop, ends, 3 * ends, 1, number, [], coasting)
 
 

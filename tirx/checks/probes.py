@@ -35,6 +35,11 @@ class ProbedRun(Run):
         """How many times longer each loop is."""
         return {}
 
+    @cached_property
+    def early(self) -> set[tuple[str, Location | None]]:
+        """The codes and places of what was found before any loop was shortened."""
+        return set()
+
 
 def call(op: Op, *args: ir.Expr | str, loc: Location | None) -> ir.Stmt:
     given = tuple(ir.StringImm(arg) if isinstance(arg, str) else arg for arg in args)
@@ -121,6 +126,8 @@ def _skipped(loader: ExprLoader, call: ir.Call) -> Value:
     def note(group: Group) -> None:
         run = group.machine.run
         assert isinstance(run, ProbedRun)
+        if not run.skipped:
+            run.early.update(run.findings)
         ratio = float((count(group) / (count(group) - left_out(group))).max())
         run.skipped[number] = max(ratio, run.skipped.get(number, 1))
 

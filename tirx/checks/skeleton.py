@@ -26,6 +26,7 @@ from tirx.checks.calls import (
     orders_threads,
     positions,
     steering,
+    uses_mbarrier,
     waits_for_block,
     works_on_tiles,
 )
@@ -42,6 +43,7 @@ Loop = ir.For | ir.While
 Definition = ir.Bind | ir.DeclTensor | ir.AllocTensor
 
 _MOST_ELEMENTS = {"local": 1 << 14, "shared": 1 << 18}  # in a kernel; more get no memory
+_DEEPEST_RING = 8  # stages
 _OUTSIDE = ir.as_expr(1 << 30)  # a coordinate at which a box has nothing of its tensor
 
 
@@ -427,10 +429,18 @@ class Skeleton:
 
     def thinned(self, original: Loop, loop: Loop) -> Stmt:
         """Between its ends it only waits, arrives and loads, so every phase is as it would be."""
-        (number, _), coasting = self.numbered(original), self.coasting(original, True)
+        (number, drift), coasting = self.numbered(original), self.coasting(original, True)
         if isinstance(loop, ir.While):
             return loops.shortened_while(loop, number, [], coasting)
-        return loops.thinned(loop, number, coasting)
+        return loops.thinned(loop, max(drift.period, self.stages(original)), number, coasting)
+
+    def stages(self, loop: Loop) -> int:
+        """How many a ring in it may have: the length of its longest array of mbarriers."""
+        waits = (call for call in _calls(loop) if uses_mbarrier(call) and not works_on_tiles(call))
+        places = (each.place for call in waits for each in self.touches.of(call))
+        views = (self.touches.view_of(place) for place in places)
+        lengths = (_DEEPEST_RING if view is None else _elements(view) for view in views)
+        return min(max(lengths, default=1), _DEEPEST_RING)
 
     def numbered(self, loop: Loop) -> tuple[int, loops.Drift]:
         drift, number = loops.Drift(loop), len(self.loops)

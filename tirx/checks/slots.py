@@ -31,16 +31,16 @@ class Slots:
     def __init__(self, touches: Touches) -> None:
         self._touches = touches
         self._fillers: dict[_Span, list[ir.Call]] = defaultdict(list)
-        others = []
-        for touch in (each for each in touches.all if each.writes and each.root.scope != "local"):
-            if not (isinstance(touch.node, ir.Call) and fills_slot(touch.node)):
-                others.append(touch)
-            elif touch is touches.of(touch.node)[0] and (span := self._span(touch)):
-                self._fillers[span].append(touch.node)
+        fills = {touches.of(call)[0]: call for call in touches.calls if fills_slot(call)}
+        for touch, call in fills.items():
+            if span := self._span(touch):
+                self._fillers[span].append(call)
         self._roots = {span.root for span in self._fillers}
-        # A tile that takes over the place later is larger. What is smaller is data in the slot.
-        for span in filter(None, (self._span(t) for t in others if t.root in self._roots)):
-            self._fillers = {s: calls for s, calls in self._fillers.items() if not s.holds(span)}
+        # A tile that takes over the place later is larger. What fits in a slot is data there.
+        for touch in (each for each in touches.all if each.writes):
+            if touch not in fills and touch.root in self._roots and touch.size is not None:
+                if span := self._span(touch):
+                    self._fillers = {s: by for s, by in self._fillers.items() if not s.holds(span)}
 
     def fillers(self, touch: Touch) -> list[ir.Call]:
         """The calls that write the slot which `touch` is in; none if it is in no slot."""

@@ -69,10 +69,10 @@ class Touches:
                 self._pointers[stmt.var] = stmt.value
         self._by_node = {node: list(self._made_by(node)) for node in ir.find(function, TOUCHING)}
         self._written: dict[ir.Node, frozenset[Tensor]] = {}
+        self.calls = [node for node in self._by_node if isinstance(node, ir.Call)]
         self.all = [touch for some in self._by_node.values() for touch in some]
         # Once an address has been a number, we cannot follow what is done with it.
-        calls = ir.find(function, ir.Call)
-        self.escaped = {self._root(each) for call in calls for each in _made_numbers(call)}
+        self.escaped = {self._root(each) for call in self.calls for each in _made_numbers(call)}
         self.escaped.add(UNKNOWN)
 
     def _root(self, pointer: Expr) -> Tensor:

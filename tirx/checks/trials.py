@@ -89,6 +89,13 @@ def _at_the_edges(geometry: Geometry) -> Geometry:
     return replace(geometry, sample=tuple(blocks))
 
 
+class _Repeating(Pages):
+    """For a tensor that is only read, of which any amount may then be touched."""
+
+    def stored_at(self, offsets: Values) -> Values:
+        return offsets % _MOST_BYTES
+
+
 class _PagedMemory(AddressSpace):
     def __init__(self, sizes: dict[object, int]) -> None:
         """`sizes` has the bytes of each argument, whose array may be smaller."""
@@ -98,7 +105,8 @@ class _PagedMemory(AddressSpace):
     def place(self, key: object, allocation: Allocation) -> Values:
         allocation.size = min(self._sizes.get(key, allocation.size), _LARGEST_TENSOR)
         if not allocation.owner and allocation.size > len(allocation.data):
-            allocation.pages = Pages(len(allocation.data))
+            kind = _Repeating if allocation.is_constant else Pages
+            allocation.pages = kind(len(allocation.data))
         return super().place(key, allocation)
 
 
@@ -127,6 +135,7 @@ class Outcome:
     steps: float
     reached: set[Location | None]
     skipped: dict[int, float]
+    early: set[Key]  # found before anything was skipped
     fraction: float
     undefined: set[Location | None]  # the shuffles that read a lane outside their mask
 
@@ -165,6 +174,7 @@ def execute(
         run.steps,
         reached,
         run.skipped,
+        run.early,
         launcher.fraction,
         coverage.undefined,
     )
@@ -231,7 +241,8 @@ class Trial:
     def _sift(self) -> None:
         """Leave out too what an earlier finding may have caused."""
         doubts, outcome = self.skeleton.doubts, self.outcome
-        written = set[Tensor]().union(*(doubts.in_loop[at] for at in outcome.skipped))
+        skipped = set[Tensor]().union(*(doubts.in_loop[at] for at in outcome.skipped))
+        written: set[Tensor] = set()
         overflowed = {
             (at.path, at.line)
             for found in outcome.findings
@@ -246,7 +257,8 @@ class Trial:
             is_shown = found.code in _OF_ANY and (self.is_full or is_rubbish)
             if not is_shown and found.code not in _OF_ONE_THREAD:
                 continue
-            if doubts.explains(found, written, outcome.fraction == 1):
+            unseen = written if (found.code, found.loc) in outcome.early else written | skipped
+            if doubts.explains(found, unseen, outcome.fraction == 1):
                 self.doubted.append(found)
                 continue
             if found.code == "out-of-bounds" and (found.path, found.line) in overflowed:

@@ -157,6 +157,9 @@ class Expressions:
             offset = storage_offset(ty, [*map(self.value, node.indices)])
             return pointers.moved(self.data[buffer], (ir.INT64(start) + ir.INT64(offset)) // 2)
         load = self.element(buffer, node.indices)
+        if not load.tensor.name and [*map(nodes.constant, buffer.ty.shape)] == [1] and load.indices:
+            # TVM's way to write `pointer + offset`
+            return pointers.advanced(load.tensor.data, load.indices[0], load.dtype)
         first = (each.base if isinstance(each, ir.Ramp) else each for each in load.indices)
         return ir.AddressOf(load.tensor, tuple(first))
 

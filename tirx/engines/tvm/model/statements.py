@@ -1,5 +1,6 @@
 """A function of TVM's as one of ours."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from tirx import ir
 from tirx.backend.cuda import ops as cuda
 from tirx.diagnostics import Location, TirxError
 from tirx.diagnostics.location import building_location, placed_at
+from tirx.diagnostics.source import source_line
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.model import pointers, tensor_maps
@@ -275,7 +277,8 @@ class Translator(Expressions):
             return
         start = pointers.advanced(data, offset, ty.element)
         assert isinstance(start.ty, ir.PointerType)
-        tensor = ir.Tensor(nodes.name_of(buffer), ty.replace(scope=start.ty.scope))
+        name = nodes.name_of(buffer) or _assigned_name(building_location())
+        tensor = ir.Tensor(name, ty.replace(scope=start.ty.scope))
         self.tensors[buffer] = emit(ir.DeclTensor(tensor, start)).tensor
 
     def loop(self, node: Node) -> None:
@@ -330,3 +333,9 @@ def _allocates(stmt: Node) -> bool:
     with suppress(AttributeError):
         return nodes.kind(stmt) == "AllocBuffer" or nodes.op_name(stmt.value) == "alloc_tensor"
     return False
+
+
+def _assigned_name(loc: Location | None) -> str:
+    """A buffer that one of TVM's classes makes has no name, but the user's object has."""
+    found = re.match(r"\s*(\w+)\s*=\s*\w+\(", source_line(loc.path, loc.line)) if loc else None
+    return found[1] if found else ""
