@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from support import TRANSPOSE, command
+from support import TRANSPOSE
 from tvm_support import IMPORTS, KERNELS, checked, kernel, line_of, marked_ranges
 
 pytestmark = pytest.mark.tvm
@@ -302,16 +302,28 @@ def test_a_kernel_that_nothing_builds_gets_a_note_and_its_names_checked(tmp_path
 
 
 @pytest.mark.newer_tvm
-def test_what_cannot_be_simulated_is_said_and_the_rest_is_checked(tmp_path):
+def test_a_pipeline_on_blackwell_is_checked_whole(tmp_path):
     text = (KERNELS / "blackwell_persistent_gemm.py").read_text()
-    (tmp_path / "k.py").write_text(text)
-    found = checked(tmp_path, "k.py")
-    assert {each["severity"] for each in found} == {"hint"}
-    (hint,) = (each for each in found if each["line"] == line_of(text, "Tx.gemm_async"))
-    assert hint["code"] == "not-checked" and "tcgen05.mma" in hint["message"]
-    assert "1 file was only partly checked" in command("check", "k.py", cwd=tmp_path).stdout
+    changes = {
+        "right": ("", "", None),
+        "unloaded": ("operands.full.wait(take.stage, take.phase)", "pass", "data-race"),
+        "unfinished": ("results.full.wait(drain.stage, drain.phase)", "pass", "data-race"),
+        "phase": ("(BANKS, 1)", "(BANKS, 0)", "deadlock"),
+        "leak": ("tmem.dealloc()", "pass", "tmem-leak"),
+    }
+    for name, (old, new, _) in changes.items():
+        (tmp_path / f"{name}.py").write_text(text.replace(old, new))
+    found = [each for each in checked(tmp_path, ".") if each["code"] != "uncoalesced"]
+    for name, (_, _, code) in changes.items():
+        codes = [each["code"] for each in found if each["path"].endswith(f"{name}.py")]
+        assert code in codes if code else not codes, name
 
-    text = IMPORTS + kernel("T.ptx.tcgen05.fence__after_thread_sync()\nA[t + 1] = 0")
+
+@pytest.mark.newer_tvm
+def test_what_cannot_be_simulated_is_said_and_the_rest_is_checked(tmp_path):
+    text = IMPORTS + kernel(
+        "T.ptx.tcgen05.fence__after_thread_sync()\nT.cuda.grid_sync()\nA[t + 1] = 0"
+    )
     (tmp_path / "k.py").write_text(text)
     assert [each["code"] for each in checked(tmp_path, "k.py")] == ["not-checked", "out-of-bounds"]
     errors = [e for e in checked(tmp_path, "k.py", "--arch", "sm_80") if e["severity"] == "error"]

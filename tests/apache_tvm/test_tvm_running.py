@@ -178,23 +178,38 @@ def test_a_schedulable_function(tmp_path, loops, devices):
 
 
 @pytest.mark.newer_tvm
-def test_tma_copies_boxes_with_every_swizzle_and_over_the_edge(tmp_path):
-    assert_example(tirx.load(path := KERNELS / "hopper_tma_swizzles.py"), "sim", ran_as="ptx")
+@pytest.mark.parametrize("device", ["sim", "ptx"])
+def test_tma_copies_boxes_with_every_swizzle_and_over_the_edge(tmp_path, device):
+    assert_example(tirx.load(path := KERNELS / "hopper_tma_swizzles.py"), device)
     wait = "    T.cuda.mbarrier_wait(landed.ptr_to([0]), phase)\n"
     (tmp_path / "k.py").write_text(path.read_text().replace(wait, ""))
     case = tirx.load(tmp_path / "k.py")
-    found = tirx.run(case.kernel, *case.example(np.random.default_rng(0))[0]).findings
+    args, _ = case.example(np.random.default_rng(0))
+    found = tirx.run(case.kernel, *args, device=device).findings
     assert any("has not been waited for" in each.message for each in found)
 
 
 @pytest.mark.newer_tvm
-def test_blackwell_is_refused_by_name_and_still_explored():
-    program = tirx.load(KERNELS / "blackwell_persistent_gemm.py").kernel
-    found = failure(tirx.run, program, device="sim")
-    assert found.code == "not-supported" and "tcgen05" in found.message and found.line
-    explored = tirx.explore(program)._found
-    assert [each.severity for each in explored.diagnostics] == ["info"]
+def test_blackwell_runs_and_is_explored():
+    case = tirx.load(KERNELS / "blackwell_persistent_gemm.py")
+    for device in ("sim", "ptx"):
+        assert_example(case, device)
+    explored = tirx.explore(case.kernel)._found
+    assert not explored.diagnostics and explored.run
     assert explored.target.arch == "sm_100a" and any(explored.code[1].origins)
+
+
+@pytest.mark.newer_tvm
+@pytest.mark.parametrize("device", ["sim", "ptx"])
+def test_a_finding_in_one_of_tvms_classes_is_on_the_users_line(tmp_path, device):
+    text = (KERNELS / "blackwell_persistent_gemm.py").read_text()
+    (tmp_path / "k.py").write_text(text := text.replace("(STAGES, 1)", "(STAGES, 0)"))
+    case = tirx.load(tmp_path / "k.py")
+    args, _ = case.example(np.random.default_rng(0))
+    (found,) = tirx.run(case.kernel, *args, device=device).findings
+    lines = {found.line, *(label.loc.line for label in found.related)}
+    assert found.code == "deadlock" and line_of(text, "operands.empty.wait") in lines
+    assert "`operands[0]`" in found.message or "`results[0]`" in found.message
 
 
 def test_an_assumption_is_verified_by_the_simulator(tmp_path):

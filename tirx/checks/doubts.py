@@ -17,6 +17,7 @@ Place = Location | None
 class Doubts:
     """A position counts a kernel's statements. All those in one loop have the same."""
 
+    escaped: set[Tensor]  # those that an address of unknown origin may be in
     omitted: set[ir.Node] = field(default_factory=set)
     runs_at: dict[ir.Node, Place] = field(default_factory=dict)  # for a part of a statement
     written: set[Tensor] = field(default_factory=set)  # by what was left out
@@ -67,8 +68,8 @@ class Doubts:
                 roots, written = self.roots_at.get(found.loc, set()), written | self.written
                 shared = [root for root in roots if root.scope != "local"]
                 is_far = any(root.scope == "global" for root in shared) and not has_all_blocks
-                is_aliased = (UNKNOWN in written and shared) or (
-                    UNKNOWN in roots and any(root.scope != "local" for root in written)
+                is_aliased = (
+                    shared if UNKNOWN in written else UNKNOWN in roots and written & self.escaped
                 )
                 return bool(roots & written or is_aliased or is_far or (shared and self._orderings))
         return False

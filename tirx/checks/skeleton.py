@@ -71,7 +71,8 @@ class Skeleton:
     ) -> None:
         self.proofs, self.flags, self.plan, self.detail = proofs, flags, plan, plan.detail
         self.touches, self.roots, self.watched = proofs.touches, flags.roots, proofs.watched
-        self.doubts = Doubts(written=set(self.roots.values()) - self.watched - {UNKNOWN})
+        written = {touch.root for touch in self.touches.all if touch.writes}
+        self.doubts = Doubts(self.touches.escaped, written=written - self.watched - {UNKNOWN})
         self.loops: list[Loop] = []  # those that may be shortened, by number
         self.oversized: set[Tensor] = set()
         self.has_protocol = any(map(is_protocol, _calls(function.body)))
@@ -467,7 +468,7 @@ class Skeleton:
         before = self.detail, self.doubts, self.keeps_handshakes
         self.detail, self.doubts, self.keeps_handshakes = (
             Detail.COUNTERS,
-            Doubts(),
+            Doubts(set()),
             keeps_handshakes,
         )
         body = self.block(loop.body)

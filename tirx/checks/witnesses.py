@@ -13,7 +13,7 @@ from math import prod
 from tirx import ir
 from tirx.arith import evaluate
 from tirx.checks.arguments import ENLARGED, Arguments, Residue, Sizes, preconditions
-from tirx.checks.calls import encodes_map
+from tirx.checks.calls import encodes_map, uses_mbarrier
 from tirx.checks.coverage import RUN_IT, STATE_IT, Coverage, Gap
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence, protocols, without_partner
 from tirx.checks.proofs import Proofs
@@ -115,6 +115,7 @@ class Witnesses:
         plans = [Plan(Detail.BOUNDS)]
         if halt.code == "step-limit":
             loops = (each for each in ir.find(self.function, Loop) if each.loc == halt.loc)
+            loops = (loop for loop in loops if not any(map(uses_mbarrier, ir.find(loop, ir.Call))))
             stores = (store for loop in loops for store in ir.find(loop, ir.TensorStore))
             counters = {
                 each.tensor for each in stores if not self.flags.contents(each.tensor) & DATA
