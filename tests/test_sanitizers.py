@@ -5,39 +5,13 @@ import re
 import signal
 import subprocess
 import sys
-import textwrap
 from itertools import combinations
 
 import numpy as np
 import pytest
 
-import tirx
-from support import EXAMPLES, command, kernel
-
-START = """\
-t, b = T.cuda.thread_idx("x"), T.cuda.block_idx("x")
-S, M = T.alloc_shared((256,), "int32"), T.alloc_shared((2,), "uint64")
-"""
-INIT = """\
-if t == 0:
-    T.ptx.mbarrier.init.shared.b64(M.ptr_to([0]), {})
-T.cuda.cta_sync()
-"""
-BOTH = ("sim", "ptx")
-
-
-def run(body, device="sim", grid=1, block=64, **options):
-    program = kernel('A: T.Tensor((n,), "int32")', START + body, grid, block)
-    array = np.arange(1024, dtype=np.int32)
-    return tirx.run(program, array, device=device, **options), array
-
-
-def case(name, code, body, devices=BOTH, **launch):
-    """`{{wrong|right}}` is the fault and its mend, and `# !` marks the line of the finding."""
-    body = textwrap.dedent(body).strip("\n")
-    body = re.sub(r"^INIT (\d+)\n", lambda found: INIT.format(found[1]), body, flags=re.M)
-    return [pytest.param(code, body, device, launch, id=f"{name}-{device}") for device in devices]
-
+from support import EXAMPLES, command
+from twins import BOTH, INIT, assert_found_and_mended, case, run
 
 CASES = [
     *case("barrier", "data-race", "S[t] = t\n{{pass|T.cuda.cta_sync()}}\nA[t] = S[63 - t]  # !"),
@@ -325,17 +299,9 @@ CASES = [
 ]
 
 
-def twin(body, which):
-    return re.sub(r"\{\{(.*?)\|(.*?)\}\}", rf"\{which}", body)
-
-
 @pytest.mark.parametrize(("code", "body", "device", "launch"), CASES)
 def test_the_fault_is_found_on_its_line_and_its_mend_is_clean(code, body, device, launch):
-    marked = next(number for number, line in enumerate(body.split("\n"), 6) if "# !" in line)
-    first = run(twin(body, 1), device, **launch)[0].findings[0]
-    lines = [first.line, *(label.loc.line for label in first.related if code == "data-race")]
-    assert first.code == code and marked in lines, str(first)
-    assert [str(each) for each in run(twin(body, 2), device, **launch)[0].findings] == []
+    assert_found_and_mended(code, body, device, launch)
 
 
 def test_a_race_gives_both_accesses_and_is_not_also_an_uninitialized_read():

@@ -34,7 +34,13 @@ def simulate_ptx(
     show_progress: Callable[[float | None], None],
 ) -> list[Diagnostic]:
     """Run a launch that stands alone."""
-    run = Run(kernel.memory, max_steps, Sanitizer() if sanitize else None, observers, show_progress)
+    run = Run(
+        kernel.memory,
+        max_steps,
+        Sanitizer(follows_values=True) if sanitize else None,
+        observers,
+        show_progress,
+    )
     made = [allocation_of(buffer) for buffer in arguments.buffers]
     addresses = [int(run.memory.place(each, each)) for each in made]
     kernel.set_parameters(arguments.packed(addresses, TensorMap.encode))

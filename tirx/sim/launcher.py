@@ -34,7 +34,13 @@ def simulate(
     show_progress: Callable[[float | None], None] | None = None,
 ) -> list[Diagnostic]:
     """Run the module's entry on flat storage for its tensors and numbers for the rest."""
-    run = Run(None, max_steps, Sanitizer() if sanitize else None, observers, show_progress)
+    run = Run(
+        None,
+        max_steps,
+        Sanitizer(follows_values=True) if sanitize else None,
+        observers,
+        show_progress,
+    )
     return with_lost_updates(carry_out(module, values, run, launcher or Launcher()), module)
 
 

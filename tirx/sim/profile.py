@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tirx.arith.arrays import Values
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
 from tirx.sim.core.machine import Group, Instruction, Observer, Touch
+from tirx.sim.core.values import Values
 
 _SECTOR, _BANKS, _WORD = 32, 32, 4
 

@@ -41,6 +41,7 @@ class Access:
     releases: bool = False
     is_blind: bool = False  # an update whose thread does not get the old value
     skips_cache: bool = False  # a weak read that cannot be served from a stale line
+    goes_to_registers: bool = False  # of the very thread that reads it
     may_be_unwritten: bool = False
     is_bulk: bool = False  # some engine makes it, and not the lanes of a warp
     is_async_proxy: bool = False

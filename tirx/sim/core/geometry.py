@@ -12,7 +12,8 @@ Extents = tuple[int, int, int]
 
 
 def coordinate(linear: Values, extents: Extents, axis: int) -> Values:
-    return linear // prod(extents[:axis]) % extents[axis]
+    index: Values = np.remainder(linear // int(prod(extents[:axis])), extents[axis])
+    return index
 
 
 def _words(position: list[int], extents: Extents) -> str:
@@ -57,7 +58,8 @@ class Geometry:
     def block_index(self, blocks: Values, axis: int) -> Values:
         clusters, ranks = np.divmod(blocks, self.cluster_size)
         first = self.cluster_index(clusters, axis) * self.cluster[axis]
-        return first + coordinate(ranks, self.cluster, axis)
+        index: Values = first + coordinate(ranks, self.cluster, axis)
+        return index
 
     def describe_block(self, block: int) -> str:
         position = [int(self.block_index(np.asarray(block), axis)) for axis in range(3)]

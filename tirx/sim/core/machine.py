@@ -254,8 +254,13 @@ class Tracker:
 
     def stored(self, touch: Touch) -> None: ...
 
-    def discard(self, group: Group) -> None:
-        """What the threads have read so far goes no further."""
+    def tested(self, group: Group) -> None:
+        """What the threads have read so far is a condition."""
+
+    def discard(self) -> None:
+        """What has been read so far goes no further."""
+
+    def executed(self, loc: Location | None) -> None: ...
 
 
 def _place(name: str) -> cached_property[Values]:
@@ -311,7 +316,8 @@ class Group:
         if self.machine.geometry.cluster_size == 1:
             return addresses
         ranks = self.cluster_ranks << RANK_SHIFT
-        return addresses + (ranks[:, None] if addresses.ndim > 1 else ranks)
+        own: Values = addresses + (ranks[:, None] if addresses.ndim > 1 else ranks)
+        return own
 
     def own_shared(self, offsets: Values) -> Values:
         """The addresses of offsets in shared memory: one for each thread, or a row for each."""
@@ -444,9 +450,13 @@ class Touch:
             return offsets >> shift
         if allocation.owner == "thread":
             row = group.machine.size * WORD
-            first = (offsets // WORD * row + offsets % WORD >> shift) + self.ids * (WORD >> shift)
+            first: Values = (offsets // WORD * row + offsets % WORD >> shift) + self.ids * (
+                WORD >> shift
+            )
             words = self.access.size // WORD
-            return first[..., None] + np.arange(words) * group.machine.size if words > 1 else first
+            return (
+                np.add.outer(first, np.arange(words) * group.machine.size) if words > 1 else first
+            )
         if self.owners is None and self.ids is group.ids:
             if (key := ("starts", allocation.pitch)) not in group.cache:
                 group.cache[key] = group.blocks * allocation.pitch

@@ -47,6 +47,10 @@ def locate(
     return list(_sorted_out(group, ids, addresses, owners, access, active))
 
 
+def _shape_of(mask: Values | None) -> tuple[int, ...]:
+    return () if mask is None else mask.shape
+
+
 def _all_bits(addresses: Values) -> int:
     return int(np.bitwise_or.reduce(addresses, axis=None))
 
@@ -156,7 +160,7 @@ def _direct(group: Group, address: Values, access: Access, is_read: bool) -> Val
     There is then nothing to report. That is nearly every access of a CPU kernel or a local array.
     """
     machine, run, size = group.machine, group.run, access.size
-    if address.ndim or access.lanes:
+    if address.ndim or access.lanes or machine.tracker:
         return None
     allocation, base = run.memory.nearest(int(address))
     offset, is_watched = int(address) - base, allocation.is_fresh and run.sanitizer
@@ -197,7 +201,7 @@ def load(group: Group, addresses: Values, access: Access, active: Values | None 
     if len(touches) == 1 and touches[0].where is None:
         bits = _fetch(touches[0], touches[0].pieces)
     else:
-        shape = np.broadcast_shapes(group.ids.shape, addresses.shape, np.shape(active))
+        shape = np.broadcast_shapes(group.ids.shape, addresses.shape, _shape_of(active))
         bits = np.zeros(shape, bits_type(access.size))
         for touch in touches:
             bits[touch.where] = _fetch(touch, touch.pieces)
@@ -347,7 +351,7 @@ def footprint(
 ) -> Footprint:
     """`addresses` has a row for each thread. `agents` make the access in the threads' place."""
     ids = group.ids[:, None]
-    rows, count = np.broadcast_shapes(ids.shape, addresses.shape, np.shape(active))
+    rows, count = np.broadcast_shapes(ids.shape, addresses.shape, _shape_of(active))
     touches = locate(group, ids, np.broadcast_to(addresses, (rows, count)), access, active)
     for touch in touches:
         if agents is not None:

@@ -25,7 +25,8 @@ class Pages:
         if len(self._slots) > self._capacity:
             raise OutOfPages
         within = offsets & (1 << _PAGE_BITS) - 1
-        return (np.array(slots)[which.reshape(offsets.shape)] << _PAGE_BITS) + within
+        stored: Values = (np.array(slots)[which.reshape(offsets.shape)] << _PAGE_BITS) + within
+        return stored
 
     def offset_of(self, stored: int) -> int:
         slot, within = divmod(stored, 1 << _PAGE_BITS)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tirx.arith.arrays import numpy_type
 from tirx.ir.formats import CONVERSION, conversions, passed_as
+from tirx.sim.core.values import Values
 
 
 def argument_types(template: str) -> list[tuple[np.dtype[Any], bool]]:
@@ -41,7 +42,7 @@ def _formatted(template: str, values: list[Any]) -> str:
     return CONVERSION.sub(convert, template)
 
 
-def write(template: str, columns: Sequence[Sequence[Any]], threads: int) -> None:
+def write(template: str, columns: Sequence[Values | list[str]], threads: int) -> None:
     """`columns` has each argument's value in each thread."""
     for thread in range(threads):
         print(_formatted(template, [column[thread] for column in columns]), end="")

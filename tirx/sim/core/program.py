@@ -26,6 +26,16 @@ def constant(value: Values | np.generic) -> Value:
 NOTHING = constant(np.uint8(0))  # the value of what has none
 
 
+def for_effect(action: Callable[[Group], None]) -> Value:
+    """An operator that has no value."""
+
+    def run(group: Group) -> Values:
+        action(group)
+        return NOTHING(group)
+
+    return run
+
+
 def reading(register: int) -> Value:
     return lambda group: group.read(register)
 
@@ -57,8 +67,6 @@ def end_threads(group: Group) -> int:
 
 
 class Program:
-    has_source = False  # or else it is compiled, and a compiler computes values only to drop them
-
     def __init__(self, registers: dict[Hashable, int]) -> None:
         self.code: list[Instruction] = []
         self.cost = 0  # of the expressions loaded for the next instruction

@@ -101,7 +101,7 @@ class _Scheduler:
             target = instruction.run(group)
             run.steps += weight * instruction.cost
             if machine.tracker:
-                machine.tracker.discard(group)
+                machine.tracker.executed(instruction.loc)
             if target == HANDED_OVER:
                 return
             group.pc = here + 1 if target is None else target

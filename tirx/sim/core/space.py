@@ -64,7 +64,7 @@ class AddressSpace:
         return self._at.get(base, NOWHERE), base
 
     def nearest_bases(self, addresses: Values) -> Values:
-        bases = (2 * (addresses >> WINDOW_SHIFT) + 1) << WINDOW_SHIFT - 1
+        bases: Values = (2 * (addresses >> WINDOW_SHIFT) + 1) << WINDOW_SHIFT - 1
         if not self._shared:
             return bases
         shared = np.take(self._shared, np.searchsorted(self._borders, addresses, side="right"))

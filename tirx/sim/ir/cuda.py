@@ -5,14 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from tirx import ir
-from tirx.arith.arrays import Values, numpy_type
+from tirx.arith.arrays import numpy_type
 from tirx.backend.cuda import ops
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.sim.core import memory, printf
 from tirx.sim.core.access import UPDATE, Access, Scope
 from tirx.sim.core.addresses import from_shared, to_shared
 from tirx.sim.core.machine import Group
-from tirx.sim.core.program import NOTHING, Label, Value, constant, reading
+from tirx.sim.core.program import NOTHING, Label, Value, constant, for_effect, reading
+from tirx.sim.core.values import Values
 from tirx.sim.ir.expressions import ExprLoader, semantics
 from tirx.sim.ptx.accesses import compare_and_swap
 from tirx.sim.ptx.clusters import position
@@ -92,7 +93,7 @@ def _block_vote(loader: ExprLoader, call: ir.Call) -> Value:
 
     def result(group: Group, meeting: Meeting) -> Values:
         decided = collectives.block_count(group, meeting, of=not needs_all) > 0
-        return (decided != needs_all).astype(np.int32)
+        return np.asarray(decided != needs_all, np.int32)
 
     return _collective(loader, call, None, loader.value(call.args[0]), result)
 
@@ -101,7 +102,7 @@ def _block_vote(loader: ExprLoader, call: ir.Call) -> Value:
 def _warp_vote(loader: ExprLoader, call: ir.Call) -> Value:
     def result(group: Group, meeting: Meeting) -> Values:
         ballot = collectives.ballot(group, meeting)
-        return ballot if call.op is ops.BALLOT_SYNC else (ballot != 0).astype(np.int32)
+        return ballot if call.op is ops.BALLOT_SYNC else np.asarray(ballot != 0, np.int32)
 
     mask, predicate = (loader.value(arg) for arg in call.args)
     return _collective(loader, call, mask, predicate, result)
@@ -117,7 +118,8 @@ def _shuffle(loader: ExprLoader, call: ir.Call) -> Value:
     dtype, result = numpy_type(call.dtype), loader.register()
 
     def bounds(group: Group) -> Values:
-        return (WARP_SIZE - width(group)) << 8 | (0 if mode == "up" else WARP_SIZE - 1)
+        segment: Values = (WARP_SIZE - width(group)) << 8
+        return segment if mode == "up" else segment | WARP_SIZE - 1
 
     def give(group: Group, bits: Values, in_range: Values) -> None:
         group.write(result, bits.astype(f"u{dtype.itemsize}").view(dtype))
@@ -162,7 +164,7 @@ def _aligned(loader: ExprLoader, call: ir.Call) -> Value:
             message = f"{who} accesses a vector at {place}, not at a multiple of {size}"
             group.machine.run.report("misaligned", call.loc, message)
 
-    return run
+    return for_effect(run)
 
 
 @semantics(ops.MBARRIER_WAIT)
@@ -193,4 +195,4 @@ def _printf(loader: ExprLoader, call: ir.Call) -> Value:
         columns = [group.spread(arg(group)) for arg in args]
         printf.write(template(group).item(), columns, len(group.ids))
 
-    return run
+    return for_effect(run)

@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from tirx import ir
-from tirx.arith.arrays import OPERATORS, Values, cast, function_for, numpy_type
+from tirx.arith.arrays import OPERATORS, cast, function_for, numpy_type
 from tirx.arith.constants import INTEGER_OPERATORS
 from tirx.diagnostics import Location, error
 from tirx.diagnostics.facts import OutOfBounds
@@ -19,8 +19,17 @@ from tirx.ir.templates import filled
 from tirx.sim.core import memory
 from tirx.sim.core.access import ACCESS_COST, WRITE, Access
 from tirx.sim.core.machine import Group
-from tirx.sim.core.program import Label, Program, Store, Value, comparing, constant, reading
-from tirx.sim.core.values import all_of, any_of, row_major
+from tirx.sim.core.program import (
+    Label,
+    Program,
+    Store,
+    Value,
+    comparing,
+    constant,
+    for_effect,
+    reading,
+)
+from tirx.sim.core.values import Values, all_of, any_of, row_major, uniform
 from tirx.sim.ir import overflow
 
 Semantics = Callable[["ExprLoader", ir.Call], Value]
@@ -50,8 +59,6 @@ class Variables:
 
 class ExprLoader(Program):
     """An expression is evaluated in one go. Only where threads meet does it need instructions."""
-
-    has_source = True
 
     def __init__(self, registers: dict[Hashable, int], variables: Variables) -> None:
         super().__init__(registers)
@@ -139,10 +146,8 @@ class ExprLoader(Program):
 
         def choose(group: Group) -> Values:
             holds = test(group)
-            if (
-                group.machine.tracker
-            ):  # a test that involves an undefined value may not depend on it
-                group.machine.tracker.discard(group)
+            if group.machine.tracker:
+                group.machine.tracker.tested(group)
             if all_of(holds):
                 return first(group)
             if not any_of(holds):
@@ -158,7 +163,7 @@ class ExprLoader(Program):
 
     def element(
         self, access: ir.TensorLoad | ir.AddressOf | ir.TensorStore, verb: str | None
-    ) -> Callable[[Group], tuple[Values, Values]]:
+    ) -> Callable[[Group], tuple[Values, Values | None]]:
         """The addresses, and a mask of those in bounds or None for all. No `verb`, no check."""
         self.cost += ACCESS_COST
         tensor, size = access.tensor, access.tensor.dtype.bytes
@@ -172,13 +177,13 @@ class ExprLoader(Program):
             else None
         )
 
-        def locate(group: Group) -> tuple[Values, Values]:
+        def locate(group: Group) -> tuple[Values, Values | None]:
             at = [index(group) for index in indices]
             shape = [group.read(extent) for extent in extents]
             if not laid_out and (inside := row_major(base(group), at, shape, size)) is not None:
                 return inside, None
             at = [index.astype(np.int64) for index in at]
-            offset, outside = np.int64(0), np.False_
+            offset, outside = uniform(np.int64(0)), uniform(np.False_)
             for index, extent in zip(at, shape, strict=True):
                 offset = offset * extent + index
                 outside = outside | (index.view(np.uint64) >= extent.view(np.uint64))
@@ -215,7 +220,13 @@ class ExprLoader(Program):
         if load.tensor in self.variables.in_registers:
             return self.value(load.tensor)
         element = self.element(load, "reads")
-        access = Access("reads", numpy_type(load.ty), load.loc, may_be_unwritten=may_be_unwritten)
+        access = Access(
+            "reads",
+            numpy_type(load.ty),
+            load.loc,
+            goes_to_registers=True,
+            may_be_unwritten=may_be_unwritten,
+        )
 
         def read(group: Group) -> Values:
             addresses, active = element(group)
@@ -232,7 +243,7 @@ class ExprLoader(Program):
 
             def assign(group: Group, values: Values) -> None:
                 group.write(register, values)
-                group.write(written, np.True_)
+                group.write(written, uniform(np.True_))
 
             return assign
         element = self.element(place, "writes")
@@ -328,7 +339,7 @@ def _print(loader: ExprLoader, call: ir.Call) -> Value:
         for thread in range(len(group.ids)):
             print(filled(template, [column[thread] for column in columns], types), end="")
 
-    return run
+    return for_effect(run)
 
 
 @semantics(ops.PTR_BYTE_OFFSET)

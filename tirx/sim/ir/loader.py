@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from itertools import count, pairwise
 
 import numpy as np
@@ -11,13 +11,14 @@ import numpy as np
 from tirx import ir
 from tirx.analysis.accesses import full_launch, register_scalars
 from tirx.analysis.loops import has_own_jump
-from tirx.arith.arrays import Values, numpy_type
+from tirx.arith.arrays import numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
 from tirx.sim.core.allocation import Allocation, Part, unwritten
 from tirx.sim.core.findings import HOPELESS_ROUNDS
 from tirx.sim.core.machine import Component, Group, Instruction, Machine
 from tirx.sim.core.program import Label, Value, comparing, constant, end_threads, reading
+from tirx.sim.core.values import Values
 from tirx.sim.ir import overflow
 from tirx.sim.ir.accumulators import AccumulatorLoader
 from tirx.sim.ir.expressions import Variables
@@ -297,7 +298,7 @@ class Loader(AccumulatorLoader):
         self.emit(launch, stmt.loc)
 
 
-def _discarding(value: Value) -> Value:
+def _discarding(value: Value) -> Callable[[Group], None]:
     def run(group: Group) -> None:
         value(group)
 

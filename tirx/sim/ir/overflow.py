@@ -14,12 +14,11 @@ import numpy as np
 
 from tirx import ir
 from tirx.analysis import Access
-from tirx.arith.arrays import Values
 from tirx.arith.constants import INTEGER_OPERATORS
 from tirx.diagnostics import Location
 from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.program import Value
-from tirx.sim.core.values import any_of
+from tirx.sim.core.values import Values, any_of
 
 GROWS = ir.Add | ir.Sub | ir.Mul | ir.LShift
 

@@ -29,6 +29,7 @@ def _access(site: Site, kind: Kind, operand: str) -> Access:
         acquires=order in ("acquire", "acq_rel"),
         releases=order in ("release", "acq_rel"),
         is_blind=kind is UPDATE and "d" not in site.results and order not in ("acquire", "acq_rel"),
+        goes_to_registers=kind is READ,
         skips_cache=m.get("cop") in ("cg", "cv"),
     )
 

@@ -20,19 +20,19 @@ def shuffle(
 ) -> None:
     """`operands` are PTX's `a`, `b`, `c` and mask. `give` gets its `d`, as bits, and `p`."""
     value, offset, bounds, mask = operands
-    offer = program.assign(register := program.register(), value, loc)
+    program.assign(register := program.register(), value, loc)
 
     def finish(group: Group, meeting: Meeting) -> None:
         picks = offset(group), bounds(group)
         sources, in_range, there = collectives.shuffle(group, meeting, mode, *picks, loc)
-        if (
-            program.has_source
-            and group.run.sanitizer
-            and (group.machine.tracker or not there.all())
-        ):
+        if group.run.sanitizer and (group.machine.tracker or not there.all()):
             Undefined.of(group).shuffled(group, register, sources, there, loc)
         give(group, meeting.offers.take(sources), in_range)
         if group.machine.tracker:
-            group.machine.tracker.discard(group)
+            group.machine.tracker.discard()
+
+    def offer(group: Group) -> Values:
+        held = group.machine.registers[register]  # a tracker is told by `finish`
+        return group.pick(held) if held.ndim else held
 
     meet(program, MeetingPlace(loc, finish, name=f"shfl.{mode}"), mask, offer)

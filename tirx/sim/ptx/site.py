@@ -99,7 +99,9 @@ class Site:
 
 
 Semantics = Callable[[Program, Site], None]
-Meaning = Callable[..., Values]  # of the modifiers and an array for each source
+Meaning = Callable[
+    ..., Values | tuple[Values, ...]
+]  # of the modifiers and an array for each source
 
 SEMANTICS: dict[str, Semantics] = {}
 _KNOWS_NEWER_FORMS = ("ld", "st", "cvt_small_from_pair", "cvt_small_to_pair", "cp_async_bulk_load")
@@ -145,19 +147,31 @@ def compute(program: Program, site: Site, meaning: Meaning) -> None:
     names = [name for name, each in site.operands.items() if each.is_result or name == "_"]
     modifiers: Modifiers = site.modifiers
     mnemonic = site.form.entry.mnemonic
-    selects, compares = mnemonic in ("selp", "slct"), mnemonic == "setp"
+    selects, compares = mnemonic == "selp", mnemonic == "setp"
 
     def run(group: Group) -> None:
         values = [source(group) for source in sources]
-        if selects and group.machine.tracker:  # it has read the operand that it drops, too
-            group.machine.tracker.discard(group)
+        if selects and group.machine.tracker:
+            _follow_selection(group, sources, values[2])
         if compares and group.machine.on_compare:
             group.machine.on_compare(run, group, *values[:2])
         is_uniform = not any(each.ndim for each in values)
         results = meaning(modifiers, *(each if each.ndim else each.reshape(1) for each in values))
         for name, result in zip(
-            names, results if type(results) is tuple else [results], strict=False
+            names, results if isinstance(results, tuple) else [results], strict=False
         ):
             site.write(group, name, result[..., 0][()] if is_uniform else result)
 
     program.emit(run, site.loc, cost=6)
+
+
+def _follow_selection(group: Group, sources: list[Value], choices: Values) -> None:
+    """Read the operands again, so that a tracker sees only those that are chosen."""
+    tracker, choices = group.machine.tracker, group.spread(choices)
+    assert tracker
+    tracker.discard()
+    sources[2](group)
+    tracker.tested(group)
+    for source, chosen in zip(sources, (choices, ~choices), strict=False):
+        if chosen.any():
+            source(group.where(chosen))

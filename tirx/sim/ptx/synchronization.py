@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tirx.arith.arrays import Values
 from tirx.sim.core.access import ACCESS_COST, Scope
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program, end_threads
+from tirx.sim.core.values import Values
 from tirx.sim.ptx.accesses import SCOPES
 from tirx.sim.ptx.shuffles import shuffle
 from tirx.sim.ptx.site import Site, held_as, instruction, moved, packed
@@ -169,7 +169,8 @@ def _exit(program: Program, site: Site) -> None:
 @instruction("trap", "brkpt")
 def _trap(program: Program, site: Site) -> None:
     def run(group: Group) -> None:
-        message = f"{group.first(np.True_)[0]} stops the kernel with `{site.form.opcode}`"
+        who = group.machine.describe(int(group.ids[0]))
+        message = f"{who} stops the kernel with `{site.form.opcode}`"
         group.machine.run.halt("assertion-failed", site.loc, message)
 
     program.emit(run, site.loc)

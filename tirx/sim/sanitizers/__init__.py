@@ -19,17 +19,21 @@ def _global_shadows(launch: Launch) -> dict[Allocation, Shadow]:
 
 
 class Sanitizer(Observer):
+    def __init__(self, follows_values: bool = False) -> None:
+        """Only a run that computes all values can tell that an undefined one is dropped."""
+        self.follows_values = follows_values
+
     def accessed(self, touch: Touch) -> None:
         allocation, access, machine = touch.allocation, touch.access, touch.group.machine
         if not (allocation.is_constant or machine.is_host or allocation.owner == "thread"):
             self._shadow(machine, allocation).accessed(touch)
-        if machine.tracker and access.kind is not READ and allocation.owner != "thread":
-            machine.tracker.stored(touch)
         if allocation.is_fresh:
             if access.kind is not WRITE and not access.may_be_unwritten:
-                unwritten.check(touch)
+                unwritten.check(touch, self.follows_values)
             if access.kind is not READ:
                 unwritten.mark(touch)
+        if machine.tracker and access.kind is not READ:
+            machine.tracker.stored(touch)
 
     def _shadow(self, machine: Machine, allocation: Allocation) -> Shadow:
         is_shared = allocation.owner == "block"

@@ -31,16 +31,19 @@ class History:
         return now
 
     def site(self, time: int) -> tuple[Access, int]:
-        return self._sites[self._site_at[time]]
+        return self._sites[int(self._site_at[time])]
 
     def scopes(self, records: Values) -> Values:
-        return np.take(
-            [each.scope for each, _ in self._sites], self._site_at[records >> TIME_SHIFT]
-        )
+        scopes: Values = np.array([each.scope for each, _ in self._sites])
+        sites: Values = self._site_at[records >> TIME_SHIFT]
+        return scopes[sites]
 
     def clusters(self, machine: Machine, ids: Values) -> Values:
         """Those of some threads, as records have them. The numbers wrap after some millions."""
-        return machine.places["clusters"][ids] + machine.clusters.start & WHO >> self.agent_bits
+        clusters: Values = (
+            machine.places["clusters"][ids] + machine.clusters.start & WHO >> self.agent_bits
+        )
+        return clusters
 
     def parts(self, records: Values) -> tuple[Values, Values, Values]:
         """Times, clusters and agents."""

@@ -87,7 +87,7 @@ class Shadow:
         machine = clocks.machine
         if summary and log.is_large and log.tidied_at != clocks.version:
             floor, log.tidied_at = clocks.floor(machine.living), clocks.version
-            log.forget(np.array([floor[summary.latest.any(axis=0).nonzero()].min()]), 63)
+            log.forget(np.array([floor[np.flatnonzero(summary.latest.max(axis=0))].min()]), 63)
         if not log.is_full:
             return
         if self.allocation.owner and self.writes.tables:
@@ -104,7 +104,8 @@ class Shadow:
             if table.unit > 16:
                 oldest = oldest.repeat(table.unit // 16)
             np.minimum(times, oldest.reshape(len(times), -1).min(axis=1), out=times)
-        return times >> TIME_SHIFT
+        by_then: Values = times >> TIME_SHIFT
+        return by_then
 
 
 class _Check:
@@ -142,7 +143,9 @@ class _Check:
         if is_plain and History in cache:
             return np.asarray(cache[History])
         agents = places["in_cluster"][touch.ids] if touch.agents is None else touch.agents
-        who = self.history.clusters(self.machine, touch.ids) << self.history.agent_bits | agents
+        who: Values = (
+            self.history.clusters(self.machine, touch.ids) << self.history.agent_bits | agents
+        )
         if is_plain:
             cache[History] = who
         return who
@@ -194,7 +197,7 @@ class _Check:
         """Whether each of `ids` comes after an access."""
         clocks, access = self.clocks, self.touch.access
         times, clusters, agents = self.history.parts(records)
-        known = clusters == self.history.clusters(self.machine, ids)
+        known: Values = clusters == self.history.clusters(self.machine, ids)
         known &= clocks.knows(ids, agents if view is None else view[agents], times)
         if clocks.flags.size > 1 and (rest := np.flatnonzero(~known)).size:
             # With no acquire, a plain read may still be served from a stale cache, or too soon.

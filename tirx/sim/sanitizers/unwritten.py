@@ -5,17 +5,14 @@ import numpy as np
 from tirx.sim.core.allocation import WORD, Allocation
 from tirx.sim.core.machine import Group, Touch, bits_type
 from tirx.sim.core.values import Values
-
-
-def _marks(touch: Touch) -> tuple[Values, Values]:
-    """Which bytes are written, as `touch.pieces` index them; and a piece that is wholly so."""
-    dtype = bits_type(touch.unit)
-    return touch.allocation.written.view(dtype), np.ones(touch.unit, np.uint8).view(dtype)
+from tirx.sim.sanitizers.undefined import Undefined
 
 
 def mark(touch: Touch) -> None:
-    written, whole = _marks(touch)
-    written[touch.pieces] = whole[0]
+    dtype = bits_type(touch.unit)
+    touch.allocation.written.view(dtype)[touch.pieces] = np.ones(touch.unit, np.uint8).view(dtype)[
+        0
+    ]
 
 
 def forget_local(group: Group, allocation: Allocation) -> None:
@@ -24,26 +21,42 @@ def forget_local(group: Group, allocation: Allocation) -> None:
     rows[:, slice(None) if group.is_everyone else group.ids] = 0
 
 
-def check(touch: Touch) -> None:
-    allocation, access = touch.allocation, touch.access
+def check(touch: Touch, follows_values: bool) -> None:
+    """With `follows_values`, what a thread loads from shared memory is reported once it matters."""
+    allocation, access, machine = touch.allocation, touch.access, touch.group.machine
     if allocation.owner == "block" and _is_span_written(touch):
         return
-    found = np.atleast_1d(_marks(touch)[0].take(touch.pieces))
-    if (marks := found.reshape(-1).view(np.uint8)).all():
+    found = np.atleast_1d(allocation.written.view(bits_type(touch.unit)).take(touch.pieces))
+    if (written := found.reshape(-1).view(np.uint8).reshape(-1, access.size)).all():
         return
-    shape = np.broadcast_shapes(touch.offsets.shape, touch.ids.shape)
-    at, byte = divmod(int(np.argmin(marks)), access.size)
-    thread, offset = (np.broadcast_to(each, shape).flat[at] for each in (touch.ids, touch.offsets))
-    who, element = (
-        touch.group.machine.describe(int(thread)),
-        allocation.describe(int(offset) + byte),
+    ids, offsets = (each.ravel() for each in np.broadcast_arrays(touch.ids, touch.offsets))
+    is_unwritten = np.broadcast_to(~written.all(axis=1), ids.shape)
+    ids, firsts = (
+        ids[is_unwritten],
+        np.broadcast_to(written.argmin(axis=1), ids.shape)[is_unwritten],
     )
-    message = f"{who} {access.verb} `{element}` before anything has been written to it"
-    touch.group.run.report("uninitialized-read", access.loc, message)
+    offsets = offsets[is_unwritten] + firsts
+
+    def describe(thread: int) -> str:
+        at = np.argmax(ids == thread)
+        who, element = machine.describe(int(ids[at])), allocation.describe(int(offsets[at]))
+        return f"{who} {access.verb} `{element}` before anything has been written to it"
+
+    marks = np.zeros(len(ids), np.int16)
+    if follows_values and access.goes_to_registers:
+        undefined = Undefined.of(machine)
+        if (held := undefined.in_memory.get(allocation)) is not None:
+            marks = held.reshape(-1, touch.unit)[touch.pieces].reshape(len(written), -1).max(axis=1)
+            marks = marks[is_unwritten]
+        if allocation.owner == "block" and not marks.all():
+            marks[marks == 0] = undefined.origin(access.loc, False, describe)
+        undefined.take(ids, marks)
+    if not marks.all():
+        machine.run.report("uninitialized-read", access.loc, describe(int(ids[marks.argmin()])))
 
 
 def _is_span_written(touch: Touch) -> bool:
     """In all blocks. That is quicker to see than each piece, where the span is short."""
     allocation, (first, last) = touch.allocation, touch.span
-    written = allocation.written.reshape(-1, allocation.pitch)[:, first : last + touch.unit]
+    written: Values = allocation.written.reshape(-1, allocation.pitch)[:, first : last + touch.unit]
     return written.size < 32 * touch.ids.size and bool(written.min())

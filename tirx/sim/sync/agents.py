@@ -43,7 +43,8 @@ class Agents:
 
     def of_kind(self, kind: str) -> Values:
         table = self._of_kind.get(kind, self.holders[:0])
-        return table[table != NOBODY]
+        agents: Values = table[table != NOBODY]
+        return agents
 
     def named(self, key: object) -> int:
         """An agent that is no thread's, such as the copies that complete on one mbarrier."""

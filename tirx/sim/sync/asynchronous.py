@@ -225,7 +225,8 @@ class AsyncWork(Component):
             is_done[signal.which[chosen]] = True
             is_done[signal.which[operation.flying]] = False
             times = signal.clock.times = widened(signal.clock.times, self.clocks.width)
-            times[signal.which, operation.agents] = operation.time
+            for agents in (operation.agents, operation.group.in_cluster):
+                times[signal.which, agents] = operation.time
             counts = (None if n is None else n[is_done] for n in (signal.arrivals, signal.sizes))
             MBarriers.of(self.machine).signal(signal.slots[is_done], signal.clock[is_done], *counts)
 

@@ -122,7 +122,8 @@ class Clocks(Component):
         pairs = np.unique(sets << 32 | rows)
         sets, rows = pairs >> 32, pairs & 0xFFFFFFFF
         first = run_starts(sets)
-        lengths, times = run_lengths(first, len(sets)), self.rows[rows[first]]
+        lengths = run_lengths(first, len(sets))
+        times: Values = self.rows[rows[first]]
         for turn in range(1, lengths.max()):
             np.maximum(times, self.rows[rows[first + np.minimum(turn, lengths - 1)]], out=times)
         return times

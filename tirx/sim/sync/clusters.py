@@ -29,7 +29,7 @@ class ClusterBarrier(Component):
 
     def arrive(self, group: Group, is_relaxed: bool, loc: Location | None) -> None:
         self._advance()
-        if (again := self.arrivals[group.ids] > self.phases[group.clusters]).any():
+        if (again := self.arrivals[group.ids] > self.waited[group.ids]).any():
             message = f"{group.first(again)[0]} arrives at the cluster's barrier a second time"
             group.run.halt("bad-barrier", loc, message, "wait for it between two arrivals")
         starts = run_starts(group.clusters)
@@ -46,7 +46,8 @@ class ClusterBarrier(Component):
 
     def _advance(self) -> None:
         has_come = self.arrivals.reshape(len(self.phases), -1) > self.phases[:, None]
-        over = has_come.any(axis=1) & (has_come | self.machine.ended.reshape(has_come.shape)).all(1)
+        is_due = (has_come | self.machine.ended.reshape(has_come.shape)).all(axis=1)
+        over = np.asarray(has_come.any(axis=1) & is_due)
         if over.any():
             self.phases += over
             self.released.assign(np.flatnonzero(over), self.gathered[over])
@@ -86,8 +87,13 @@ class Peers(Component):
         self.visits = np.zeros((blocks, machine.geometry.cluster_threads), np.int32)
         self.places: dict[int, tuple[Location | None, str]] = {}  # by time
 
-    def visit(self, ids: Values, owners: Values, loc: Location | None, name: str) -> None:
-        """Threads use `name`, in the memory of `owners`."""
+    def visit(
+        self, ids: Values, owners: Values, loc: Location | None, name: str, is_signal: bool = False
+    ) -> None:
+        """Threads use `name`, in the memory of `owners`.
+
+        Libraries end with signals that nobody waits for. One is a fault only if it does come late.
+        """
         machine, places = self.machine, self.machine.places
         ids, owners = (each.ravel() for each in np.broadcast_arrays(ids, owners))
         starts = run_starts(ids, owners)
@@ -95,7 +101,10 @@ class Peers(Component):
         if not (starts.size and machine.run.sanitizer):
             return
         ids, owners, now = ids[starts], owners[starts], machine.launch.tick()
-        self.visits[owners, places["in_cluster"][ids]], self.places[now] = now, (loc, name)
+        self.places[now] = loc, name
+        counts = np.full(len(ids), not is_signal)
+        counts |= machine.ended.reshape(len(self.visits), -1)[owners].all(axis=1)
+        self.visits[owners[counts], places["in_cluster"][ids[counts]]] = now
         if (early := ~self.have_met[places["blocks"][ids]]).any():
             ids, owners = ids[early], owners[early]
             threads, size = machine.geometry.threads, machine.geometry.cluster_size

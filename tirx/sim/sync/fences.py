@@ -101,7 +101,7 @@ class Fences(Component):
             times, clocks = np.full(len(ids), now), known.times
             if not releases:
                 times, clocks = self.times[level, ids], self._fenced(level, clocks, ids, which)
-            if (at := np.flatnonzero((times > 0) | clocks.any(axis=1)[which])).size:
+            if (at := np.flatnonzero((times > 0) | (clocks.max(axis=1) > 0)[which])).size:
                 kept = np.array([self.flags.keep(each) for each in clocks])[which]
                 fields = {"time": times, "clock": kept, "source": self.clocks.heard[ids, SEEN]}
                 made.append((level, at, {name: values[at] for name, values in fields.items()}))

@@ -79,6 +79,7 @@ class MBarriers(Component):
         self.made_by: dict[int, Location | None] = {}  # by time
         self.polls: list[_Poll] = []
         self.failed: dict[tuple[int, int], _Poll] = {}  # since anything last changed
+        self._passed: set[int] = set()  # the polls that have ever succeeded
         self._checked: set[tuple[int, int, int]] = set()
         self._changes, self._fruitless = -1, 0
 
@@ -93,7 +94,7 @@ class MBarriers(Component):
             owners = owners + (offsets >> RANK_SHIFT) - group.cluster_ranks
             if (owners != group.blocks).any():
                 name = group.run.memory.describe(int(addresses.flat[0]))
-                Peers.of(group).visit(group.ids, owners, loc, name)
+                Peers.of(group).visit(group.ids, owners, loc, name, is_signal=True)
         return offsets >> 3 & _PLACES - 1, owners
 
     def _refuse(
@@ -262,6 +263,8 @@ class MBarriers(Component):
                 self._resume(poll, np.True_)
 
     def _resume(self, poll: _Poll, is_over: np.bool_) -> None:
+        if is_over:
+            self._passed.add(poll.pc)
         poll.finish(self.machine.group(poll.ids, poll.pc), uniform(is_over))
         self.machine.schedule(poll.pc + 1, poll.ids)
 
@@ -278,6 +281,7 @@ class MBarriers(Component):
         done = (self.state["phase"].take(slots) ^ parities.astype(np.int64)) & 1 == 1
         if done.all():
             self.clocks.learn(group.ids, self.released, slots)
+            self._passed.add(group.pc)
             finish(group, uniform(np.True_))
             return True
         poll = _Poll(group.pc, group.ids, slots, finish)
@@ -316,8 +320,8 @@ class MBarriers(Component):
             )
             slot = int(slots[np.argmin(ids)])
             state = self.state[slot]
-            # Bytes that never come are a cause. So, more often than not, is the earliest phase.
-            rank = -1 if state["pending"] <= 0 else 0
+            # Bytes that never come are a cause. So, most often, is a wait that has never ended.
+            rank = -2 if state["pending"] <= 0 else 0 if pc in self._passed else -1
             yield Wait(rank, self.machine.code[pc].loc, np.unique(ids), *self._explain(slot))
 
     def _explain(self, slot: int) -> tuple[str, Related]:
@@ -329,9 +333,8 @@ class MBarriers(Component):
         if due:
             reason += f", and {due} bytes are due" if due > 0 else f", and {-due} bytes too many"
         if pending > 0 and phase and (self.came[slot] == phase).any():
-            reason += (
-                f"; it lacks {self._warps(slot, self.came[slot] == phase)}, as in the phase before"
-            )
+            absent = self._warps(slot, self.came[slot] == phase)
+            reason += f"; it lacks {absent}, which came in the phase before"
         elif pending > 0 and (self.came[slot] > phase).any():
             reason += f", all from {self._warps(slot, self.came[slot] > phase)}"
         if sites := self.sites.get(slot // self.blocks):
