@@ -57,7 +57,9 @@ class Fences(Component):
     def clock(self, ids: Values, starts: Values) -> Clock:
         """What a relaxed arrival brings, for each run of threads."""
         known, sets = self.clocks.clock(ids, starts), run_numbers(starts, len(ids))
-        return Clock(self._fenced(Scope.BLOCK, known.times, ids, sets), known.heard)
+        fenced, threads = self._fenced(Scope.BLOCK, known.times, ids, sets), self.clocks.threads
+        fenced[:, threads:] = known.times[:, threads:]  # work that is complete needs no fence
+        return Clock(fenced, known.heard)
 
     def write(
         self, group: Group, chains: Values, scope: Scope, releases: bool
