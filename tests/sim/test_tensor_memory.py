@@ -598,6 +598,12 @@ CORRECT = {
         mma(form="cta_group::1.kind::f16.collector::a::lastuse", adds="yes"),
         *(COMMIT, WAIT, *END),
     ),
+    "one warp copies and another multiplies": (
+        *READY,
+        "@leader tcgen05.cp.cta_group::1.128x256b [tmem + 8], a;",
+        "bar.sync 0; setp.eq.u32 leader, t, 64;",
+        *(mma(a="[tmem + 8]"), COMMIT, WAIT, LOAD, *END),
+    ),
     "an allocation waits for another warp to free": (
         *(ALLOC.replace("128", "512"), SHARE, "bar.sync 0; @!first_warp bra FREE;"),
         *(ALLOC, "ld.shared.u32 tmem, [slot];", STORED, DEALLOC, "ret;"),
