@@ -23,9 +23,10 @@ HEAD = """
 .shared .align 4 .b32 slot;
 .reg .pred p, yes, no, first_warp, leader;
 .reg .b32 t, id, at, tmem, own, zero, v<96>;
-.reg .b64 cells, bytes, out, base, a, b;
+.reg .b16 both;
+.reg .b64 mask, cells, bytes, out, base, a, b;
 mov.u32 t, %tid.x; mov.u32 id, %ctaid.x; mad.lo.u32 id, id, 128, t; mov.u32 zero, 0;
-setp.eq.u32 yes, t, t; setp.ne.u32 no, t, t;
+mov.u16 both, 3; setp.eq.u32 yes, t, t; setp.ne.u32 no, t, t;
 setp.lt.u32 first_warp, t, 32; setp.eq.u32 leader, t, 0;
 ld.param.u64 cells, [Cells]; ld.param.u64 bytes, [Bytes]; ld.param.u64 out, [Out];
 mad.wide.u32 cells, id, 384, cells; mad.wide.u32 out, id, 384, out;
@@ -81,7 +82,7 @@ def after(work, cells, shared):
     """Tensor memory, once the first thread has done `work`."""
     commit, blocks = COMMIT, len(cells)
     if blocks == 2:
-        commit = COMMIT.replace(".b64 [done]", ".multicast::cluster.b64 [done], 3")
+        commit = COMMIT.replace(".b64 [done]", ".multicast::cluster.b64 [done], both")
     work = f"setp.eq.u32 leader, id, 0; @!leader bra SKIP;\n{work}\nSKIP:"
     lines = ALLOC, SHARE, FETCH, ST, FILL, "fence.proxy.async;", SYNC, work, commit, WAIT, LD, KEEP
     findings, out = launch(*lines, SYNC, DEALLOC, cells=cells, shared=shared, blocks=blocks)
@@ -358,7 +359,11 @@ class Multiplication:
         if "disabled" in options:
             operands.append("{" + ", ".join(map(str, options["disabled"])) + "}")
         operands.append("yes" if options.get("adds", True) else "no")
-        operands += [str(options[name]) for name in ("halvings", "zeros") if name in options]
+        if "halvings" in options:
+            operands.append(str(options["halvings"]))
+        if "zeros" in options:
+            self.setup += f"mov.u64 mask, {options['zeros']};\n"
+            operands.append("mask")
         head = ".".join(word for word in ("ws", "sp") if options.get(word))
         tail = ".ashift" if options.get("ashift") else ""
         opcode = f"tcgen05.mma.{head}.cta_group::1.kind::{form}{tail}".replace("..", ".")
@@ -591,7 +596,11 @@ def test_a_pair_waits_for_both_blocks_to_allocate():
 
 CORRECT = {
     "every warp frees the same columns": (ALLOC, SHARE, DEALLOC.removeprefix("@first_warp")),
-    "a warp reads its own store": (ALLOC, SHARE, STORE, LOAD, STORED, *END),
+    "a warp reads its own store": (ALLOC, SHARE, STORE, LOAD, *END),
+    "a relaxed barrier comes before the free": (
+        *(*READY, mma(), COMMIT, WAIT, LOAD, STORED),
+        *(SYNC.replace("arrive", "arrive.relaxed"), DEALLOC),
+    ),
     "a collector is filled and used": (
         *READY,
         mma(form="cta_group::1.kind::f16.collector::a::fill"),

@@ -1,6 +1,7 @@
 """Allocating and freeing tensor memory. Each block has all 512 columns to itself."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tirx.sim.ptx.tensor_memory import (
     TensorMemory,
     blocks_of,
     check_pairs,
+    first_lanes,
     for_warp,
     lane_and_column,
     turns,
@@ -122,14 +124,10 @@ class _Allocator(Component):
 def _counts(group: Group, site: Site) -> Values:
     counts = for_warp(group, site, "the number of columns", site.source("columns")(group))
     if (is_bad := ~np.isin(counts, _COUNTS)).any():
-        who, (count,) = _firsts(group).first(is_bad, counts)
+        who, (count,) = first_lanes(group).first(is_bad, counts)
         message = f"{who} gives {count} as the number of columns: a power of two from 32 to 512"
         group.run.halt("ptx-operand", site.loc, message + " is needed")
     return counts
-
-
-def _firsts(group: Group) -> Group:
-    return group.where(group.lanes == 0)
 
 
 @instruction("tcgen05_alloc")
@@ -151,11 +149,11 @@ def _alloc(program: Program, site: Site) -> None:
     def request(group: Group) -> int:
         allocator = _Allocator.of(group)
         allocator.is_paired = blocks_of(site) == 2
-        allocator.request(_firsts(group), _counts(group, site))
+        allocator.request(first_lanes(group), _counts(group, site))
         return HANDED_OVER
 
     def store(group: Group) -> None:
-        warps = _firsts(group)
+        warps = first_lanes(group)
         memory.store(warps, destination(warps), _Allocator.of(group).given[warps.ids], access)
 
     by_warps(program, site.loc, check, orders=True)
@@ -178,7 +176,7 @@ def _dealloc(program: Program, site: Site) -> None:
     address = site.source("address")
 
     def run(group: Group) -> None:
-        everyone, counts = _firsts(group), _counts(group, site)
+        everyone, counts = first_lanes(group), _counts(group, site)
         _, starts = lane_and_column(for_warp(group, site, "the address", address(group)))
         for warps in turns(everyone):
             at = np.searchsorted(everyone.ids, warps.ids)
@@ -208,7 +206,8 @@ def _free(warps: Group, site: Site, starts: Values, counts: Values) -> None:
     # Another block may be given the columns at once, so all use of them must come before.
     columns = np.broadcast_to(np.arange(COLUMNS), (len(blocks), COLUMNS))
     active = units.repeat(UNIT, axis=1)[:, None, :, None]
-    Issue(warps, site.loc).cells("frees", WRITE, columns, active=active).footprint.forget()
+    issue = Issue(warps, site.loc, partial(memory.footprint, warps))
+    issue.cells("frees", WRITE, columns, active=active).footprint.forget()
     rows, freed = units.nonzero()
     tensor_memory.allocated_at[blocks[rows], freed] = NOWHERE
     tensor_memory.freed_at[blocks[rows], freed] = warps.pc

@@ -38,7 +38,8 @@ _ROWS = {
 
 def start(group: Group, site: Site) -> Issue:
     check_pairs(group, site)
-    return Issue(group, site.loc, Queue.TCGEN05, blocks_of(site))
+    operation = AsyncWork.of(group).start(group, Queue.TCGEN05)
+    return Issue(group, site.loc, operation.footprint, blocks_of(site))
 
 
 def read_shared(issue: Issue, matrix: SharedMatrix, descriptors: Values) -> Values:

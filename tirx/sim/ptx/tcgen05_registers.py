@@ -3,12 +3,13 @@
 A load is done at once, as shipped kernels take it to be. A store is not, until `wait::st`.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from tirx.sim.core.access import READ, WRITE, Kind
+from tirx.sim.core import memory
+from tirx.sim.core.access import READ, WRITE, Access, Kind
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
 from tirx.sim.core.values import Values
@@ -19,10 +20,12 @@ from tirx.sim.ptx.tensor_memory import (
     QUARTER,
     Cells,
     Issue,
+    first_lanes,
     for_warp,
     lane_and_column,
 )
 from tirx.sim.sync.asynchronous import AsyncWork, Queue
+from tirx.sim.sync.clocks import Clocks
 from tirx.sim.sync.collectives import by_warps
 
 _OWN_LANE = QUARTER - 1 << 16
@@ -58,8 +61,9 @@ class _Fragment:
                 column = register // 4 * 8 + thread % 4 * 2 + register % 2
         return column * self.lanes + lane
 
-    def cells(self, group: Group, verb: str, kind: Kind, queue: Queue | None) -> Cells:
-        site, warps = self.site, group.where(group.lanes == 0)
+    def cells(self, group: Group, issue: Issue, verb: str, kind: Kind) -> Cells:
+        """`issue` has the first lanes of `group`."""
+        site, warps = self.site, issue.group
         addresses = group.spread(site.source("addr")(group))
         for_warp(group, site, "the address", addresses & ~_OWN_LANE)  # some add their own lane
         lanes, starts = lane_and_column(addresses[::QUARTER])
@@ -68,11 +72,11 @@ class _Fragment:
             columns = np.concatenate((columns, columns + int(offset(group).flat[0])))
         elif self.lanes < QUARTER:
             columns = np.arange(2 * len(columns))
-        pieces = self._first_lanes(warps, lanes, starts, verb)[:, None] // PIECE_LANES
+        pieces = self._start_lanes(warps, lanes, starts, verb)[:, None] // PIECE_LANES
         pieces = pieces + np.arange(self.lanes // PIECE_LANES)
-        return Issue(warps, site.loc, queue).cells(verb, kind, starts[:, None] + columns, pieces)
+        return issue.cells(verb, kind, starts[:, None] + columns, pieces)
 
-    def _first_lanes(self, warps: Group, lanes: Values, columns: Values, verb: str) -> Values:
+    def _start_lanes(self, warps: Group, lanes: Values, columns: Values, verb: str) -> Values:
         """A warp reaches its own quarter, and may count its lanes from 0."""
         own, within = warps.ranks % LANES, lanes % QUARTER
         is_outside = ((lanes >= QUARTER) & (lanes - within != own)) | (
@@ -94,6 +98,18 @@ class _Fragment:
         return firsts
 
 
+def _loaded(
+    warps: Group, addresses: Values, access: Access, active: Values | None
+) -> memory.Footprint:
+    """A load comes after its warp's stores and has their agent, which is waited for at once."""
+    clocks = Clocks.of(warps)
+    agents = clocks.agents.working_for(Queue.TMEM_STORE.name, warps.in_cluster)
+    access = replace(access, follows=Queue.TMEM_STORE.name)
+    footprint = memory.footprint(warps, addresses, access, active, agents)
+    clocks.learn_of_own(warps, agents, warps.machine.launch.now)
+    return footprint
+
+
 def _extreme(site: Site, values: Values) -> Values:
     m = site.modifiers
     numbers = values.view(held_as(m["type"]))
@@ -109,7 +125,9 @@ def _load(program: Program, site: Site) -> None:
     fragment = _Fragment(site, len(site.results["d"]), "pack::16b" in site.form.tokens)
 
     def run(group: Group) -> None:
-        cells = fragment.cells(group, "reads", READ, None).read()
+        warps = first_lanes(group)
+        issue = Issue(warps, site.loc, partial(_loaded, warps))
+        cells = fragment.cells(group, issue, "reads", READ).read()
         if fragment.is_packed:
             cells = cells[:, ::2] & 0xFFFF | cells[:, 1::2] << 16
         values = cells.reshape(len(cells), -1).take(fragment.places, axis=1)
@@ -132,7 +150,10 @@ def _store(program: Program, site: Site) -> None:
         cells = cells.reshape(len(values), -1, fragment.lanes)
         if fragment.is_packed:
             cells = np.stack((cells & 0xFFFF, cells >> 16), axis=2)
-        fragment.cells(group, "writes", WRITE, Queue.TMEM_STORE).write(cells)
+        warps = first_lanes(group)
+        operation = AsyncWork.of(group).start(warps, Queue.TMEM_STORE)
+        issue = Issue(warps, site.loc, operation.footprint)
+        fragment.cells(group, issue, "writes", WRITE).write(cells)
 
     by_warps(program, site.loc, run, orders=True)
 

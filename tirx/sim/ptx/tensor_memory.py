@@ -5,7 +5,7 @@ It is kept column by column, and accessed in pieces: 16 lanes of one column.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from tirx.sim.core.findings import Related
 from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.values import Values
 from tirx.sim.ptx.site import Site
-from tirx.sim.sync.asynchronous import AsyncWork, Queue
 
 LANES, COLUMNS = 128, 512
 QUARTER = 32  # the lanes that one warp can reach
@@ -109,19 +108,13 @@ class Issue:
 
     group: Group
     loc: Location | None
-    queue: Queue | None = None  # if it is asynchronous
+    footprint: Callable[[Values, Access, Values | None], memory.Footprint]
     blocks: int = 1
 
     @cached_property
     def ranks(self) -> Values:
         """[thread, block]: the blocks' ranks in the cluster."""
         return (self.group.cluster_ranks & -self.blocks)[:, None] + np.arange(self.blocks)
-
-    @cached_property
-    def footprint(self) -> Callable[[Values, Access, Values | None], memory.Footprint]:
-        if self.queue is None:
-            return partial(memory.footprint, self.group)
-        return AsyncWork.of(self.group).start(self.group, self.queue).footprint
 
     def cells(
         self,
@@ -145,7 +138,7 @@ class Issue:
         threads, _, width, count = addresses.shape
         if active is not None:
             active = np.broadcast_to(active, addresses.shape).reshape(threads, -1)
-        access = Access(verb, _PIECE, self.loc, kind=kind, follows=Queue.TMEM_STORE.name)
+        access = Access(verb, _PIECE, self.loc, kind=kind)
         footprint = self.footprint(addresses.reshape(threads, -1), access, active)
         return Cells(footprint, (threads * self.blocks, width, count * PIECE_LANES))
 
@@ -192,6 +185,10 @@ def turns(group: Group) -> Iterator[Group]:
         return
     for _, positions in group.split(places):
         yield group.where(positions)
+
+
+def first_lanes(group: Group) -> Group:
+    return group.where(group.lanes == 0)
 
 
 def for_warp(group: Group, site: Site, name: str, values: Values) -> Values:
