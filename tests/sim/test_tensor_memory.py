@@ -357,7 +357,8 @@ class Multiplication:
             form += f".block_scale.{options['scales']}"
             operands += [f"[tmem + {A_SCALES_AT}]", f"[tmem + {B_SCALES_AT}]"]
         if "disabled" in options:
-            operands.append("{" + ", ".join(map(str, options["disabled"])) + "}")
+            self.setup += "".join(f"mov.u32 v{i}, {x};" for i, x in enumerate(options["disabled"]))
+            operands.append(registers(len(options["disabled"])))
         operands.append("yes" if options.get("adds", True) else "no")
         if "halvings" in options:
             operands.append(str(options["halvings"]))

@@ -12,6 +12,7 @@ from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
 from tirx.sim.core.values import Values
 from tirx.sim.ptx.descriptors import PIECE, SharedMatrix
+from tirx.sim.ptx.elements import codes_in
 from tirx.sim.ptx.site import Site, instruction
 from tirx.sim.ptx.tensor_memory import (
     ALL_PIECES,
@@ -69,9 +70,8 @@ def locate(issue: Issue, addresses: Values, what: str, legal: range) -> tuple[Va
 
 def _decompressed(data: Values, bits: int) -> Values:
     """Each piece's sixteen elements as bytes. Those of 4 bits go in the middle of the low six."""
-    packed = data.reshape(len(data), -1, 16)[..., : 2 * bits]
-    digits = np.unpackbits(packed, axis=-1, bitorder="little").reshape(len(data), -1, bits)
-    return np.packbits(digits, axis=-1, bitorder="little")[..., 0] << (6 - bits)
+    codes = codes_in(data.reshape(len(data), -1, 16)[..., : 2 * bits], bits)
+    return (codes << 6 - bits).astype(np.uint8)
 
 
 @instruction("tcgen05_cp")
