@@ -96,32 +96,32 @@ def deliveries(site: Site, operand: str) -> Callable[[Group], Delivery]:
 
     def deliver(group: Group) -> Delivery:
         targets, mbarriers = group.spread(target(group)), group.spread(mbarrier(group))
-        size = group.machine.geometry.cluster_size
         if blocks:
-            masks = group.spread(blocks(group)).astype(np.int64)
-            _check_masks(group, site, masks)
+            masks = blocks(group)
         elif is_for_all:
-            masks = np.full(len(group.ids), 2**size - 1)
+            masks = np.asarray(2**group.machine.geometry.cluster_size - 1)
         else:
             _check_blocks(group, site, rank_of(targets), rank_of(mbarriers), is_for_pair)
             return group, targets, mbarriers
-        is_reached = masks[:, None] >> np.arange(size) & 1
-        senders, ranks = is_reached.nonzero()
+        copies, senders, ranks = multicast(group, site, masks)
         # Each pair counts at one of its blocks, which is odd or even as the given mbarrier's is.
         counters = ranks & ~1 | rank_of(mbarriers[senders]) & 1 if is_for_pair else ranks
-        copies = group.repeated(is_reached.sum(axis=1))
         return copies, in_block(targets[senders], ranks), in_block(mbarriers[senders], counters)
 
     return deliver
 
 
-def _check_masks(group: Group, site: Site, masks: Values) -> None:
-    size = group.machine.geometry.cluster_size
+def multicast(group: Group, site: Site, masks: Values) -> tuple[Group, Values, Values]:
+    """A thread for each block that a mask names, its place in `group`, and that block's rank."""
+    size, masks = group.machine.geometry.cluster_size, group.spread(masks).astype(np.int64)
     if (bad := (masks == 0) | (masks >> size != 0)).any():
         who, (mask,) = group.first(bad, masks)
         what = f"rank {mask.bit_length() - 1} of a cluster of {size}" if mask else "no block"
         message = f"{who} multicasts with the mask {mask:#b}, which names {what}"
         group.run.halt("out-of-bounds", site.loc, message)
+    is_reached = masks[:, None] >> np.arange(size) & 1
+    senders, ranks = is_reached.nonzero()
+    return group.repeated(is_reached.sum(axis=1)), senders, ranks
 
 
 def _check_blocks(
