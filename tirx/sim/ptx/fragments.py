@@ -69,16 +69,10 @@ def accumulator_registers(elements: Values, ptx_type: str, saturates: bool = Fal
 
 
 def dense(halves: Values, element: str, metadata: Values, selector: int) -> Values:
-    """Put the stored half of a sparse [warp, row, k] in its places.
-
-    The metadata has four bits for every group of four units: two indices. A unit is a 16-bit
-    element, or a byte of narrower ones; a tf32 element is two units.
-    """
+    """A sparse [warp, row, k] in full, by the metadata that the lanes hold."""
     warps, rows, stored = halves.shape
     is_wide = BITS[element] >= 16
-    units = np.repeat(halves, 2, axis=2) if element == "tf32" else halves
-    units = units.reshape(warps, rows, -1, 2 if element in ("s4", "u4") else 1)
-    count = units.shape[2]
+    count = 2 * stored if element == "tf32" else stored // 2 if element in ("s4", "u4") else stored
     givers = count // 8  # lanes of each four whose metadata is used
     first = selector * givers % 4
     words = metadata.reshape(warps, 8, 4)[..., first : first + givers]
@@ -86,7 +80,19 @@ def dense(halves: Values, element: str, metadata: Values, selector: int) -> Valu
     parts = unpacked(words, np.dtype(np.uint16)) if is_wide else words.reshape(warps, 8, -1, 2)
     width = 16 if is_wide else 32
     fields = parts.transpose(0, 3, 1, 2).astype(np.int64)[..., None] >> np.arange(0, width, 2) & 3
-    places = fields.reshape(warps, rows, count) + np.arange(count) // 2 * 4
-    whole = np.zeros((warps, rows, 2 * count, units.shape[3]), halves.dtype)
-    np.put_along_axis(whole, places[..., None], units, axis=2)
-    return whole[:, :, ::2, 0] if element == "tf32" else whole.reshape(warps, rows, 2 * stored)
+    return expanded(halves, element, fields.reshape(warps, rows, count))
+
+
+def expanded(halves: Values, element: str, indices: Values) -> Values:
+    """Put the stored half of sparse rows in its places, among zeros.
+
+    Two of every four units are stored, and each has an index from 0 to 3. A unit is one element or
+    a pair, as the number of indices says; a tf32 element is two units.
+    """
+    *rows, count = indices.shape
+    units = np.repeat(halves, 2, axis=-1) if element == "tf32" else halves
+    units = units.reshape(*rows, count, -1)
+    places = indices + np.arange(count) // 2 * 4
+    whole = np.zeros((*rows, 2 * count, units.shape[-1]), halves.dtype)
+    np.put_along_axis(whole, places[..., None], units, axis=-2)
+    return whole[..., ::2, 0] if element == "tf32" else whole.reshape(*rows, -1)
