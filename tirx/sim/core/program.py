@@ -52,6 +52,12 @@ def comparing(function: Callable[..., Values], first: Value, second: Value) -> V
     return compare
 
 
+def check_divisor(group: Group, dividend: Values, divisor: Values, loc: Location | None) -> None:
+    if not all_of(divisor):
+        who, (value,) = group.first(divisor == 0, dividend)
+        group.machine.run.report("division-by-zero", loc, f"{who} divides {value} by zero")
+
+
 class Exits(Component):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)

@@ -2,7 +2,7 @@
 
 A loop that will end nearly always compares two numbers that are getting closer. So when nothing has
 happened for a while, comparisons are watched. One counts as progress while it has been closing for
-longer than it ever did before, which an inner loop that starts over does not do twice.
+far longer than it ever did before, which an inner loop that starts over does only once.
 """
 
 from dataclasses import dataclass
@@ -14,13 +14,14 @@ from tirx.sim.core.machine import Group, Machine
 from tirx.sim.core.values import Values
 
 _BETWEEN_LOOKS, _QUIET_STEPS, _QUIET_JUMPS = 50_000, 200_000, 64
+_BY_CHANCE = 20  # rounds for which random numbers might keep closing
 
 
 @dataclass
 class _Trend:
     gap: float
     streak: int = 0
-    longest: int = 0
+    to_beat: int = 0
 
 
 class Progress:
@@ -44,10 +45,12 @@ class Progress:
             self._note()
         elif gap != trend.gap:
             to_come = gap / (trend.gap - gap)
-            trend.streak = trend.streak + 1 if 0 <= to_come < HOPELESS_ROUNDS else 0
             trend.gap = gap
-            if trend.streak > trend.longest:
-                trend.longest = trend.streak
+            if 0 <= to_come < HOPELESS_ROUNDS:
+                trend.streak += 1
+            else:
+                trend.streak, trend.to_beat = 0, max(trend.to_beat, 2 * trend.streak + _BY_CHANCE)
+            if trend.streak > trend.to_beat:
                 self._note()
 
     def look(self, group: Group, jump: int) -> None:

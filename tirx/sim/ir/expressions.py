@@ -11,7 +11,7 @@ import numpy as np
 from tirx import ir
 from tirx.arith.arrays import OPERATORS, cast, function_for, numpy_type
 from tirx.arith.constants import INTEGER_OPERATORS
-from tirx.diagnostics import Location, error
+from tirx.diagnostics import error
 from tirx.diagnostics.facts import OutOfBounds
 from tirx.ir import Effect, Expr, ops
 from tirx.ir.layout import keeps_axes
@@ -24,6 +24,7 @@ from tirx.sim.core.program import (
     Program,
     Store,
     Value,
+    check_divisor,
     comparing,
     constant,
     for_effect,
@@ -286,12 +287,6 @@ def _division(expr: ir.Binary, a: Value, b: Value) -> Value:
         return function(dividend, divisor)
 
     return divide
-
-
-def check_divisor(group: Group, dividend: Values, divisor: Values, loc: Location | None) -> None:
-    if not all_of(divisor):
-        who, (value,) = group.first(divisor == 0, dividend)
-        group.machine.run.report("division-by-zero", loc, f"{who} divides {value} by zero")
 
 
 def _if_written(load: ir.TensorLoad, flag: int, value: Value) -> Value:

@@ -8,8 +8,7 @@ from tirx.arith import arrays
 from tirx.arith.arrays import Values, leading_zeros, unsigned
 from tirx.backend.cuda.ptx.rules import Modifiers
 from tirx.sim.core.machine import Group
-from tirx.sim.core.program import Program
-from tirx.sim.ir.expressions import check_divisor
+from tirx.sim.core.program import Program, check_divisor
 from tirx.sim.ptx.floating import combined
 from tirx.sim.ptx.site import Meaning, Site, held_as, instruction, lanewise, packed, unpacked
 
