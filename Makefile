@@ -3,7 +3,7 @@ BIN := .venv/bin
 ENV := .venv/.ready
 PACKAGES := vscode-extension/node_modules/.ready
 OLDER_TVM := .venv/tvm-0.26
-BENCH ?= compiler scaling simulator checker editor explorer stencil engine
+BENCH ?= compiler scaling simulator real_sizes checker editor explorer stencil engine
 
 .PHONY: demo test lab env lint vsix test-tvm test-typing test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
 

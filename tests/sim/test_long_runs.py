@@ -20,8 +20,8 @@ def impatient(monkeypatch):
 
 RUNAWAYS = {
     "past its end": "while i != A[7]:\n    i += A[2]",
-    "round an inner loop": "while A[1] < 5:\n    for j in range(A[9]):\n        i += j\n    S[t] = i",
-    "at random": "while i != 0 or A[1] == 1:\n    i = i * 1664525 + 1013904223\n    S[t] = i",
+    "round an inner loop": "while A[1] < 5:\n    for j in range(A[9]):\n        A[99 + t] += j",
+    "at random": "while i != 1:\n    i = i * 1664525 + A[2]\n    A[99 + t] = i",
 }
 LONG = {
     "counting up": "while i < A[600]:\n    i += 1\n    S[t] = i",

@@ -653,7 +653,7 @@ def test_tensor_memory_in_our_own_dialect():
 
 
 def test_the_benchmarks_gemm():
-    gemm = runpy.run_path(str(ROOT / "benchmarks/kernels/blackwell_gemm.py"))
+    gemm = runpy.run_path(str(ROOT / "benchmarks/pipelines/blackwell_gemm.py"))
     a, b, c = gemm["inputs"](384)
     assert gemm["run"](a, b, c).findings == []
     np.testing.assert_allclose(c, a.astype(np.float32) @ b.astype(np.float32).T, atol=1e-3)

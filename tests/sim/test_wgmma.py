@@ -163,7 +163,7 @@ def test_warps_that_are_in_no_warpgroup_may_wait_but_not_multiply(block):
 
 @pytest.mark.parametrize("device", ["sim", "ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_pipelined_gemm(device):
-    gemm = runpy.run_path(ROOT / "benchmarks/kernels/hopper_gemm.py")
+    gemm = runpy.run_path(ROOT / "benchmarks/pipelines/hopper_gemm.py")
     args, want = gemm["example"](np.random.default_rng(0))
     run_clean(gemm["kernel"], args, device)
     np.testing.assert_allclose(args[2], want[2], rtol=gemm["RTOL"], atol=gemm["ATOL"])
