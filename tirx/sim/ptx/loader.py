@@ -13,6 +13,7 @@ from tirx.backend.cuda.ptx.form import Form
 from tirx.diagnostics import Location, TirxError, error
 from tirx.sim.core.program import Label, Value, end_threads
 from tirx.sim.ptx import library, syntax
+from tirx.sim.ptx.accumulators import Loaded, watch_accumulators
 from tirx.sim.ptx.operands import OperandLoader, Scope
 from tirx.sim.ptx.site import load
 from tirx.sim.ptx.syntax import NAME, Block, Function, Statement, Variable
@@ -48,11 +49,13 @@ class PtxLoader(OperandLoader):
         self.globals: Scope = ChainMap({**module.functions})
         self.globals.update({_key(each): each for each in module.variables})
         self.calls: list[_Call] = []
+        self.loaded: list[Loaded] = []
 
     def kernel(self, function: Function, loc: Location | None) -> None:
         self.loc = loc
         self.function(function, self.globals.new_child({p.name: p for p in function.params}), None)
         self.emit(end_threads, None)
+        watch_accumulators(self, self.loaded)
 
     def initial_value(self, text: str) -> float:
         """A number, or the address of a variable, as in `generic(table) + 4`."""
@@ -208,7 +211,9 @@ class PtxLoader(OperandLoader):
             wanted = (", ".join(e.slot.name for e in each.operands) for each in candidates)
             hint = "it takes " + " or ".join(f"({each})" for each in dict.fromkeys(wanted))
             raise self.unsupported(f"`{opcode}` with these operands", hint)
+        start = len(self.code)
         load(self, self.site(form, texts, scope))
+        self.loaded.append(Loaded(self.code[start:], form, texts, scope))
 
     def forms(self, opcode: str) -> list[Form]:
         try:
