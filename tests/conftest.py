@@ -8,7 +8,7 @@ import pytest
 
 from host_cuda import HostModule
 from tirx.backend.cpu.compiler import find_compiler
-from tirx.backend.cuda import nvrtc
+from tirx.backend.cuda import nvrtc, runtime
 from tirx.backend.cuda.runtime import find_cupy
 
 
@@ -42,7 +42,9 @@ class _HostArray:
 
 @pytest.fixture
 def emulated_gpu(monkeypatch, tmp_path_factory):
-    """A stand-in for CuPy that runs the generated C++ on the host. NVRTC still compiles it."""
+    """A stand-in for CuPy and the driver, which runs the generated C++ on the host."""
+    from cuda.bindings import driver as real_driver
+
     sources, real_compile = {}, nvrtc.compile_cuda
 
     def compile_cuda(source, *args, **options):
@@ -50,17 +52,27 @@ def emulated_gpu(monkeypatch, tmp_path_factory):
         sources[binary.cubin] = source.text + "\n"
         return binary
 
-    class Module:
-        def load(self, cubin):
-            self.get_function = HostModule(
-                sources[cubin], tmp_path_factory.mktemp("cuda")
-            ).get_function
+    def load(cubin, *options):
+        return 0, HostModule(sources[cubin], tmp_path_factory.mktemp("cuda"))
 
+    def launch(config, function, pointers, extra):
+        grid = config.gridDimX, config.gridDimY, config.gridDimZ
+        function(grid, (config.blockDimX, config.blockDimY, config.blockDimZ), pointers)
+        return (0,)
+
+    driver = SimpleNamespace(
+        CUjit_option=real_driver.CUjit_option,
+        CUlaunchConfig=real_driver.CUlaunchConfig,
+        cuModuleLoadDataEx=load,
+        cuModuleUnload=lambda module: (0,),
+        cuModuleGetFunction=lambda module, name: (0, module.get_function(name.decode())),
+        cuLaunchKernelEx=launch,
+    )
     cuda = SimpleNamespace(
         is_available=lambda: True,
-        Device=lambda: SimpleNamespace(id=0, compute_capability="80"),
-        Module=Module,
+        Device=lambda: SimpleNamespace(id=0, compute_capability="80", synchronize=lambda: None),
         Event=lambda: SimpleNamespace(record=lambda: None, synchronize=lambda: None),
+        get_current_stream=lambda: SimpleNamespace(ptr=0),
         get_elapsed_time=lambda start, stop: 2.0,
     )
     cupy = SimpleNamespace(
@@ -69,4 +81,5 @@ def emulated_gpu(monkeypatch, tmp_path_factory):
         empty=lambda size, dtype: _HostArray(np.empty(size, dtype)),
     )
     monkeypatch.setattr(nvrtc, "compile_cuda", compile_cuda)
+    monkeypatch.setattr(runtime, "_driver", lambda: driver)
     monkeypatch.setitem(sys.modules, "cupy", cupy)

@@ -87,14 +87,12 @@ class HostModule:
         def set_register(register, values):
             (ctypes.c_uint * 3).in_dll(self.library, register)[:] = values
 
-        def launch(grid, block, args, shared_mem):
-            buffers = [ctypes.create_string_buffer(arg.tobytes()) for arg in args]
-            pointers = (ctypes.c_void_p * len(args))(*map(ctypes.addressof, buffers))
+        def launch(grid, block, pointers):
             set_register("gridDim", grid)
             set_register("blockDim", block)
             for position in product(*map(range, grid + block)):
                 set_register("blockIdx", position[:3])
                 set_register("threadIdx", position[3:])
-                getattr(self.library, f"call_{name}")(pointers)
+                getattr(self.library, f"call_{name}")(ctypes.c_void_p(pointers))
 
         return launch

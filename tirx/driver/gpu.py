@@ -6,6 +6,7 @@ import numpy as np
 
 from tirx import ir
 from tirx.arith.arrays import Values
+from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.backend.cuda.runtime import LoadedModule, require_cupy
 from tirx.diagnostics import Diagnostic, error
 from tirx.driver.arguments import Arguments, address, bad_argument, is_on_gpu
@@ -44,11 +45,15 @@ class _GpuLauncher(Launcher):
             if isinstance(param, Tensor):
                 allocation, offset = run.memory.split(int(value))
                 value = np.uint64(address(allocation.data) + offset)
-            # As an unsigned scalar of the same bits, so CuPy need not know the type.
-            passed.append(np.frombuffer(value.tobytes(), f"u{value.itemsize}")[0])
+            passed.append(value.tobytes())
         try:
             self.seconds += self.loaded.launch(
-                kernel.function.name, geometry.grid, geometry.block, passed, geometry.dynamic_bytes
+                kernel_symbol(kernel.function.name),
+                passed,
+                geometry.grid,
+                geometry.block,
+                (*kernel.cluster, 1, 1, 1)[:3],
+                geometry.dynamic_bytes,
             )
         except RuntimeError as problem:
             hint = 'run it with `device="sim"` to find the line; CUDA may need a new process'

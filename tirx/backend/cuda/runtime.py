@@ -1,19 +1,29 @@
-"""Loads a CUBIN and launches its kernels, through CuPy."""
+"""Loads GPU code and launches its kernels through the driver. CuPy has the memory and streams."""
 
+import ctypes
+import re
+import sys
+import weakref
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
-from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.diagnostics import error
 
 DEFAULT_ARCH = "sm_90"
 
+_PORTABLE_CLUSTER = 8  # blocks; more have to be asked for
+_TENSOR_MAP_BYTES = 128
+_PTX_VERSION = re.compile(r"^([ \t]*\.version[ \t]+)\d+\.\d+", re.MULTILINE)
+_PTX_TOO_NEW = re.compile(r"Unsupported \.version \S+; current version is '(\d+\.\d+)'")
+
+
+class DriverError(RuntimeError):
+    """The driver refused a call, or a kernel faulted."""
+
 
 def find_cupy() -> Any:
     """CuPy, if it is installed and has a GPU to run on; otherwise None."""
-    import ctypes
-    import sys
-
     try:
         if "cupy" not in sys.modules:
             # Importing CuPy takes most of a second, which is wasted where there is no driver.
@@ -45,36 +55,125 @@ def gpu_can_run(arch: str) -> bool:
     return ours == its or (ours // 10 == its // 10 and ours > its and not arch.endswith("a"))
 
 
-class LoadedModule:
-    """A CUBIN on the current GPU. PTX is never loaded: an older driver would refuse it."""
+def _driver() -> Any:
+    from cuda.bindings import driver
 
-    def __init__(self, cubin: bytes) -> None:
-        self._cupy = require_cupy()
-        self._module = self._cupy.cuda.Module()
-        self._module.load(cubin)
+    return driver
+
+
+def _checked(reply: tuple[Any, ...]) -> Any:
+    """Each call of the driver gives a status, and then its result if it has one."""
+    status, *results = reply
+    if status:
+        raise DriverError(status.name)
+    return results[0] if results else None
+
+
+def encode_tensor_map(
+    address: int,
+    data_type: int,
+    dims: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    element_strides: Sequence[int],
+    interleave: int,
+    swizzle: int,
+    fill: int,
+) -> bytes:
+    """By `cuTensorMapEncodeTiled`, whose numbers these are."""
+    driver = _driver()
+    reply = driver.cuTensorMapEncodeTiled(
+        driver.CUtensorMapDataType(data_type),
+        len(dims),
+        address,
+        [driver.cuuint64_t(each) for each in dims],
+        [driver.cuuint64_t(each) for each in strides or [0]],  # it wants a list even for one axis
+        [driver.cuuint32_t(each) for each in box],
+        [driver.cuuint32_t(each) for each in element_strides],
+        driver.CUtensorMapInterleave(interleave),
+        driver.CUtensorMapSwizzle(swizzle),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
+        driver.CUtensorMapFloatOOBfill(fill),
+    )
+    return ctypes.string_at(_checked(reply).getPtr(), _TENSOR_MAP_BYTES)
+
+
+def _load(image: bytes) -> Any:
+    driver, log = _driver(), bytearray(4096)
+    options = [
+        driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+        driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    ]
+    status, module = driver.cuModuleLoadDataEx(image, len(options), options, [log, len(log)])
+    if status:
+        raise DriverError(log.partition(b"\0")[0].decode(errors="replace") or status.name)
+    return module
+
+
+def _load_ptx(ptx: str) -> Any:
+    """Compilers name their newest version of PTX, needed or not, so the driver's is tried too."""
+    try:
+        return _load(ptx.encode() + b"\0")
+    except DriverError as problem:
+        if not (newest := _PTX_TOO_NEW.search(str(problem))):
+            raise
+    return _load(_PTX_VERSION.sub(rf"\g<1>{newest[1]}", ptx).encode() + b"\0")
+
+
+class LoadedModule:
+    """A CUBIN, or PTX for the driver to assemble, on the current GPU."""
+
+    def __init__(self, code: bytes | str) -> None:
+        self._cuda = require_cupy().cuda
+        self._cuda.Device().synchronize()  # this gives the thread a context
+        self._module = _load(code) if isinstance(code, bytes) else _load_ptx(code)
+        weakref.finalize(self, _driver().cuModuleUnload, self._module).atexit = False
 
     def launch(
         self,
-        kernel: str,
+        symbol: str,
+        args: Sequence[bytes],
         grid: Sequence[int],
         block: Sequence[int],
-        args: Sequence[Any],
-        shared: int,
+        cluster: Sequence[int],
+        shared_bytes: int,
     ) -> float:
         """Run a kernel to its end and give the seconds that it took, measured by events.
 
-        CuPy does not check arguments: each must be a NumPy scalar of the parameter's type.
+        The driver does not check arguments: each must have the size of its parameter.
         """
-        cuda = self._cupy.cuda
-        function = self._module.get_function(kernel_symbol(kernel))
-        if shared:  # with the static memory it may be over 48 KiB, which has to be asked for
-            driver = cuda.driver
-            driver.funcSetAttribute(
-                function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared
-            )
+        driver, cuda = _driver(), self._cuda
+        function = _checked(driver.cuModuleGetFunction(self._module, symbol.encode()))
+        config = driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = block
+        config.sharedMemBytes, config.hStream = shared_bytes, cuda.get_current_stream().ptr
+        if shared_bytes:  # with the static memory it may be over 48 KiB, which has to be asked for
+            _allow(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_bytes)
+        if prod(cluster) > _PORTABLE_CLUSTER:
+            _allow(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        if prod(cluster) > 1:
+            config.attrs, config.numAttrs = [_cluster_attribute(cluster)], 1
+        buffers = [ctypes.create_string_buffer(arg, len(arg)) for arg in args]
+        pointers = (ctypes.c_void_p * len(args))(*map(ctypes.addressof, buffers))
         start, stop = cuda.Event(), cuda.Event()
         start.record()
-        function(tuple(grid), tuple(block), tuple(args), shared_mem=shared)
+        _checked(driver.cuLaunchKernelEx(config, function, ctypes.addressof(pointers), 0))
         stop.record()
         stop.synchronize()
         return float(cuda.get_elapsed_time(start, stop)) / 1000
+
+
+def _allow(function: Any, attribute: str, value: int) -> None:
+    driver = _driver()
+    key = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
+    _checked(driver.cuFuncSetAttribute(function, key, value))
+
+
+def _cluster_attribute(cluster: Sequence[int]) -> Any:
+    driver = _driver()
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    size = attribute.value.clusterDim
+    size.x, size.y, size.z = cluster
+    return attribute
