@@ -36,6 +36,9 @@ class _HostArray:
         self.array, self.nbytes = array, array.nbytes
         self.data = SimpleNamespace(ptr=array.ctypes.data)
 
+    def set(self, array):
+        self.array[...] = array
+
     def view(self, dtype):
         return _HostArray(self.array.view(dtype))
 
@@ -68,9 +71,10 @@ def emulated_gpu(monkeypatch, tmp_path_factory):
         cuModuleGetFunction=lambda module, name: (0, module.get_function(name.decode())),
         cuLaunchKernelEx=launch,
     )
+    device = SimpleNamespace(id=0, compute_capability="80", synchronize=lambda: None)
     cuda = SimpleNamespace(
         is_available=lambda: True,
-        Device=lambda: SimpleNamespace(id=0, compute_capability="80", synchronize=lambda: None),
+        Device=lambda: device,
         Event=lambda: SimpleNamespace(record=lambda: None, synchronize=lambda: None),
         get_current_stream=lambda: SimpleNamespace(ptr=0),
         get_elapsed_time=lambda start, stop: 2.0,
@@ -83,3 +87,4 @@ def emulated_gpu(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(nvrtc, "compile_cuda", compile_cuda)
     monkeypatch.setattr(runtime, "_driver", lambda: driver)
     monkeypatch.setitem(sys.modules, "cupy", cupy)
+    return device

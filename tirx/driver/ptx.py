@@ -13,6 +13,7 @@ from tirx.diagnostics.diagnostic import entry_point, nearest
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import normalize, remember
 from tirx.driver.executable import Result
+from tirx.driver.gpu import run_ptx_on_gpu
 from tirx.driver.progress_bar import progress_bar
 from tirx.ir.traversal import deep_recursion
 from tirx.sim import Profiler
@@ -44,9 +45,11 @@ def run_ptx(
     tuple of these or as bytes. `kernel` is needed if the PTX has several. `grid` counts blocks, and
     `shared_bytes` is each block's dynamic shared memory. The rest is as for `tirx.run`.
     """
-    if device not in ("sim", "ptx"):
-        raise error("bad-call", f"PTX cannot run on `{device}`", help="use sim")
-    sources = _read(_as_text(text))
+    if device not in ("sim", "ptx", "cuda"):
+        raise error("bad-call", f"PTX cannot run on `{device}`", help="use sim or cuda")
+    if profile and device == "cuda":
+        raise error("bad-call", "a profile comes from the simulator", help='use "sim"')
+    sources = _read(text := _as_text(text))
     function = _choose(sources.module, kernel)
     loc = whole_line(sources.path, function.line)
     grid, block = _extents("grid", grid), _extents("block", block)
@@ -55,14 +58,22 @@ def run_ptx(
     if not isinstance(shared_bytes, Integral) or shared_bytes < 0:
         raise error("bad-argument", f"`shared_bytes` is a number of bytes, not {shared_bytes!r}")
     arguments = Arguments(function, [_on_host(each) for each in args], sources.path)
+    geometry = Geometry(grid, block, int(shared_bytes), (), cluster)
+
+    def check_limits(static_bytes: int) -> None:
+        arch, shared = sources.module.target, static_bytes + geometry.dynamic_bytes
+        for problem in launch.broken_limits(function, arch, grid, block, cluster, shared):
+            raise error("launch-limit", problem, related=[(loc, "the kernel")])
+
+    if device == "cuda":
+        check_limits(0)  # the driver counts the static memory
+        return Result("cuda", [], run_ptx_on_gpu(text, function.name, arguments, geometry, loc))
     profiler = Profiler(True) if profile else None
     try:
         with deep_recursion():
             loaded = launch.PtxKernel(sources.module, function, AddressSpace(), sources.origin, loc)
-        arch, shared = sources.module.target, loaded.shared_bytes + int(shared_bytes)
-        for problem in launch.broken_limits(function, arch, grid, block, cluster, shared):
-            raise error("launch-limit", problem, related=[(loc, "the kernel")])
-        geometry, start = Geometry(grid, block, int(shared_bytes), (), cluster), time.perf_counter()
+        check_limits(loaded.shared_bytes)
+        start = time.perf_counter()
         with progress_bar() as bar:
             observers = [profiler] if profiler else []
             findings = simulate_ptx(

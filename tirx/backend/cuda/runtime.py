@@ -71,24 +71,29 @@ def _checked(reply: tuple[Any, ...]) -> Any:
 
 def encode_tensor_map(
     address: int,
-    data_type: int,
+    modes: Sequence[int],
     dims: Sequence[int],
     strides: Sequence[int],
     box: Sequence[int],
     element_strides: Sequence[int],
-    interleave: int,
-    swizzle: int,
-    fill: int,
+    corners: Sequence[Sequence[int]],
 ) -> bytes:
-    """By `cuTensorMapEncodeTiled`, whose numbers these are."""
-    driver = _driver()
-    reply = driver.cuTensorMapEncodeTiled(
+    """`modes` is the driver's numbers for the type, the interleave, the swizzle and the fill.
+
+    With `corners` the map is for im2col, and `box` is its channels and pixels.
+    """
+    driver, (data_type, interleave, swizzle, fill) = _driver(), modes
+    if corners:
+        encode, window = driver.cuTensorMapEncodeIm2col, [*corners, *box]
+    else:
+        encode, window = driver.cuTensorMapEncodeTiled, [[driver.cuuint32_t(n) for n in box]]
+    reply = encode(
         driver.CUtensorMapDataType(data_type),
         len(dims),
         address,
         [driver.cuuint64_t(each) for each in dims],
         [driver.cuuint64_t(each) for each in strides or [0]],  # it wants a list even for one axis
-        [driver.cuuint32_t(each) for each in box],
+        *window,
         [driver.cuuint32_t(each) for each in element_strides],
         driver.CUtensorMapInterleave(interleave),
         driver.CUtensorMapSwizzle(swizzle),

@@ -39,11 +39,17 @@ def _tiling(modes: Sequence[int], sizes: tuple[int, ...]) -> Tiling:
 def numbers_of(tiling: Tiling) -> list[int]:
     """The arguments, after the two pointers, that encode `tiling`."""
     if tiling.im2col:
-        message = "an im2col tensor map works only with `tirx.run_ptx`, in the simulator"
+        message = "an im2col tensor map works only with `tirx.run_ptx`"
         raise error("not-supported", message)
+    sizes = *tiling.dims, *tiling.strides, *tiling.box, *tiling.element_strides
+    return [*driver_modes(tiling), *sizes]
+
+
+def driver_modes(tiling: Tiling) -> list[int]:
+    """The driver's numbers for its type, its interleave, its swizzle and its fill."""
+    element = DRIVER_ELEMENTS.index(tiling.element)
     swizzle = _SWIZZLES.index((tiling.swizzle, tiling.swizzle_atom))
-    modes = DRIVER_ELEMENTS.index(tiling.element), tiling.interleave // 16, swizzle, tiling.nan_fill
-    return [*map(int, modes), *tiling.dims, *tiling.strides, *tiling.box, *tiling.element_strides]
+    return [element, tiling.interleave // 16, swizzle, int(tiling.nan_fill)]
 
 
 @semantics(ENCODE_TILED, ENCODE_FOR_LOADS)
