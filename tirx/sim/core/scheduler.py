@@ -74,7 +74,7 @@ class _Scheduler:
 
     def _group(self, ids: Values, pc: int) -> Group:
         group = self.groups.get(key := (len(ids), int(ids[0]), int(ids[-1])))
-        if group is None or not (group.is_everyone or (group.ids == ids).all()):
+        if group is None or not (group.is_everyone or group.ids is ids or (group.ids == ids).all()):
             if len(self.groups) > 64:
                 self.groups.clear()
             group = self.groups[key] = Group(self.machine, ids, pc)

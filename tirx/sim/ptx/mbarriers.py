@@ -29,7 +29,7 @@ def _count_bytes(program: Program, site: Site) -> None:
 
     def run(group: Group) -> None:
         barriers = MBarriers.of(group)
-        users = barriers.users(group, address(group), site.loc)
+        users = barriers.signallers(group, address(group), site.loc)
         barriers.signal(users.slots, None, None, sign * users.total(size(group)))
 
     program.emit(run, site.loc, ACCESS_COST)
@@ -42,17 +42,17 @@ _ARRIVALS = ["_no_complete", *(a + b for a in ("", "_count", "_expect_tx") for b
     *(f"mbarrier_{verb}{kind}" for verb in ("arrive", "arrive_drop") for kind in _ARRIVALS)
 )
 def _arrive(program: Program, site: Site) -> None:
-    address, size = site.source("addr"), site.optional("bytes")
+    address, size = site.source("addr"), site.optional("bytes") or constant(np.uint32(0))
     count = site.optional("count") or constant(np.uint32(1))
     is_relaxed, drops = site.modifiers["sem"] == "relaxed", "drop" in site.form.entry.name
 
     def run(group: Group) -> None:
         barriers = MBarriers.of(group)
-        users = barriers.users(group, address(group), site.loc)
-        sizes = size and size(group)
-        site.write(
-            group, "state", barriers.arrive(group, users, count(group), sizes, is_relaxed, drops)
-        )
+        users = barriers.signallers(group, address(group), site.loc)
+        states = np.zeros(len(group.ids), np.uint64) if "state" in site.results else None
+        barriers.arrive(users, count(group), size(group), is_relaxed, drops, states)
+        if states is not None:
+            site.write(group, "state", states)
 
     program.emit(run, site.loc, 2 * ACCESS_COST).arrives = True
 

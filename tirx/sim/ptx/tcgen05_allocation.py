@@ -10,7 +10,7 @@ from tirx.sim.core import memory
 from tirx.sim.core.access import WRITE, Access
 from tirx.sim.core.machine import HANDED_OVER, Component, Group, Machine, Wait
 from tirx.sim.core.program import Program
-from tirx.sim.core.values import Values
+from tirx.sim.core.values import Values, run_starts
 from tirx.sim.ptx.site import Site, instruction
 from tirx.sim.ptx.tensor_memory import (
     COLUMNS,
@@ -28,6 +28,7 @@ from tirx.sim.ptx.tensor_memory import (
 from tirx.sim.sync.agents import NOBODY
 from tirx.sim.sync.clocks import Clocks
 from tirx.sim.sync.collectives import by_warps
+from tirx.sim.sync.sets import Sets
 
 _COUNTS = (32, 64, 128, 256, 512)
 _UNITS = np.arange(COLUMNS // UNIT)
@@ -100,7 +101,7 @@ class _Allocator(Component):
             threads = np.where(freed_by == NOBODY, warps.in_cluster[:, None], freed_by)
             clocks.learn_of(warps, threads, self.freed_when[warps.blocks])
         if self.is_paired:  # kernels count on this to order the two blocks' setting up
-            clocks.meet(warps.ids, warps.blocks >> 1)
+            clocks.meet(Sets(warps.machine, warps.ids, run_starts(warps.blocks >> 1)))
         for pc, positions in warps.split(pcs):
             self.machine.schedule(pc + 1, (warps.ids[positions, None] + _LANES).ravel())
 

@@ -16,9 +16,9 @@ from tirx.diagnostics import Location
 from tirx.sim.core import memory
 from tirx.sim.core.access import READ, Access
 from tirx.sim.core.machine import Component, Group, Machine
-from tirx.sim.core.values import Values, run_numbers, uniform
+from tirx.sim.core.values import Values, uniform
 from tirx.sim.sync.clocks import Clock, Clocks, widened
-from tirx.sim.sync.mbarriers import MBarriers, Users
+from tirx.sim.sync.mbarriers import MBarriers
 from tirx.sim.sync.rendezvous import WARPGROUP
 
 _MOST_PENDING = 64  # groups, in one wait
@@ -128,8 +128,10 @@ class AsyncWork(Component):
     ) -> Operation:
         """Work that completes by counting `sizes` bytes at mbarriers."""
         barriers = MBarriers.of(group)
-        users = barriers.users(group, mbarriers, loc)
-        signal = self._signal(users, None, users.total(np.asarray(sizes)))
+        users = barriers.signallers(group, mbarriers, loc)
+        signal = _Signal(
+            users.slots, users.which, self.clocks.clock(users), None, users.total(np.asarray(sizes))
+        )
         size = self.machine.geometry.cluster_size
         places, which = np.unique(
             users.slots // barriers.blocks * size + users.slots % size, return_inverse=True
@@ -141,13 +143,6 @@ class AsyncWork(Component):
         self.flying.append(Operation(_frozen(group), agents, now, None, not generic, signal=signal))
         return self.flying[-1]
 
-    def _signal(self, users: Users, arrivals: Values | None, sizes: Values | None) -> _Signal:
-        which = np.empty(len(users.ids), np.int64)
-        which[users.order] = run_numbers(users.starts, len(users.ids))
-        return _Signal(
-            users.slots, which, self.clocks.clock(users.ids, users.starts), arrivals, sizes
-        )
-
     def arrive_after(
         self,
         group: Group,
@@ -158,13 +153,15 @@ class AsyncWork(Component):
     ) -> None:
         """Arrive once each thread's work so far is complete. The phase may wait for it besides."""
         barriers = MBarriers.of(group)
-        users = barriers.users(group, mbarriers, loc)
+        users = barriers.signallers(group, mbarriers, loc)
         arrivals = users.total(uniform(np.int64(1)))
         if not is_counted:
             barriers.signal(users.slots, None, -arrivals, None)
         barriers.note_arrival(users)
         operation = self.start(group, queue)
-        operation.signal = self._signal(users, arrivals, None)
+        operation.signal = _Signal(
+            users.slots, users.which, self.clocks.clock(users), arrivals, None
+        )
         if queue.value.is_in_order:  # what other threads are known to have started is done too
             times, agents = operation.signal.clock.times, self.agents.of_kind(queue.name)
             times[:, agents] = np.maximum(times[:, agents], times[:, self.agents.holders[agents]])

@@ -15,9 +15,11 @@ from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.values import Values, run_lengths, run_numbers, run_starts
 from tirx.sim.sync.agents import NOBODY, Agents
 from tirx.sim.sync.flags import Flags
+from tirx.sim.sync.sets import Sets
 
 # A thread has acquired some releases, and has seen some more by relaxed reads with no fence yet.
 ACQUIRED, SEEN = 0, 1
+_MANY_RUNS = 1024  # from here on, it is worth sorting out those that are alike
 
 
 def widened(times: Values, width: int) -> Values:
@@ -62,18 +64,19 @@ class Clocks(Component):
         # By cluster and agent: what the thread that it works for knows of it, and that one's warp.
         self.own = np.zeros((clusters, self.threads), np.int32)
         self.in_warp = np.zeros_like(self.own)
-        self.warps_have_met = False
+        self.has_own = self.warps_have_met = False
         self.heard = np.zeros((machine.size, 2), np.int32)
         self.version = 0  # counts the changes of `row_of`
 
+    def make_room(self) -> None:
+        """For the agents that are new."""
+        if len(self.agents) > self.rows.shape[1]:
+            tables, width = (self.rows, self.own, self.in_warp), len(self.agents) + 32
+            self.rows, self.own, self.in_warp = (widened(each, width) for each in tables)
+
     @property
     def width(self) -> int:
-        """Also makes room for new agents."""
-        if len(self.agents) > self.rows.shape[1]:
-            width = len(self.agents) + 32
-            self.rows, self.own, self.in_warp = (
-                widened(each, width) for each in (self.rows, self.own, self.in_warp)
-            )
+        self.make_room()
         return int(self.rows.shape[1])
 
     def knows(self, ids: Values, agents: Values, times: Values) -> Values:
@@ -98,21 +101,21 @@ class Clocks(Component):
             group.cache[Clocks] = (self.version, self.width), floor
         return np.asarray(floor)
 
-    def clock(self, ids: Values, starts: Values, with_own_accesses: bool = True) -> Clock:
-        """What each set of threads knows between them. The sets are runs, each in one cluster."""
-        width, places, count = self.width, self.machine.places, len(starts)
-        sets, rows = run_numbers(starts, len(ids)), self.row_of[ids]
-        changes = run_starts(rows, sets)
-        times = self.joined_rows(rows[changes], sets[changes], count)
-        me, clusters = places["in_cluster"][ids], places["clusters"][ids[starts]]
-        if self.warps_have_met or width > self.threads:
-            times = np.maximum(times, self._held_by(sets, me, clusters))
+    def clock(self, sets: Sets, with_own_accesses: bool = True) -> Clock:
+        """What each set of threads knows between them."""
+        self.make_room()
+        rows = self.row_of[sets.ids]
+        changes = run_starts(rows, sets.numbers)
+        times = self.joined_rows(rows[changes], sets.numbers[changes], len(sets))
+        if self.warps_have_met or self.has_own:
+            np.maximum(times, self._held_by(sets), out=times)
         if with_own_accesses:
-            times[sets, me] = self.machine.launch.now
-        heard = np.zeros((count, 2), np.int32)
+            np.copyto(times[:, : self.threads], self.machine.launch.now, where=sets.members[:, :-1])
+        heard = np.zeros((len(sets), 2), np.int32)
         if self.flags.size > 1:
             for level in (ACQUIRED, SEEN):
-                heard[:, level] = self.flags.join_all(self.heard[ids, level], sets, count)
+                nodes = self.heard[sets.ids, level]
+                heard[:, level] = self.flags.join_all(nodes, sets.numbers, len(sets))
         return Clock(times, heard)
 
     def joined_rows(self, rows: Values, sets: Values, count: int) -> Values:
@@ -128,18 +131,16 @@ class Clocks(Component):
             np.maximum(times, self.rows[rows[first + np.minimum(turn, lengths - 1)]], out=times)
         return times
 
-    def _held_by(self, sets: Values, me: Values, clusters: Values) -> Values:
+    def _held_by(self, sets: Sets) -> Values:
         """For each set, what its threads know of their own agents, and of their warps'."""
         holders, warps = np.full(self.width, NOBODY), self.machine.places["warps"]
         holders[: len(self.agents)] = self.agents.holders
-        members = np.zeros((len(clusters), self.threads + 1), bool)  # the last is NOBODY
-        members[sets, me] = True
-        held: Values = self.own[clusters] * members.take(holders, axis=1)
+        held: Values = self.own[sets.clusters] * sets.members.take(holders, axis=1)
         if self.warps_have_met:
-            members[:] = False
-            members[sets, warps[me]] = True
-            by_warp = members.take(np.where(holders == NOBODY, NOBODY, warps[holders]), axis=1)
-            np.maximum(held, self.in_warp[clusters] * by_warp, out=held)
+            has_warp = np.zeros_like(sets.members)
+            has_warp[sets.warps] = True
+            by_warp = has_warp.take(np.where(holders == NOBODY, NOBODY, warps[holders]), axis=1)
+            np.maximum(held, self.in_warp[sets.clusters] * by_warp, out=held)
         return held
 
     def merge(self, table: Clock, rows: Values, clock: Clock) -> None:
@@ -149,16 +150,20 @@ class Clocks(Component):
         if self.flags.size > 1:
             table.heard[rows] = self.flags.join(table.heard[rows], clock.heard)
 
-    def learn(self, ids: Values, clock: Clock, which: Values) -> None:
-        """Each of `ids` now comes after all that one row of `clock` covers."""
-        width, rows = self.width, self.row_of[ids]
+    def learn(self, group: Group, clock: Clock, which: Values) -> None:
+        """Each thread now comes after all that one row of `clock` covers."""
+        width, rows = self.width, group.pick(self.row_of)
         changes = run_starts(rows, which)
-        pairs, numbers = np.unique(which[changes] << 32 | rows[changes], return_inverse=True)
-        times = np.maximum(self.rows[pairs & 0xFFFFFFFF], widened(clock.times, width)[pairs >> 32])
-        self.row_of[ids] = self.add_rows(times)[numbers].repeat(run_lengths(changes, len(ids)))
+        taught, rows, numbers = which[changes], rows[changes], None
+        if len(changes) > _MANY_RUNS:
+            pairs, numbers = np.unique(taught << 32 | rows, return_inverse=True)
+            taught, rows = pairs >> 32, pairs & 0xFFFFFFFF
+        rows = self.add_rows(np.maximum(self.rows[rows], widened(clock.times[taught], width)))
+        rows = rows if numbers is None else rows[numbers]
+        group.put(self.row_of, rows.repeat(run_lengths(changes, len(which))))
         self.version += 1
         if self.flags.size > 1:
-            self.heard[ids] = self.flags.join(self.heard[ids], clock.heard[which])
+            self.heard[group.ids] = self.flags.join(self.heard[group.ids], clock.heard[which])
 
     def add_rows(self, times: Values) -> Values:
         if self.used + len(times) > len(self.rows):
@@ -180,14 +185,13 @@ class Clocks(Component):
             self.rows = np.empty((8 * (self.used + wanted), kept.shape[1]), np.int32)
         self.rows[: self.used] = kept
 
-    def meet(self, ids: Values, keys: Values) -> None:
-        """A barrier for each run of threads that have the same key."""
-        starts = run_starts(keys)
-        clock = self.clock(ids, starts)
-        self.row_of[ids] = self.add_rows(clock.times).repeat(run_lengths(starts, len(ids)))
+    def meet(self, sets: Sets) -> None:
+        """A barrier for each set."""
+        clock = self.clock(sets)
+        self.row_of[sets.ids] = self.add_rows(clock.times).repeat(sets.lengths)
         self.version += 1
         if self.flags.size > 1:
-            self.heard[ids] = clock.heard[run_numbers(starts, len(ids))]
+            self.heard[sets.ids] = clock.heard[sets.numbers]
 
     def warps_meet(self, group: Group) -> None:
         """The same for whole warps, which is far more common and needs no new rows."""
@@ -207,7 +211,7 @@ class Clocks(Component):
             return
         changes = self.row_of[group.ids], *self.heard[group.ids].T
         if (group.lanes[run_starts(*changes)] != 0).any():
-            self.meet(group.ids, group.warps)
+            self.meet(Sets.of(group, "warps"))
         group.cache["lanes agree"] = self.version
 
     def learn_of(self, group: Group, agents: Values, times: Values) -> None:
@@ -215,24 +219,24 @@ class Clocks(Component):
         starts = run_starts(agents[:, 0], times)
         clock = Clock(np.zeros((len(starts), self.width), np.int32), Clock.empty(len(starts)).heard)
         clock.times[np.arange(len(starts))[:, None], agents[starts]] = times[starts, None]
-        self.learn(group.ids, clock, run_numbers(starts, len(times)))
+        self.learn(group, clock, run_numbers(starts, len(times)))
 
     def learn_of_own(self, group: Group, agents: Values, times: Values | int) -> None:
         """The same for one agent each, which works for that very thread."""
-        at = group.clusters * self.width + agents
+        at, self.has_own = group.clusters * self.width + agents, True
         self.own.put(at, np.maximum(self.own.take(at), times))
 
-    def by_runs(self, group: Group) -> tuple[Clock, Values]:
+    def by_runs(self, group: Group) -> tuple[Clock, Sets]:
         """What threads know, but for their own accesses: a clock for each run that agrees."""
-        starts = run_starts(group.warps, self.row_of[group.ids])
-        return self.clock(group.ids, starts, False), run_numbers(starts, len(group.ids))
+        sets = Sets(self.machine, group.ids, run_starts(group.warps, self.row_of[group.ids]))
+        return self.clock(sets, with_own_accesses=False), sets
 
     def fence_proxy(self, group: Group, spaces: list[str]) -> None:
         """The async proxy may now see the generic writes to `spaces` that these threads know of."""
         twins, unfenced = [self.agents.twins(space) for space in spaces], self.agents.unfenced
-        known, which = self.by_runs(group)
+        known, sets = self.by_runs(group)
         fenced = Clock(np.zeros_like(known.times), np.zeros_like(known.heard))
         for columns in twins:
             fenced.times[:, columns] = known.times[:, unfenced]
             self.learn_of_own(group, columns[group.in_cluster], self.machine.launch.now)
-        self.learn(group.ids, fenced, which)
+        self.learn(group, fenced, sets.numbers)

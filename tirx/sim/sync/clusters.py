@@ -9,6 +9,7 @@ from tirx.sim.core.machine import Component, Group, Machine, Wait
 from tirx.sim.core.values import Values, distinct, run_starts
 from tirx.sim.sync.clocks import SEEN, Clock, Clocks
 from tirx.sim.sync.fences import Fences
+from tirx.sim.sync.sets import Sets
 
 _RUNNING = -1
 
@@ -32,9 +33,9 @@ class ClusterBarrier(Component):
         if (again := self.arrivals[group.ids] > self.waited[group.ids]).any():
             message = f"{group.first(again)[0]} arrives at the cluster's barrier a second time"
             group.run.halt("bad-barrier", loc, message, "wait for it between two arrivals")
-        starts = run_starts(group.clusters)
-        clock = (Fences.of(group) if is_relaxed else self.clocks).clock(group.ids, starts)
-        self.clocks.merge(self.gathered, group.clusters[starts], clock)
+        sets = Sets.of(group, "clusters")
+        clock = (Fences.of(group) if is_relaxed else self.clocks).clock(sets)
+        self.clocks.merge(self.gathered, sets.clusters, clock)
         self.arrivals[group.ids] = self.phases[group.clusters] + 1
         self.arrived_at[group.ids] = self.machine.launch.now
         group.run.changes += 1
@@ -58,7 +59,7 @@ class ClusterBarrier(Component):
         clusters = self.machine.places["clusters"]
         ids = np.flatnonzero((self.waits_at >= 0) & (self.waited <= self.phases[clusters]))
         if ids.size:
-            self.clocks.learn(ids, self.released, clusters[ids])
+            self.clocks.learn(self.machine.group(ids, 0), self.released, clusters[ids])
             Peers.of(self.machine).have_met[self.machine.places["blocks"][ids]] = True
             for pc in distinct(self.waits_at[ids]):
                 self.machine.schedule(pc + 1, ids[self.waits_at[ids] == pc])
@@ -122,7 +123,7 @@ class Peers(Component):
         machine, threads = self.machine, self.visits.shape[1]
         if not self.visits.any():
             return
-        known = self.clocks.clock(np.arange(machine.size), run_starts(machine.places["blocks"]))
+        known = self.clocks.clock(Sets.of(machine.group(np.arange(machine.size), 0), "blocks"))
         passed = ClusterBarrier.of(machine).passed_at.reshape(-1, threads)
         passed = passed.repeat(machine.geometry.cluster_size, axis=0) * self.have_met[:, None]
         late = self.visits > np.maximum(known.times[:, :threads], passed)

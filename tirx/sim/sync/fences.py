@@ -7,6 +7,7 @@ from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.values import Values, run_numbers, run_starts
 from tirx.sim.sync.clocks import ACQUIRED, SEEN, Clock, Clocks
 from tirx.sim.sync.flags import ACQUIRE, RELEASE
+from tirx.sim.sync.sets import Sets
 
 
 class Fences(Component):
@@ -29,35 +30,34 @@ class Fences(Component):
         elif acquires:
             heard[ids, ACQUIRED] = self.flags.join(heard[ids, ACQUIRED], heard[ids, SEEN], scope)
         if releases:
-            known, which = self.clocks.by_runs(group)
-            rows, levels = self.clocks.add_rows(known.times)[which], slice(scope + 1)
+            known, sets = self.clocks.by_runs(group)
+            rows, levels = self.clocks.add_rows(known.times)[sets.numbers], slice(scope + 1)
             self.rows[levels, ids], self.times[levels, ids] = rows, self.machine.launch.tick()
             self.scopes.add(scope)
 
-    def _fenced(self, scope: Scope, known: Values, ids: Values, sets: Values) -> Values:
+    def _fenced(self, scope: Scope, known: Values, sets: Sets) -> Values:
         """For each set of threads, all that is behind their own fences or those that they know of.
 
         The ISA asks for the fence in the very thread that sets the flag. But a fence in each
         writer, a barrier and then a flag is the usual way, and is as good on a GPU.
         """
-        places, threads = self.machine.places, self.clocks.threads
-        clusters = places["clusters"][ids[run_starts(sets)]]
+        threads, clusters = self.clocks.threads, sets.clusters
         times, rows = (
             each[scope].reshape(-1, threads)[clusters] for each in (self.times, self.rows)
         )
         is_known = times <= known[:, :threads]
         times *= is_known
-        is_known[sets, places["in_cluster"][ids]] = True
+        is_known |= sets.members[:, :-1]
         rows, whose = (rows * is_known).ravel(), np.arange(len(clusters)).repeat(threads)
         changes = run_starts(rows, whose)
         fenced = self.clocks.joined_rows(rows[changes], whose[changes], len(clusters))
         np.maximum(fenced[:, :threads], times, out=fenced[:, :threads])
         return fenced
 
-    def clock(self, ids: Values, starts: Values) -> Clock:
-        """What a relaxed arrival brings, for each run of threads."""
-        known, sets = self.clocks.clock(ids, starts), run_numbers(starts, len(ids))
-        fenced, threads = self._fenced(Scope.BLOCK, known.times, ids, sets), self.clocks.threads
+    def clock(self, sets: Sets) -> Clock:
+        """What a relaxed arrival brings, for each set."""
+        known = self.clocks.clock(sets)
+        fenced, threads = self._fenced(Scope.BLOCK, known.times, sets), self.clocks.threads
         fenced[:, threads:] = known.times[:, threads:]  # work that is complete needs no fence
         return Clock(fenced, known.heard)
 
@@ -97,14 +97,14 @@ class Fences(Component):
     ) -> list[tuple[Scope, Values, dict[str, Values]]]:
         """Each scope at which some threads release, their places in the group, and what they do."""
         ids, now = group.ids, self.machine.launch.now
-        known, which = self.clocks.by_runs(group)
+        known, sets = self.clocks.by_runs(group)
         made = []
         for level in [scope] if releases else sorted({min(scope, each) for each in self.scopes}):
             times, clocks = np.full(len(ids), now), known.times
             if not releases:
-                times, clocks = self.times[level, ids], self._fenced(level, clocks, ids, which)
-            if (at := np.flatnonzero((times > 0) | (clocks.max(axis=1) > 0)[which])).size:
-                kept = np.array([self.flags.keep(each) for each in clocks])[which]
+                times, clocks = self.times[level, ids], self._fenced(level, clocks, sets)
+            if (at := np.flatnonzero((times > 0) | (clocks.max(axis=1) > 0)[sets.numbers])).size:
+                kept = np.array([self.flags.keep(each) for each in clocks])[sets.numbers]
                 fields = {"time": times, "clock": kept, "source": self.clocks.heard[ids, SEEN]}
                 made.append((level, at, {name: values[at] for name, values in fields.items()}))
         return made

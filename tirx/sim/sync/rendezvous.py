@@ -13,6 +13,7 @@ from tirx.sim.core.machine import HANDED_OVER, Component, Group, Machine, Wait, 
 from tirx.sim.core.program import NOTHING, Exits, Program, Value
 from tirx.sim.core.values import Values, all_of, any_of, distinct, run_numbers, run_starts
 from tirx.sim.sync.clocks import Clock, Clocks
+from tirx.sim.sync.sets import Sets
 
 FULL_WARP = np.uint32((1 << WARP_SIZE) - 1)
 WARPGROUP = 4 * WARP_SIZE
@@ -116,7 +117,7 @@ class Rendezvous(Component):
 
     def _meet_at_once(self, group: Group, place: MeetingPlace) -> None:
         if place.among == "barrier":
-            self.clocks.meet(group.ids, group.blocks)
+            self.clocks.meet(Sets.of(group, "blocks"))
         elif place.orders:
             self.clocks.warps_meet(group)
         if place.finish:
@@ -167,7 +168,7 @@ class Rendezvous(Component):
             if mask == FULL_WARP:
                 self.clocks.warps_meet(group)
             else:
-                self.clocks.meet(group.ids, group.warps)
+                self.clocks.meet(Sets.of(group, "warps"))
 
     def _release_barrier(self, arrived: Values, number: int) -> bool:
         """Warps come in turn, and a barrier opens for as many as it was told to wait for."""
@@ -187,13 +188,17 @@ class Rendezvous(Component):
                 fits = turns < np.maximum(self._needed(number) - have, 1)[blocks[coming]]
                 ids, coming = coming[fits], coming[~fits]
                 have += np.bincount(blocks[ids[run_starts(warps[ids])]], minlength=len(have))
-                self.clocks.merge(gathered, whose, self.clocks.clock(ids, run_starts(blocks[ids])))
+                self._gather(gathered, ids)
                 self.is_counted[ids] = True
                 passing = [pc for pc, place in self.places.items() if not place.waits]
                 released |= self._finish(self.is_counted & np.isin(self.waits_at, passing))
             released |= self._open(number, arrived, (have > 0) & (have >= self._needed(number)))
             if not coming.size:
                 return released
+
+    def _gather(self, gathered: Clock, ids: Values) -> None:
+        sets = Sets.of(group := self.machine.group(ids, 0), "blocks")
+        self.clocks.merge(gathered, group.blocks[sets.starts], self.clocks.clock(sets))
 
     def _needed(self, number: int) -> Values:
         """How many warps the barrier waits for, in each block."""
@@ -215,10 +220,9 @@ class Rendezvous(Component):
         is_whole = (is_open & (self.wanted[number] == 0))[blocks]
         if (gone := np.flatnonzero(is_whole & machine.ended)).size:
             self._check_whole_blocks(present & is_whole)
-            starts = run_starts(blocks[gone])
-            self.clocks.merge(gathered, blocks[gone[starts]], self.clocks.clock(gone, starts))
+            self._gather(gathered, gone)
         if (ids := np.flatnonzero(present)).size:
-            self.clocks.learn(ids, gathered, blocks[ids])
+            self.clocks.learn(machine.group(ids, 0), gathered, blocks[ids])
         gathered.clear(is_open)
         self.arrived[number, is_open] = 0
         return self._finish(present)
