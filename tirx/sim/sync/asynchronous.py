@@ -85,6 +85,8 @@ class Operation:
             is_bulk=queue is not Queue.COPY,
             follows=queue.name if queue and queue.value.is_in_order else "",
         )
+        if queue is Queue.TCGEN05:
+            AsyncWork.of(self.group).has_issued[self.group.ids] = True
         made = memory.footprint(self.group, addresses, access, active, agents)
         self.time = launch.now
         return made
@@ -97,6 +99,7 @@ class AsyncWork(Component):
         super().__init__(machine)
         self.clocks = Clocks.of(machine)
         self.agents = self.clocks.agents
+        self.has_issued = np.zeros(machine.size, bool)  # a `tcgen05` operation of its own
         self.flying: list[Operation] = []  # in the order in which they started
         # For each thread, how many groups it has committed, and when it did the last few.
         self._commits: dict[Queue, tuple[Values, Values]] = {}
@@ -164,7 +167,9 @@ class AsyncWork(Component):
         )
         if queue.value.is_in_order:  # what other threads are known to have started is done too
             times, agents = operation.signal.clock.times, self.agents.of_kind(queue.name)
-            times[:, agents] = np.maximum(times[:, agents], times[:, self.agents.holders[agents]])
+            before = times[:, self.agents.holders[agents]]
+            before *= self.has_issued[users.ids[users.starts], None]
+            times[:, agents] = np.maximum(times[:, agents], before)
 
     def commit(self, group: Group, queue: Queue) -> None:
         if queue not in self._commits:
