@@ -1,5 +1,6 @@
 """What orders two accesses, by the PTX memory model: flags, scopes, proxies and clusters."""
 
+import numpy as np
 import pytest
 
 from twins import INIT, assert_found_and_mended, case, run
@@ -312,14 +313,14 @@ def test_flags_order_blocks_of_different_batches():
 if t == 0:
     A[1 + b] = b
     {}
-    if T.cuda.atomic_add(A.data, 1) == 99:
+    if T.cuda.atomic_add(A.data, 1) == 299:
         T.cuda.thread_fence()
-        for i in range(100):
+        for i in range(300):
             A[512] += A[1 + i]
 """
-    result, array = run(body.format("T.cuda.thread_fence()"), grid=100, block=1024)
-    assert not result.findings and array[512] == 512 + sum(range(100))
-    assert run(body.format("pass"), grid=100, block=1024)[0].findings[0].code == "data-race"
+    result, array = run(body.format("T.cuda.thread_fence()"), grid=300, block=1024)
+    assert not result.findings and array[512] == 512 + sum(range(300))
+    assert run(body.format("pass"), grid=300, block=1024)[0].findings[0].code == "data-race"
 
 
 def test_a_deadlock_says_who_should_have_arrived():
@@ -361,3 +362,21 @@ if t == 0:
     result, array = run(body, device, grid=(4, 6), cluster=(2, 2))
     places = [[x % 2 + y % 2 * 2, x // 2, y // 2, 3] for y in range(6) for x in range(4)]
     assert not result.findings and array[:96].reshape(-1, 4).tolist() == places
+
+
+def test_a_grid_that_a_gpu_holds_at_once_can_meet_at_a_counter():
+    body = """\
+A[1 + b] = b
+T.cuda.cta_sync()
+if t == 0:
+    T.cuda.thread_fence()
+    T.cuda.atomic_add(A.data, 1)
+    while T.cuda.atomic_add(A.data, 0) < {0}:
+        pass
+    T.cuda.thread_fence()
+T.cuda.cta_sync()
+A[512 + b] = A[{0} - b]
+"""
+    result, array = run(body.format(132), grid=132, block=256)
+    assert not result.findings and (array[512:][:132] == np.arange(132)[::-1]).all()
+    assert run(body.format(400), grid=400, block=1024)[0].findings[-1].code == "deadlock"

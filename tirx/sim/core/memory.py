@@ -259,7 +259,10 @@ def _update(
     width, elements = touch.unit // dtype.itemsize, touch.allocation.view(dtype)
     at = (pieces.reshape(-1, 1) * width + np.arange(width)).ravel()
     old = _in_turn(elements, at, function, [each.ravel() for each in operands])
-    touch.group.run.changes += old.tobytes() != elements[at].tobytes()
+    if old.tobytes() != elements[at].tobytes():
+        touch.group.run.changes += 1
+    elif not touch.access.is_blind:  # as when a lock is taken
+        touch.group.machine.wants_to_yield = True
     return old.reshape(-1, width)
 
 

@@ -77,7 +77,8 @@ class Program:
         self.code: list[Instruction] = []
         self.cost = 0  # of the expressions loaded for the next instruction
         self.registers = registers
-        self.cancels_clusters = False
+        self.cancels_clusters = False  # so some must be left unstarted
+        self.reads_flags = False  # so a block may wait for any that a GPU would run beside it
         self._starts_statement = False
 
     def register(self, key: Hashable = None) -> int:

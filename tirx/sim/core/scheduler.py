@@ -1,11 +1,14 @@
 """Runs a launch: its clusters in batches, and each batch's groups in turn."""
 
 from collections.abc import Mapping
+from typing import Any
 
+from tirx.sim.core.addresses import shared_layout
 from tirx.sim.core.deadlock import SpinWatch, report_deadlock
 from tirx.sim.core.findings import HOPELESS_THREADS
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import HANDED_OVER, Group, Instruction, Launch, Machine, Run
+from tirx.sim.core.program import Program
 from tirx.sim.core.progress import Progress
 from tirx.sim.core.values import Values
 
@@ -13,6 +16,7 @@ _PATIENCE = 64  # backward jumps before other groups get a turn, so that a spin 
 _THREADS_PER_STEP = 512  # an instruction on this many threads takes about twice as long as on one
 # A batch is large enough to hide NumPy's overhead, and small enough to bound memory.
 _BATCH_THREADS, _BATCH_BYTES = 1 << 15, 1 << 29
+_SMS, _SM_BLOCKS, _SM_THREADS, _SM_BYTES = 148, 32, 2048, 228 * 1024  # a large GPU
 _SHADOWED = 14  # bytes of ours for each byte of shared memory, at most, in the usual case
 
 
@@ -21,20 +25,29 @@ def run_host(run: Run, code: list[Instruction], registers: dict[int, Values]) ->
     _Scheduler(Machine(run, launch, registers, launch.take(1))).execute()
 
 
+def _batch(program: Program, geometry: Geometry, private_bytes: int, shared_bytes: int) -> int:
+    """How many clusters run together."""
+    size = max(private_bytes * geometry.threads + _SHADOWED * shared_bytes, 1)
+    blocks = min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // size)
+    each = min(_SM_THREADS // geometry.threads, _SM_BYTES // max(shared_bytes, 1), _SM_BLOCKS)
+    whole = geometry.clusters * geometry.cluster_size
+    if program.reads_flags and whole <= min(_SMS * each, 4 * _BATCH_BYTES // size):
+        blocks = whole
+    most = geometry.clusters // 2 if program.cancels_clusters else geometry.clusters
+    return max(min(blocks // geometry.cluster_size, most), 1)
+
+
 def run_blocks(
     run: Run,
-    launch: Launch,
+    program: Program,
+    geometry: Geometry,
     registers: Mapping[int, Values],
     private_bytes: int,
-    shared_bytes: int,
-    cancels_clusters: bool = False,
+    shared_sizes: Mapping[Any, int],
 ) -> None:
-    """The bytes are a thread's and a block's. If it cancels clusters, some are left for that."""
-    geometry = launch.geometry
-    size = private_bytes * geometry.threads + _SHADOWED * shared_bytes
-    blocks = min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // max(size, 1))
-    most = geometry.clusters // 2 if cancels_clusters else geometry.clusters
-    batch = max(min(blocks // geometry.cluster_size, most), 1)
+    """`private_bytes` are a thread's. `shared_sizes` has a key for each allocation of a block's."""
+    launch = Launch(program.code, geometry, shared_layout(shared_sizes))
+    batch = _batch(program, geometry, private_bytes, sum(shared_sizes.values()))
     while left := geometry.clusters - launch.started:
         # After a few batches, the cheapest says whether the rest is hopeless.
         to_come = launch.batch_steps * (left // batch) / 4 if launch.started >= 8 * batch else 0

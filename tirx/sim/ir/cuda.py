@@ -137,6 +137,7 @@ def _atomic(loader: ExprLoader, call: ir.Call) -> Value:
         address = loader.value(pointer)
         element = lambda group: (address(group), None)  # noqa: E731
     operands = [loader.value(arg) for arg in call.args[1:]]
+    loader.reads_flags = True
     access = Access("updates", numpy_type(call.dtype), call.loc, kind=UPDATE, scope=Scope.DEVICE)
 
     def run(group: Group) -> Values:

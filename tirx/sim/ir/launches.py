@@ -7,10 +7,10 @@ from tirx import ir
 from tirx.backend.cuda import limits
 from tirx.backend.cuda.limits import bytes_of
 from tirx.diagnostics import Location
-from tirx.sim.core.addresses import shared_layout
 from tirx.sim.core.allocation import fresh_bytes
 from tirx.sim.core.geometry import Geometry
-from tirx.sim.core.machine import Instruction, Launch, Run
+from tirx.sim.core.machine import Run
+from tirx.sim.core.program import Program
 from tirx.sim.core.scheduler import run_blocks
 from tirx.sim.core.values import Values
 
@@ -21,13 +21,12 @@ _LARGEST_ALLOCATION = 4 << 30
 class Kernel:
     """A loaded kernel. `function` is None until the host/device split has made one."""
 
-    code: list[Instruction]
+    program: Program
     allocations: list[ir.AllocTensor]
     function: ir.Function | None
     registers: int  # how many it adds to the host's
     cluster: tuple[int, ...]
     target: ir.Target | None
-    cancels_clusters: bool = False
 
 
 class Launcher:
@@ -80,5 +79,4 @@ class Launcher:
             if each.scope != "local"
         }
         private = 8 * kernel.registers + sum(2 * bytes_of(t) for t in tensors if t.scope == "local")
-        launch = Launch(kernel.code, geometry, shared_layout(shared))
-        run_blocks(run, launch, registers, private, sum(shared.values()), kernel.cancels_clusters)
+        run_blocks(run, kernel.program, geometry, registers, private, shared)

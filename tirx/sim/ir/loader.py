@@ -270,13 +270,12 @@ class Loader(AccumulatorLoader):
             Loader(self.module, self.registers, self.variables, self.launcher),
             len(self.registers),
         )
-        code = inner.body(body) if self.launcher.interprets_kernels else []
+        if self.launcher.interprets_kernels:
+            inner.body(body)
         allocations = [each for each in ir.statements(body) if isinstance(each, ir.AllocTensor)]
         config = full_launch(stmt) if isinstance(stmt, ir.DeviceEntry) else stmt.launch
         added, target = len(self.registers) - before, self.module.entry.target
-        kernel = Kernel(
-            code, allocations, function, added, config.cluster, target, inner.cancels_clusters
-        )
+        kernel = Kernel(inner, allocations, function, added, config.cluster, target)
         extents = [self.value(extent) for extent in ir.children(config)]
         passed: dict[int, Value] = {}
         params = [self.register(param) for param in (function.params if function else ())]

@@ -37,6 +37,7 @@ def _access(site: Site, kind: Kind, operand: str) -> Access:
 @instruction("ld", "ldu", "ld_readonly")
 def _load(program: Program, site: Site) -> None:
     address, access = site.source("addr"), _access(site, READ, "d")
+    program.reads_flags |= access.scope != Scope.WEAK or access.skips_cache
 
     def run(group: Group) -> None:
         site.write(group, "d", memory.load(group, address(group), access))
@@ -88,6 +89,7 @@ def update_for(name: str, ptx_type: str, space: str) -> Update:
 @instruction("atom", "atom_exch", "atom_cas", "red", "red_async_release")
 def _atomic(program: Program, site: Site) -> None:
     address, access = site.source("addr"), _access(site, UPDATE, "value")
+    program.reads_flags |= not access.is_blind
     operands = [site.source(name) for name in ("expected", "value") if name in site.sources]
     update = update_for(site.modifiers["op"], site.modifiers["type"], site.operands["addr"].space)
 

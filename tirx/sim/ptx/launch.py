@@ -10,10 +10,9 @@ from tirx import ir
 from tirx.arith.arrays import Values
 from tirx.backend.cuda import limits
 from tirx.diagnostics import Location, error
-from tirx.sim.core.addresses import shared_layout
 from tirx.sim.core.allocation import Allocation, Part
 from tirx.sim.core.geometry import Extents, Geometry
-from tirx.sim.core.machine import Group, Launch, Run
+from tirx.sim.core.machine import Group, Run
 from tirx.sim.core.scheduler import run_blocks
 from tirx.sim.core.space import AddressSpace
 from tirx.sim.ptx.library import literal
@@ -51,16 +50,10 @@ class PtxKernel:
 
     def launch(self, run: Run, geometry: Geometry) -> None:
         shared = [each for each in self._own if each.space == "shared"]
-        # Those that have no size all name the launch's bytes.
-        sizes = {
-            each if each.size else None: each.size or geometry.dynamic_bytes for each in shared
-        }
-        starts = shared_layout(sizes)
-        launch = Launch(self.code, geometry, {v: starts[v if v.size else None] for v in shared})
+        sizes = {each.storage: each.size or geometry.dynamic_bytes for each in shared}
         private = sum(each.size for each in self._own if each.space != "shared")
         private += sum(each.itemsize for each in self.registers.values())
-        cancels = self._loader.cancels_clusters
-        run_blocks(run, launch, self.registers, private, sum(sizes.values()), cancels)
+        run_blocks(run, self._loader, geometry, self.registers, private, sizes)
 
     def set_parameters(self, values: Sequence[bytes]) -> None:
         for param, value in zip(self.function.params, values, strict=True):
@@ -98,7 +91,7 @@ class PtxKernel:
                 made = Allocation.per_block(len(machine.blocks), source_name(variable.name), size)
                 made.itemsize = variable.itemsize
                 self._name_shared(variable, made)
-                self.memory.place_shared(machine.launch.shared_starts[variable], made)
+                self.memory.place_shared(machine.launch.shared_starts[variable.storage], made)
             else:
                 made = Allocation.per_thread(machine.size, "a thread's local memory", variable.size)
                 made.is_fresh = False  # a compiler copies what it has never set, as it may

@@ -13,6 +13,7 @@ from tirx.diagnostics import Location, TirxError, error
 from tirx.sim.core.addresses import to_shared
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Label, Program, Store, Value, constant, reading
+from tirx.sim.core.values import uniform
 from tirx.sim.ptx import library, syntax
 from tirx.sim.ptx.site import NumpyType, Site, held_as, moved
 from tirx.sim.ptx.syntax import NAME, Function, Variable
@@ -170,9 +171,8 @@ class OperandLoader(Program):
         self.shared.add(variable)
 
         def locate(group: Group) -> Values:
-            return to_shared(
-                group.own_shared(np.int64(group.machine.launch.shared_starts[variable]))
-            )
+            start = group.machine.launch.shared_starts[variable.storage]
+            return to_shared(group.own_shared(uniform(np.int64(start))))
 
         return locate
 

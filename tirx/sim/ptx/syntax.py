@@ -75,6 +75,11 @@ class Variable:
         return type_bits(self.type) // 8
 
     @property
+    def storage(self) -> object:
+        """Shared variables that have no size all name the bytes that the launch gives."""
+        return self if self.size else None
+
+    @property
     def size(self) -> int:
         return self.itemsize * self.lanes * (self.count or 0)
 

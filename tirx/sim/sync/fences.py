@@ -9,6 +9,8 @@ from tirx.sim.sync.clocks import ACQUIRED, SEEN, Clock, Clocks
 from tirx.sim.sync.flags import ACQUIRE, RELEASE
 from tirx.sim.sync.sets import Sets
 
+_MOST_NODES = 40_000_000  # a gigabyte
+
 
 class Fences(Component):
     """For each scope and thread, what was so at its last fence that was at least that wide."""
@@ -70,6 +72,10 @@ class Fences(Component):
         the chain that each thread finds, and the chain that it leaves.
         """
         ids, count = group.ids, len(group.ids)
+        if self.flags.size > _MOST_NODES:
+            message = "this launch has too many releases and acquires for races to be looked for"
+            hint = "use smaller inputs, or `sanitize=False`"
+            group.run.halt("too-large", self.machine.code[group.pc].loc, message, hint)
         made = self._releases(group, scope, releases)
         turns = np.concatenate([at for _, at, _ in made] or [ids[:0]])
         # A node goes after every earlier turn's, so its number says where it is in its chain.
@@ -111,21 +117,26 @@ class Fences(Component):
 
     def read(self, ids: Values, chains: Values, scope: Scope, acquires: bool) -> None:
         """Strong reads, which find these chains of releases."""
-        heard, nodes = self.clocks.heard, self.flags.nodes
-        for level in (ACQUIRED, SEEN) if acquires else (SEEN,):
-            last = nodes[heard[ids, level]]
-            is_old = (
-                (last["source"] == chains) & (last["kind"] == ACQUIRE) & (last["scope"] >= scope)
+        heard = self.clocks.heard
+        are_alike = (heard[ids, ACQUIRED] == heard[ids, SEEN]).all()
+        heard[ids, SEEN] = seen = self._acquired(ids, heard[ids, SEEN], chains, scope)
+        if acquires:
+            own = seen if are_alike else self._acquired(ids, heard[ids, ACQUIRED], chains, scope)
+            heard[ids, ACQUIRED] = own
+
+    def _acquired(self, ids: Values, before: Values, chains: Values, scope: Scope) -> Values:
+        last, after = self.flags.nodes[before], before.copy()
+        is_old = (last["source"] == chains) & (last["kind"] == ACQUIRE) & (last["scope"] >= scope)
+        if (new := (chains != 0) & ~is_old).any():
+            ids, before, chains = ids[new], before[new], chains[new]
+            starts = run_starts(self.machine.places["blocks"][ids], before, chains)
+            made = self.flags.add(
+                len(starts),
+                scope,
+                kind=ACQUIRE,
+                before=before[starts],
+                source=chains[starts],
+                thread=ids[starts] + self.machine.first_thread,
             )
-            if (new := (chains != 0) & ~is_old).any():
-                who, before, found = ids[new], heard[ids[new], level], chains[new]
-                starts = run_starts(self.machine.places["blocks"][who], before, found)
-                made = self.flags.add(
-                    len(starts),
-                    scope,
-                    kind=ACQUIRE,
-                    before=before[starts],
-                    source=found[starts],
-                    thread=who[starts] + self.machine.first_thread,
-                )
-                heard[who, level], nodes = made[run_numbers(starts, len(who))], self.flags.nodes
+            after[new] = made[run_numbers(starts, len(ids))]
+        return after

@@ -41,7 +41,8 @@ class Flags:
 
     def add(self, count: int, scope: Scope = Scope.DEVICE, **fields: Values | int) -> Values:
         if self.size + count > len(self.nodes):
-            self.nodes = np.append(self.nodes, np.zeros(self.size + count, _NODE))
+            old, self.nodes = self.nodes, np.zeros(2 * (self.size + count), _NODE)
+            self.nodes[: self.size] = old[: self.size]
         new, self.size = self.nodes[self.size : self.size + count], self.size + count
         for name, values in {**fields, "scope": scope, "born": self.launch.now}.items():
             new[name] = values
