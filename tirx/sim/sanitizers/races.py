@@ -7,7 +7,7 @@ import numpy as np
 
 from tirx.sim.core.access import READ, WRITE, Scope
 from tirx.sim.core.allocation import Allocation
-from tirx.sim.core.machine import Group, Touch
+from tirx.sim.core.machine import Touch
 from tirx.sim.core.values import Values, run_starts
 from tirx.sim.sanitizers.history import TIME_SHIFT, History
 from tirx.sim.sanitizers.reports import report_race
@@ -75,9 +75,8 @@ class Shadow:
             words, ids, starts = words[order], ids[order], run_starts(words[order])
             chains = np.full(len(words), -1)
             chains[starts] = 0 if access.kind is WRITE else self.releases[words[starts]]
-            writers = Group(machine, ids, touch.group.pc, may_repeat=True)
             found, self.releases[words] = fences.write(
-                writers, chains, access.scope, access.releases
+                touch.group, ids, chains, access.scope, access.releases
             )
         if access.kind is not WRITE and not access.is_blind:
             fences.read(ids, found, access.scope, access.acquires)

@@ -9,6 +9,7 @@ from tirx.sim.sync.clocks import ACQUIRED, SEEN, Clock, Clocks
 from tirx.sim.sync.flags import ACQUIRE, RELEASE
 from tirx.sim.sync.sets import Sets
 
+_RELEASE = np.dtype([(name, np.int32) for name in ("scope", "time", "clock")])
 _MOST_NODES = 40_000_000  # a gigabyte
 
 
@@ -64,56 +65,51 @@ class Fences(Component):
         return Clock(fenced, known.heard)
 
     def write(
-        self, group: Group, chains: Values, scope: Scope, releases: bool
+        self, group: Group, ids: Values, chains: Values, scope: Scope, releases: bool
     ) -> tuple[Values, Values]:
-        """Strong writes, in the order of `group`. Each place has a chain of the releases so far.
+        """Strong writes by some of `group`, in turn. Each place has a chain of its releases.
 
         `chains` has that for a place's first writer, and -1 for one that follows another. Gives
-        the chain that each thread finds, and the chain that it leaves.
+        the chain that each of `ids` finds, and the chain that it leaves.
         """
-        ids, count = group.ids, len(group.ids)
         if self.flags.size > _MOST_NODES:
             message = "this launch has too many releases and acquires for races to be looked for"
             hint = "use smaller inputs, or `sanitize=False`"
             group.run.halt("too-large", self.machine.code[group.pc].loc, message, hint)
-        made = self._releases(group, scope, releases)
-        turns = np.concatenate([at for _, at, _ in made] or [ids[:0]])
-        # A node goes after every earlier turn's, so its number says where it is in its chain.
-        numbers = np.empty(len(turns), np.int64)
-        numbers[np.argsort(turns, kind="stable")] = self.flags.add(len(turns), kind=RELEASE)
-        ends = np.searchsorted(np.sort(turns), np.arange(count), side="right")
-        firsts = np.maximum.accumulate(np.arange(count) * (chains >= 0))
-        begins, base = np.append(0, ends[:-1]), self.flags.size - len(turns) - 1
+        # For each turn, a release at each scope that its thread has something for.
+        table = self._releases(group, scope, releases)[np.searchsorted(group.ids, ids)]
+        turns, _ = made = (table["scope"] != Scope.WEAK).nonzero()
+        new, base = table[made], self.flags.size - 1
+        ends = np.bincount(turns, minlength=len(ids)).cumsum()
+        begins = np.append(0, ends[:-1])
+        firsts = np.maximum.accumulate(np.arange(len(ids)) * (chains >= 0))
         found = np.where(begins > begins[firsts], base + begins, chains[firsts])
         left = np.where(ends > begins[firsts], base + ends, chains[firsts])
-        nodes = self.flags.nodes
-        nodes["before"][numbers] = np.where(
-            numbers == base + begins[turns] + 1, found[turns], numbers - 1
+        numbers = np.arange(len(new))
+        before = np.where(numbers == begins[turns], found[turns], base + numbers)
+        source, threads = (
+            self.clocks.heard[ids[turns], SEEN],
+            ids[turns] + self.machine.first_thread,
         )
-        for level, at, fields in made:
-            own, numbers = numbers[: len(at)], numbers[len(at) :]
-            nodes["scope"][own], nodes["thread"][own] = level, ids[at] + self.machine.first_thread
-            for name, values in fields.items():
-                nodes[name][own] = values
-            self.flags.has_narrow_scopes |= level < Scope.DEVICE
+        fields = {name: new[name] for name in ("scope", "time", "clock")}
+        self.flags.add(
+            len(new), kind=RELEASE, before=before, source=source, thread=threads, **fields
+        )
         return found, left
 
-    def _releases(
-        self, group: Group, scope: Scope, releases: bool
-    ) -> list[tuple[Scope, Values, dict[str, Values]]]:
-        """Each scope at which some threads release, their places in the group, and what they do."""
-        ids, now = group.ids, self.machine.launch.now
+    def _releases(self, group: Group, scope: Scope, releases: bool) -> Values:
+        """A row for each thread, with what it releases at each scope."""
         known, sets = self.clocks.by_runs(group)
-        made = []
-        for level in [scope] if releases else sorted({min(scope, each) for each in self.scopes}):
-            times, clocks = np.full(len(ids), now), known.times
+        levels = [scope] if releases else sorted({min(scope, each) for each in self.scopes})
+        table = np.zeros((len(group.ids), len(levels)), _RELEASE)
+        for column, level in zip(table.T, levels, strict=True):
+            column["time"], clocks = self.machine.launch.now, known.times
             if not releases:
-                times, clocks = self.times[level, ids], self._fenced(level, clocks, sets)
-            if (at := np.flatnonzero((times > 0) | (clocks.max(axis=1) > 0)[sets.numbers])).size:
-                kept = np.array([self.flags.keep(each) for each in clocks])[sets.numbers]
-                fields = {"time": times, "clock": kept, "source": self.clocks.heard[ids, SEEN]}
-                made.append((level, at, {name: values[at] for name, values in fields.items()}))
-        return made
+                column["time"] = self.times[level, group.ids]
+                clocks = self._fenced(level, clocks, sets)
+            column["clock"] = np.array([self.flags.keep(each) for each in clocks])[sets.numbers]
+            column["scope"] = level * (column["time"] + clocks.max(axis=1)[sets.numbers] > 0)
+        return table
 
     def read(self, ids: Values, chains: Values, scope: Scope, acquires: bool) -> None:
         """Strong reads, which find these chains of releases."""
@@ -132,7 +128,7 @@ class Fences(Component):
             starts = run_starts(self.machine.places["blocks"][ids], before, chains)
             made = self.flags.add(
                 len(starts),
-                scope,
+                scope=scope,
                 kind=ACQUIRE,
                 before=before[starts],
                 source=chains[starts],

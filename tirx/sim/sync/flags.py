@@ -39,14 +39,14 @@ class Flags:
         self._clock_numbers: dict[bytes, int] = {}
         self._searches: dict[int, _Search] = {}
 
-    def add(self, count: int, scope: Scope = Scope.DEVICE, **fields: Values | int) -> Values:
+    def add(self, count: int, **fields: Values | int) -> Values:
         if self.size + count > len(self.nodes):
             old, self.nodes = self.nodes, np.zeros(2 * (self.size + count), _NODE)
             self.nodes[: self.size] = old[: self.size]
         new, self.size = self.nodes[self.size : self.size + count], self.size + count
-        for name, values in {**fields, "scope": scope, "born": self.launch.now}.items():
+        for name, values in {"scope": Scope.DEVICE, "born": self.launch.now, **fields}.items():
             new[name] = values
-        self.has_narrow_scopes |= scope < Scope.DEVICE
+        self.has_narrow_scopes |= bool((new["scope"] < Scope.DEVICE).any())
         return np.arange(self.size - count, self.size)
 
     def keep(self, clock: Values) -> int:
@@ -64,7 +64,7 @@ class Flags:
         if needed.any():
             pairs = first[needed].astype(np.int64) << 32 | second[needed]
             pairs, which = np.unique(pairs, return_inverse=True)
-            made = self.add(len(pairs), scope, before=pairs >> 32, source=pairs & 0xFFFFFFFF)
+            made = self.add(len(pairs), scope=scope, before=pairs >> 32, source=pairs & 0xFFFFFFFF)
             joined[needed] = made[which]
         return joined
 
