@@ -3,8 +3,9 @@
 from tirx.sim.core.access import READ, WRITE
 from tirx.sim.core.allocation import Allocation
 from tirx.sim.core.machine import Component, Launch, Machine, Observer, Touch
-from tirx.sim.sanitizers import unwritten
-from tirx.sim.sanitizers.races import Shadow
+from tirx.sim.sanitizers import races, releases, unwritten
+from tirx.sim.sanitizers.shadow import Shadow
+from tirx.sim.sync.clusters import Peers
 
 
 class _BlockShadows(Component):
@@ -26,7 +27,11 @@ class Sanitizer(Observer):
     def accessed(self, touch: Touch) -> None:
         allocation, access, machine = touch.allocation, touch.access, touch.group.machine
         if not (allocation.is_constant or machine.is_host or allocation.owner == "thread"):
-            self._shadow(machine, allocation).accessed(touch)
+            if touch.owners is not None:
+                name = allocation.describe(touch.span[0])
+                Peers.of(machine).visit(touch.ids, touch.owners, access.loc, name)
+            races.check(shadow := self._shadow(machine, allocation), touch)
+            releases.synchronize(shadow, touch)
         if allocation.is_fresh:
             if access.kind is not WRITE and not access.may_be_unwritten:
                 unwritten.check(touch, self.follows_values)

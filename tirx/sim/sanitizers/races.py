@@ -6,105 +6,33 @@ from functools import cached_property
 import numpy as np
 
 from tirx.sim.core.access import READ, WRITE, Scope
-from tirx.sim.core.allocation import Allocation
 from tirx.sim.core.machine import Touch
-from tirx.sim.core.values import Values, run_starts
+from tirx.sim.core.values import Values
 from tirx.sim.sanitizers.history import TIME_SHIFT, History
 from tirx.sim.sanitizers.reports import report_race
-from tirx.sim.sanitizers.shadow import Accesses, Log, Summary, Table
+from tirx.sim.sanitizers.shadow import Shadow
+from tirx.sim.sanitizers.tables import Accesses, Log, Table
 from tirx.sim.sync.clocks import ACQUIRED, SEEN, Clocks
-from tirx.sim.sync.clusters import Peers
-from tirx.sim.sync.fences import Fences
-
-_NEVER = np.iinfo(np.int64).max
 
 
-class Shadow:
-    """What one launch has done with an allocation."""
-
-    def __init__(self, allocation: Allocation, is_summarized: bool) -> None:
-        self.allocation = allocation
-        self.writes = Accesses(allocation, Table, is_summarized)
-        self.reads, self.strong_reads, self.strong_writes = (
-            Accesses(allocation, Log, is_summarized) for _ in range(3)
-        )
-        self.has_narrow_scopes = False
-        self.releases: Values | None = None  # for each word, its chain in `Flags`
-
-    def accessed(self, touch: Touch) -> None:
-        access, check = touch.access, _Check(self, touch)
-        is_read, is_strong = access.kind is READ, access.scope != Scope.WEAK
-        if touch.owners is not None:
-            name = self.allocation.describe(touch.span[0])
-            Peers.of(touch.group).visit(touch.ids, touch.owners, access.loc, name)
-        if is_strong and not self.allocation.owner:
-            self.has_narrow_scopes |= access.scope < Scope.DEVICE
-        check.against(self.writes)
+def check(shadow: Shadow, touch: Touch) -> None:
+    access, made = touch.access, _Check(shadow, touch)
+    is_read, is_strong = access.kind is READ, access.scope != Scope.WEAK
+    if is_strong and not shadow.allocation.owner:
+        shadow.has_narrow_scopes |= access.scope < Scope.DEVICE
+    made.against(shadow.writes)
+    if not is_read:
+        made.against(shadow.reads)
+    if not is_strong or shadow.has_narrow_scopes:
+        made.against(shadow.strong_writes)
         if not is_read:
-            check.against(self.reads)
-        if not is_strong or self.has_narrow_scopes:
-            check.against(self.strong_writes)
-            if not is_read:
-                check.against(self.strong_reads)
-        if is_read:
-            check.record(self.strong_reads if is_strong else self.reads)
-        else:
-            check.record(self.strong_writes if is_strong else self.writes)
-        if not is_read and (not is_strong or self.has_narrow_scopes):
-            check.against_itself()
-        if self.releases is not None or (is_strong and not is_read):
-            self._synchronize(check)
-
-    def _synchronize(self, check: "_Check") -> None:
-        """Make the releases and acquires of a strong access. A plain write ends a chain."""
-        touch, access = check.touch, check.touch.access
-        machine, is_strong = touch.group.machine, access.scope != Scope.WEAK
-        if self.releases is None:
-            if not (access.releases or Fences in machine.components):
-                return
-            self.releases = np.zeros(len(self.allocation.data) // 4 + 1, np.int32)
-        if not is_strong and access.kind is READ:
-            return
-        words, ids = check.pieces * check.size // 4, check.ids
-        if not is_strong or access.operation:
-            self.releases[words] *= is_strong
-            return
-        fences, found = Fences.of(machine), self.releases[words]
-        if access.kind is not READ:
-            order = np.argsort(words, kind="stable")
-            words, ids, starts = words[order], ids[order], run_starts(words[order])
-            chains = np.full(len(words), -1)
-            chains[starts] = 0 if access.kind is WRITE else self.releases[words[starts]]
-            found, self.releases[words] = fences.write(
-                touch.group, ids, chains, access.scope, access.releases
-            )
-        if access.kind is not WRITE and not access.is_blind:
-            fences.read(ids, found, access.scope, access.acquires)
-
-    def make_room(self, log: Log, summary: Summary | None, clocks: Clocks) -> None:
-        """Drop the pending accesses that all threads come after, or that have been overwritten."""
-        machine = clocks.machine
-        if summary and log.is_large and log.tidied_at != clocks.version:
-            floor, log.tidied_at = clocks.floor(machine.living), clocks.version
-            log.forget(np.array([floor[np.flatnonzero(summary.latest.max(axis=0))].min()]), 63)
-        if not log.is_full:
-            return
-        if self.allocation.owner and self.writes.tables:
-            log.forget(self._overwritten(len(machine.blocks)), 4)
-        if log.is_half_full:
-            log.file()
-
-    def _overwritten(self, blocks: int) -> Values:
-        """For each 16 bytes, a time by which all blocks had last written what they ever did."""
-        times = np.full(self.allocation.pitch // 16, _NEVER)
-        for table in self.writes.tables.values():
-            latest = table.latest.reshape(blocks, -1)
-            oldest = np.where(latest == 0, _NEVER, latest).min(axis=0)
-            if table.unit > 16:
-                oldest = oldest.repeat(table.unit // 16)
-            np.minimum(times, oldest.reshape(len(times), -1).min(axis=1), out=times)
-        by_then: Values = times >> TIME_SHIFT
-        return by_then
+            made.against(shadow.strong_reads)
+    if is_read:
+        made.record(shadow.strong_reads if is_strong else shadow.reads)
+    else:
+        made.record(shadow.strong_writes if is_strong else shadow.writes)
+    if not is_read and (not is_strong or shadow.has_narrow_scopes):
+        made.against_itself()
 
 
 class _Check:

@@ -1,185 +1,47 @@
-"""The accesses that an allocation has had: for each piece, its last write and all reads since.
-
-There is a table for each kind and width of access, so that a wide one stays one piece.
-"""
-
-from collections.abc import Iterator
+"""What one launch has done with an allocation."""
 
 import numpy as np
 
 from tirx.sim.core.allocation import Allocation
 from tirx.sim.core.values import Values
-from tirx.sim.sanitizers.history import TIME_SHIFT, WHO
+from tirx.sim.sanitizers.history import TIME_SHIFT
+from tirx.sim.sanitizers.tables import Accesses, Log, Summary, Table
+from tirx.sim.sync.clocks import Clocks
 
-_PAGES = 256
-_MOST_PENDING, _MOST_DISPLACED = 1 << 22, 1 << 22
-
-Matches = tuple[Values, Values]  # indices into some flat pieces, and a record for each
-
-
-class Summary:
-    """For each page of a block's memory and each agent, its last access in any block.
-
-    Blocks mostly run in step, so this can show that an access conflicts with nothing at the cost
-    of a few pages, however many threads make it.
-    """
-
-    def __init__(self, size: int) -> None:
-        self.shift = max((size - 1) // _PAGES, 15).bit_length()
-        self.latest = np.zeros(((size >> self.shift) + 1, 0), np.int32)
-
-    def _pages(self, span: tuple[int, int]) -> slice:
-        return slice(span[0] >> self.shift, (span[1] - 1 >> self.shift) + 1)
-
-    def note(self, span: tuple[int, int], agents: Values | slice, time: int, width: int) -> None:
-        if width > self.latest.shape[1]:
-            self.latest = np.pad(self.latest, ((0, 0), (0, width - self.latest.shape[1])))
-        self.latest[self._pages(span), agents] = time
-
-    def is_before(self, span: tuple[int, int], floor: Values) -> bool:
-        return bool((self.latest[self._pages(span)] <= floor[: self.latest.shape[1]]).all())
+_NEVER = np.iinfo(np.int64).max
 
 
-class Table:
-    """The latest record for each piece of `unit` bytes."""
+class Shadow:
+    def __init__(self, allocation: Allocation, is_summarized: bool) -> None:
+        self.allocation = allocation
+        self.writes = Accesses(allocation, Table, is_summarized)
+        self.reads, self.strong_reads, self.strong_writes = (
+            Accesses(allocation, Log, is_summarized) for _ in range(3)
+        )
+        self.has_narrow_scopes = False
+        self.releases: Values | None = None  # for each word, its chain in `Flags`
 
-    def __init__(self, allocation: Allocation, unit: int) -> None:
-        self.allocation, self.unit = allocation, unit
-        self.latest = np.zeros((len(allocation.data) + 127) // 128 * 128 // unit, np.int64)
-        self.span = allocation.size, 0  # of the offsets that it has
+    def make_room(self, log: Log, summary: Summary | None, clocks: Clocks) -> None:
+        """Drop the pending accesses that all threads come after, or that have been overwritten."""
+        machine = clocks.machine
+        if summary and log.is_large and log.tidied_at != clocks.version:
+            floor, log.tidied_at = clocks.floor(machine.living), clocks.version
+            log.forget(np.array([floor[np.flatnonzero(summary.latest.max(axis=0))].min()]), 63)
+        if not log.is_full:
+            return
+        if self.allocation.owner and self.writes.tables:
+            log.forget(self._overwritten(len(machine.blocks)), 4)
+        if log.is_half_full:
+            log.file()
 
-    def overlaps(self, span: tuple[int, int]) -> bool:
-        return span[0] < self.span[1] and self.span[0] < span[1]
-
-    def add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
-        self.span = min(self.span[0], span[0]), max(self.span[1], span[1])
-        self._add(pieces, records, span, time)
-
-    def _add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
-        self.latest[pieces] = records
-
-    def at(self, table: Values, pieces: Values, size: int) -> Values:
-        """A row of `table` for each piece of `size` bytes."""
-        if size > self.unit:
-            return table.reshape(-1, size // self.unit).take(pieces, axis=0)
-        return table.take(pieces // (self.unit // size) if size < self.unit else pieces)[:, None]
-
-    def matches(self, pieces: Values, size: int, owners: Values) -> Iterator[Matches]:
-        """The records of some pieces. A run of equal ones for one owner is given once."""
-        found = self.at(self.latest, pieces, size)
-        width, found = found.shape[1], found.ravel()
-        is_new = found != 0
-        if is_new.any():
-            repeats = found[1:] == found[:-1]
-            repeats[width - 1 :: width] &= owners[1:] == owners[:-1]
-            is_new[1:] &= ~repeats
-            at = is_new.nonzero()[0]
-            yield at // width, found[at]
-
-
-class Log(Table):
-    """Keeps every agent's latest record for each piece, as reads and atomics need.
-
-    Accesses are filed only when another has to be compared with them. By then a barrier has
-    usually made that needless.
-    """
-
-    def __init__(self, allocation: Allocation, unit: int) -> None:
-        super().__init__(allocation, unit)
-        self.pending: list[tuple[Values, Values, tuple[int, int], int]] = []
-        self.pending_size = 0
-        self.tidied_at = -1  # the version of the clocks
-        self.displaced: list[tuple[Values, Values]] = []  # pieces and records
-        self.displaced_size = 0
-        self.is_crowded = np.zeros(len(self.latest), bool)
-
-    @property
-    def is_large(self) -> bool:
-        return self.pending_size > _MOST_PENDING // 16
-
-    @property
-    def is_full(self) -> bool:
-        return self.pending_size > _MOST_PENDING
-
-    @property
-    def is_half_full(self) -> bool:
-        return self.pending_size > _MOST_PENDING // 2
-
-    def _add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
-        self.pending.append((pieces, records, span, time))
-        self.pending_size += pieces.size + 1024
-
-    def forget(self, times: Values, shift: int) -> None:
-        """Drop what is pending from before `times`, which has one for each page of offsets."""
-        self.pending = [
-            each
-            for each in self.pending
-            if each[3] > times[each[2][0] >> shift : (each[2][1] - 1 >> shift) + 1].min()
-        ]
-        self.pending_size = sum(each[0].size + 1024 for each in self.pending)
-
-    def file(self) -> None:
-        latest = self.latest
-        for pieces, who, _, time in self.pending:
-            pieces, records = (each.ravel() for each in np.broadcast_arrays(pieces, who))
-            records, before = records + (time << TIME_SHIFT), latest.take(pieces)
-            if before.any():
-                self._displace(pieces, before, (before != 0) & ((before ^ records) & WHO != 0))
-            latest[pieces] = records
-            self._displace(pieces, records, latest.take(pieces) != records)
-        self.pending, self.pending_size = [], 0
-
-    def _displace(self, pieces: Values, records: Values, chosen: Values) -> None:
-        if chosen.any():
-            self.displaced.append((pieces := pieces[chosen], records[chosen]))
-            self.is_crowded[pieces] = True
-            self.displaced_size += len(pieces)
-            if self.displaced_size > _MOST_DISPLACED + len(self.latest):
-                self._thin_out()
-
-    def _thin_out(self) -> None:
-        """Past the limit, a piece keeps only its earliest record besides its latest."""
-        earliest = np.zeros_like(self.latest)
-        for pieces, records in reversed(self.displaced):
-            earliest[pieces[::-1]] = records[::-1]
-        self._keep(kept := earliest.nonzero()[0], earliest[kept])
-
-    def _keep(self, pieces: Values, records: Values) -> None:
-        self.displaced, self.displaced_size = [(pieces, records)], len(pieces)
-
-    def matches(self, pieces: Values, size: int, owners: Values) -> Iterator[Matches]:
-        self.file()
-        yield from super().matches(pieces, size, owners)
-        if self.displaced and self.at(self.is_crowded, pieces, size).any():
-            self._keep(*map(np.concatenate, zip(*self.displaced, strict=True)))
-            ((theirs, records),), unit = self.displaced, max(size, self.unit)
-            positions = np.zeros(len(self.latest) * self.unit // unit, np.int32)
-            positions[pieces // (unit // size)] = np.arange(1, len(pieces) + 1)
-            found = positions.take(theirs // (unit // self.unit))
-            at = found.nonzero()[0]
-            yield found[at] - 1, records[at]
-
-    def erase(self, pieces: Values, size: int) -> None:
-        """A write has been compared with these, so it stands for them from now on."""
-        if size >= self.unit:
-            parts = size // self.unit
-            self.latest.reshape(-1, parts)[pieces] = 0
-            if self.displaced and self.at(self.is_crowded, pieces, size).any():
-                self.is_crowded.reshape(-1, parts)[pieces] = False
-                ((theirs, records),) = self.displaced
-                kept = self.is_crowded.take(theirs)
-                self._keep(theirs[kept], records[kept])
-
-
-class Accesses:
-    """Those of one kind, of all widths."""
-
-    def __init__(self, allocation: Allocation, table: type[Table], is_summarized: bool) -> None:
-        self.allocation, self._table = allocation, table
-        self.tables: dict[int, Table] = {}
-        self.summary = Summary(allocation.size) if is_summarized else None
-
-    def of_width(self, size: int) -> Table:
-        if size not in self.tables:
-            self.tables[size] = self._table(self.allocation, size)
-        return self.tables[size]
+    def _overwritten(self, blocks: int) -> Values:
+        """For each 16 bytes, a time by which all blocks had last written what they ever did."""
+        times = np.full(self.allocation.pitch // 16, _NEVER)
+        for table in self.writes.tables.values():
+            latest = table.latest.reshape(blocks, -1)
+            oldest = np.where(latest == 0, _NEVER, latest).min(axis=0)
+            if table.unit > 16:
+                oldest = oldest.repeat(table.unit // 16)
+            np.minimum(times, oldest.reshape(len(times), -1).min(axis=1), out=times)
+        by_then: Values = times >> TIME_SHIFT
+        return by_then
