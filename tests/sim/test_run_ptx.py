@@ -101,6 +101,7 @@ def test_a_finding_names_a_shared_variable():
 def test_line_directives_lead_to_the_users_source(tmp_path):
     (source := tmp_path / "kernel.py").write_text("def kernel():\n    store(y, x)\n")
     places = ".loc 1 2 4\n.loc 2 70 8, function_name $L__info_string0, inlined_at 1 2 4\n"
+    places += "// begin inline asm\n.loc 1 3 4\n// end inline asm\n"
     text = SCALE.replace("st.global", places + "st.global") + (
         f'.file 1 "{source}"\n.file 2 "/lib//site-packages/language.py"\n'
         ".section .debug_str { $L__info_string0: .b8 107, 0 }"

@@ -18,6 +18,7 @@ Position = tuple[int, int, int]  # in the source: a file's number, a line and a 
 
 NAME = r"[A-Za-z_$%][\w$]*"
 _COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
+_INLINE_ASM = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.S)
 _PIECE = re.compile(
     rf"""\s*+(?:
         (?P<open>\{{) | (?P<close>\}}) | (?P<label>{NAME})\s*:(?!:)
@@ -110,7 +111,13 @@ class Module:
 
 def parse(ptx: str, path: str = "") -> Module:
     """`path` is the name under which errors show the text."""
-    return _Parser(path).parse(_COMMENT.sub(_without_comment, ptx))
+    text = _INLINE_ASM.sub(_without_positions, ptx)
+    return _Parser(path).parse(_COMMENT.sub(_without_comment, text))
+
+
+def _without_positions(found: re.Match[str]) -> str:
+    """LLVM counts each line of inline assembly as one more of the source, which it is not."""
+    return re.sub(r"\n[ \t]*\.loc\s.*", "\n", found[0])
 
 
 def _without_comment(found: re.Match[str]) -> str:
