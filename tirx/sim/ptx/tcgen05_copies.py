@@ -25,6 +25,7 @@ from tirx.sim.ptx.tensor_memory import (
     lane_and_column,
     turns,
 )
+from tirx.sim.ptx.transfers import multicast
 from tirx.sim.sync.asynchronous import AsyncWork, Queue
 
 _LANES = np.arange(LANES)
@@ -131,9 +132,7 @@ def _commit(program: Program, site: Site) -> None:
     def run(group: Group) -> None:
         addresses = group.spread(mbarrier(group))
         if blocks:
-            is_named = group.spread(blocks(group))[:, None] >> np.arange(32) & 1
-            threads, ranks = is_named.nonzero()
-            group = group.repeated(is_named.sum(axis=1))
+            group, threads, ranks = multicast(group, site, blocks(group))
             addresses = in_block(addresses[threads], ranks)
         AsyncWork.of(group).arrive_after(group, Queue.TCGEN05, addresses, site.loc)
 

@@ -17,7 +17,8 @@ from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.program import Program, Value
 from tirx.sim.core.values import Values
 from tirx.sim.ptx.descriptors import BadDescriptor
-from tirx.sim.ptx.elements import BITS, decoded, numbers
+from tirx.sim.ptx.elements import BITS, codes_in, decoded, numbers
+from tirx.sim.ptx.fragments import expanded
 from tirx.sim.ptx.site import Site, instruction
 from tirx.sim.ptx.tcgen05_copies import locate, read_shared, shift_down, start
 from tirx.sim.ptx.tcgen05_descriptors import (
@@ -231,16 +232,7 @@ class _Multiplication:
         if is_wide:  # lanes i and i + 8 have the first and the second halves of both their rows
             halves = rows.view(np.uint16).reshape(count, -1, 2, 8, 2).swapaxes(2, 4)
             rows = np.ascontiguousarray(halves).reshape(count, lanes, 2)
-        places = rows.view(np.uint8)[..., None] >> np.arange(0, 8, 2) & 3
-        places = places.reshape(count, lanes, -1, 2)
-        if product.a == "tf32":  # one of each two elements, placed as its two halves
-            places, choices = places[..., :1] // 2, 2
-        else:
-            choices = 4
-        kept = a.reshape(*places.shape, 1, -1)
-        is_here = places[..., None, None] == np.arange(choices)[:, None]
-        dense: Values = np.where(is_here, kept, 0).sum(axis=3)
-        return dense.reshape(count, lanes, product.k)
+        return expanded(a, product.a, codes_in(rows, 2))
 
     def _scaled(self, a: Values, b: Values) -> tuple[Values, Values]:
         """B then has a part for each quarter of the lanes, which has its own copy of the factors.
