@@ -474,6 +474,10 @@ ZERO_BYTES = np.zeros(SHARED, np.uint8)
 LOAD = "tcgen05.ld.sync.aligned.32x32b.x1.b32 {v0}, [own + 5];"
 STORE = "tcgen05.st.sync.aligned.32x32b.x1.b32 [own + 5], {zero};"
 STORED = STORE + "tcgen05.wait::st.sync.aligned;"
+USE = "st.global.b32 [out], v0;"
+# The first 64 rows of a matrix are filled.
+HALF_READY = ALLOC, SHARE, "setp.ge.u32 p, t, 32; @p bra FULL;", FILL, "FULL:", *READY[3:]
+COPY = "@leader tcgen05.cp.cta_group::1.128x256b [tmem + 8], a;"
 END = "bar.sync 0;", DEALLOC
 
 
@@ -547,11 +551,11 @@ FAULTS = {
         "ptx-operand", "tcgen05.st", "thread 1 .* the first lane of its warp",
     ),
     "never written": (
-        (ALLOC, SHARE, LOAD, *END),
+        (ALLOC, SHARE, LOAD, USE, *END),
         "uninitialized-read", "tcgen05.ld", "lane 0, column 5",
     ),
     "written before it was freed": (
-        (ALLOC, SHARE, STORED, *END, ALLOC, "bar.sync 0;", LOAD, *END),
+        (ALLOC, SHARE, STORED, *END, ALLOC, "bar.sync 0;", LOAD, USE, *END),
         "uninitialized-read", "tcgen05.ld", "lane 0, column 5",
     ),
     "freed while in use": (
@@ -559,8 +563,22 @@ FAULTS = {
         "data-race", "tcgen05.dealloc", "column 5",
     ),
     "adds to nothing": (
-        (*READY, mma(adds="yes"), COMMIT, WAIT, *END),
+        (*READY, mma(adds="yes"), COMMIT, WAIT, LOAD, USE, *END),
         "uninitialized-read", "tcgen05.mma", "lane 0, column 0",
+    ),
+    "an unwritten row is multiplied and used": (
+        (*HALF_READY, mma(), COMMIT, WAIT, LOAD, USE, *END),
+        "uninitialized-read", "tcgen05.mma", r"tile\[2048\]",
+    ),
+    "an unwritten row is copied, multiplied, moved and used": (
+        (*HALF_READY, COPY, mma(a="[tmem + 8]"), COMMIT, WAIT, LOAD, STORED.replace("zero", "v0"),
+         LOAD, USE, *END),
+        "uninitialized-read", "tcgen05.cp", r"tile\[2048\]",
+    ),
+    "unwritten integers are multiplied": (
+        (ALLOC, SHARE, READY[-1], mma(F16 + 16, form="cta_group::1.kind::i8"), COMMIT, WAIT, LOAD,
+         USE, *END),
+        "uninitialized-read", "tcgen05.mma", r"tile\[0\]",
     ),
     "D in other lanes": (
         (*READY, mma(d=f"tmem + {32 << 16}"), COMMIT, WAIT, *END),
@@ -569,6 +587,10 @@ FAULTS = {
     "read before the wait": (
         (*READY, mma(), COMMIT, "bar.sync 0;", LOAD, WAIT, *END),
         "data-race", "tcgen05.ld", "lane 0, column 5",
+    ),
+    "another thread commits": (
+        (*READY, mma(), "bar.sync 0; setp.eq.u32 leader, t, 64;", COMMIT, WAIT, *END),
+        "data-race", "tcgen05.dealloc", "has not been waited for",
     ),
     "store not waited for": (
         (*READY, STORE, "bar.sync 0;", mma(), COMMIT, WAIT, STORED[len(STORE) :], *END),
@@ -602,6 +624,14 @@ CORRECT = {
         *(*READY, mma(), COMMIT, WAIT, LOAD, STORED),
         *(SYNC.replace("arrive", "arrive.relaxed"), DEALLOC),
     ),
+    "unwritten rows are dropped": (
+        *(*HALF_READY, COPY, mma(a="[tmem + 8]"), COMMIT, WAIT, LOAD, STORED.replace("zero", "v0")),
+        *(LOAD, "setp.lt.u32 p, t, 64; @p " + USE, *END),
+    ),
+    "unwritten columns are dropped": (
+        *(ALLOC, SHARE, STORED, "tcgen05.ld.sync.aligned.32x32b.x2.b32 {v0, v1}, [own + 5];"),
+        *(USE, *END),
+    ),
     "a collector is filled and used": (
         *READY,
         mma(form="cta_group::1.kind::f16.collector::a::fill"),
@@ -610,7 +640,7 @@ CORRECT = {
     ),
     "one warp copies and another multiplies": (
         *READY,
-        "@leader tcgen05.cp.cta_group::1.128x256b [tmem + 8], a;",
+        COPY,
         "bar.sync 0; setp.eq.u32 leader, t, 64;",
         *(mma(a="[tmem + 8]"), COMMIT, WAIT, LOAD, *END),
     ),

@@ -8,6 +8,7 @@ import numpy as np
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.sim.core import memory
 from tirx.sim.core.access import WRITE, Access
+from tirx.sim.core.allocation import fresh_bytes
 from tirx.sim.core.machine import HANDED_OVER, Component, Group, Machine, Wait
 from tirx.sim.core.program import Program
 from tirx.sim.core.values import Values, run_starts
@@ -208,7 +209,9 @@ def _free(warps: Group, site: Site, starts: Values, counts: Values) -> None:
     columns = np.broadcast_to(np.arange(COLUMNS), (len(blocks), COLUMNS))
     active = units.repeat(UNIT, axis=1)[:, None, :, None]
     issue = Issue(warps, site.loc, partial(memory.footprint, warps))
-    issue.cells("frees", WRITE, columns, active=active).footprint.forget()
+    footprint = issue.cells("frees", WRITE, columns, active=active).footprint
+    footprint.write(fresh_bytes(footprint.dtype.itemsize))
+    footprint.forget()
     rows, freed = units.nonzero()
     tensor_memory.allocated_at[blocks[rows], freed] = NOWHERE
     tensor_memory.freed_at[blocks[rows], freed] = warps.pc

@@ -6,7 +6,7 @@ sanitizers they go on until a commit's mbarrier has been waited for.
 
 import numpy as np
 
-from tirx.sim.core.access import READ, UPDATE, WRITE, Access
+from tirx.sim.core.access import READ, UPDATE, WRITE
 from tirx.sim.core.addresses import RANK_SHIFT, SHARED_BASE, in_block
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
@@ -14,6 +14,7 @@ from tirx.sim.core.values import Values
 from tirx.sim.ptx.descriptors import PIECE, SharedMatrix
 from tirx.sim.ptx.elements import codes_in
 from tirx.sim.ptx.site import Site, instruction
+from tirx.sim.ptx.tcgen05_bits import Bits, merged, rearranged
 from tirx.sim.ptx.tensor_memory import (
     ALL_PIECES,
     LANES,
@@ -44,13 +45,14 @@ def start(group: Group, site: Site) -> Issue:
     return Issue(group, site.loc, operation.footprint, blocks_of(site))
 
 
-def read_shared(issue: Issue, matrix: SharedMatrix, descriptors: Values) -> Values:
-    """[thread and block, piece]: the matrix at the same place in each block's shared memory."""
+def read_shared(issue: Issue, matrix: SharedMatrix, descriptors: Values) -> Bits:
+    """[thread and block, word]: the matrix at the same place in each block's shared memory."""
     offsets = matrix.offsets(issue.group, descriptors, issue.loc)
     addresses = (SHARED_BASE + (issue.ranks[:, :, None] << RANK_SHIFT)) + offsets[:, None]
-    access = Access("reads", PIECE, issue.loc, kind=READ)
-    pieces = issue.footprint(addresses.reshape(len(offsets), -1), access, None).read()
-    return pieces.reshape(-1, offsets.shape[1])
+    shape = len(offsets) * issue.blocks, -1
+    return issue.pieces(
+        "reads", READ, PIECE, addresses.reshape(len(offsets), -1), None, shape
+    ).read()
 
 
 def locate(issue: Issue, addresses: Values, what: str, legal: range) -> tuple[Values, Values]:
@@ -71,8 +73,8 @@ def locate(issue: Issue, addresses: Values, what: str, legal: range) -> tuple[Va
 
 def _decompressed(data: Values, bits: int) -> Values:
     """Each piece's sixteen elements as bytes. Those of 4 bits go in the middle of the low six."""
-    codes = codes_in(data.reshape(len(data), -1, 16)[..., : 2 * bits], bits)
-    return (codes << 6 - bits).astype(np.uint8)
+    codes = codes_in(data.view(np.uint8).reshape(len(data), -1, 16)[..., : 2 * bits], bits)
+    return (codes << 6 - bits).astype(np.uint8).view(np.uint32)
 
 
 @instruction("tcgen05_cp")
@@ -81,33 +83,41 @@ def _copy(program: Program, site: Site) -> None:
     rows, bits = map(int, m["shape"].removesuffix("b").split("x"))
     matrix, width = SharedMatrix("tcgen05", "u8", rows, bits // 8), bits // 32
 
-    def run(group: Group) -> None:
-        issue = start(group, site)
-        data = read_shared(issue, matrix, descriptor(group)).view(np.uint8)
+    def in_lanes(data: Values) -> Values:
+        """[thread and block, column, lane]. Each of four rows fills a piece here."""
         if m["packing"]:
             data = _decompressed(data, int(m["packing"][1]))
-        words = data.view(np.uint32).reshape(-1, rows, width).swapaxes(1, 2)
-        legal = range(QUARTER if rows == 4 else 1)
-        lanes, starts = locate(issue, address(group), "the copy", legal)
+        words = data.reshape(-1, rows, width).swapaxes(1, 2)
+        return words.repeat(PIECE_LANES, axis=2) if rows == 4 else words[..., _ROWS[m["multicast"]]]
+
+    def run(group: Group) -> None:
+        issue = start(group, site)
+        copied = rearranged(in_lanes, read_shared(issue, matrix, descriptor(group)))
+        lanes, starts = locate(
+            issue, address(group), "the copy", range(QUARTER if rows == 4 else 1)
+        )
         columns = starts[:, None] + np.arange(width)
-        if rows > 4:
-            issue.cells("writes", WRITE, columns).write(words[..., _ROWS[m["multicast"]]])
-            return
-        # One lane of each quarter.
-        cells = issue.cells("writes", WRITE, columns, ALL_PIECES[::2] + lanes[:, None] // 16)
-        is_written = np.arange(PIECE_LANES) == lanes.repeat(issue.blocks)[:, None] % PIECE_LANES
-        old = cells.read().reshape(*words.shape, PIECE_LANES)
-        cells.write(np.where(is_written[:, None, None], words[..., None], old))
+        if rows == 4:
+            _copy_to_lane(issue, copied, columns, lanes)
+        else:
+            issue.cells("writes", WRITE, columns).write(copied)
 
     program.emit(run, site.loc, cost=60)
+
+
+def _copy_to_lane(issue: Issue, copied: Bits, columns: Values, lanes: Values) -> None:
+    """To the same one lane of each quarter."""
+    pieces, within = np.divmod(lanes[:, None], PIECE_LANES)
+    cells = issue.cells("writes", UPDATE, columns, ALL_PIECES[::2] + pieces)
+    is_written = np.arange(LANES // 2) % PIECE_LANES == within.repeat(issue.blocks, axis=0)
+    cells.write(merged(is_written[:, None], copied, cells.read()))
 
 
 def shift_down(issue: Issue, columns: Values, pieces: Values = ALL_PIECES) -> None:
     """In each quarter, every lane but the last takes the cells of the next."""
     cells = issue.cells("shifts", UPDATE, columns, pieces)
-    quarters = cells.read().reshape(-1, QUARTER)
-    quarters[:, :-1] = quarters[:, 1:]
-    cells.write(quarters)
+    sources = np.minimum(np.arange(QUARTER) + 1, QUARTER - 1)
+    cells.write(rearranged(lambda old: old.reshape(-1, QUARTER)[:, sources], cells.read()))
 
 
 @instruction("tcgen05_shift")

@@ -4,8 +4,8 @@ So A, its metadata and its scale factors are laid out as D is, and all are [thre
 ...] here.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -16,10 +16,11 @@ from tirx.sim.core.access import READ, UPDATE, WRITE
 from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.program import Program, Value
 from tirx.sim.core.values import Values
-from tirx.sim.ptx.descriptors import BadDescriptor
+from tirx.sim.ptx.descriptors import BadDescriptor, SharedMatrix
 from tirx.sim.ptx.elements import BITS, codes_in, decoded, numbers
 from tirx.sim.ptx.fragments import expanded
 from tirx.sim.ptx.site import Site, instruction
+from tirx.sim.ptx.tcgen05_bits import Bits, merged, ones_where, rearranged
 from tirx.sim.ptx.tcgen05_copies import locate, read_shared, shift_down, start
 from tirx.sim.ptx.tcgen05_descriptors import (
     KINDS,
@@ -67,26 +68,28 @@ def _variant(site: Site) -> Variant:
 
 @instruction(*(f"tcgen05_mma{how}_{a}" for how in ("", "_scaled", "_ws") for a in ("ss", "ts")))
 def _mma(program: Program, site: Site) -> None:
-    variant, descriptor, mask = _variant(site), site.source("desc"), site.optional("zero_columns")
+    variant, descriptor = _variant(site), site.source("desc")
+    shared = [site.source(n) for n in ("desc", "accumulate", "zero_columns") if n in site.sources]
 
     def run(group: Group) -> None:
-        for turn in turns(group):
-            for bits, alike in _agreeing(turn, descriptor):
-                product = _decoding(alike, site, "instruction", bits, decode, variant)
-                for zeros, threads in _agreeing(alike, mask) if mask else [(0, alike)]:
-                    _Multiplication(site, product, start(threads, site), zeros).run()
+        for threads in _agreeing(turns(group), shared):
+            bits = int(descriptor(threads).flat[0])
+            product = _decoding(threads, site, "instruction", bits, decode, variant)
+            _Multiplication(site, product, start(threads, site)).run()
 
     program.emit(run, site.loc, cost=600)
 
 
-def _agreeing(group: Group, operand: Value) -> Iterator[tuple[int, Group]]:
-    """Each value of an operand, with the threads that give it."""
-    values = operand(group)
-    if (values == values.flat[0]).all():
-        yield int(values.flat[0]), group
+def _agreeing(groups: Iterable[Group], operands: list[Value]) -> Iterator[Group]:
+    """The groups, split until all the threads of each give the same `operands`."""
+    if not operands:
+        yield from groups
         return
-    for value, positions in group.split(values):
-        yield value, group.where(positions)
+    for group in groups:
+        values, parts = operands[0](group), [group]
+        if (values != values.flat[0]).any():
+            parts = [group.where(positions) for _, positions in group.split(values)]
+        yield from _agreeing(parts, operands[1:])
 
 
 def _decoding(
@@ -125,12 +128,12 @@ class _Collectors(Component):
 
 @dataclass(frozen=True)
 class _Multiplication:
-    """One instruction, for threads of different blocks that agree on its descriptors."""
+    """One instruction, for threads of different blocks that agree on what it is to do."""
 
     site: Site
     product: Product
     issue: Issue
-    zero_mask: int
+    doubted: list[Bits] = field(default_factory=list)  # the inputs that have unwritten bits
 
     def run(self) -> None:
         product = self.product
@@ -188,10 +191,18 @@ class _Multiplication:
         columns: Values = starts[:, None] + np.arange(count)
         return columns
 
+    def _input(self, bits: Bits) -> Values:
+        if bits.unwritten is not None:
+            self.doubted.append(bits)
+        return bits.values
+
     def _rows(self, columns: Values, active: Values | None = None) -> Values:
         """[thread and block, lane, column]"""
         cells = self.issue.cells("reads", READ, columns, self._pieces, active).read()
-        return np.ascontiguousarray(cells.swapaxes(1, 2))
+        return np.ascontiguousarray(self._input(cells).swapaxes(1, 2))
+
+    def _from_shared(self, matrix: SharedMatrix, name: str) -> Values:
+        return matrix.values(self._input(read_shared(self.issue, matrix, self._operand(name))))
 
     @property
     def _a_width(self) -> int:
@@ -201,8 +212,7 @@ class _Multiplication:
     def _a(self) -> Values:
         product = self.product
         if not product.variant.has_a_in_tensor_memory:
-            matrix = product.shared_a
-            a = matrix.values(read_shared(self.issue, matrix, self._operand("a_desc")))
+            a = self._from_shared(product.shared_a, "a_desc")
             return np.tile(a, (1, product.folds, 1)) if product.folds > 1 else a
         rows = self._rows(self._columns("a", "A", self._a_width))
         if product.is_padded and BITS[product.a] < 8:  # the sign is bit 5 of each byte
@@ -213,12 +223,13 @@ class _Multiplication:
         """[thread and block, fold, column, k]. Both blocks of a pair use the halves of both."""
         product, matrix = self.product, self.product.shared_b
         zeroed, shift = None, 0
-        if self.zero_mask:
+        if "zero_columns" in self.site.sources:
+            bits = int(self._operand("zero_columns")[0])
             zeroed, shift = _decoding(
-                self.issue.group, self.site, "zero-column", self.zero_mask, zero_columns, product
+                self.issue.group, self.site, "zero-column", bits, zero_columns, product
             )
             matrix = replace(matrix, rows=matrix.rows + shift)
-        b = matrix.values(read_shared(self.issue, matrix, self._operand("b_desc")))[:, shift:]
+        b = self._from_shared(matrix, "b_desc")[:, shift:]
         if zeroed is not None:
             b = np.where(zeroed[:, None], 0, b)
         return self._for_blocks(b.reshape(-1, product.folds, product.columns, product.k))
@@ -262,28 +273,34 @@ class _Multiplication:
         columns = self._columns(f"{name}_scale", f"the scale factors of {name.upper()}", width)
         columns = (columns[:, :, None] + stride * np.arange(words)).reshape(len(columns), -1)
         rows = self._rows(columns, None if active is None else active.repeat(words, axis=0))
-        codes = rows.view(np.uint8).reshape(len(rows), LANES, width, -1)
-        return decoded(codes[..., first : first + count], product.scale).astype(np.float64)
+        factors = numbers(rows, product.scale).reshape(len(rows), LANES, width, -1)
+        return factors[..., first : first + count].astype(np.float64)
 
     def _accumulate(self, sums: Values) -> None:
         """`sums` is [thread and block, column, lane]."""
-        issue, pieces = self.issue, self._pieces
         columns = self._d[1][:, None] + np.arange(self.product.columns)
-        accumulates, enabled = self._operand("accumulate"), self._enabled_lanes()
-        active = None
+        accumulates, enabled, active = self._operand("accumulate")[0], self._enabled_lanes(), None
         if enabled is not None:
-            active = enabled.reshape(len(pieces), issue.blocks, 1, -1, PIECE_LANES).max(axis=-1)
-        if accumulates.all():
-            cells = issue.cells("accumulates in", UPDATE, columns, pieces, active)
-            values = self._added(sums, cells.read())
-        else:
-            old = np.zeros(sums.shape, np.uint32)
-            if accumulates.any():
-                reads = accumulates[:, None, None, None] & (True if active is None else active)
-                old = issue.cells("accumulates in", READ, columns, pieces, reads).read()
-            cells = issue.cells("writes", WRITE, columns, pieces, active)
-            values = self._added(sums, old)
-        cells.write(values if enabled is None else np.where(enabled[:, None], values, cells.read()))
+            shape = len(columns), self.issue.blocks, 1, -1, PIECE_LANES
+            active = enabled.reshape(shape).max(axis=-1)
+        verb = "accumulates in" if accumulates else "writes"
+        kind = UPDATE if accumulates or enabled is not None else WRITE
+        cells = self.issue.cells(verb, kind, columns, self._pieces, active)
+        old = cells.read() if accumulates else Bits(np.zeros(sums.shape, np.uint32))
+        new = replace(old, values=self._added(sums, old.values))
+        if self.doubted:
+            new = rearranged(np.bitwise_or, new, self._undefined(sums))
+        if enabled is not None:
+            new = merged(enabled[:, None], new, cells.read())
+        cells.write(new)
+
+    def _undefined(self, sums: Values) -> Bits:
+        """Which sums come from unwritten bits. Those are NaN, in any type that has one."""
+        is_undefined = np.isnan(sums)
+        for each in self.doubted:
+            is_undefined[each.is_blank] = True
+        masks = ones_where(is_undefined, np.uint32)
+        return Bits(np.zeros_like(masks), masks, self.doubted[0].origin)
 
     def _enabled_lanes(self) -> Values | None:
         """[thread and block, lane], unless all are."""

@@ -14,11 +14,11 @@ from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
 from tirx.sim.core.values import Values
 from tirx.sim.ptx.site import Site, held_as, instruction
+from tirx.sim.ptx.tcgen05_bits import Bits, Pieces, from_registers, rearranged, to_registers
 from tirx.sim.ptx.tensor_memory import (
     LANES,
     PIECE_LANES,
     QUARTER,
-    Cells,
     Issue,
     first_lanes,
     for_warp,
@@ -61,7 +61,23 @@ class _Fragment:
                 column = register // 4 * 8 + thread % 4 * 2 + register % 2
         return column * self.lanes + lane
 
-    def cells(self, group: Group, issue: Issue, verb: str, kind: Kind) -> Cells:
+    def from_cells(self, cells: Values) -> Values:
+        """From [warp, column, lane] to [register, thread]."""
+        if self.is_packed:
+            cells = cells[:, ::2] & 0xFFFF | cells[:, 1::2] << 16
+        values = cells.reshape(len(cells), -1).take(self.places, axis=1)
+        return values.swapaxes(0, 1).reshape(self.registers, -1)
+
+    def to_cells(self, values: Values) -> Values:
+        by_warp = values.reshape(self.registers, -1, QUARTER).swapaxes(0, 1)
+        cells = np.empty((len(by_warp), self.places.size), np.uint32)
+        cells[:, self.places] = by_warp
+        if self.is_packed:
+            columns = cells.reshape(len(cells), -1, self.lanes)
+            return np.stack((columns & 0xFFFF, columns >> 16), axis=2)
+        return cells
+
+    def cells(self, group: Group, issue: Issue, verb: str, kind: Kind) -> Pieces:
         """`issue` has the first lanes of `group`."""
         site, warps = self.site, issue.group
         addresses = group.spread(site.source("addr")(group))
@@ -110,14 +126,14 @@ def _loaded(
     return footprint
 
 
-def _extreme(site: Site, values: Values) -> Values:
+def _extreme(site: Site, loaded: Bits) -> Bits:
     m = site.modifiers
-    numbers = values.view(held_as(m["type"]))
+    numbers = loaded.values.view(held_as(m["type"]))
     keeps_nan, drops_nan = (np.maximum, np.fmax) if m["op"] == "max" else (np.minimum, np.fmin)
-    reduced: Values = (keeps_nan if m["nan"] else drops_nan).reduce(
-        np.abs(numbers) if m["abs"] else numbers
-    )
-    return reduced
+    choose = keeps_nan if m["nan"] else drops_nan
+    extreme = choose.reduce(np.abs(numbers) if m["abs"] else numbers, keepdims=True)
+    unwritten = None if loaded.unwritten is None else loaded.unwritten.max(axis=0, keepdims=True)
+    return Bits(extreme, unwritten, loaded.origin)
 
 
 @instruction("tcgen05_ld", "tcgen05_ld_red")
@@ -127,14 +143,10 @@ def _load(program: Program, site: Site) -> None:
     def run(group: Group) -> None:
         warps = first_lanes(group)
         issue = Issue(warps, site.loc, partial(_loaded, warps))
-        cells = fragment.cells(group, issue, "reads", READ).read()
-        if fragment.is_packed:
-            cells = cells[:, ::2] & 0xFFFF | cells[:, 1::2] << 16
-        values = cells.reshape(len(cells), -1).take(fragment.places, axis=1)
-        values = values.swapaxes(0, 1).reshape(fragment.registers, -1)
-        site.write(group, "d", values)
+        loaded = rearranged(fragment.from_cells, fragment.cells(group, issue, "reads", READ).read())
+        to_registers(group, site.results["d"], loaded)
         if "extreme" in site.results:
-            site.write(group, "extreme", _extreme(site, values))
+            to_registers(group, site.results["extreme"], _extreme(site, loaded))
 
     by_warps(program, site.loc, run, orders=True)
 
@@ -142,18 +154,14 @@ def _load(program: Program, site: Site) -> None:
 @instruction("tcgen05_st")
 def _store(program: Program, site: Site) -> None:
     fragment = _Fragment(site, len(site.sources["value"]), bool(site.modifiers["unpack"]))
-    value, order = site.source("value"), np.argsort(fragment.places, axis=None)
+    value = site.source("value")
 
     def run(group: Group) -> None:
-        values = value(group).reshape(fragment.registers, -1, QUARTER).swapaxes(0, 1)
-        cells = values.reshape(len(values), -1).take(order, axis=1)
-        cells = cells.reshape(len(values), -1, fragment.lanes)
-        if fragment.is_packed:
-            cells = np.stack((cells & 0xFFFF, cells >> 16), axis=2)
+        stored = from_registers(group, site.sources["value"], value(group))
         warps = first_lanes(group)
         operation = AsyncWork.of(group).start(warps, Queue.TMEM_STORE)
         issue = Issue(warps, site.loc, operation.footprint)
-        fragment.cells(group, issue, "writes", WRITE).write(cells)
+        fragment.cells(group, issue, "writes", WRITE).write(rearranged(fragment.to_cells, stored))
 
     by_warps(program, site.loc, run, orders=True)
 

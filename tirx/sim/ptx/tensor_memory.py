@@ -11,13 +11,14 @@ import numpy as np
 
 from tirx.diagnostics import Location
 from tirx.sim.core import memory
-from tirx.sim.core.access import Access, Kind
+from tirx.sim.core.access import WRITE, Access, Kind
 from tirx.sim.core.addresses import RANK_SHIFT
 from tirx.sim.core.allocation import Allocation
 from tirx.sim.core.findings import Related
 from tirx.sim.core.machine import Component, Group, Machine
-from tirx.sim.core.values import Values
+from tirx.sim.core.values import NumpyType, Values
 from tirx.sim.ptx.site import Site
+from tirx.sim.ptx.tcgen05_bits import Pieces, unwritten_at
 
 LANES, COLUMNS = 128, 512
 QUARTER = 32  # the lanes that one warp can reach
@@ -88,21 +89,6 @@ class TensorMemory(Component):
 
 
 @dataclass(frozen=True)
-class Cells:
-    """Cells that have been checked. Their values are uint32 [thread and block, column, lane]."""
-
-    footprint: memory.Footprint
-    shape: tuple[int, int, int]
-
-    def read(self) -> Values:
-        return self.footprint.read().view(np.uint32).reshape(self.shape)
-
-    def write(self, values: Values) -> None:
-        rows = np.ascontiguousarray(values).reshape(self.footprint.shape[0], -1)
-        self.footprint.write(rows.view(_PIECE))
-
-
-@dataclass(frozen=True)
 class Issue:
     """An instruction as some threads issue it. Each acts on its own block, or on both of a pair."""
 
@@ -116,6 +102,20 @@ class Issue:
         """[thread, block]: the blocks' ranks in the cluster."""
         return (self.group.cluster_ranks & -self.blocks)[:, None] + np.arange(self.blocks)
 
+    def pieces(
+        self,
+        verb: str,
+        kind: Kind,
+        dtype: NumpyType,
+        addresses: Values,
+        active: Values | None,
+        shape: tuple[int, ...],
+    ) -> Pieces:
+        """`addresses` and `active` have a row for each thread."""
+        access = Access(verb, dtype, self.loc, kind=kind, may_be_unwritten=True)
+        before = (None, 0) if kind is WRITE else unwritten_at(self.group, addresses, access, active)
+        return Pieces(self.footprint(addresses, access, active), shape, *before)
+
     def cells(
         self,
         verb: str,
@@ -123,9 +123,11 @@ class Issue:
         columns: Values,
         pieces: Values = ALL_PIECES,
         active: Values | None = None,
-    ) -> Cells:
-        """`columns` and `pieces` have a row for each thread, and `active` is [thread, block,
-        column, piece]. Columns that a block does not hold are reported, and left out."""
+    ) -> Pieces:
+        """Cells, as [thread and block, column, lane]. Those of columns not held are reported.
+
+        `columns` and `pieces` have a row a thread, and `active` is [thread, block, column, piece].
+        """
         group, tensor_memory = self.group, TensorMemory.of(self.group)
         starts = tensor_memory.base + (self.ranks[:, :, None] << RANK_SHIFT)
         starts = starts + columns[:, None] * _COLUMN_BYTES
@@ -138,9 +140,8 @@ class Issue:
         threads, _, width, count = addresses.shape
         if active is not None:
             active = np.broadcast_to(active, addresses.shape).reshape(threads, -1)
-        access = Access(verb, _PIECE, self.loc, kind=kind)
-        footprint = self.footprint(addresses.reshape(threads, -1), access, active)
-        return Cells(footprint, (threads * self.blocks, width, count * PIECE_LANES))
+        shape = threads * self.blocks, width, count * PIECE_LANES
+        return self.pieces(verb, kind, _PIECE, addresses.reshape(threads, -1), active, shape)
 
     def _report_outside(
         self,
