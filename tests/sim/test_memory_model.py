@@ -159,6 +159,21 @@ CASES = [
         """,
     ),
     *case(
+        "a wait that is tried only once",
+        "data-race",
+        """
+        INIT 32
+        done: T.uint32 = 0
+        if t < 32:
+            {{if|while}} done == 0:
+                T.ptx.mbarrier.try_wait.parity.shared.b64(done, M.data, 0)
+            A[t] = S[t + 32]  # !
+        else:
+            S[t] = t
+            T.ptx.mbarrier.arrive.shared.b64(M.data)
+        """,
+    ),
+    *case(
         "too few arrivals asked for",
         "data-race",
         """

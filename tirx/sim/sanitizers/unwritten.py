@@ -43,12 +43,12 @@ def check(touch: Touch, follows_values: bool) -> None:
         return f"{who} {access.verb} `{element}` before anything has been written to it"
 
     marks = np.zeros(len(ids), np.int16)
-    if follows_values and access.goes_to_registers:
+    if follows_values:
         undefined = Undefined.of(machine)
         if (held := undefined.in_memory.get(allocation)) is not None:
             marks = held.reshape(-1, touch.unit)[touch.pieces].reshape(len(written), -1).max(axis=1)
             marks = marks[is_unwritten]
-        if allocation.owner == "block" and not marks.all():
+        if access.goes_to_registers and allocation.owner == "block" and not marks.all():
             marks[marks == 0] = undefined.origin(access.loc, False, describe)
         undefined.take(ids, marks)
     if not marks.all():

@@ -31,7 +31,10 @@ class _Poll:
 
 
 class MBarriers(MBarrierTable):
-    """A thread that polls in vain is parked, and told so only when nothing else can happen."""
+    """A thread that polls in vain is parked, and told so only when nothing else can happen.
+
+    But each instruction fails at once the first time, which shows if its answer is ignored.
+    """
 
     order = 9
 
@@ -41,6 +44,7 @@ class MBarriers(MBarrierTable):
         self.polls: list[_Poll] = []
         self.failed: dict[tuple[int, int], _Poll] = {}  # since anything last changed
         self._passed: set[int] = set()  # the polls that have ever succeeded
+        self._refused: set[int] = set()  # those that have failed at once
         self._changes, self._fruitless = -1, 0
 
     def signallers(self, group: Group, addresses: Values, loc: Location | None) -> Users:
@@ -146,6 +150,10 @@ class MBarriers(MBarrierTable):
         phases = phases[users.which] if parities.ndim else phases
         if (done := (phases ^ parities.astype(np.int64)) & 1 == 1).all():
             self._tell(poll, is_over=True)
+            return True
+        if group.pc not in self._refused and not done.any():
+            self._refused.add(group.pc)
+            self._tell(poll, is_over=False)
             return True
         self._park(poll, done if parities.ndim or not done.any() else done[users.which])
         return False
