@@ -13,7 +13,7 @@ from tirx.ir.ops import UNKNOWN
 from tirx.sim.core import memory
 from tirx.sim.core.access import Access
 from tirx.sim.core.machine import Group, Run
-from tirx.sim.core.program import Value, constant
+from tirx.sim.core.program import NOTHING, Value, constant, for_effect
 from tirx.sim.ir.expressions import ExprLoader, semantics
 from tirx.sim.sync import collectives
 
@@ -68,7 +68,7 @@ def _element(loader: ExprLoader, call: ir.Call) -> Value:
         if call.op is ELEMENT:
             memory.check(group, addresses, access, active)
 
-    return run
+    return for_effect(run)
 
 
 @semantics(BYTES)
@@ -83,7 +83,7 @@ def _bytes(loader: ExprLoader, call: ir.Call) -> Value:
             access = Access(verb.value, _BYTE, call.loc, count, align)
             memory.check(group.where(part), addresses[part], access)
 
-    return run
+    return for_effect(run)
 
 
 @semantics(DIVISOR, STEP)
@@ -97,13 +97,13 @@ def _not_zero(loader: ExprLoader, call: ir.Call) -> Value:
         if not (values := number(group)).all():
             group.machine.run.report(code, call.loc, f"{group.first(values == 0)[0]} {does}")
 
-    return run
+    return for_effect(run)
 
 
 @semantics(WHOLE_WARP)
 def _whole_warp(loader: ExprLoader, call: ir.Call) -> Value:
     collectives.by_warps(loader, call.loc, lambda group: None, orders=True)
-    return constant(None)
+    return NOTHING
 
 
 @semantics(SIGNATURE)
@@ -131,9 +131,9 @@ def _skipped(loader: ExprLoader, call: ir.Call) -> Value:
         ratio = float((count(group) / (count(group) - left_out(group))).max())
         run.skipped[number] = max(ratio, run.skipped.get(number, 1))
 
-    return note
+    return for_effect(note)
 
 
 @semantics(UNKNOWN)
 def _unknown(loader: ExprLoader, call: ir.Call) -> Value:
-    return constant(None if call.ty is ir.VOID else numpy_type(call.dtype).type(0))
+    return NOTHING if call.ty is ir.VOID else constant(numpy_type(call.dtype).type(0))

@@ -9,6 +9,7 @@ believed, and so that the user can be told.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 
 from tirx import ir
 from tirx.analysis import Access
@@ -351,9 +352,9 @@ class Skeleton:
         is_apart = gives_data and not in_flight and not any(touch.conditions for touch in outputs)
         apart = outputs if is_apart else []
         if runs:
-            scratch = {ty: self.scratch(ty) for ty in {touch.place.dtype for touch in apart}}
+            scratch = cache(self.scratch)
             for at in call.op.outputs if apart else ():
-                args[at] = scratch[args[at].dtype]
+                args[at] = scratch(args[at].dtype)
             self.doubts.ran(call)
             self.note(*args)
             self.out.append(ir.Evaluate(call.replace(args=tuple(args)), loc=call.loc))

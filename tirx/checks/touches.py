@@ -125,13 +125,13 @@ class Touches:
             for pointer in (arg for arg in args if not isinstance(arg.ty, ir.DType)):
                 yield Touch(node, pointer, root(pointer), True, True, None)
 
-    def view_of(self, place: ir.Node) -> Tensor | None:
+    def view_of(self, place: Access | Expr) -> Tensor | None:
         """The tensor that an element or a pointer is in."""
-        while isinstance(place, Expr) and not isinstance(place, Access | Tensor):
-            if (base := pointer_base(place)) is UNKNOWN:
-                return None
-            place = base if isinstance(base, Tensor) else self._pointers.get(base)
-        return place.tensor if isinstance(place, Access) else place
+        if isinstance(place, Access):
+            return place.tensor
+        if isinstance(base := pointer_base(place), Tensor):
+            return None if base is UNKNOWN else base
+        return self.view_of(self._pointers[base]) if base in self._pointers else None
 
     def start_of(self, var: ir.Var) -> Expr | None:
         """The offset in its root, in bytes, of a view or a pointer. None if we cannot tell."""

@@ -224,7 +224,7 @@ class Witnesses:
             # A scalar is often an offset, or else the length or the pitch of some tensor.
             shapes = ([evaluate(extent, base) or 0 for extent in root.shape] for root in roots)
             lengths = {n for shape in shapes for n in (*shape, prod(shape))}
-            for value in sorted(lengths | {0, 1}):
+            for value in sorted(lengths | {0, 1, 2}):
                 yield arguments.changed(base, dict.fromkeys(arguments.scalars, value))
                 for var in arguments.scalars:
                     alone = dict.fromkeys(arguments.scalars, 0) | {var: value}

@@ -7,7 +7,7 @@ from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.diagnostics import Location, error
 from tirx.sim.core.addresses import to_shared
 from tirx.sim.core.machine import Group
-from tirx.sim.core.program import Label, Store, Value, constant
+from tirx.sim.core.program import NOTHING, Label, Store, Value
 from tirx.sim.ir.expressions import ExprLoader, semantics
 from tirx.sim.ir.footprints import Footprint, footprints
 from tirx.sim.ptx.library import special_register
@@ -40,7 +40,7 @@ def _call(loader: ExprLoader, call: ir.Call) -> Value:
         site.sources.setdefault(name, []).append(value)
     load(loader, site)
     loader.place(skipped)
-    return constant(None)
+    return NOTHING
 
 
 def _check_indices(loader: ExprLoader, footprint: Footprint, loc: Location | None) -> None:

@@ -181,6 +181,8 @@ def _address(text: str, operand: Operand, registers: Registers) -> ir.Expr:
     base, offset = _source(name.strip(), operand, registers), syntax.number(rest.strip() or "0")
     if not isinstance(offset, int):
         raise Untranslatable(f"`{text}`")
+    if operand.slot.kind == "pointer" and operand.space == "shared" and pointers.is_pointer(base):
+        return ir.Call(ir.ops.POINTER_CAST, (base,), ir.UINT64)  # it stays generic, as on a GPU
     if isinstance(base, ir.Call) and base.op is cuda.TO_SHARED and operand.space == "shared":
         base = base.args[0]  # the checker can follow a pointer, but not a number
     if pointers.is_pointer(base := pointers.before_cast(base)):

@@ -250,7 +250,8 @@ class Translator(Expressions):
                 ty = self.dynamic_shared(ty)
             elif not self.is_on_host and ty.scope == "global":  # in a kernel, it is each thread's
                 ty = ty.replace(scope="local")
-            tensor = emit(ir.AllocTensor(ir.Tensor(nodes.name_of(buffer), ty))).tensor
+            name = nodes.name_of(buffer) or ("shared memory" if "shared" in ty.scope else "")
+            tensor = emit(ir.AllocTensor(ir.Tensor(name, ty))).tensor
             self.tensors[buffer], self.data[buffer] = tensor, tensor.data
             if is_packed(buffer.ty):
                 self.view(buffer, tensor.data)
