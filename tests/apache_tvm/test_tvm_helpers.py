@@ -115,3 +115,24 @@ def test_a_tensor_map_is_a_parameter(tmp_path):
     got = on_both(program, lambda: [source, np.ones((8, 8), np.int32)])
     np.testing.assert_array_equal(got, np.pad(a[3:, 4:12], ((0, 1), (0, 0))))
     tirx.compile(program)  # the checker cannot tell the box, and must not guess
+
+
+@pytest.mark.parametrize("cluster", [[4, 1], [2, 2]], ids=str)
+def test_a_block_knows_its_place_in_a_cluster(tmp_path, cluster):
+    text = f"""
+@T.prim_func
+def kernel(B: T.Buffer((8, 4, 4), "int32")):
+    T.device_entry()
+    column, row = T.cluster_id([8 // {cluster[0]}, 4 // {cluster[1]}])
+    x, y = T.cta_id_in_cluster({cluster})
+    i, j = T.cta_id([8, 4])
+    T.thread_id([1])
+    B[i, j, 0] = x
+    B[i, j, 1] = y
+    B[i, j, 2] = column
+    B[i, j, 3] = row
+    T.cuda.cluster_sync()
+"""
+    places = on_both(loaded(tmp_path, text).kernel, lambda: [np.zeros((8, 4, 4), np.int32)])
+    blocks = np.moveaxis(np.indices((8, 4)), 0, -1)
+    np.testing.assert_array_equal(places, np.dstack([blocks % cluster, blocks // cluster]))

@@ -1,7 +1,7 @@
 """One run of a skeleton, with one choice of sizes and a budget of work."""
 
 from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from io import StringIO
@@ -167,6 +167,8 @@ def execute(
     except OutOfPages:
         findings = list(run.findings.values())
         run.halted_by = Diagnostic("step-limit", "", function.loc)
+    except TirxError as refusal:  # of what only an operand's value shows, as a descriptor's mode
+        findings, run.halted_by = run.causes(), refusal.diagnostics[0]
     reached = {each.loc for each in coverage.instructions}
     return Outcome(
         findings,
@@ -231,9 +233,8 @@ class Trial:
             numbers = rng.random(count, np.float32) if is_float else rng.integers(1, 4, count)
             return numbers.astype(dtype) if dtype.itemsize <= 8 else np.zeros(count, dtype)
 
-        with suppress(TirxError), redirect_stdout(StringIO()):
+        with redirect_stdout(StringIO()):
             return execute(function, self.sizes, random, _WITH_DATA, self.all_blocks)
-        return None
 
     def reaches(self, node: ir.Node) -> bool:
         return self.skeleton.doubts.runs_at.get(node, node.loc) in self.outcome.reached

@@ -14,7 +14,7 @@ from tirx.arith import evaluate
 from tirx.arith.arrays import numpy_type
 from tirx.diagnostics import TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
-from tirx.driver.arguments import copies, required_strides, strided
+from tirx.driver.arguments import bad_argument, copies, required_strides, strided
 from tirx.driver.tolerance import Tolerance, require_valid, tolerance_for
 from tirx.ir.layout import storage_size
 from tirx.transform.pipeline import in_core_language
@@ -133,6 +133,9 @@ def named_size(text: str) -> tuple[str, float]:
 
 def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
     """Random arrays. `sizes` sets dynamic sizes and scalar parameters by name."""
+    for pointer in (p for p in function.params if isinstance(p.ty, ir.PointerType)):
+        hint = "a function `example(rng)` in the file can give the arguments"
+        raise bad_argument(pointer, "is a pointer, so no input can be made up for it", hint)
     rng = np.random.default_rng(SEED)
     scalars = [
         p for p in function.params if not isinstance(p, ir.Tensor) and p.ty is not ir.VOID

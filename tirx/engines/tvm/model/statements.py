@@ -34,6 +34,7 @@ _JUMPS: dict[str, Callable[[], ir.Stmt]] = {
     **dict.fromkeys(("Return", "ret", "thread_return"), ir.Return),
 }
 _POOL_SIZES = ("tirx.dyn_smem_bytes", "tirx.pool_max_bytes")
+_OBJECT = re.compile(r"\s*(\w+)(?:\s*=\s*\w+|\.init)\(")  # where a barrier is made, or set up
 _VECTORIZED = 2  # a `ForKind`
 _AXES = {"blockIdx": "grid", "threadIdx": "block", "clusterCtaIdx": "cluster"}
 
@@ -278,7 +279,7 @@ class Translator(Expressions):
             return
         start = pointers.advanced(data, offset, ty.element)
         assert isinstance(start.ty, ir.PointerType)
-        name = nodes.name_of(buffer) or _assigned_name(building_location())
+        name = nodes.name_of(buffer) or _object_name(building_location())
         tensor = ir.Tensor(name, ty.replace(scope=start.ty.scope))
         self.tensors[buffer] = emit(ir.DeclTensor(tensor, start)).tensor
 
@@ -336,7 +337,7 @@ def _allocates(stmt: Node) -> bool:
     return False
 
 
-def _assigned_name(loc: Location | None) -> str:
+def _object_name(loc: Location | None) -> str:
     """A buffer that one of TVM's classes makes has no name, but the user's object has."""
-    found = re.match(r"\s*(\w+)\s*=\s*\w+\(", source_line(loc.path, loc.line)) if loc else None
+    found = _OBJECT.match(source_line(loc.path, loc.line)) if loc else None
     return found[1] if found else ""
