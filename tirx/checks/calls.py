@@ -13,8 +13,10 @@ _ORDERING = {"acquire", "release", "acq_rel"}
 # The compiler must not move accesses across these, but no thread learns anything from them.
 _ALONE = ("wgmma.mma", "wgmma.fence", "setmaxnreg", "griddepcontrol")
 # The engines of Hopper and Blackwell that work on whole tiles.
-_ON_TILES = ("wgmma.mma", "tcgen05.mma", "tcgen05.ld", "tcgen05.st", "tcgen05.cp", "tcgen05.shift")
-_BULK = ("cp.async.bulk", "cp.reduce.async.bulk")
+_ON_TILES = (
+    *("wgmma.mma", "tcgen05.mma", "tcgen05.ld", "tcgen05.st", "tcgen05.cp", "tcgen05.shift"),
+    *("cp.async.bulk", "cp.reduce.async.bulk"),
+)
 _DATA_OPERANDS = ("value", "a", "metadata", "policy")  # of an instruction that orders memory
 
 
@@ -79,7 +81,7 @@ def is_spinning(loop: ir.While) -> bool:
 
 
 def is_matrix_product(call: ir.Call) -> bool:
-    return isinstance(call.op, PtxOp) and call.op.form.entry.mnemonic.startswith("mma")
+    return _mnemonic(call).startswith("mma")
 
 
 def is_warpgroup_product(call: ir.Call) -> bool:
@@ -89,19 +91,14 @@ def is_warpgroup_product(call: ir.Call) -> bool:
 def works_on_tiles(call: ir.Call) -> bool:
     """A product or a copy that is asynchronous, and as costly as hundreds of accesses."""
     mnemonic = _mnemonic(call)
-    return mnemonic.startswith(_ON_TILES) or (
-        mnemonic.startswith(_BULK) and "group" not in mnemonic
-    )
+    return mnemonic.startswith(_ON_TILES) and not mnemonic.endswith("_group")
 
 
 def is_handshake(call: ir.Call) -> bool:
     """Whether another thread, or a later wait, may count on its being there."""
-    if uses_mbarrier(call):
-        return True
-    moves_data = works_on_tiles(call) or _mnemonic(call) == "cp.async"
-    return not (moves_data or is_matrix_product(call)) and (
-        is_protocol(call) or orders_threads(call)
-    )
+    if works_on_tiles(call) or is_matrix_product(call) or _mnemonic(call) == "cp.async":
+        return uses_mbarrier(call)
+    return is_protocol(call) or orders_threads(call)
 
 
 def encodes_map(call: ir.Call) -> bool:

@@ -12,7 +12,7 @@ from tirx.checks.calls import is_fence, is_protocol, is_spinning, orders_threads
 from tirx.checks.dependence import BLOCK, DATA, SCALARS, SIZES, Dependence
 from tirx.checks.loops import Drift
 from tirx.checks.proofs import Proofs
-from tirx.checks.skeleton import Loop
+from tirx.checks.shortening import Loop
 from tirx.checks.touches import TOUCHING, Touch
 from tirx.checks.trials import Trial
 from tirx.diagnostics import Diagnostic, Label, Location, not_checked

@@ -11,7 +11,15 @@ from tirx import ir
 from tirx.analysis.accesses import pointer_base
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
-from tirx.checks.calls import abilities, edits_map, is_load, is_protocol, positions, uses_mbarrier
+from tirx.checks.calls import (
+    abilities,
+    edits_map,
+    fills_slot,
+    is_load,
+    is_protocol,
+    positions,
+    uses_mbarrier,
+)
 from tirx.checks.slots import Slots
 from tirx.checks.touches import Touch, Touches
 from tirx.diagnostics import TirxError
@@ -34,8 +42,10 @@ _EXTENTS = {
     cuda.BLOCK_DIM: "block",
 }
 _GIVES_DATA = (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS, cuda.FUNC_CALL, UNKNOWN)
-_OF_THREAD = re.compile(r"tid\..|laneid|warpid|lanemask_..")
-_OF_BLOCK = re.compile(r"n?(ctaid|clusterid|cluster_n?ctaid)\..|ntid\..|cluster_n?ctarank")
+_POSITIONS = {  # the special registers that say where a thread is
+    THREAD: re.compile(r"tid\..|laneid|warpid|lanemask_.."),
+    BLOCK: re.compile(r"n?(ctaid|clusterid|cluster_n?ctaid)\..|ntid\..|cluster_n?ctarank"),
+}
 _simulated: dict[ir.Op, bool] = {cuda.FUNC_CALL: False, UNKNOWN: False}
 
 
@@ -128,13 +138,10 @@ class Dependence:
                 touches = self.touches.of(node)
                 return flags | (self._loaded(touches[0]) if touches else self.contents(node.tensor))
             case ir.Call(op=cuda.SPECIAL_REGISTER, args=(_, ir.StringImm(value=name))):
-                if not self._launch or not (
-                    _OF_THREAD.fullmatch(name) or _OF_BLOCK.fullmatch(name)
-                ):
-                    return DATA
-                return self.of(self._launch) & ~THREAD | (
-                    THREAD if _OF_THREAD.fullmatch(name) else BLOCK
-                )
+                for own, names in _POSITIONS.items():
+                    if self._launch and names.fullmatch(name):
+                        return own | self.of(self._launch) & ~THREAD
+                return DATA
             case ir.Call(op=op):
                 is_misplaced = op.effects & Effect.DEVICE and not self._launch
                 if op in _GIVES_DATA or is_misplaced or not self.runs(node):
@@ -209,11 +216,12 @@ class Dependence:
 
     def _call(self, call: ir.Call, control: int) -> None:
         """What it writes through its pointers."""
-        self._raise(self._filled, call, control | self.of(call) | BLOCK * uses_mbarrier(call))
-        reads = [touch for touch in self.touches.of(call) if touch.reads] if is_load(call) else []
-        loaded = reduce(
-            or_, (DATA if t.root.scope == "local" else self._loaded(t) for t in reads), 0
-        )
+        if fills_slot(call):  # an answer that comes by an mbarrier differs from block to block
+            self._raise(self._filled, call, control | self.of(call) | BLOCK * uses_mbarrier(call))
+        loaded = 0
+        for touch in self.touches.of(call) if is_load(call) else ():
+            if touch.reads:
+                loaded |= DATA if touch.root.scope == "local" else self._loaded(touch)
         for at, arg in enumerate(call.args):
             if call.op is UNKNOWN and isinstance(arg, Var) and isinstance(arg.ty, ir.DType):
                 self._raise(self._vars, arg, DATA)

@@ -21,7 +21,6 @@ class Doubts:
     omitted: set[ir.Node] = field(default_factory=set)
     runs_at: dict[ir.Node, Place] = field(default_factory=dict)  # for a part of a statement
     written: set[Tensor] = field(default_factory=set)  # by what was left out
-    in_loop: dict[int, set[Tensor]] = field(default_factory=dict)  # by each loop, if shortened
     roots_at: dict[Place, set[Tensor]] = field(default_factory=lambda: defaultdict(set))
     stores: set[Place] = field(default_factory=set)
     indirect: set[Place] = field(default_factory=set)  # of the instructions that work on tiles

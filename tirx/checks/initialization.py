@@ -18,9 +18,8 @@ from tirx.arith.arrays import Values
 from tirx.backend.cuda import ops as cuda
 from tirx.checks.dependence import BLOCK, DATA, THREAD, Dependence
 from tirx.checks.integers import MOST_ELEMENTS, combine, is_too_large
-from tirx.checks.touches import TOUCHING, Touch, Touches
-from tirx.ir import INT64, Expr, Tensor
-from tirx.ir.layout import storage_size
+from tirx.checks.touches import TOUCHING, Touch, Touches, elements_in
+from tirx.ir import Expr, Tensor
 from tirx.ir.stmt import operands_of
 
 _MOST_AXES = 28
@@ -109,7 +108,7 @@ class _Analysis:
                 self.bound[stmt.var] = stmt.value
                 self.values.pop(stmt.var, None)
             case ir.AllocTensor(tensor=tensor):
-                size = evaluate(storage_size(tensor.ty, INT64), {}) or 0
+                size = elements_in(tensor)
                 is_counted = 0 < size <= MOST_ELEMENTS
                 first = np.full(size if is_counted else 1, _NEVER)
                 is_private = tensor.scope == "local" or not self.has_kernels

@@ -6,7 +6,6 @@ What else has to be left out is noted, so that the findings that its absence cou
 believed, and so that the user can be told.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
@@ -14,8 +13,7 @@ from functools import cache
 from tirx import ir
 from tirx.analysis import Access
 from tirx.analysis.accesses import UNKNOWN
-from tirx.arith import evaluate
-from tirx.checks import loops, probes
+from tirx.checks import probes
 from tirx.checks.calls import (
     abilities,
     is_handshake,
@@ -27,24 +25,19 @@ from tirx.checks.calls import (
     orders_threads,
     positions,
     steering,
-    uses_mbarrier,
-    waits_for_block,
-    works_on_tiles,
 )
 from tirx.checks.dependence import DATA, SCALARS, THREAD, Dependence
 from tirx.checks.doubts import Doubts
 from tirx.checks.proofs import Proofs
-from tirx.checks.touches import TOUCHING, Touch, ends_of
+from tirx.checks.shortening import Loop, Shortener
+from tirx.checks.touches import TOUCHING, Touch, elements_in, ends_of
 from tirx.diagnostics import Location
 from tirx.ir import INT64, Effect, Expr, SeqStmt, Stmt, Tensor
-from tirx.ir.layout import storage_size
 from tirx.ir.node import defined_vars, inherit_location
 
-Loop = ir.For | ir.While
 Definition = ir.Bind | ir.DeclTensor | ir.AllocTensor
 
 _MOST_ELEMENTS = {"local": 1 << 14, "shared": 1 << 18}  # in a kernel; more get no memory
-_DEEPEST_RING = 8  # stages
 _OUTSIDE = ir.as_expr(1 << 30)  # a coordinate at which a box has nothing of its tensor
 
 
@@ -62,10 +55,6 @@ class Plan:
     profiles: bool = False  # so it keeps the accesses that have been proved right, too
 
 
-def _calls(root: ir.Node) -> Iterator[ir.Call]:
-    return ir.find(root, ir.Call)
-
-
 class Skeleton:
     def __init__(
         self, function: ir.Function, proofs: Proofs, flags: Dependence, plan: Plan
@@ -74,9 +63,9 @@ class Skeleton:
         self.touches, self.roots, self.watched = proofs.touches, flags.roots, proofs.watched
         written = {touch.root for touch in self.touches.all if touch.writes}
         self.doubts = Doubts(self.touches.escaped, written=written - self.watched - {UNKNOWN})
-        self.loops: list[Loop] = []  # those that may be shortened, by number
+        self.shortener = Shortener(flags, self.coasting)
         self.oversized: set[Tensor] = set()
-        self.has_protocol = any(map(is_protocol, _calls(function.body)))
+        self.has_protocol = any(map(is_protocol, self.touches.calls))
         self.keeps_handshakes = False  # while a pipelined loop coasts
         self.out: list[Stmt] = []
         self.loc: Location | None = None
@@ -173,8 +162,9 @@ class Skeleton:
         new = ir.traversal.with_children(stmt, operands + blocks)
         is_needed = stmt in self.proofs.may_fail or any(map(self.needs_run, operands))
         if is_needed or isinstance(stmt, ir.While) or any(each.seq for each in blocks):
-            if isinstance(stmt, Loop) and isinstance(new, Loop):
-                self.out.append(self.shortened(stmt, new))
+            is_whole = stmt in self.plan.whole_loops or self.detail is Detail.COUNTERS
+            if isinstance(stmt, Loop) and isinstance(new, Loop) and not is_whole:
+                self.out.append(self.shortener.shortened(stmt, new, self.control))
             else:
                 self.out.append(new)
         self.loop_depth -= is_loop
@@ -185,7 +175,7 @@ class Skeleton:
         if self.flags.of(tensor) & DATA:
             if isinstance(stmt, ir.DeclTensor):
                 self.touch(stmt.data)
-        elif isinstance(stmt, ir.AllocTensor) and most and _elements(tensor) > most:
+        elif isinstance(stmt, ir.AllocTensor) and most and elements_in(tensor) > most:
             self.oversized.add(tensor)
             self.doubts.written.add(tensor)
             pointer = ir.PointerType(tensor.dtype, tensor.scope)
@@ -344,9 +334,7 @@ class Skeleton:
                     args[at] = _OUTSIDE if at in corner else probes.signature(arg.ty)
                 if runs and at in corner:  # only its side in shared memory is left
                     self.doubts.omitted.add(call)
-                    self.doubts.written.update(
-                        r for r in self.touches.escaped if r.scope == "global"
-                    )
+                    self.doubts.written |= {r for r in self.doubts.escaped if r.scope == "global"}
         for touch in touches:
             self.doubts.touched(call.loc, touch.root)
         is_apart = gives_data and not in_flight and not any(touch.conditions for touch in outputs)
@@ -405,77 +393,10 @@ class Skeleton:
             self.note(*touch.operands)
             self.out += checks
 
-    def shortened(self, original: Loop, loop: Loop) -> Stmt:
-        """A long loop does its first and last iterations. In between it keeps only its counters."""
-        calls = list(_calls(loop.body))
-        waits, has_state = any(map(waits_for_block, calls)), any(map(is_protocol, calls))
-        must_coast = self.carries_state(loop)
-        lanes_differ = self.flags.of(*original.under[:-1]) & THREAD
-        if original in self.plan.whole_loops or self.detail is Detail.COUNTERS:
-            return loop
-        # Iterations cannot be left out if we cannot tell the period of its stages, or if its
-        # partner is another loop. A pipeline then does without its products and accesses.
-        is_pipeline = any(map(works_on_tiles, calls))
-        if (
-            (has_state and (must_coast or is_pipeline))
-            or ((waits or has_state) and self.control & THREAD)
-            or (lanes_differ and any(map(orders_threads, calls)))
-        ):
-            return self.thinned(original, loop) if is_pipeline else loop
-        number, drift = self.numbered(original)
-        gap = [probes.barrier()] if waits and not has_state else []
-        if isinstance(loop, ir.While):
-            return loops.shortened_while(loop, number, gap, self.coasting(original))
-        coasting = self.coasting(original) if must_coast else None
-        return loops.shortened(loop, drift.period, number, gap, coasting)
-
-    def thinned(self, original: Loop, loop: Loop) -> Stmt:
-        """Between its ends it only waits, arrives and loads, so every phase is as it would be."""
-        (number, drift), coasting = self.numbered(original), self.coasting(original, True)
-        if isinstance(loop, ir.While):
-            return loops.shortened_while(loop, number, [], coasting)
-        return loops.thinned(loop, max(drift.period, self.stages(original)), number, coasting)
-
-    def stages(self, loop: Loop) -> int:
-        """How many a ring in it may have: the length of its longest array of mbarriers."""
-        waits = (call for call in _calls(loop) if uses_mbarrier(call) and not works_on_tiles(call))
-        places = (each.place for call in waits for each in self.touches.of(call))
-        views = (self.touches.view_of(place) for place in places)
-        lengths = (_DEEPEST_RING if view is None else _elements(view) for view in views)
-        return min(max(lengths, default=1), _DEEPEST_RING)
-
-    def numbered(self, loop: Loop) -> tuple[int, loops.Drift]:
-        drift, number = loops.Drift(loop), len(self.loops)
-        self.loops.append(loop)
-        guarded = {n for s in ir.find(loop, ir.If) for n in ir.find(s, TOUCHING)}
-        self.doubts.in_loop[number] = {
-            touch.root
-            for node in ir.find(loop, TOUCHING)
-            for touch in self.touches.of(node)
-            if touch.writes and (node in guarded or drift.drifts(*touch.operands))
-        }
-        return number, drift
-
-    def carries_state(self, loop: Loop) -> bool:
-        """Whether what one iteration does can decide where a later one goes."""
-        if isinstance(loop, ir.While) or ir.contains(loop.body, ir.Break | ir.Return):
-            return True
-        own = {stmt.tensor for stmt in ir.find(loop.body, ir.AllocTensor)}
-        places = ir.find(loop.body, ir.TensorStore | ir.AddressOf)
-        stored = {self.roots[each.tensor] for each in places if each.tensor in self.roots}
-        return any(not self.flags.contents(root) & DATA for root in stored - own)
-
-    def coasting(self, loop: Loop, keeps_handshakes: bool = False) -> SeqStmt:
-        before = self.detail, self.doubts, self.keeps_handshakes
-        self.detail, self.doubts, self.keeps_handshakes = (
-            Detail.COUNTERS,
-            Doubts(set()),
-            keeps_handshakes,
-        )
+    def coasting(self, loop: Loop, keeps_handshakes: bool) -> SeqStmt:
+        before = self.detail, self.doubts
+        self.detail, self.doubts = Detail.COUNTERS, Doubts(set())
+        self.keeps_handshakes = keeps_handshakes
         body = self.block(loop.body)
-        self.detail, self.doubts, self.keeps_handshakes = before
+        (self.detail, self.doubts), self.keeps_handshakes = before, False
         return body
-
-
-def _elements(tensor: Tensor) -> int:
-    return evaluate(storage_size(tensor.ty, INT64), {}) or 0

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from tirx import ir
 from tirx.analysis import Access, storage_roots
 from tirx.analysis.accesses import UNKNOWN, pointer_base
+from tirx.arith import evaluate
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.checks.calls import encodes_map, positions, steering, works_on_tiles
 from tirx.ir import INT64, Effect, Expr, Tensor
-from tirx.ir.layout import add, mul, storage_offset
+from tirx.ir.layout import add, mul, storage_offset, storage_size
 from tirx.sim.ir.footprints import footprints
 from tirx.sim.ptx.tensor_maps import MAP_BYTES
 
@@ -180,6 +181,11 @@ def gathered(
     if root not in memo:
         memo[root] = frozenset(own(root)).union(*(gathered(p, own, memo) for p in root.under))
     return memo[root]
+
+
+def elements_in(tensor: Tensor) -> int:
+    """0 if that is not a constant."""
+    return evaluate(storage_size(tensor.ty, INT64), {}) or 0
 
 
 def ends_of(index: Expr) -> list[Expr] | None:

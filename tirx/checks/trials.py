@@ -17,7 +17,8 @@ from tirx.arith.arrays import Values, numpy_type
 from tirx.checks.arguments import Sizes
 from tirx.checks.dependence import DATA
 from tirx.checks.probes import ProbedRun
-from tirx.checks.skeleton import Detail, Loop, Skeleton
+from tirx.checks.shortening import Loop
+from tirx.checks.skeleton import Detail, Skeleton
 from tirx.diagnostics import Diagnostic, Location, TirxError
 from tirx.ir import INT64, Tensor
 from tirx.ir.layout import storage_size
@@ -219,7 +220,9 @@ class Trial:
 
     @cached_property
     def skipped(self) -> dict[Loop, float]:
-        return {self.skeleton.loops[at]: ratio for at, ratio in self.outcome.skipped.items()}
+        return {
+            self.skeleton.shortener.loops[at]: ratio for at, ratio in self.outcome.skipped.items()
+        }
 
     @cached_property
     def with_data(self) -> Outcome | None:
@@ -242,7 +245,9 @@ class Trial:
     def _sift(self) -> None:
         """Leave out too what an earlier finding may have caused."""
         doubts, outcome = self.skeleton.doubts, self.outcome
-        skipped = set[Tensor]().union(*(doubts.in_loop[at] for at in outcome.skipped))
+        skipped = set[Tensor]().union(
+            *(self.skeleton.shortener.written[at] for at in outcome.skipped)
+        )
         written: set[Tensor] = set()
         overflowed = {
             (at.path, at.line)

@@ -17,7 +17,8 @@ from tirx.checks.calls import encodes_map, uses_mbarrier
 from tirx.checks.coverage import RUN_IT, STATE_IT, Coverage, Gap
 from tirx.checks.dependence import DATA, SCALARS, SIZES, Dependence, protocols, without_partner
 from tirx.checks.proofs import Proofs
-from tirx.checks.skeleton import Detail, Loop, Plan, Skeleton
+from tirx.checks.shortening import Loop
+from tirx.checks.skeleton import Detail, Plan, Skeleton
 from tirx.checks.touches import Touches
 from tirx.checks.trials import REFUSALS, Key, Trial
 from tirx.diagnostics import Diagnostic, Location, not_checked
