@@ -172,3 +172,25 @@ def test_a_fault_is_an_error_on_its_line(text, code, words, tmp_path):
 )
 def test_what_the_data_decides_is_no_error(text, tmp_path):
     assert {each.code for each in said(text, tmp_path)} == {"not-checked"}
+
+
+VALUES = (
+    HEAD.format("grid=1, block=32")
+    + """\
+    S = T.alloc_shared((32,), "float32")
+    if t < 16:
+        S[t] = A[0, t]
+        upper = T.gpu_warp_shuffle_down(0xFFFF, A[1, t], 8, 32, 32)
+        if t < {}:
+            B[1, t] = upper
+    x = S[t]
+    if t < {}:
+        B[0, t] = x
+"""
+)
+
+
+@pytest.mark.parametrize(("lanes", "rows", "lines"), [(8, 16, []), (9, 16, [10]), (8, 17, [13])])
+def test_an_undefined_value_is_an_error_only_if_it_is_used(lanes, rows, lines, tmp_path):
+    found = said(VALUES.format(lanes, rows), tmp_path)
+    assert [(each.code, each.line) for each in found] == [("uninitialized-read", n) for n in lines]

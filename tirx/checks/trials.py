@@ -122,7 +122,7 @@ class _Coverage(Observer):
     def executed(self, group: Group, instruction: Instruction) -> None:
         self.instructions.add(instruction)
         if isinstance(tracker := group.machine.tracker, Undefined):
-            self.undefined.update(filter(None, tracker.origins))
+            self.undefined.update(each.loc for each in tracker.origins if each.is_lane)
 
     def accessed(self, touch: Touch) -> None:
         if self._profiler:
@@ -148,6 +148,7 @@ def execute(
     steps: int,
     all_blocks: bool = False,
     profiler: Profiler | None = None,
+    is_whole: bool = False,
 ) -> Outcome:
     """`fill` makes a tensor's array, given the type and number of its elements."""
     strides = function.free_strides.items()
@@ -162,7 +163,7 @@ def execute(
         elif isinstance(param.ty, ir.DType) and param.ty is not ir.VOID and param.ty.lanes == 1:
             values.setdefault(param, 1.5 if param.ty.is_float else 1)
     launcher, coverage = _SomeBlocks(all_blocks), _Coverage(profiler)
-    run = ProbedRun(_PagedMemory(spans), steps, Sanitizer(), [coverage])
+    run = ProbedRun(_PagedMemory(spans), steps, Sanitizer(follows_values=is_whole), [coverage])
     try:
         findings = carry_out(ir.IRModule((function,)), values, run, launcher)
     except OutOfPages:
@@ -237,7 +238,7 @@ class Trial:
             return numbers.astype(dtype) if dtype.itemsize <= 8 else np.zeros(count, dtype)
 
         with redirect_stdout(StringIO()):
-            return execute(function, self.sizes, random, _WITH_DATA, self.all_blocks)
+            return execute(function, self.sizes, random, _WITH_DATA, self.all_blocks, is_whole=True)
 
     def reaches(self, node: ir.Node) -> bool:
         return self.skeleton.doubts.runs_at.get(node, node.loc) in self.outcome.reached

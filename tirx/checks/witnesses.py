@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from math import prod
 
 from tirx import ir
+from tirx.analysis.accesses import UNKNOWN
 from tirx.arith import evaluate
 from tirx.checks.arguments import ENLARGED, Arguments, Residue, Sizes, preconditions
 from tirx.checks.calls import encodes_map, uses_mbarrier
@@ -40,6 +41,10 @@ _IF_LEFT_OUT = {
     "tmem-leak": "a leak: what would free it is left out",
     "out-of-bounds": "bounds: what would allocate its columns is left out",
     "ptx-operand": "its operands: only a run has its metadata",
+}
+_HARMLESS_IF = {
+    "data-race": "both store the same value",
+    "uninitialized-read": "the value is not used",
 }
 
 
@@ -151,7 +156,7 @@ class Witnesses:
         for key, found in trial.findings.items():
             if key in self.errors or (found.code in REFUSALS and found.loc in self._demands):
                 continue
-            if self._is_two_stores(found, trial):
+            if self._depends_on_values(found, trial):
                 if (confirmed := self._with_data(found, trial)) is None:
                     continue
                 found = confirmed
@@ -175,8 +180,7 @@ class Witnesses:
         self._followed |= shuffles
         outcome = trial.with_data
         for found in outcome.findings if outcome else ():
-            origins = shuffles.intersection(label.loc for label in found.related)
-            if found.code == "uninitialized-read" and origins:
+            if found.code == "uninitialized-read" and found.loc in shuffles:
                 if trial.sizes:
                     self._suspect(found)
                 else:
@@ -218,6 +222,8 @@ class Witnesses:
             ignored = set(ir.free_vars(root.ty)).intersection(grown) - self._consulted
             large |= {v: max(large[v], 1 << 30 // len(root.shape)) for v in ignored}
         yield arguments.changed(base, large)
+        if own and arguments.scalars and found.code == "out-of-bounds":  # which may be multiplied
+            yield arguments.changed(base, large | dict.fromkeys(arguments.scalars, 2))
         yield arguments.changed(base, dict.fromkeys(arguments.in_blocks & base.keys(), 256))
         for var in arguments.scalars:  # as a pitch has to be larger than a width
             yield arguments.changed(base, {var: max(base.values()) * ENLARGED})
@@ -231,21 +237,27 @@ class Witnesses:
                     alone = dict.fromkeys(arguments.scalars, 0) | {var: value}
                     yield arguments.changed(base, alone)
 
-    def _is_two_stores(self, found: Diagnostic, trial: Trial) -> bool:
+    def _depends_on_values(self, found: Diagnostic, trial: Trial) -> bool:
+        """Two stores of one value do no harm, nor does unwritten shared memory that is dropped."""
+        doubts = trial.skeleton.doubts
+        if found.code == "uninitialized-read":
+            roots = doubts.roots_at.get(found.loc, ())
+            is_shared = any(root is UNKNOWN or root.scope.startswith("shared") for root in roots)
+            return is_shared and found.loc not in doubts.indirect
         places = {found.loc, *(label.loc for label in found.related[:1])}
         is_plain = isinstance(found.facts, Race) and not found.facts.is_with_copy
-        return is_plain and places <= trial.skeleton.doubts.stores
+        return is_plain and places <= doubts.stores - doubts.indirect
 
-    def _with_data(self, race: Diagnostic, trial: Trial) -> Diagnostic | None:
-        """Two stores of one value do no harm, and only the whole program can show the values."""
+    def _with_data(self, suspect: Diagnostic, trial: Trial) -> Diagnostic | None:
+        """Only the whole program can show the values."""
         if outcome := trial.with_data:
             for found in outcome.findings:
-                if (found.code, found.loc) == (race.code, race.loc):
+                if (found.code, found.loc) == (suspect.code, suspect.loc):
                     return found
             if not outcome.halted_by:
                 return None
-        said = f"this is right only if both store the same value: {race.message}"
-        self.suspicions[race.code, race.loc] = not_checked(said, race.loc, RUN_IT)
+        said = f"this is right only if {_HARMLESS_IF[suspect.code]}: {suspect.message}"
+        self.suspicions[suspect.code, suspect.loc] = not_checked(said, suspect.loc, RUN_IT)
         return None
 
     @cached_property
