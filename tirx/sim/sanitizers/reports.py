@@ -33,7 +33,9 @@ def report_race(touch: Touch, thread: int, element: str, record: Values, lacks_f
     who, other = _maker(machine.describe(thread), access), machine.describe(rival)
     is_awaited = bool(earlier.operation) and _is_awaited(clocks, rival, agent, time)
     is_flying = bool(earlier.operation) and not is_awaited
-    other = earlier.operation if holder == NOBODY else _maker(other, earlier)
+    other = _maker(other, earlier)
+    if holder == NOBODY:
+        other = "another bulk copy" if access.operation == earlier.operation else earlier.operation
     clash = f"which {other} {earlier.verb} with nothing to order the two"
     threads, needs_barrier, loop = machine.geometry.threads, False, None
     if lacks_fence:

@@ -194,6 +194,8 @@ class MBarriers(MBarrierTable):
         expected, pending, due, phase, _, _ = self.state[slot].item()
         name, code = self.name(slot), self.machine.code
         had = f"{expected - pending} of its {expected} arrival{'s' * (expected != 1)}"
+        if pending < 0:
+            had = f"{expected - pending} arrivals, and takes only {expected}"
         reason = f"phase {phase} of `{name}` has had {had}"
         if due:
             reason += f", and {due} bytes are due" if due > 0 else f", and {-due} bytes too many"
