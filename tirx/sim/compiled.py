@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from tirx.arith.arrays import Values
 from tirx.backend.c_names import identifier
 from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.diagnostics import Diagnostic, Location, error
@@ -14,6 +13,7 @@ from tirx.sim.core.findings import Halt
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import Observer, Run
 from tirx.sim.core.space import AddressSpace
+from tirx.sim.core.values import Values
 from tirx.sim.ir.launches import Kernel, Launcher
 from tirx.sim.ir.loader import known_shape, parts_of
 from tirx.sim.ptx import syntax

@@ -3,14 +3,14 @@
 import numpy as np
 
 from tirx.arith import rounding
-from tirx.arith.arrays import Values, is_float, unsigned
+from tirx.arith.arrays import is_float, unsigned
 from tirx.backend.cuda.ptx.rules import Modifiers
 from tirx.sim.core.addresses import from_shared, to_shared
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
+from tirx.sim.core.values import NumpyType, Values
 from tirx.sim.ptx.floating import canonical, clamped, flushed, mode
 from tirx.sim.ptx.site import (
-    NumpyType,
     Site,
     compute,
     held_as,
@@ -111,11 +111,13 @@ def _convert(m: Modifiers, a: Values) -> Values:
     return canonical(clamped(m, flushed(result) if m["ftz"] and m["dtype"] == "f32" else result))
 
 
-@lanewise("cvt_half")
 def _to_half(m: Modifiers, a: Values) -> Values:
     target, wide = held_as(m["dtype"].removesuffix("x2")), a.astype(np.float64)
     result = rounding.narrow(_finite(wide, target) if m["satfinite"] else wide, target, mode(m))
     return canonical(clamped(m, result))
+
+
+lanewise("cvt_half")(_to_half)
 
 
 def _pair(upper: Values, lower: Values) -> Values:
@@ -134,7 +136,7 @@ def _stochastic(values: Values, chance: Values, dtype: NumpyType) -> Values:
 
     info, wide = ml_dtypes.finfo(dtype), values.astype(np.float64)  # type: ignore[no-untyped-call]
     place = np.ldexp(1.0, np.maximum(np.frexp(wide)[1] - 1, info.minexp) - info.nmant)
-    return np.copysign(np.floor(np.abs(wide) / place + chance) * place, wide)
+    return np.asarray(np.copysign(np.floor(np.abs(wide) / place + chance) * place, wide))
 
 
 @lanewise("cvt_pair")
@@ -233,9 +235,9 @@ def _from_fixed(m: Modifiers, a: Values, scale: Values | None = None) -> Values:
 
 
 @lanewise("cvt_pack", "cvt_pack_into")
-def _clamp_and_pack(m: Modifiers, a: Values, b: Values, c: Values = None) -> Values:
+def _clamp_and_pack(m: Modifiers, a: Values, b: Values, c: Values | None = None) -> Values:
     bits = int(m["dtype"][1:])
     lowest = -(1 << bits - 1) if m["dtype"][0] == "s" else 0
     upper, lower = (np.clip(x, lowest, lowest + 2**bits - 1) & 2**bits - 1 for x in (a, b))
     both = unsigned(upper << bits | lower)
-    return both if c is None else c << 2 * bits | both
+    return np.asarray(both if c is None else c << 2 * bits | both)

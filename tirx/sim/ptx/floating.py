@@ -7,9 +7,12 @@ from functools import partial, reduce
 import numpy as np
 
 from tirx.arith import arrays, rounding
-from tirx.arith.arrays import Values, in_double, is_float
+from tirx.arith.arrays import in_double, is_float
 from tirx.backend.cuda.ptx.rules import Modifiers
-from tirx.sim.ptx.site import Meaning, held_as, lanewise, packed, unpacked
+from tirx.sim.core.values import Values
+from tirx.sim.ptx.site import held_as, lanewise, packed, unpacked
+
+Operation = Callable[..., Values]  # of the modifiers and an array for each source
 
 
 def mode(m: Modifiers) -> str:
@@ -37,7 +40,7 @@ def canonical(values: Values) -> Values:
 def clamped(m: Modifiers, values: Values) -> Values:
     zero, one = values.dtype.type(0), values.dtype.type(1)
     if m.get("sat"):  # NaN becomes 0
-        return arrays.minimum(arrays.maximum(values, zero), one)
+        return np.asarray(arrays.minimum(arrays.maximum(values, zero), one))
     return (
         np.where(np.isnan(values), values, arrays.maximum(values, zero))
         if m.get("relu")
@@ -51,7 +54,7 @@ def _elements(m: Modifiers, values: Values) -> Values:
     return flushed(values) if m.get("ftz") and is_float(values) else values
 
 
-def _arithmetic(meaning: Meaning, keeps_nan: bool, m: Modifiers, *sources: Values) -> Values:
+def _arithmetic(meaning: Operation, keeps_nan: bool, m: Modifiers, *sources: Values) -> Values:
     values = [_elements(m, each) for each in sources]
     if "atype" in m:  # mixed precision
         values = [each.astype(np.float32) for each in values]
@@ -61,7 +64,7 @@ def _arithmetic(meaning: Meaning, keeps_nan: bool, m: Modifiers, *sources: Value
     return packed(result) if m["type"].endswith("x2") else result
 
 
-def _extreme(pick: Callable[[Values, Values], Values]) -> Meaning:
+def _extreme(pick: Callable[[Values, Values], Values]) -> Operation:
     def meaning(m: Modifiers, *sources: Values) -> Values:
         result = reduce(pick, map(np.abs, sources) if m.get("abs") else sources)
         if m.get("xorsign"):
@@ -74,7 +77,7 @@ def _extreme(pick: Callable[[Values, Values], Values]) -> Meaning:
     return meaning
 
 
-def _approximately(function: Callable[[Values], Values]) -> Meaning:
+def _approximately(function: Callable[[Values], Values]) -> Operation:
     return lambda m, a: in_double(function)(a)
 
 
@@ -85,10 +88,10 @@ def _fma(m: Modifiers, a: Values, b: Values, c: Values) -> Values:
             arrays.unsigned(b) & 0x7FFF == 0x7FF7
         )
         result = np.where(is_outside, result.dtype.type(0), result)
-    return result
+    return np.asarray(result)
 
 
-_MEANINGS: dict[str, Meaning] = {
+_MEANINGS: dict[str, Operation] = {
     "add add_half add_mixed": lambda m, a, b: rounding.add(a, b, mode(m)),
     "sub sub_half sub_mixed": lambda m, a, b: rounding.add(a, -b, mode(m)),
     "mul mul_half": lambda m, a, b: rounding.multiply(a, b, mode(m)),
@@ -115,7 +118,7 @@ for _names, _meaning in _MEANINGS.items():
     lanewise(*_names.split())(partial(_arithmetic, _meaning, _keeps_nan))
 
 
-def _widening(meaning: Meaning, m: Modifiers, a: Values, *others: Values) -> Values:
+def _widening(meaning: Operation, m: Modifiers, a: Values, *others: Values) -> Values:
     """On pairs of floats, of which the first pair has 16 bits each."""
     widened = unpacked(a, held_as(m["atype"][:-2])).astype(np.float32)
     result = meaning(m, widened, *(unpacked(each, held_as("f32")) for each in others))
@@ -132,32 +135,32 @@ _UNSIGNED = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 def _compare(m: Modifiers, a: Values, b: Values) -> Values:
     a, b, test = _elements(m, a), _elements(m, b), m["test"]
     if not is_float(a):
-        return getattr(operator, _UNSIGNED.get(test, test))(a, b)
+        return np.asarray(getattr(operator, _UNSIGNED.get(test, test))(a, b))
     unordered = np.isnan(a) | np.isnan(b)
     if test in ("num", "nan"):
-        return unordered == (test == "nan")
+        return np.asarray(unordered == (test == "nan"))
     return np.where(unordered, test.endswith("u"), getattr(operator, test[:2])(a, b))
 
 
-def combined(m: Modifiers, holds: Values, other: Values) -> Values:
+def combined(m: Modifiers, holds: Values, other: Values | None) -> Values:
     return getattr(np, f"logical_{m['logic']}")(holds, other) if m["logic"] else holds
 
 
 @lanewise("setp", "setp_half")
-def _setp(m: Modifiers, a: Values, b: Values, c: Values = None) -> tuple[Values, ...]:
+def _setp(m: Modifiers, a: Values, b: Values, c: Values | None = None) -> tuple[Values, ...]:
     holds = _compare(m, a, b)
     both = holds.T if holds.ndim > 1 else (holds, ~holds)
     return tuple(combined(m, each, c) for each in both)
 
 
 @lanewise("set", "set_half")
-def _set(m: Modifiers, a: Values, b: Values, c: Values = None) -> Values:
+def _set(m: Modifiers, a: Values, b: Values, c: Values | None = None) -> Values:
     is_pair, holds = m["type"].endswith("x2"), _compare(m, a, b)
-    holds = combined(m, holds, c[:, None] if is_pair and m["logic"] else c)
+    holds = combined(m, holds, c[:, None] if is_pair and c is not None else c)
     if "f" in m["dtype"]:
         result = holds.astype(held_as(m["dtype"].removesuffix("x2")))
     else:
-        result = -holds.astype(np.int16 if is_pair else np.int32)
+        result = np.negative(holds.astype(np.int16 if is_pair else np.int32))
     return packed(result) if is_pair else result
 
 
@@ -181,11 +184,13 @@ def _slct(m: Modifiers, a: Values, b: Values, c: Values) -> Values:
 @lanewise("testp")
 def _testp(m: Modifiers, a: Values) -> Values:
     subnormal = (a != 0) & (np.abs(a) < _smallest_normal(a))
-    return {
-        "finite": np.isfinite(a),
-        "infinite": np.isinf(a),
-        "number": ~np.isnan(a),
-        "notanumber": np.isnan(a),
-        "normal": np.isfinite(a) & ~subnormal,  # the ISA counts zero as normal
-        "subnormal": subnormal,
-    }[m["test"]]
+    return np.asarray(
+        {
+            "finite": np.isfinite(a),
+            "infinite": np.isinf(a),
+            "number": ~np.isnan(a),
+            "notanumber": np.isnan(a),
+            "normal": np.isfinite(a) & ~subnormal,  # the ISA counts zero as normal
+            "subnormal": subnormal,
+        }[m["test"]]
+    )

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tirx.arith import arrays
-from tirx.arith.arrays import Values, leading_zeros, unsigned
+from tirx.arith.arrays import leading_zeros, unsigned
 from tirx.backend.cuda.ptx.rules import Modifiers
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program, check_divisor
-from tirx.sim.ptx.floating import combined
+from tirx.sim.core.values import Values
+from tirx.sim.ptx.floating import Operation, combined
 from tirx.sim.ptx.site import Meaning, Site, held_as, instruction, lanewise, packed, unpacked
 
 _ONE, _LOW = np.uint64(1), np.uint64(0xFFFFFFFF)
@@ -27,7 +28,7 @@ def _saturated(m: Modifiers, exact: Values) -> Values:
     return np.clip(exact, -(2**31), 2**31 - 1) if m.get("sat") else exact
 
 
-def _elementwise(function: Callable[..., Values]) -> Meaning:
+def _elementwise(function: Callable[..., Values]) -> Operation:
     def meaning(m: Modifiers, *sources: Values) -> Values:
         element, is_packed, _ = m["type"].partition("x")
         values = [unpacked(each, held_as(element)) for each in sources] if is_packed else sources
@@ -45,7 +46,7 @@ def _elementwise(function: Callable[..., Values]) -> Meaning:
 def _carryless(m: Modifiers, a: Values, b: Values, c: Values) -> Values:
     places = np.arange(64, dtype=np.uint64)
     terms = a[:, None] << places if m["mode"] == "lo" else a[:, None] >> 64 - places
-    return np.bitwise_xor.reduce(terms * (b[:, None] >> places & _ONE), axis=1) ^ c
+    return np.asarray(np.bitwise_xor.reduce(terms * (b[:, None] >> places & _ONE), axis=1) ^ c)
 
 
 def _product(m: Modifiers, a: Values, b: Values) -> Values:
@@ -53,19 +54,19 @@ def _product(m: Modifiers, a: Values, b: Values) -> Values:
         return a * b
     if a.itemsize < 8:
         whole = a.astype(f"{a.dtype.kind}{2 * a.itemsize}") * b
-        return whole if m["mode"] == "wide" else (whole >> _width(a)).astype(a.dtype)
+        return np.asarray(whole if m["mode"] == "wide" else (whole >> _width(a)).astype(a.dtype))
     x, y = unsigned(a), unsigned(b)
     middle = (x >> 32) * (y & _LOW) + ((x & _LOW) * (y & _LOW) >> 32)
     high = (x >> 32) * (y >> 32) + (middle >> 32) + ((x & _LOW) * (y >> 32) + (middle & _LOW) >> 32)
-    return (high - (a < 0) * y - (b < 0) * x).astype(a.dtype)
+    return np.asarray((high - (a < 0) * y - (b < 0) * x).astype(a.dtype))
 
 
 def _product24(m: Modifiers, a: Values, b: Values) -> Values:
     whole = _long(a << 8 >> 8) * (b << 8 >> 8)
-    return (whole >> 16 if m["mode"] == "hi" else whole).astype(a.dtype)
+    return np.asarray((whole >> 16 if m["mode"] == "hi" else whole).astype(a.dtype))
 
 
-def _plus(product: Meaning) -> Meaning:
+def _plus(product: Operation) -> Operation:
     def meaning(m: Modifiers, a: Values, b: Values, c: Values) -> Values:
         return _saturated(m, _long(product(m, a, b)) + c) if m["sat"] else product(m, a, b) + c
 
@@ -77,7 +78,7 @@ def _dot(m: Modifiers, a: Values, b: Values, c: Values) -> Values:
     xs = unpacked(a, held_as(m["atype"][0] + ("16" if half else "8")))
     ys = unpacked(b, held_as(m["btype"][0] + "8"))
     ys = ys if not half else ys[:, :2] if half == "lo" else ys[:, 2:]
-    return (_long(xs) * ys).sum(axis=1) + c
+    return np.asarray((_long(xs) * ys).sum(axis=1) + c)
 
 
 def _mask(count: Values) -> Values:
@@ -87,17 +88,19 @@ def _mask(count: Values) -> Values:
 
 def _shift(values: Values, count: Values, left: bool) -> Values:
     limited = np.minimum(count, _width(values)).astype(values.dtype)
-    return values << limited if left else values >> limited
+    return np.asarray(values << limited if left else values >> limited)
 
 
 def _funnel(m: Modifiers, a: Values, b: Values, c: Values) -> Values:
     count = (np.minimum(c, 32) if m["mode"] == "clamp" else c & 31).astype(np.uint64)
     both = b.astype(np.uint64) << 32 | a
-    return both << count >> 32 if m["direction"] == "l" else both >> count
+    return np.asarray(both << count >> 32 if m["direction"] == "l" else both >> count)
 
 
-def _lop3(m: Modifiers, a: Values, b: Values, c: Values, table: Values, q: Values = None) -> Values:
-    result = np.uint32(0)
+def _lop3(
+    m: Modifiers, a: Values, b: Values, c: Values, table: Values, q: Values | None = None
+) -> Values | tuple[Values, Values]:
+    result = np.zeros(1, np.uint32)
     for row in range(8):
         term = (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
         result = result | term * (table >> row & 1).astype(np.uint32)
@@ -150,7 +153,7 @@ def _extract(m: Modifiers, a: Values, start: Values, length: Values) -> Values:
     field = bits >> start.astype(np.uint64) & inside
     top = np.clip(start + length - 1, 0, width - 1).astype(np.uint64)
     is_negative = (a.dtype.kind == "i") & (length > 0) & (bits >> top & _ONE == 1)
-    return np.where(is_negative, field | ~inside, field)
+    return np.asarray(np.where(is_negative, field | ~inside, field))
 
 
 def _insert(m: Modifiers, a: Values, b: Values, start: Values, length: Values) -> Values:

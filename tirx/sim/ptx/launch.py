@@ -7,7 +7,6 @@ from math import prod
 import numpy as np
 
 from tirx import ir
-from tirx.arith.arrays import Values
 from tirx.backend.cuda import limits
 from tirx.diagnostics import Location, error
 from tirx.sim.core.allocation import Allocation, Part
@@ -15,6 +14,7 @@ from tirx.sim.core.geometry import Extents, Geometry
 from tirx.sim.core.machine import Group, Run
 from tirx.sim.core.scheduler import run_blocks
 from tirx.sim.core.space import AddressSpace
+from tirx.sim.core.values import Values
 from tirx.sim.ptx.library import literal
 from tirx.sim.ptx.loader import Origins, PtxLoader
 from tirx.sim.ptx.parameters import Buffer

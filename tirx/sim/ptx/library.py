@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tirx.arith.arrays import Values
 from tirx.backend.cuda import ops
 from tirx.diagnostics import Location
 from tirx.sim.core import memory, printf
@@ -12,8 +11,9 @@ from tirx.sim.core.access import Access
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Value, constant
 from tirx.sim.core.space import AddressSpace
+from tirx.sim.core.values import NumpyType, Values, uniform
 from tirx.sim.ptx.clusters import POSITIONS
-from tirx.sim.ptx.site import NumpyType, moved
+from tirx.sim.ptx.site import moved
 
 _POINTER = np.dtype(np.int64)
 
@@ -25,11 +25,11 @@ def literal(value: float, dtype: NumpyType) -> Values:
 
 
 def _lanes_below(group: Group, more: int) -> Values:
-    return (1 << group.lanes + more) - 1
+    return np.asarray((1 << group.lanes + more) - 1)
 
 
 def _clock(group: Group) -> Values:
-    return np.int64(group.machine.run.steps)
+    return uniform(np.int64(group.machine.run.steps))
 
 
 _SPECIAL: dict[str, Value] = {
@@ -51,7 +51,7 @@ _SPECIAL: dict[str, Value] = {
     "%globaltimer_hi": lambda group: _clock(group) >> 32,
     "%clock_hi": lambda group: _clock(group) >> 32,
     "%gridid": constant(np.int64(1)),
-    "%dynamic_smem_size": lambda group: np.int64(group.machine.geometry.dynamic_bytes),
+    "%dynamic_smem_size": lambda group: uniform(np.int64(group.machine.geometry.dynamic_bytes)),
     # The driver sets these only for a cooperative launch, and no counter is being kept.
     **{f"%envreg{n}": constant(np.int64(0)) for n in range(32)},
     **{f"%pm{n}{width}": constant(np.int64(0)) for n in range(8) for width in ("", "_64")},
@@ -81,7 +81,7 @@ def _vprintf(parameters: list[Values], loc: Location | None) -> Callable[[Group]
         for dtype, is_text in printf.argument_types(template):
             address += -address % dtype.itemsize
             values = group.spread(
-                memory.load(group, np.int64(address), Access("prints", dtype, loc))
+                memory.load(group, uniform(np.int64(address)), Access("prints", dtype, loc))
             )
             columns.append([_text_at(space, int(each)) for each in values] if is_text else values)
             address += dtype.itemsize
@@ -93,7 +93,7 @@ def _vprintf(parameters: list[Values], loc: Location | None) -> Callable[[Group]
 def _assertfail(parameters: list[Values], loc: Location | None) -> Callable[[Group], None]:
     def run(group: Group) -> None:
         claim = _text_at(group.machine.run.memory, _pointer(group, parameters[0]))
-        message = f"`{claim}` is false (in {group.first(np.True_)[0]})"
+        message = f"`{claim}` is false (in {group.first(uniform(np.True_))[0]})"
         group.machine.run.halt("assertion-failed", loc, message)
 
     return run

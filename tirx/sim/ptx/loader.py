@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tirx.arith.arrays import Values
 from tirx.backend.cuda.ptx.form import Form
 from tirx.diagnostics import Location, TirxError, error
 from tirx.sim.core.program import Label, Value, end_threads
+from tirx.sim.core.values import Values
 from tirx.sim.ptx import library, syntax
 from tirx.sim.ptx.accumulators import Loaded, watch_accumulators
 from tirx.sim.ptx.operands import OperandLoader, Scope

@@ -6,16 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tirx.arith.arrays import Values
 from tirx.backend.cuda.ptx.form import Form, Operand
 from tirx.backend.cuda.ptx.registers import type_bits
 from tirx.diagnostics import Location, TirxError, error
 from tirx.sim.core.addresses import to_shared
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Label, Program, Store, Value, constant, reading
-from tirx.sim.core.values import uniform
+from tirx.sim.core.values import NumpyType, Values, uniform
 from tirx.sim.ptx import library, syntax
-from tirx.sim.ptx.site import NumpyType, Site, held_as, moved
+from tirx.sim.ptx.site import Site, held_as, moved
 from tirx.sim.ptx.syntax import NAME, Function, Variable
 
 # A list holds the labels of a `.branchtargets`. A family of registers goes by `%r<>`.
@@ -153,7 +152,7 @@ class OperandLoader(Program):
         if (value := syntax.number(text)) is not None:
             return constant(library.literal(value, held_as(ptx_type)))
         if text == "%total_smem_size":
-            return lambda group: np.int64(self.shared_bytes + group.machine.geometry.dynamic_bytes)
+            return self.total_shared_bytes
         if special := library.special_register(text):
             return special
         if found := _SUM.fullmatch(text):
@@ -176,6 +175,9 @@ class OperandLoader(Program):
 
         return locate
 
+    def total_shared_bytes(self, group: Group) -> Values:
+        return uniform(np.int64(self.shared_bytes + group.machine.geometry.dynamic_bytes))
+
     def location(self, variable: Variable, ptx_type: str) -> Values:
         """A variable's address in its own space."""
         address = self.address_of(variable)
@@ -183,7 +185,7 @@ class OperandLoader(Program):
             return address
         if address not in self._narrowed:
             self._narrowed.append(int(address))
-        return np.int64(self._narrowed.index(address) + 1 << _OFFSET_BITS)
+        return uniform(np.int64(self._narrowed.index(int(address)) + 1 << _OFFSET_BITS))
 
     def sum(self, found: re.Match[str], ptx_type: str, scope: Scope) -> Value:
         name, added, index = found.groups()

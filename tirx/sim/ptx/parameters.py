@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tirx.arith.arrays import Values
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.location import whole_line
+from tirx.sim.core.values import Values
 from tirx.sim.ptx.syntax import Function, Variable
 from tirx.sim.ptx.tensor_maps import TensorMap
 

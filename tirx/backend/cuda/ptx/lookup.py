@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher, get_close_matches
-from functools import cache, lru_cache
+from functools import cache
 from itertools import combinations
 
 from tirx.backend.cuda.ptx.entry import InstructionEntry, Tokens, opcode
@@ -39,7 +39,6 @@ def is_type(word: str) -> bool:
     return _kind(word) == "type"
 
 
-@lru_cache(maxsize=1024)
 def _entries(head: str) -> list[InstructionEntry]:
     return [entry for entry in TABLE.values() if entry.mnemonic.partition(".")[0] == head]
 
