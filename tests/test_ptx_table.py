@@ -114,7 +114,10 @@ def test_a_newer_form_compiles_or_names_the_version_that_it_needs(call, arch, ne
     program = kernel(BUFFERS, call)
     ir.assert_structural_equal(from_source(program.script()), program)
     args = np.zeros(4, np.float32), np.zeros(4, np.uint32)
-    assert failure(tirx.run, program, *args, device="sim").code == "not-supported"
+    if call.startswith(("T.ptx.clmad", "T.ptx.set")):
+        run_clean(program, args)
+    else:
+        assert failure(tirx.run, program, *args, device="sim").code == "not-supported"
     if (9, int(needs[3])) <= ISA:
         assert tirx.compile(program, f"cuda{arch}").resources
         return
@@ -234,15 +237,21 @@ def test_a_result_can_be_dropped_and_a_guard_keeps_the_old_one():
         ('["cp.async.bulk.prefetch.tensor.2d.L2.global"](A.data, 1, 2)', "sm_90"),
     ],
 )
-def test_what_the_simulator_lacks_compiles_and_is_refused_by_name(call, arch):
+def test_a_form_compiles_for_the_least_architecture_that_has_it(call, arch):
     program = kernel(BUFFERS, f"T.ptx{'.' * call[0].isalpha()}{call}")
     ir.assert_structural_equal(from_source(program.script()), program)
     compiled = tirx.compile(program, "cuda")
     assert compiled.target.arch == arch and compiled.resources
+
+
+def test_what_the_simulator_lacks_compiles_and_is_refused_by_name():
+    program = kernel(BUFFERS, 'T.ptx["multimem.st.global.u32"](U.ptr_to([0]), 1)')
+    compiled = tirx.compile(program, "cuda")
+    assert compiled.resources
     for device in ("sim", "ptx"):
         got = failure(compiled.run, np.zeros(4, np.float32), np.zeros(4, np.uint32), device=device)
         assert (got.code, got.line) == ("not-supported", 4)
-        assert call.strip('["').partition(".")[0] in got.message
+        assert "multimem.st" in got.message
 
 
 def test_a_users_entry_works_and_the_assemblers_complaint_lands_on_its_line(monkeypatch):
