@@ -146,6 +146,18 @@ FAULTS = {
     "never-zeroed": (PRODUCT.replace("k > 0", "True"), "uninitialized-read", "mma_async"),
     "leak": (without(COLUMNS, "dealloc"), "tmem-leak", r"\.alloc\."),
     "column": (COLUMNS.replace("31 + slot", "32 + slot"), "out-of-bounds", r"\.ld\."),
+    "unwritten-column": (
+        COLUMNS.replace("31 + slot", "30 + slot"),
+        "uninitialized-read",
+        r"\.ld\.",
+    ),
+    "half-unwritten": (
+        COLUMNS.replace('x1.b32"](x, 31', 'x2.b32"](x, y, 30').replace(
+            "x: T.uint32", "x: T.uint32; y: T.uint32"
+        ),
+        "uninitialized-read",
+        r"\.ld\.",
+    ),
     "stolen-row": (STEALING.replace("4090", "4091"), "out-of-bounds", "4091"),
 }
 

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from support import TRANSPOSE
-from tvm_support import IMPORTS, KERNELS, checked, kernel, line_of, marked_ranges
+from tvm_support import IMPORTS, KERNELS, PARAMS, checked, kernel, line_of, marked_ranges
 
 pytestmark = pytest.mark.tvm
 
@@ -328,3 +328,25 @@ def test_what_cannot_be_simulated_is_said_and_the_rest_is_checked(tmp_path):
     assert [each["code"] for each in checked(tmp_path, "k.py")] == ["not-checked", "out-of-bounds"]
     errors = [e for e in checked(tmp_path, "k.py", "--arch", "sm_80") if e["severity"] == "error"]
     assert (errors[0]["code"], errors[0]["line"]) == ("ptx-arch", line_of(text, "tcgen05"))
+
+
+@pytest.mark.newer_tvm
+def test_a_box_that_the_data_places_is_checked_in_shared_memory(tmp_path):
+    body = """
+        tile = T.alloc_buffer((2, 32), "float32", scope="shared", align=128)
+        landed = T.alloc_shared((1,), "uint64")
+        bar = T.meta_var(landed.ptr_to([0]))
+        if t == 0:
+            T.ptx.mbarrier.init.shared.b64(bar, T.uint32(1))
+            T.ptx.mbarrier.arrive.expect_tx.shared.b64(bar, T.uint32(256))
+            top: T.let = B[0, 0]
+            Tx.copy_async(tile[:, :], Rows[top : top + 2, :], dispatch="tma_auto", mbar=bar)
+        T.cuda.cta_sync()
+        T.cuda.mbarrier_wait(bar, {})
+        A[t] = tile[t // 32, t % 32]
+    """
+    params = f'{PARAMS}, Rows: T.Buffer((64, 32), "float32")'
+    for phase in (0, 1):
+        (tmp_path / f"k{phase}.py").write_text(IMPORTS + kernel(body.format(phase), params))
+    found = [(each["path"], each["code"]) for each in checked(tmp_path, ".")]
+    assert found == [("k0.py", "not-checked"), ("k1.py", "not-checked"), ("k1.py", "data-race")]

@@ -16,6 +16,7 @@ from tirx.analysis.accesses import UNKNOWN
 from tirx.checks import probes
 from tirx.checks.calls import (
     abilities,
+    encodes_map,
     is_handshake,
     is_matrix_product,
     is_protocol,
@@ -61,8 +62,7 @@ class Skeleton:
     ) -> None:
         self.proofs, self.flags, self.plan, self.detail = proofs, flags, plan, plan.detail
         self.touches, self.roots, self.watched = proofs.touches, flags.roots, proofs.watched
-        written = {touch.root for touch in self.touches.all if touch.writes}
-        self.doubts = Doubts(self.touches.escaped, written=written - self.watched - {UNKNOWN})
+        self.doubts = Doubts(self.touches.escaped, written=self.with_stores_dropped())
         self.shortener = Shortener(flags, self.coasting)
         self.oversized: set[Tensor] = set()
         self.has_protocol = any(map(is_protocol, self.touches.calls))
@@ -72,6 +72,14 @@ class Skeleton:
         self.control, self.on_device, self.loop_depth = 0, False, 0
         self.whole = function.replace(attrs={})
         self.function = self.whole.replace(body=self.block(function.body))
+
+    def with_stores_dropped(self) -> set[Tensor]:
+        """The roots that hold data, and that no run has to watch."""
+        kept = {call for call in self.touches.calls if encodes_map(call)}
+        written = {each.root for each in self.touches.all if each.writes and each.node not in kept}
+        return {
+            root for root in written - self.watched - {UNKNOWN} if self.flags.contents(root) & DATA
+        }
 
     def block(self, block: SeqStmt) -> SeqStmt:
         outside, self.out = (self.out, self.control, self.loc), []

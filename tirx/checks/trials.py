@@ -23,6 +23,7 @@ from tirx.diagnostics import Diagnostic, Location, TirxError
 from tirx.ir import INT64, Tensor
 from tirx.ir.layout import storage_size
 from tirx.sim import Launcher, Profiler
+from tirx.sim.core.access import READ
 from tirx.sim.core.allocation import Allocation
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import Group, Instruction, Observer, Run, Touch
@@ -125,6 +126,10 @@ class _Coverage(Observer):
             self.undefined.update(each.loc for each in tracker.origins if each.is_lane)
 
     def accessed(self, touch: Touch) -> None:
+        allocation, access = touch.allocation, touch.access
+        if access.may_be_unwritten and access.kind is READ and allocation.owner == "block":
+            if not allocation.written.reshape(-1, touch.unit).take(touch.pieces, axis=0).all():
+                self.undefined.add(access.loc)
         if self._profiler:
             self._profiler.accessed(touch)
 
@@ -138,7 +143,9 @@ class Outcome:
     skipped: dict[int, float]
     early: set[Key]  # found before anything was skipped
     fraction: float
-    undefined: set[Location | None]  # the shuffles that read a lane outside their mask
+    undefined: set[
+        Location | None
+    ]  # what reads a lane outside its mask, or a partly unwritten tile
 
 
 def execute(

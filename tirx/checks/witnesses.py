@@ -173,20 +173,20 @@ class Witnesses:
             )
 
     def _follow_undefined(self, trial: Trial) -> None:
-        """What a shuffle takes from outside its mask does harm only if it is stored."""
-        shuffles = trial.outcome.undefined - self._followed
-        if not shuffles:
+        """What a shuffle or a product reads that is undefined does harm only if it is used."""
+        places = trial.outcome.undefined - self._followed
+        if not places:
             return
-        self._followed |= shuffles
+        self._followed |= places
         outcome = trial.with_data
         for found in outcome.findings if outcome else ():
-            if found.code == "uninitialized-read" and found.loc in shuffles:
+            if found.code == "uninitialized-read" and found.loc in places:
                 if trial.sizes:
                     self._suspect(found)
                 else:
                     self.errors[found.code, found.loc] = found
-        for loc in shuffles if outcome is None or outcome.halted_by else ():
-            said = "this reads a lane outside its mask, and is right only if that value is not used"
+        for loc in places if outcome is None or outcome.halted_by else ():
+            said = "some of what this reads is undefined, and it is right only if that is not used"
             self.suspicions["uninitialized-read", loc] = not_checked(said, loc, RUN_IT)
 
     def _suspect(self, found: Diagnostic) -> None:
