@@ -266,7 +266,8 @@ class Trial:
         }
         for found in outcome.findings:
             roots = doubts.roots_at.get(found.loc, set())
-            steering = {root for root in roots if not self.skeleton.flags.contents(root) & DATA}
+            watched = roots & self.skeleton.watched
+            steering = {root for root in watched if not self.skeleton.flags.contents(root) & DATA}
             is_rubbish = found.code == "uninitialized-read" and bool(steering)
             is_shown = found.code in _OF_ANY and (self.is_full or is_rubbish)
             if not is_shown and found.code not in _OF_ONE_THREAD:
