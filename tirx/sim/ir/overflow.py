@@ -145,7 +145,7 @@ def reported(value: Value, use: Location | None) -> Value:
             first, overflows.fresh[before:] = overflows.fresh[before], []
             is_apart = use and first.loc and use.line != first.loc.line
             hint = "convert an operand first, as in `T.int64(i) * n`"
-            related = [(use, "it is used here")] * bool(is_apart)
+            related = [(use, "it is used here")] if is_apart else []
             group.run.report("index-overflow", first.loc, first.message, hint, related)
         return result
 
