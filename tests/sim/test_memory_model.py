@@ -212,6 +212,21 @@ CASES = [
         **IN_PAIRS,
     ),
     *case(
+        "a peer that arrives and does not wait",
+        "data-race",
+        PEER.format("S.ptr_to([t])")
+        + f"""\
+        S[t] = t
+        {SYNC}
+        T.ptx.ld.shared__cluster.s32(x, peer)  # !
+        A[64 * b + t] = x
+        {ARRIVE}
+        if b % 2 < {{{{1|2}}}}:
+            {WAIT}
+        """,
+        **IN_PAIRS,
+    ),
+    *case(
         "a relaxed arrival",
         "data-race",
         PEER.format("S.ptr_to([t])")

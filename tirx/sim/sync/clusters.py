@@ -60,7 +60,11 @@ class ClusterBarrier(Component):
         ids = np.flatnonzero((self.waits_at >= 0) & (self.waited <= self.phases[clusters]))
         if ids.size:
             self.clocks.learn(self.machine.group(ids, 0), self.released, clusters[ids])
-            Peers.of(self.machine).have_met[self.machine.places["blocks"][ids]] = True
+            blocks = np.unique(self.machine.places["blocks"][ids])
+            arrivals = self.passed_at.reshape(len(self.phases), -1)
+            Peers.of(self.machine).meet(
+                blocks, arrivals[blocks // self.machine.geometry.cluster_size]
+            )
             for pc in distinct(self.waits_at[ids]):
                 self.machine.schedule(pc + 1, ids[self.waits_at[ids] == pc])
             self.waits_at[ids] = _RUNNING
@@ -86,7 +90,12 @@ class Peers(Component):
         self.have_met = np.zeros(blocks, bool)  # it has waited at the cluster's barrier
         # When each thread of its cluster last used each block's memory.
         self.visits = np.zeros((blocks, machine.geometry.cluster_threads), np.int32)
+        self.outlived = np.zeros_like(self.visits)  # when each came to a barrier that it passed
         self.places: dict[int, tuple[Location | None, str]] = {}  # by time
+
+    def meet(self, blocks: Values, arrivals: Values) -> None:
+        """Even a relaxed barrier shows that all have started, and how far they have got."""
+        self.have_met[blocks], self.outlived[blocks] = True, arrivals
 
     def visit(
         self, ids: Values, owners: Values, loc: Location | None, name: str, is_signal: bool = False
@@ -124,9 +133,7 @@ class Peers(Component):
         if not self.visits.any():
             return
         known = self.clocks.clock(Sets.of(machine.group(np.arange(machine.size), 0), "blocks"))
-        passed = ClusterBarrier.of(machine).passed_at.reshape(-1, threads)
-        passed = passed.repeat(machine.geometry.cluster_size, axis=0) * self.have_met[:, None]
-        late = self.visits > np.maximum(known.times[:, :threads], passed)
+        late = self.visits > np.maximum(known.times[:, :threads], self.outlived)
         late &= known.heard[:, SEEN, None] == 0
         times, firsts = np.unique(self.visits[late], return_index=True)
         for time, (owner, visitor) in zip(times, np.argwhere(late)[firsts], strict=True):
