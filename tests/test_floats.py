@@ -12,6 +12,7 @@ from random_programs import convert
 from support import EXHAUSTIVE, assert_same_values, check_every_stage, function, kernel, run_clean
 from tirx import ir
 from tirx.arith.arrays import numpy_type
+from tirx.arith.rounding import fma
 
 DEVICES = ["sim", "ptx", pytest.param("cpu", marks=pytest.mark.native)]
 WIDTHS = (8, 16, 32, 64) if EXHAUSTIVE else (8, 16)
@@ -114,6 +115,16 @@ def test_a_product_and_a_sum_are_rounded_once(dtype, device):
         want = np.float64([*map(fused, a, b, c)])
         run_clean(program, [a, b, c], device.replace("host", "sim"))
         assert_same_values([np.float64(c)], [want])
+
+
+def test_a_tie_is_noticed_even_if_it_is_the_only_one():
+    dtype = np.dtype("float32")
+    with np.errstate(all="ignore"):
+        a, b, c = hard_operands(dtype, 192)
+        # Just under halfway between two subnormals, by less than a float64 can hold.
+        a[0], b[0], c[0] = 2.0**-75 * (1 + 2**-23), 2.0**-75 * (1 - 2**-23), 2.0**-127 + 2.0**-149
+        got = [fma(*each) for each in zip(a[:, None], b[:, None], c[:, None], strict=True)]
+        assert_same_values([np.ravel(got)], [np.array([*map(fused, a, b, c)])])
 
 
 FORMS = {

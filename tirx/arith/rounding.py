@@ -123,11 +123,15 @@ def _double_fma(a: Values, b: Values, c: Values) -> Values:
 
 
 def _rounds_alike(wide: Values, near: Values) -> bool:
-    """Rounding twice can differ only if the first result is halfway, and so ends in many zeros."""
+    """Rounding twice can differ only if the first result is halfway between two float32s."""
     if not wide.ndim:
         return bool(math.frexp(wide)[0] * 2**25 % 1 or near == wide)
-    is_short = wide.view(np.uint64) & (2**28 - 1) == 0
-    return not (is_short.any() and (is_short & (near != wide)).any())
+    dropped = wide.view(np.uint64).astype(np.uint32) << 3
+    if (dropped == 1 << 31).any():
+        return False
+    # A subnormal has fewer digits, so it is halfway at another place.
+    sizes = (near.view(np.uint32) << 1) - 1
+    return bool(sizes.min(initial=1 << 24) >> 24)
 
 
 def fma(a: Values, b: Values, c: Values, mode: str = "rn") -> Values:
@@ -139,12 +143,11 @@ def fma(a: Values, b: Values, c: Values, mode: str = "rn") -> Values:
         # A product that overflows must not turn an infinite `c` into NaN.
         near = np.where(np.isfinite(a) & np.isfinite(b) & np.isinf(c), c, a * b + c)
         return _exactly(near, lambda x, y, z: x * y + z, (a, b, c), mode)
-    product = np.float64(a) * b
-    if mode == "rn" and a.dtype.kind == "f":
-        near = a.dtype.type(wide := product + c)
+    if mode == "rn" and a.dtype in (np.float16, np.float32):
+        near = a.dtype.type(wide := np.float64(a) * b + c)
         if a.dtype == np.float16 or _rounds_alike(wide, near):  # float16 has too small a range
             return near
-    return narrow(_to_odd(*_sum_and_error(product, np.float64(c))), a.dtype, mode)
+    return narrow(_to_odd(*_sum_and_error(np.float64(a) * b, np.float64(c))), a.dtype, mode)
 
 
 def add(a: Values, b: Values, mode: str = "rn") -> Values:

@@ -428,10 +428,14 @@ class Touch:
         where: Values | None = None,
     ) -> None:
         self.group, self.allocation, self.access = group, allocation, access
-        self.ids, self.offsets, self.span = ids, offsets, span
+        self.ids, self._offsets, self.span = ids, offsets, span
         self.owners, self.where = owners, where
         self.agents: Values | None = None  # of asynchronous work
         self.stored: Values | None = None  # the bits that a plain store brings
+
+    @cached_property
+    def offsets(self) -> Values:
+        return self._offsets
 
     @property
     def unit(self) -> int:
@@ -467,6 +471,11 @@ class Touch:
         pieces: Values = offsets + starts
         pieces >>= shift
         return pieces
+
+    @property
+    def parted_pieces(self) -> tuple[Values, int]:
+        """`pieces`, as an array and a number to add to it."""
+        return self.pieces, 0
 
     @property
     def data(self) -> Values:

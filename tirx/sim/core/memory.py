@@ -34,17 +34,23 @@ def locate(
             ids, addresses = ids[active], addresses[active]
     if not (addresses.size and ids.size):
         return []
-    machine, (lowest, highest), owners = group.machine, extremes(addresses), None
-    if machine.geometry.cluster_size > 1 and lowest < _PER_BLOCK_END:
-        addresses, owners = _without_ranks(group, ids, addresses, highest)
-        lowest, highest = extremes(addresses)
-    allocation, base = machine.run.memory.nearest(lowest)
+    if touch := plain_touch(group, ids, addresses, access):
+        touch.where = active
+        return [touch]
+    addresses, owners, _ = _without_ranks(group, ids, addresses)
+    return list(_sorted_out(group, ids, addresses, owners, access, active))
+
+
+def plain_touch(group: Group, ids: Values, addresses: Values, access: Access) -> Touch | None:
+    """If all of `addresses` are legal, and in one allocation."""
+    addresses, owners, (lowest, highest) = _without_ranks(group, ids, addresses)
+    allocation, base = group.run.memory.nearest(lowest)
     size, bits = access.size, lowest if lowest == highest else _all_bits(addresses)
     is_inside = base <= lowest and highest + size <= base + allocation.size
-    if is_inside and not bits & (access.align or size) - 1:
-        span = lowest - base, highest - base
-        return [Touch(group, allocation, access, ids, addresses - base, span, owners, active)]
-    return list(_sorted_out(group, ids, addresses, owners, access, active))
+    if not is_inside or bits & (access.align or size) - 1:
+        return None
+    span = lowest - base, highest - base
+    return Touch(group, allocation, access, ids, addresses - base, span, owners)
 
 
 def _shape_of(mask: Values | None) -> tuple[int, ...]:
@@ -56,17 +62,19 @@ def _all_bits(addresses: Values) -> int:
 
 
 def _without_ranks(
-    group: Group, ids: Values, addresses: Values, highest: int
-) -> tuple[Values, Values | None]:
-    """Also the blocks that are addressed, unless each is the thread's own."""
-    ranks, places = rank_of(addresses), group.machine.places
-    size = group.machine.geometry.cluster_size
+    group: Group, ids: Values, addresses: Values
+) -> tuple[Values, Values | None, tuple[int, int]]:
+    """Also the blocks that are addressed, unless each is the thread's own, and the extremes."""
+    size, (lowest, highest) = group.machine.geometry.cluster_size, extremes(addresses)
+    if size == 1 or lowest >= _PER_BLOCK_END:
+        return addresses, None, (lowest, highest)
+    ranks, places, owners = rank_of(addresses), group.machine.places, None
     own = places["cluster_ranks"][ids]
-    if highest < _PER_BLOCK_END and (ranks == own).all():
-        return addresses - (ranks << RANK_SHIFT), None
-    has_rank = (addresses < _PER_BLOCK_END) & (ranks < size)  # any other is out of bounds
-    owners = places["blocks"][ids] + (ranks - own) * has_rank
-    return addresses - (ranks << RANK_SHIFT) * has_rank, owners
+    if highest >= _PER_BLOCK_END or (ranks != own).any():
+        has_rank = (addresses < _PER_BLOCK_END) & (ranks < size)  # any other is out of bounds
+        owners, ranks = places["blocks"][ids] + (ranks - own) * has_rank, ranks * has_rank
+    addresses = addresses - (ranks << RANK_SHIFT)
+    return addresses, owners, extremes(addresses)
 
 
 def _sorted_out(
@@ -129,9 +137,9 @@ def _observe(touch: Touch, sanitize: bool = True) -> None:
         run.sanitizer.accessed(touch)
 
 
-def _fetch(touch: Touch, pieces: Values) -> Values:
+def _fetch(touch: Touch, pieces: Values, further: int = 0) -> Values:
     """An element of the access's whole size for each of `pieces`."""
-    bits = touch.data.take(pieces)
+    bits = touch.data[further:].take(pieces)
     return bits if touch.unit == touch.access.size else _joined(bits)
 
 
@@ -196,15 +204,23 @@ def load(group: Group, addresses: Values, access: Access, active: Values | None 
     if active is None and (direct := _direct(group, addresses, access, True)) is not None:
         return direct[0] if group.machine.is_host else group.pick(direct)
     touches = locate(group, group.ids, addresses, access, active)
+    if len(touches) == 1 and touches[0].where is None:
+        return read(touches[0])
+    shape = np.broadcast_shapes(group.ids.shape, addresses.shape, _shape_of(active))
+    bits = np.zeros(shape, bits_type(access.size))
     for touch in touches:
         _observe(touch)
-    if len(touches) == 1 and touches[0].where is None:
-        bits = _fetch(touches[0], touches[0].pieces)
-    else:
-        shape = np.broadcast_shapes(group.ids.shape, addresses.shape, _shape_of(active))
-        bits = np.zeros(shape, bits_type(access.size))
-        for touch in touches:
-            bits[touch.where] = _fetch(touch, touch.pieces)
+        bits[touch.where] = _fetch(touch, touch.pieces)
+    return _as_values(bits, access)
+
+
+def read(touch: Touch) -> Values:
+    """`load`, for an access that is all in one touch."""
+    _observe(touch)
+    return _as_values(_fetch(touch, *touch.parted_pieces), touch.access)
+
+
+def _as_values(bits: Values, access: Access) -> Values:
     if access.lanes:
         return _split(np.atleast_1d(bits), access.dtype).T
     return bits.view(access.dtype) if bits.ndim else _split(bits, access.dtype)[0]

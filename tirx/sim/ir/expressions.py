@@ -32,8 +32,11 @@ from tirx.sim.core.program import (
 )
 from tirx.sim.core.values import Values, all_of, any_of, row_major, uniform
 from tirx.sim.ir import overflow
+from tirx.sim.ir.sweeps import Sweeps
 
 Semantics = Callable[["ExprLoader", ir.Call], Value]
+Element = ir.TensorLoad | ir.AddressOf | ir.TensorStore
+Subscript = tuple[Values, list[Values], list[Values]]  # the base, the indices and the shape
 
 _semantics: dict[ir.Op | type, Semantics] = {}
 
@@ -163,32 +166,45 @@ class ExprLoader(Program):
         return choose
 
     def element(
-        self, access: ir.TensorLoad | ir.AddressOf | ir.TensorStore, verb: str | None
+        self, access: Element, verb: str | None
     ) -> Callable[[Group], tuple[Values, Values | None]]:
         """The addresses, and a mask of those in bounds or None for all. No `verb`, no check."""
+        subscript, locate = self._subscript(access), self._locator(access, verb)
+        return lambda group: locate(group, *subscript(group))
+
+    def _subscript(self, access: Element) -> Callable[[Group], Subscript]:
         self.cost += ACCESS_COST
-        tensor, size = access.tensor, access.tensor.dtype.bytes
-        base = self.value(tensor)
+        base = self.value(access.tensor)
         indices = [overflow.reported(self.index(index), access.loc) for index in access.indices]
-        extents = [self.register((tensor, axis)) for axis in range(len(indices))]
-        layout = tensor.ty.layout
+        extents = [self.register((access.tensor, axis)) for axis in range(len(indices))]
+
+        def evaluate(group: Group) -> Subscript:
+            at = [index(group) for index in indices]
+            return base(group), at, [group.read(extent) for extent in extents]
+
+        return evaluate
+
+    def _locator(
+        self, access: Element, verb: str | None
+    ) -> Callable[[Group, *Subscript], tuple[Values, Values | None]]:
+        tensor, size, layout = access.tensor, access.tensor.dtype.bytes, access.tensor.ty.layout
         laid_out = (
             self.layout(layout, keeps_axes(tensor.ty))
             if isinstance(layout, ir.StridedLayout)
             else None
         )
 
-        def locate(group: Group) -> tuple[Values, Values | None]:
-            at = [index(group) for index in indices]
-            shape = [group.read(extent) for extent in extents]
-            if not laid_out and (inside := row_major(base(group), at, shape, size)) is not None:
+        def locate(
+            group: Group, base: Values, at: list[Values], shape: list[Values]
+        ) -> tuple[Values, Values | None]:
+            if not laid_out and (inside := row_major(base, at, shape, size)) is not None:
                 return inside, None
             at = [index.astype(np.int64) for index in at]
             offset, outside = uniform(np.int64(0)), uniform(np.False_)
             for index, extent in zip(at, shape, strict=True):
                 offset = offset * extent + index
                 outside = outside | (index.view(np.uint64) >= extent.view(np.uint64))
-            addresses = base(group) + (laid_out(group, at, offset) if laid_out else offset) * size
+            addresses = base + (laid_out(group, at, offset) if laid_out else offset) * size
             if verb is None or not any_of(outside):
                 return addresses, None
             who, values = group.first(outside, *at, *shape)
@@ -220,7 +236,10 @@ class ExprLoader(Program):
             )
         if load.tensor in self.variables.in_registers:
             return self.value(load.tensor)
-        element = self.element(load, "reads")
+        subscript, locate = self._subscript(load), self._locator(load, "reads")
+        may_sweep = load.tensor.scope.startswith("shared") and not isinstance(
+            load.tensor.ty.layout, ir.StridedLayout
+        )
         access = Access(
             "reads",
             numpy_type(load.ty),
@@ -230,7 +249,10 @@ class ExprLoader(Program):
         )
 
         def read(group: Group) -> Values:
-            addresses, active = element(group)
+            place = subscript(group)
+            if may_sweep and (touch := Sweeps.of(group).touch(group, *place, access)):
+                return memory.read(touch)
+            addresses, active = locate(group, *place)
             return memory.load(group, addresses, access, active)
 
         return read

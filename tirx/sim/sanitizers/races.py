@@ -223,9 +223,9 @@ class _Check:
     def record(self, accesses: Accesses) -> None:
         table = accesses.of_width(self.size)
         if isinstance(table, Log):
-            table.add(self.touch.pieces, self.who, self.span, self.time)
+            table.defer(*self.touch.parted_pieces, self.who, self.span, self.time)
         else:
-            table.add(self.pieces, self._records, self.span, self.time)
+            table.add(self.pieces, self._records, self.span)
         if accesses.summary:
             accesses.summary.note(self.span, self._columns(), self.time, self.clocks.width)
         if isinstance(table, Log):

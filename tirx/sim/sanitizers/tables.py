@@ -4,6 +4,7 @@ There is a table for each kind and width of access, so that a wide one stays one
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,11 +52,11 @@ class Table:
     def overlaps(self, span: tuple[int, int]) -> bool:
         return span[0] < self.span[1] and self.span[0] < span[1]
 
-    def add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
+    def _cover(self, span: tuple[int, int]) -> None:
         self.span = min(self.span[0], span[0]), max(self.span[1], span[1])
-        self._add(pieces, records, span, time)
 
-    def _add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
+    def add(self, pieces: Values, records: Values, span: tuple[int, int]) -> None:
+        self._cover(span)
         self.latest[pieces] = records
 
     def at(self, table: Values, pieces: Values, size: int) -> Values:
@@ -77,6 +78,14 @@ class Table:
             yield at // width, found[at]
 
 
+class _Pending(NamedTuple):
+    pieces: Values
+    further: int  # to be added to each piece
+    who: Values
+    span: tuple[int, int]
+    time: int
+
+
 class Log(Table):
     """Keeps every agent's latest record for each piece, as reads and atomics need.
 
@@ -86,7 +95,7 @@ class Log(Table):
 
     def __init__(self, allocation: Allocation, unit: int) -> None:
         super().__init__(allocation, unit)
-        self.pending: list[tuple[Values, Values, tuple[int, int], int]] = []
+        self.pending: list[_Pending] = []
         self.pending_size = 0
         self.tidied_at = -1  # the version of the clocks
         self.displaced: list[tuple[Values, Values]] = []  # pieces and records
@@ -105,8 +114,11 @@ class Log(Table):
     def is_half_full(self) -> bool:
         return self.pending_size > _MOST_PENDING // 2
 
-    def _add(self, pieces: Values, records: Values, span: tuple[int, int], time: int) -> None:
-        self.pending.append((pieces, records, span, time))
+    def defer(
+        self, pieces: Values, further: int, who: Values, span: tuple[int, int], time: int
+    ) -> None:
+        self._cover(span)
+        self.pending.append(_Pending(pieces, further, who, span, time))
         self.pending_size += pieces.size + 1024
 
     def forget(self, times: Values, shift: int) -> None:
@@ -114,14 +126,14 @@ class Log(Table):
         self.pending = [
             each
             for each in self.pending
-            if each[3] > times[each[2][0] >> shift : (each[2][1] - 1 >> shift) + 1].min()
+            if each.time > times[each.span[0] >> shift : (each.span[1] - 1 >> shift) + 1].min()
         ]
-        self.pending_size = sum(each[0].size + 1024 for each in self.pending)
+        self.pending_size = sum(each.pieces.size + 1024 for each in self.pending)
 
     def file(self) -> None:
         latest = self.latest
-        for pieces, who, _, time in self.pending:
-            pieces, records = (each.ravel() for each in np.broadcast_arrays(pieces, who))
+        for pieces, further, who, _, time in self.pending:
+            pieces, records = (each.ravel() for each in np.broadcast_arrays(pieces + further, who))
             records, before = records + (time << TIME_SHIFT), latest.take(pieces)
             if before.any():
                 self._displace(pieces, before, (before != 0) & ((before ^ records) & WHO != 0))
