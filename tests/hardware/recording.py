@@ -1,4 +1,4 @@
-"""What a GPU does with each probe. `python tests/hardware/recording.py FILE` records it."""
+"""What a GPU does with each probe. Run as a script, this records it."""
 
 import json
 import lzma

@@ -1,8 +1,9 @@
 """The simulator does with each probe what a Hopper GPU does.
 
-`python tests/hardware/test_hardware_replay.py FILE` compares it with a recording, and needs no GPU.
+Run as a script, this compares it with a recording, and needs no GPU.
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,7 @@ def difference(name, outcome):
         same = np.isclose(ours.astype(float), real.astype(float), *probe.tolerance, equal_nan=True)
     else:
         same = ours.view(f"u{ours.itemsize}") == real.view(f"u{ours.itemsize}")
+        same |= np.isnan(ours) & np.isnan(real)  # the ISA seldom says which NaN
     if same.all():
         return None
     at = np.argmin(same)
@@ -60,7 +62,9 @@ def differences(path):
 def test_the_simulator_repeats_what_this_gpu_does(tmp_path):
     if default_arch() != "sm_90":
         pytest.skip("the probes are for Hopper")
-    subprocess.run([sys.executable, recording.__file__, tmp_path / "recorded.xz"], check=True)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, recording.__file__, tmp_path / "recorded.xz"]
+    subprocess.run(command, check=True, env=env)
     found = differences(tmp_path / "recorded.xz")
     assert not found, "\n".join(found)
 
