@@ -433,7 +433,7 @@ class Touch:
         self.agents: Values | None = None  # of asynchronous work
         self.stored: Values | None = None  # the bits that a plain store brings
 
-    @cached_property
+    @property
     def offsets(self) -> Values:
         return self._offsets
 

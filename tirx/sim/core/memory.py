@@ -34,23 +34,17 @@ def locate(
             ids, addresses = ids[active], addresses[active]
     if not (addresses.size and ids.size):
         return []
-    if touch := plain_touch(group, ids, addresses, access):
-        touch.where = active
-        return [touch]
-    addresses, owners, _ = _without_ranks(group, ids, addresses)
-    return list(_sorted_out(group, ids, addresses, owners, access, active))
-
-
-def plain_touch(group: Group, ids: Values, addresses: Values, access: Access) -> Touch | None:
-    """If all of `addresses` are legal, and in one allocation."""
-    addresses, owners, (lowest, highest) = _without_ranks(group, ids, addresses)
-    allocation, base = group.run.memory.nearest(lowest)
+    machine, (lowest, highest), owners = group.machine, extremes(addresses), None
+    if machine.geometry.cluster_size > 1 and lowest < _PER_BLOCK_END:
+        addresses, owners = _without_ranks(group, ids, addresses, highest)
+        lowest, highest = extremes(addresses)
+    allocation, base = machine.run.memory.nearest(lowest)
     size, bits = access.size, lowest if lowest == highest else _all_bits(addresses)
     is_inside = base <= lowest and highest + size <= base + allocation.size
-    if not is_inside or bits & (access.align or size) - 1:
-        return None
-    span = lowest - base, highest - base
-    return Touch(group, allocation, access, ids, addresses - base, span, owners)
+    if is_inside and not bits & (access.align or size) - 1:
+        span = lowest - base, highest - base
+        return [Touch(group, allocation, access, ids, addresses - base, span, owners, active)]
+    return list(_sorted_out(group, ids, addresses, owners, access, active))
 
 
 def _shape_of(mask: Values | None) -> tuple[int, ...]:
@@ -62,19 +56,17 @@ def _all_bits(addresses: Values) -> int:
 
 
 def _without_ranks(
-    group: Group, ids: Values, addresses: Values
-) -> tuple[Values, Values | None, tuple[int, int]]:
-    """Also the blocks that are addressed, unless each is the thread's own, and the extremes."""
-    size, (lowest, highest) = group.machine.geometry.cluster_size, extremes(addresses)
-    if size == 1 or lowest >= _PER_BLOCK_END:
-        return addresses, None, (lowest, highest)
-    ranks, places, owners = rank_of(addresses), group.machine.places, None
+    group: Group, ids: Values, addresses: Values, highest: int
+) -> tuple[Values, Values | None]:
+    """Also the blocks that are addressed, unless each is the thread's own."""
+    ranks, places = rank_of(addresses), group.machine.places
+    size = group.machine.geometry.cluster_size
     own = places["cluster_ranks"][ids]
-    if highest >= _PER_BLOCK_END or (ranks != own).any():
-        has_rank = (addresses < _PER_BLOCK_END) & (ranks < size)  # any other is out of bounds
-        owners, ranks = places["blocks"][ids] + (ranks - own) * has_rank, ranks * has_rank
-    addresses = addresses - (ranks << RANK_SHIFT)
-    return addresses, owners, extremes(addresses)
+    if highest < _PER_BLOCK_END and (ranks == own).all():
+        return addresses - (ranks << RANK_SHIFT), None
+    has_rank = (addresses < _PER_BLOCK_END) & (ranks < size)  # any other is out of bounds
+    owners = places["blocks"][ids] + (ranks - own) * has_rank
+    return addresses - (ranks << RANK_SHIFT) * has_rank, owners
 
 
 def _sorted_out(

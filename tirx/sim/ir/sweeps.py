@@ -5,7 +5,7 @@ addresses need not be worked out and checked again.
 """
 
 from collections.abc import Hashable
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class _Moved(Touch):
         )
         self._start, self._distance = start, distance
 
-    @cached_property
+    @property
     def offsets(self) -> Values:
         return self._offsets + self._distance
 
@@ -37,32 +37,39 @@ class _Moved(Touch):
         return self._start.pieces, self._distance // self.unit
 
 
+class _Start(NamedTuple):
+    touch: Touch
+    offset: int  # the part of its addresses that is due to the shared indices
+    indices: list[Values]  # held, so that no other array gets the `id` of one
+
+
 class Sweeps(Component):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
-        # An array that has been read from a register never changes, so it is known by its `id`.
-        self.starts: dict[Hashable, tuple[list[Values], Touch | None]] = {}
+        self.starts: dict[Hashable, _Start] = {}
 
     def touch(
         self, group: Group, base: Values, indices: list[Values], shape: list[Values], access: Access
     ) -> Touch | None:
-        """That of a legal read by all threads, whose other indices have been seen before."""
-        varying = tuple(id(index) * index.ndim for index in indices)
+        """That of a legal read by all threads, where some of the indices vary and some do not."""
+        # An array that has been read from a register never changes, so it is known by its `id`.
+        varying = tuple(id(index) if index.ndim else 0 for index in indices)
         if base.ndim or all(varying) or not any(varying) or not group.is_everyone:
             return None
         shared = [_ZERO if index.ndim else index for index in indices]
-        if (distance := row_major(_ZERO, shared, shape, access.size)) is None:
+        if (offset := row_major(_ZERO, shared, shape, access.size)) is None:
             return None
         key = int(base), access.size, varying, *map(int, shape)
-        is_new = key not in self.starts
-        _, start = self.starts.pop(key, (None, None))
-        if not is_new and start is None:
-            own = [index if index.ndim else _ZERO for index in indices]
-            if (addresses := row_major(base, own, shape, access.size)) is not None:
-                start = memory.plain_touch(group, group.ids, addresses, access)
-        self.starts[key] = indices, start
+        if start := self.starts.get(key):
+            distance, first = int(offset) - start.offset, start.touch
+            if 0 <= distance <= first.allocation.size - first.span[1] - access.size:
+                return _Moved(first, group, access, distance)
+        if (addresses := row_major(base, indices, shape, access.size)) is None:
+            return None
+        touches = memory.locate(group, group.ids, addresses, access)
+        if len(touches) != 1 or touches[0].where is not None:
+            return None
+        self.starts[key] = _Start(touches[0], int(offset), indices)
         if len(self.starts) > _KEPT:
             del self.starts[next(iter(self.starts))]
-        if start is None or start.span[1] + distance + access.size > start.allocation.size:
-            return None
-        return _Moved(start, group, access, int(distance))
+        return touches[0]
