@@ -60,6 +60,15 @@ def is_new(form):
     return form.isa_version > ISA
 
 
+def is_exact(form):
+    return not {"approx", "full"} & set(form.tokens)
+
+
+def is_in_registers(form):
+    """Whether each of its operands is a number that NumPy can hold."""
+    return not any(each.is_address or each.type == "b128" for each in form.operands)
+
+
 def home(form):
     choices = (form.entry.cert_arch, "sm_100a", "sm_103a", "sm_107a", "sm_120a")
     able = (arch for arch in choices if arch in ARCHITECTURES and form.exists_on(arch))

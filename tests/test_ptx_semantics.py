@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tirx
-from ptx_forms import is_new, sample
+from ptx_forms import is_exact, is_in_registers, is_new, sample
 from support import assert_same_values, kernel, run_clean
 from tirx import ir
 from tirx.arith.arrays import numpy_type
@@ -309,8 +309,8 @@ def forms_with_inputs(family):
         if (entry.variant_of or entry.name) not in SEMANTICS or entry.name in ("div_int", "rem"):
             continue
         for form in sample(entry, 1)[-2:]:
-            special = any(each.is_address or each.type == "b128" for each in form.operands)
-            if special or is_new(form) or "rs" in form.tokens or form.modifiers.get("scaled"):
+            special = "rs" in form.tokens or form.modifiers.get("scaled")
+            if special or is_new(form) or not is_in_registers(form):
                 continue
             given = [each for _, each in form.arguments if not each.is_result]
             types = [accepted_dtypes(each)[0] for each in given]
@@ -342,9 +342,7 @@ def test_the_simulator_agrees_with_the_hardware_to_the_bit(family):
     """Where the ISA is exact. One NaN is as good as another."""
     different, compared = [], 0
     for form, sources in forms_with_inputs(family):
-        if {"approx", "full"} & set(form.tokens) or not op_for(form, False).exists_on(
-            default_arch()
-        ):
+        if not is_exact(form) or not op_for(form, False).exists_on(default_arch()):
             continue
         compared += 1
         ours = execute(form, *sources)

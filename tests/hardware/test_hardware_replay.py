@@ -39,7 +39,8 @@ def difference(name, outcome):
         same = np.isclose(ours.astype(float), real.astype(float), *probe.tolerance, equal_nan=True)
     else:
         same = ours.view(f"u{ours.itemsize}") == real.view(f"u{ours.itemsize}")
-        same |= np.isnan(ours) & np.isnan(real)  # the ISA seldom says which NaN
+        if probe.any_nan:
+            same |= np.isnan(ours) & np.isnan(real)
     if same.all():
         return None
     at = np.argmin(same)

@@ -1,5 +1,7 @@
 """What orders two accesses, by the PTX memory model: flags, scopes, proxies and clusters."""
 
+import textwrap
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,14 @@ def handoff(name, writer, reader, **launch):
             A[10] = A[9]  # !
         """
     return case(name, "data-race", body, grid=2, **launch)
+
+
+def farewell(name, *ending):
+    """Each block reads its peer's memory, and then does only `ending`."""
+    read = "T.ptx.ld.shared__cluster.s32(x, peer)  # !"
+    lines = "S[t] = t", SYNC, read, "A[64 * b + t] = x", *ending
+    body = textwrap.dedent(PEER.format("S.ptr_to([t])")) + "\n".join(lines)
+    return case(name, "data-race", body, **IN_PAIRS)
 
 
 FENCE, RAISE = "T.cuda.thread_fence()", "T.cuda.atomic_add(A.data, 1)"
@@ -198,34 +208,10 @@ CASES = [
         """,
         **IN_PAIRS,
     ),
-    *case(
-        "a peer that has ended",
-        "data-race",
-        PEER.format("S.ptr_to([t])")
-        + f"""\
-        S[t] = t
-        {SYNC}
-        T.ptx.ld.shared__cluster.s32(x, peer)  # !
-        A[64 * b + t] = x
-        {{{{pass|T.ptx.barrier.cluster.arrive.relaxed(); {WAIT}}}}}
-        """,
-        **IN_PAIRS,
+    *farewell(
+        "a peer that has ended", "{{pass|T.ptx.barrier.cluster.arrive.relaxed(); " + WAIT + "}}"
     ),
-    *case(
-        "a peer that arrives and does not wait",
-        "data-race",
-        PEER.format("S.ptr_to([t])")
-        + f"""\
-        S[t] = t
-        {SYNC}
-        T.ptx.ld.shared__cluster.s32(x, peer)  # !
-        A[64 * b + t] = x
-        {ARRIVE}
-        if b % 2 < {{{{1|2}}}}:
-            {WAIT}
-        """,
-        **IN_PAIRS,
-    ),
+    *farewell("a peer that arrives and does not wait", ARRIVE, "if b % 2 < {{1|2}}: " + WAIT),
     *case(
         "a relaxed arrival",
         "data-race",

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from probes.probe import DTYPES, Probe, choices, edges, noise, reals
-from ptx_forms import sample
+from ptx_forms import is_exact, is_in_registers, sample
 from tirx.backend.cuda.ptx.registers import type_bits
 from tirx.backend.cuda.ptx.render import instruction_text
 from tirx.backend.cuda.ptx.table import FAMILIES
@@ -67,14 +67,12 @@ def instruction(form):
     body = "\n".join([*before, instruction_text(form, iter(places)) + ";", *after])
     element = form.arguments[0][1].type.partition("x")[0]
     out = np.zeros(size, np.uint8).view(DTYPES[element if element in _FLOATS else "u8"])
-    return Probe(body, sources | {"out": out}, block=_THREADS)
+    return Probe(body, sources | {"out": out}, block=_THREADS, any_nan=True)
 
 
 def probes():
     for entry in (entry for family in FAMILIES[:6] for entry in family.entries):
         for form in sample(entry, 150 if entry.name.startswith("cvt") else 12):
-            is_special = any(each.is_address or each.type == "b128" for each in form.operands)
-            is_exact = not {"approx", "full"} & set(form.tokens)
-            if is_exact and not is_special and form.isa_version <= OLDEST_ISA:
-                if form.exists_on("sm_90a"):
-                    yield f"{entry.name}/{form.opcode}", partial(instruction, form)
+            is_on_hopper = form.isa_version <= OLDEST_ISA and form.exists_on("sm_90a")
+            if is_on_hopper and is_exact(form) and is_in_registers(form):
+                yield f"{entry.name}/{form.opcode}", partial(instruction, form)

@@ -56,6 +56,7 @@ class Probe:
     shared_bytes: int = 0
     maps_by_pointer: bool = False
     tolerance: tuple[float, float] | None = None
+    any_nan: bool = False  # is as good as another
 
     @property
     def ptx(self):
