@@ -5,7 +5,7 @@ PACKAGES := vscode-extension/node_modules/.ready
 OLDER_TVM := .venv/tvm-0.26
 BENCH ?= compiler scaling simulator real_sizes checker editor explorer stencil engine
 
-.PHONY: demo test lab env lint vsix test-tvm test-typing test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
+.PHONY: demo test lab env lint vsix test-tvm test-slow test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
 
 demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py
@@ -34,19 +34,19 @@ test-tvm: $(ENV) $(OLDER_TVM)
 	$(BIN)/pytest -q -n auto --dist worksteal -m tvm tests/apache_tvm
 	PYTHONPATH=$(abspath $(OLDER_TVM)) $(BIN)/pytest -q -n auto --dist worksteal -m 'tvm and not newer_tvm' tests/apache_tvm
 
-test-typing: $(ENV)
-	$(BIN)/pytest -q -n auto --dist worksteal -m typing
+test-slow: $(ENV)
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 test-browser: $(ENV) vsix
 	cd vscode-extension && npm test --silent
 	$(BIN)/pytest -q -m browser tests/browser
 
 test-exhaustive: $(ENV)
-	TIRX_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto --dist worksteal -k 'not test_forms_assemble'
-	TIRX_EXHAUSTIVE=1 $(MAKE) test-typing
+	TIRX_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto --dist worksteal
+	TIRX_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto --dist worksteal -m slow -k 'not test_forms_assemble'
 
 test-ptx: $(ENV)
-	TIRX_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto tests/test_ptx_table.py -k assemble
+	TIRX_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto -m '' tests/test_ptx_table.py -k assemble
 
 test-install: $(ENV)
 	$(BIN)/pytest -q -n auto -m install tests/install

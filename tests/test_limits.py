@@ -40,6 +40,7 @@ def after(helper, text):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_an_awkward_program_is_checked_compiled_printed_and_run(shape, tmp_path):
     text, expected = shape()
     (path := tmp_path / "large.py").write_text(text)
@@ -85,6 +86,7 @@ TOO_LARGE = {
 
 
 @pytest.mark.parametrize("name", TOO_LARGE)
+@pytest.mark.slow
 def test_past_a_limit_the_answer_is_a_refusal(name, tmp_path):
     text, line = TOO_LARGE[name]
     (path := tmp_path / "large.py").write_text(text)

@@ -144,7 +144,7 @@ def test_plain_python_gets_nothing(client):
     assert client.ask("hover", "path") is None and client.ask("completion", "path") is None
 
 
-@pytest.mark.typing
+@pytest.mark.slow
 @pytest.mark.parametrize("path", EXAMPLES + TUNED + FRONT_ENDS, ids=lambda path: path.stem)
 def test_typing_an_example_in_never_breaks_the_server(tmp_path, path):
     text = path.read_text()

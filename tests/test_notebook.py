@@ -37,6 +37,7 @@ def text_of(outputs):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_teaching_notebook_runs(path):
     text = "".join(map(text_of, executed(nbformat.read(path, as_version=4))))
     assert all(each in text for each in ["tirx-explorer", *SAYS.get(path.stem[:2], ())])

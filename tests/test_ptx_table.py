@@ -34,6 +34,7 @@ def reasons(refused):
 
 
 @every_family
+@pytest.mark.slow
 def test_forms_assemble_and_resolve_to_themselves(family):
     for entry in family.entries:
         if EXHAUSTIVE:
