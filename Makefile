@@ -3,9 +3,11 @@ BIN := .venv/bin
 ENV := .venv/.ready
 PACKAGES := vscode-extension/node_modules/.ready
 OLDER_TVM := .venv/tvm-0.26
-BENCH ?= compiler scaling simulator real_sizes checker editor explorer stencil engine
+# Apart from the rest, since TVM takes seconds longer to import where it finds PyTorch.
+TORCH := .venv/torch
+BENCH ?= compiler scaling simulator real_sizes checker editor explorer stencil engine launch
 
-.PHONY: demo test lab env lint vsix test-tvm test-slow test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
+.PHONY: demo test lab env lint vsix test-tvm test-torch test-slow test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
 
 demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py
@@ -34,6 +36,9 @@ test-tvm: $(ENV) $(OLDER_TVM)
 	$(BIN)/pytest -q -n auto --dist worksteal -m tvm tests/apache_tvm
 	PYTHONPATH=$(abspath $(OLDER_TVM)) $(BIN)/pytest -q -n auto --dist worksteal -m 'tvm and not newer_tvm' tests/apache_tvm
 
+test-torch: $(ENV) $(TORCH)
+	PYTHONPATH=$(abspath $(TORCH)) $(BIN)/pytest -q -n auto --dist worksteal -m torch tests/virtual_gpu
+
 test-slow: $(ENV)
 	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
@@ -53,12 +58,12 @@ test-install: $(ENV)
 
 gpu-check: $(ENV)
 	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra gpu
-	$(BIN)/python -c "import tirx.backend.cuda.runtime as r; exit(not r.find_cupy() and 'There is no GPU.')"
+	$(BIN)/python -c "import tirx.backend.cuda.devices as d; exit(not d.find_gpu() and 'There is no GPU.')"
 	$(BIN)/pytest -q -n 4 -m gpu
 	if [ -d ../shared/accept ]; then $(BIN)/python ../shared/accept kernels --steps cuda; fi
 	$(BIN)/python benchmarks/gpu.py
 
-bench: $(ENV)
+bench: $(ENV) $(TORCH)
 	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra bench
 	for name in $(BENCH); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
 
@@ -75,6 +80,9 @@ $(ENV): pyproject.toml uv.lock
 
 $(OLDER_TVM): | $(ENV)
 	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --target $@ apache-tvm==0.26.0
+
+$(TORCH): | $(ENV)
+	$(BIN)/python -m pip install --quiet --target $@ torch==2.13.0
 
 $(PACKAGES): vscode-extension/package-lock.json
 	cd vscode-extension && npm ci --ignore-scripts

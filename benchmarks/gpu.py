@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tirx
 from common import ROOT
-from tirx.backend.cuda.runtime import default_arch, require_cupy
+from tirx.backend.cuda.devices import default_arch, require_gpu
 
 RUNS, ROWS, SIDE = 21, 32768, 4096
 LEAST = {"the reference": 0.97, "a copy's bandwidth": 0.85, "cuBLAS": 0.5}
@@ -58,7 +58,8 @@ def on_the_reference(path, pick, folder):
 
 
 def main(folder):
-    cp, missed = require_cupy(), []
+    gpu, missed = require_gpu(), []
+    import cupy as cp
 
     def timed(action, *args):
         def once():
@@ -71,7 +72,7 @@ def main(folder):
 
         return statistics.median([once() for _ in range(RUNS + 1)][1:])
 
-    print(cp.cuda.runtime.getDeviceProperties(cp.cuda.Device().id)["name"].decode())
+    print(gpu.name)
     source = cp.zeros(ROWS * SIDE, "float32")
     bandwidth = 2 * source.nbytes / timed(cp.copyto, cp.empty_like(source), source)
     print(f"a copy moves {bandwidth / 1e9:.0f} GB/s")

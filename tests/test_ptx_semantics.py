@@ -14,11 +14,11 @@ from ptx_forms import is_exact, is_in_registers, is_new, sample
 from support import assert_same_values, kernel, run_clean
 from tirx import ir
 from tirx.arith.arrays import numpy_type
+from tirx.backend.cuda.devices import default_arch
 from tirx.backend.cuda.ptx import resolve
 from tirx.backend.cuda.ptx.form import op_for
 from tirx.backend.cuda.ptx.registers import accepted_dtypes
 from tirx.backend.cuda.ptx.table import FAMILIES, TABLE
-from tirx.backend.cuda.runtime import default_arch
 from tirx.sim.ptx.site import SEMANTICS
 
 FORMATS = {"f16": (11, 15), "bf16": (8, 127), "f32": (24, 127), "f64": (53, 1023)}

@@ -1,7 +1,8 @@
-"""The `%%tirx` cell magic."""
+"""The `%%tirx` cell magic, and `%tirx_sim`."""
 
 import inspect
 import os
+import re
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 from IPython.display import display
 
 import tirx
-from tirx import ir
-from tirx.diagnostics import Diagnostic, Location, TirxError
+from tirx import ir, virtual_gpu
+from tirx.diagnostics import Diagnostic, Location, TirxError, error
 from tirx.diagnostics.collection import Built, Collection, collecting
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.python_errors import diagnose
@@ -111,3 +112,11 @@ def _run(
 
 def _errors(found: Collection) -> list[Diagnostic]:
     return [each for each in found.problems if each.severity == "error"]
+
+
+def tirx_sim(line: str) -> None:
+    """`%tirx_sim [--arch ARCH]` gives the notebook a simulated GPU, until its kernel restarts."""
+    if not (given := re.fullmatch(r"\s*(?:--arch[\s=]+(\S+))?\s*", line)):
+        raise error("bad-usage", "this is written `%tirx_sim` or `%tirx_sim --arch sm_90a`")
+    gpu = virtual_gpu.enable(given[1] or "")
+    print(f"The GPU is an {gpu.chip.name}. No time in this notebook is a GPU's.")

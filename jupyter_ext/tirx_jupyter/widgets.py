@@ -12,7 +12,7 @@ from typing import Any
 
 import tirx
 from tirx import ir
-from tirx.backend.cuda.runtime import default_arch, find_cupy
+from tirx.backend.cuda.devices import default_arch, find_gpu
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.python_errors import diagnose
 from tirx.driver.lowering import Portable
@@ -91,7 +91,7 @@ class _Panel:
         usual = self.target.arch or default_arch()
         self.arch = self._control("architecture", sorted({*_ARCHITECTURES, usual}, key=_age))
         self.arch.value = usual
-        on_gpu = ["sim", "ptx", *["cuda"] * bool(find_cupy())]
+        on_gpu = ["sim", "ptx", *["cuda"] * bool(find_gpu())]
         devices = on_gpu if self.target.kind == "cuda" else ["sim", "cpu"]
         self.device = self._control("device", ["auto", *devices])
         names = [*(each.name for each in passes), *(_OPTIONAL if self.is_ours else ())]

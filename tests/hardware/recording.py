@@ -4,6 +4,7 @@ import json
 import lzma
 import multiprocessing
 import sys
+from ctypes import c_int
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from probes import PROBES
 from probes.tensor_maps import maps
 
 from tirx import TirxError
-from tirx.backend.cuda.runtime import DriverError, require_cupy
+from tirx.backend.cuda.devices import allocated, require_gpu
+from tirx.backend.cuda.driver import DriverError, query
 from tirx.driver.gpu import encode_tiling
 
 FORMAT = 1
@@ -47,17 +49,15 @@ def _run_until_a_fault(names):
 
 
 def _ask_the_driver():
-    cupy = require_cupy()
-    memory, taken = cupy.empty(512, "uint8"), {}
-    for name, (tiling, offset) in maps().items():
-        try:
-            encode_tiling(tiling, memory.data.ptr + offset)
-            taken[name] = True
-        except DriverError:
-            taken[name] = False
-    runtime = cupy.cuda.runtime
-    card = runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
-    return {"gpu": card, "driver": runtime.driverGetVersion(), "maps": taken}
+    taken = {}
+    with require_gpu() as gpu, allocated(512, stream=0) as memory:
+        for name, (tiling, offset) in maps().items():
+            try:
+                encode_tiling(tiling, memory + offset)
+                taken[name] = True
+            except DriverError:
+                taken[name] = False
+    return {"gpu": gpu.name, "driver": query("cuDriverGetVersion", c_int), "maps": taken}
 
 
 def record(path, processes=6):

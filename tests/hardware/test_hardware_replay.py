@@ -16,7 +16,7 @@ from probes.tensor_maps import maps
 from recording import Outcome
 
 from tirx import TirxError
-from tirx.backend.cuda.runtime import default_arch
+from tirx.backend.cuda.devices import default_arch
 
 
 def difference(name, outcome):

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.install
 UV = Path(sys.executable).with_name("uv")
 # All that there is on macOS.
 WITHOUT_CUDA = ["numpy", "ml_dtypes", "rich", "pygments", "pygls", "platformdirs", "filelock"]
-WITHOUT_CUDA += ["ipython"]
+WITHOUT_CUDA += ["ipython", "wrapt"]
 
 
 def call(*line, status=0, **options):
@@ -101,8 +101,8 @@ def test_what_is_missing_is_named_and_the_rest_works(tmp_path):
         return call(programs / "tirx", *args, status=status, cwd=ROOT / "examples", env=env)
 
     said = tirx("doctor")
-    assert "✓ Simulator" in said and said.count("✗") == 8
-    assert all(word in said for word in ("nvidia-cuda-nvrtc", "gcc", "cupy", "apache-tvm-tirx"))
+    assert "✓ Simulator" in said and said.count("✗") == 7
+    assert all(word in said for word in ("nvidia-cuda-nvrtc", "gcc", "driver", "apache-tvm-tirx"))
     assert "No errors" in tirx("check", ".")
     (note,) = json.loads(tirx("check", "apache_tvm", "--format", "json"))
     assert note["code"] == "not-analysed" and 'pip install "apache-tvm' in note["message"]
@@ -113,7 +113,7 @@ def test_what_is_missing_is_named_and_the_rest_works(tmp_path):
     said = tirx("explore", "softmax.py")
     assert "CUDA beside source" in said and "Simulated" in said and "pip install" in said
     assert "gcc" in tirx("run", "front_ends/diffusion.py", "--device", "cpu", status=1)
-    assert "cupy" in tirx("run", "softmax.py", "--device", "cuda", status=1)
+    assert "driver" in tirx("run", "softmax.py", "--device", "cuda", status=1)
     assert "[lab]" in tirx("lab", "--folder", tmp_path / "tour", status=1)
 
 

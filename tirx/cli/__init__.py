@@ -61,6 +61,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--profile", action="store_true", help="simulate, and count for each line")
     run.add_argument("--max-steps", type=int, metavar="N", help="simulate this far, and no further")
 
+    sim = command("sim", "Run a script or a test suite on a simulated GPU.")
+    sim.usage = "%(prog)s [--arch ARCH] (SCRIPT | -m MODULE) ..."
+    sim.add_argument("--arch", help="the GPU's architecture; default: it runs code for any")
+    sim.add_argument("-m", nargs=argparse.REMAINDER, help="a module, such as pytest, to run")
+    sim.add_argument("script", nargs=argparse.REMAINDER, help="a file, and its arguments")
+
     ptx = command("ptx", "Show an instruction's operands, modifiers, targets and helper.")
     ptx.add_argument("form", nargs="?", default="", metavar="FORM", help="or the start of one")
 
@@ -97,6 +103,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             from tirx.cli.ptx import describe
 
             return describe(options.form)
+        if options.command == "sim":
+            from tirx.cli.sim import simulate
+
+            module = [] if options.m is None else ["-m", *options.m]
+            return simulate(options.arch, [*module, *options.script])
         if options.command == "doctor":
             from tirx.cli.doctor import doctor
 

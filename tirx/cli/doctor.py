@@ -11,7 +11,7 @@ from rich.text import Text
 
 import tirx
 from tirx.backend.cpu.compiler import find_compiler
-from tirx.backend.cuda.runtime import default_arch, require_cupy
+from tirx.backend.cuda.devices import require_gpu
 from tirx.cli import terminal
 from tirx.diagnostics import TirxError, error
 from tirx.ide import Document, Supervisor
@@ -49,10 +49,7 @@ def _simulator() -> str:
 
 def _generates(kind: str, package: str) -> str:
     tirx.compile(tirx.script.from_source(_PROGRAM.format(_LAUNCH))).source(kind)
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "from a CUDA toolkit"
+    return metadata.version(package)
 
 
 def _c_compiler() -> str:
@@ -61,9 +58,9 @@ def _c_compiler() -> str:
 
 
 def _gpu() -> str:
-    require_cupy()
+    gpu = require_gpu()
     _runs_on("cuda")
-    return default_arch()
+    return f"{gpu.name}, {gpu.arch}"
 
 
 def _engine(dialect: Dialect) -> str:
@@ -77,7 +74,6 @@ _PARTS: list[tuple[str, str, Callable[[], str]]] = [
     ("NVRTC", "PTX and registers", lambda: _generates("ptx", "nvidia-cuda-nvrtc")),
     ("nvdisasm", "SASS", lambda: _generates("sass", "nvidia-cuda-nvdisasm")),
     ("C compiler", "running on the CPU", _c_compiler),
-    ("CuPy", "running on a GPU", lambda: _installed("cupy-cuda13x", "pip install cupy-cuda13x")),
     ("GPU", "running on a GPU", _gpu),
     ("JupyterLab", "tirx lab", lambda: _installed("jupyterlab", "pip install 'tirx-studio[lab]'")),
     ("Apache TVM", "files that import tvm", lambda: _engine(APACHE_TVM)),

@@ -13,11 +13,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import islice
 from types import CodeType, FrameType
+from typing import Any
 
 from tirx.diagnostics.source import display_path, source_line, source_lines
 
 _NOT_THE_USER = frozenset(
     {"tirx", "tvm", "tvm_ffi", "tvm_tirx", "contextlib", "dataclasses", "functools", "runpy"}
+    | {"torch", "triton", "wrapt", "importlib", "_frozen_importlib"}
 )
 variant_hooks: dict[int, object] = {}  # their code, by id: it is the language's, not a program's
 
@@ -84,6 +86,19 @@ def is_user_frame(frame: FrameType) -> bool:
     names = frame.f_globals  # under `python -m`, only `__package__` says whose it is
     package = str(names.get("__package__") or names.get("__name__")).partition(".")[0]
     return package not in _NOT_THE_USER and id(frame.f_code) not in variant_hooks
+
+
+Steps = Sequence[Sequence[Any]]  # a location as plain data, innermost first
+
+
+def steps_of(loc: Location | None) -> Steps:
+    return (
+        [(s.path, s.line, s.column, s.end_line, s.end_column) for s in loc.chain()] if loc else []
+    )
+
+
+def from_steps(steps: Steps) -> Location | None:
+    return link([Location(*step) for step in steps])
 
 
 def link(steps: Sequence[Location]) -> Location | None:

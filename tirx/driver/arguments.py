@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations
-from math import prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,17 +13,18 @@ import numpy as np
 from tirx import ir
 from tirx.analysis import written_tensors
 from tirx.arith import evaluate
-from tirx.backend.cuda.runtime import require_cupy
 from tirx.diagnostics import TirxError, error
+from tirx.driver.arrays import address, downloaded, is_array, is_on_gpu, strided, upload
+from tirx.driver.dlpack import row_major, shared
 from tirx.ir import INT64, Tensor, Var
 from tirx.ir.layout import keeps_axes, layout_of, storage_size
-
-_DLPACK_CPU = (1, 3)  # plain and pinned host memory
 
 
 @dataclass(frozen=True)
 class Arguments:
-    values: dict[Var, Any]  # a tensor's storage as a flat NumPy or CuPy array; otherwise a number
+    values: dict[
+        Var, Any
+    ]  # a tensor's storage as a flat array, on the host or a GPU; otherwise a number
     written: set[Tensor]
     twins: dict[Tensor, Tensor]  # a parameter that is the same array as an earlier one
 
@@ -42,21 +42,13 @@ class Arguments:
 
     def on_host(self) -> Any:
         def put_back(original: Any, copy: Any) -> None:
-            original.set(copy) if is_on_gpu(original) else np.copyto(original, copy)
+            upload(original, copy) if is_on_gpu(original) else np.copyto(original, copy)
 
         return self.staged(
             lambda _, array: not is_on_gpu(array) and array.flags.aligned,
-            lambda array: array.get() if is_on_gpu(array) else array.copy(),
+            lambda array: downloaded(array) if is_on_gpu(array) else array.copy(),
             put_back,
         )
-
-
-def is_on_gpu(array: Any) -> bool:
-    return not isinstance(array, np.ndarray)
-
-
-def address(array: Any) -> int:
-    return int(array.data.ptr if is_on_gpu(array) else array.ctypes.data)
 
 
 def bad_argument(var: Var, problem: str, help: str = "") -> TirxError:
@@ -72,15 +64,19 @@ def require_runnable(function: ir.Function) -> None:
         raise error("bad-call", message, function.loc, help="call it from another `@T.function`")
 
 
-def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
-    function = module.entry
-    require_runnable(function)
+def require_count(function: ir.Function, args: Sequence[Any]) -> None:
     if len(args) != len(function.params):
         names = [param.name for param in function.params]
         missing = f"; `{names[len(args)]}` is missing" if len(args) < len(names) else ""
         count = f"{len(names)} argument{'s' * (len(names) != 1)}"
         message = f"`{function.name}` takes {count} ({', '.join(names)}), not {len(args)}{missing}"
         raise error("bad-argument", message, related=[(function.loc, "defined here")])
+
+
+def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
+    function = module.entry
+    require_runnable(function)
+    require_count(function, args)
     given = dict(zip(function.params, args, strict=True))
     for var in [var for var in given if var.ty is ir.VOID]:
         if given.pop(var) is not None:
@@ -101,7 +97,7 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
     storage = {tensor: sizes.storage(tensor, array) for tensor, array in arrays.items()}
     written = _written_by(module)
     for tensor, array in arrays.items():
-        if tensor in written and not is_on_gpu(array) and not array.flags.writeable:
+        if tensor in written and not array.flags.writeable:
             raise bad_argument(tensor, "is read-only, but the function writes to it")
     return Arguments({**numbers, **storage}, written, _twins(module, storage, written))
 
@@ -128,22 +124,18 @@ def _number(var: Var, value: Any) -> Any:
     return dtype.round(float(value)) if dtype.is_float else int(value)
 
 
-def as_array(tensor: Tensor, value: Any) -> Any:
+def shared_as(var: Var, value: Any) -> Any:
     try:
-        if isinstance(value, np.ndarray) or type(value).__module__ == "cupy":
-            array = value
-        elif hasattr(value, "__dlpack__"):
-            on_cpu = value.__dlpack_device__()[0] in _DLPACK_CPU
-            array = (np if on_cpu else require_cupy()).from_dlpack(value)
-        else:
-            hint = "pass a NumPy or CuPy array, or anything with DLPack"
-            raise bad_argument(
-                tensor, f"is a tensor, so it cannot be a `{type(value).__name__}`", hint
-            )
-    except TirxError:
-        raise
-    except (BufferError, RuntimeError, TypeError, ValueError) as problem:
-        raise bad_argument(tensor, f"cannot be shared through DLPack: {problem}") from None
+        return shared(value)
+    except BufferError as problem:
+        raise bad_argument(var, f"cannot be shared through DLPack: {problem}") from None
+
+
+def as_array(tensor: Tensor, value: Any) -> Any:
+    if not is_array(value):
+        hint = "pass a NumPy array, or anything with DLPack, such as a PyTorch tensor"
+        raise bad_argument(tensor, f"is a tensor, so it cannot be a `{type(value).__name__}`", hint)
+    array = shared_as(tensor, value)
     if array.dtype.name != tensor.dtype or not array.dtype.isnative:
         raise bad_argument(tensor, f"must have dtype {tensor.dtype}, not {array.dtype}")
     return array
@@ -158,12 +150,6 @@ def required_strides(tensor: Tensor) -> tuple[ir.Expr, ...] | None:
     layout = tensor.ty.layout
     is_strided = isinstance(layout, ir.StridedLayout) and not layout.swizzle
     return layout_of(tensor.ty).strides if is_strided and keeps_axes(tensor.ty) else None
-
-
-def strided(array: Any, shape: Sequence[int], steps: Sequence[int]) -> Any:
-    """NumPy's `as_strided`, which cannot name every narrow float, so it is given raw bytes."""
-    raw = np.asarray(array).view(f"V{array.itemsize}")
-    return np.lib.stride_tricks.as_strided(raw, shape, steps).view(array.dtype)
 
 
 class _Sizes:
@@ -202,8 +188,7 @@ class _Sizes:
                 tensor, f"must have shape {shape}, not {array.shape}", "; ".join(reasons)
             )
         special = required_strides(tensor)
-        row_major = tuple(prod(array.shape[at + 1 :]) for at in range(array.ndim))
-        wanted = self.values(special) if special else row_major
+        wanted = self.values(special) if special else row_major(array.shape)
         axes = list(zip(array.shape, array.strides, wanted, strict=True))
         if array.size and any(
             n > 1 and (step is None or got != step * array.itemsize) for n, got, step in axes
@@ -215,8 +200,6 @@ class _Sizes:
         needed = evaluate(_size_of(tensor), self.numbers) if array.size else 0
         if needed is None or needed > span or any(n > 1 and got < 0 for n, got, _ in axes):
             raise bad_argument(tensor, "has a layout that reaches outside its array")
-        if is_on_gpu(array):
-            return require_cupy().lib.stride_tricks.as_strided(array, (span,), (array.itemsize,))
         return strided(array, (span,), (array.itemsize,))
 
 
@@ -242,23 +225,3 @@ def _twins(
             hint = "a kernel's arrays are either separate or the very same"
             raise bad_argument(second, f"overlaps a part of `{first}`", hint)
     return twins
-
-
-def copies(args: Sequence[Any]) -> list[Any]:
-    """NumPy copies that keep their strides. The same array twice stays one array."""
-    made = {id(arg): _copy(arg) for arg in args}
-    return [made[id(arg)] for arg in args]
-
-
-def _copy(arg: Any) -> Any:
-    if not hasattr(arg, "__dlpack__"):
-        return arg
-    array = arg if isinstance(arg, np.ndarray) else np.from_dlpack(arg, device="cpu")
-    if not array.size or min(array.strides, default=0) < 0:
-        return array.copy()
-    reach = sum((n - 1) * step for n, step in zip(array.shape, array.strides, strict=True))
-    made: Any = np.ndarray(
-        array.shape, array.dtype, bytearray(reach + array.itemsize), strides=array.strides
-    )
-    made[...] = array
-    return made

@@ -1,10 +1,12 @@
 """Compiling and running."""
 
 import html
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,19 +15,15 @@ from tirx.backend.cpu import codegen as c_codegen
 from tirx.backend.cpu.compiler import find_compiler
 from tirx.backend.cpu.runtime import NativeFunction
 from tirx.backend.cuda import codegen as cuda_codegen
-from tirx.backend.cuda import nvrtc
+from tirx.backend.cuda import driver, nvrtc
+from tirx.backend.cuda.devices import Gpu, default_arch, find_gpu, require_gpu
 from tirx.backend.cuda.ops import has_raw_cuda
-from tirx.backend.cuda.runtime import (
-    LoadedModule,
-    default_arch,
-    find_cupy,
-    gpu_can_run,
-    require_cupy,
-)
 from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
+from tirx.driver import pickling
 from tirx.driver.arguments import Arguments, bind, require_runnable
-from tirx.driver.gpu import run_on_gpu
+from tirx.driver.gpu import gpu_of
+from tirx.driver.gpu_calls import GpuProgram
 from tirx.driver.lowering import (
     Portable,
     Program,
@@ -39,6 +37,7 @@ from tirx.driver.progress_bar import progress_bar
 from tirx.driver.vector_profile import vector_profile
 from tirx.printer import Printed
 from tirx.sim import Launcher, LineProfile, Profiler, PtxLauncher, simulate
+from tirx.sim.launcher import OnEnd
 from tirx.transform.pipeline import in_core_language
 
 DEVICES = {"sim": "the simulator", "ptx": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
@@ -46,7 +45,10 @@ DEVICES = {"sim": "the simulator", "ptx": "the simulator", "cpu": "the CPU", "cu
 
 @dataclass(frozen=True)
 class Result:
-    """`seconds` is the kernels' time by GPU events on "cuda", and wall-clock time elsewhere."""
+    """`seconds` is the kernels' time by GPU events on "cuda", and wall-clock time elsewhere.
+
+    It is NaN for a call that was not waited for, and on the simulated GPU of `tirx sim`.
+    """
 
     device: str
     findings: list[Diagnostic]
@@ -55,15 +57,29 @@ class Result:
 
     def __str__(self) -> str:
         count = len(self.findings)
+        found = f"with {count or 'no'} finding{'s' * (count != 1)}"
+        if math.isnan(self.seconds):
+            return (
+                f"Ran on a simulated GPU, {found}." if driver.simulated else "Started on the GPU."
+            )
         spent = f"{self.seconds * 1e3:,.{3 if self.seconds < 0.001 else 1}f} ms"
         simulated = {"sim": "Simulated", "ptx": "Simulated as PTX"}
         action = simulated.get(self.device, f"Ran on {DEVICES[self.device]}")
-        return f"{action} in {spent}, with {count or 'no'} finding{'s' * (count != 1)}."
+        return f"{action} in {spent}, {found}."
 
     def _repr_html_(self) -> str:
         mark, colour = ("✗", "#e5484d") if self.findings else ("✓", "#2da44e")
         head = f'<p><span style="color:{colour}">{mark}</span> {html.escape(str(self))}</p>'
         return head + "".join(each._repr_html_() for each in self.findings)
+
+
+_STARTED = Result("cuda", [], math.nan)
+
+
+def raising(result: Result) -> Result:
+    if result.findings:
+        raise TirxError(*result.findings)
+    return result
 
 
 class Executable:
@@ -74,8 +90,30 @@ class Executable:
     def __init__(self, trace: Trace, is_custom: bool = False) -> None:
         self.trace, self.target = trace, trace.target
         self._is_custom = is_custom
-        self._loaded: dict[tuple[int, bool], LoadedModule] = {}
+        self._binaries: dict[bool, nvrtc.Binary] = {}
+        self._on_gpu: GpuProgram | None = None
         self._code = self._generate()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With its compiled kernels, so that whoever loads it needs no NVRTC."""
+        state = {"version": pickling.VERSION, "target": str(self.target), **self._program_state()}
+        if self.target.kind == "cuda":
+            with suppress(TirxError):  # whoever loads it gets the same error, or has NVRTC
+                state["compiled"] = pickling.listing_written(self._code), astuple(self._binary())
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickling.require_known(state)
+        self._restore_program(state)
+        if "compiled" in state:  # with the very CUDA that its lines lead to
+            code, binary = state["compiled"]
+            self._code, self._binaries[False] = pickling.listing_read(*code), nvrtc.Binary(*binary)
+
+    def _program_state(self) -> dict[str, Any]:
+        return {"is_custom": self._is_custom, **pickling.written(self.trace)}
+
+    def _restore_program(self, state: dict[str, Any]) -> None:
+        Executable.__init__(self, pickling.read(state), state["is_custom"])
 
     def _generate(self) -> Printed:
         if self.target.kind == "cuda":
@@ -118,7 +156,19 @@ class Executable:
         return {cuda_codegen.kernel_symbol(each.kernel): each.launch for each in found}
 
     def _binary(self, may_alias: bool = False) -> nvrtc.Binary:
+        if may_alias not in self._binaries:
+            self._binaries[may_alias] = self._compile(may_alias)
+        return self._binaries[may_alias]
+
+    def _compile(self, may_alias: bool) -> nvrtc.Binary:
         return nvrtc.compile_cuda(self._code, self.target, self.dialect, may_alias=may_alias)
+
+    @property
+    def cubin(self) -> bytes:
+        """The compiled kernels, as the driver loads them. `launches` has their names."""
+        if self.target.kind != "cuda":
+            raise error("bad-call", f"a program compiled for {self.target.kind} has no CUBIN")
+        return self._binary().cubin
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -147,17 +197,21 @@ class Executable:
         device = SimpleNamespace(inspect_source=self.source)
         return SimpleNamespace(inspect_source=self.source, imports=[device])
 
-    def device_for(self, device: str, profile: bool = False) -> str:
-        """Which device a run that asks for this one gets."""
-        return choose_device(self.launching, device, profile, self.target.arch)
+    def device_for(self, device: str, profile: bool = False, gpu: int | None = None) -> str:
+        """Which device a run that asks for this one gets. `gpu` is where its tensors are."""
+        return choose_device(self.launching, device, profile, self.target.arch, gpu)
 
     @entry_point
     def __call__(self, *args: Any) -> Result:
-        """Run on the target if this machine has it, else in the simulator. A finding is raised."""
-        result = self.run(*args)
-        if result.findings:
-            raise TirxError(*result.findings)
-        return result
+        """Run on the target if this machine has it, else in the simulator. A finding is raised.
+
+        With tensors on a GPU, this starts the kernels on the caller's stream, and does not wait.
+        """
+        if self._repeat(args):
+            return _STARTED
+        if self.device_for("auto", gpu=(gpu := gpu_of(args))) == "cuda":
+            return raising(self._run_on_gpu(require_gpu(gpu), args, waits=False))
+        return raising(self.run(*args))
 
     @entry_point
     def run(
@@ -169,25 +223,47 @@ class Executable:
         profile: bool = False,
     ) -> Result:
         """As `tirx.run`."""
-        device = self.device_for(device, profile)
+        device = self.device_for(device, profile, gpu := gpu_of(args))
+        if device == "cuda":
+            return self._run_on_gpu(require_gpu(gpu), args, waits=True)
+        if device != "cpu":
+            return self._run_simulated(device, args, max_steps, sanitize, profile)
+        module, args = self._adapted(self.launching, args)
+        if self.target.kind != "cpu":  # host code alone, compiled for CUDA
+            return run(self.simulated, *args, device=device)
+        return self._run_on_cpu(bind(module, args))
+
+    def _run_simulated(
+        self,
+        device: str,
+        args: tuple[Any, ...],
+        max_steps: int | None = None,
+        sanitize: bool = True,
+        profile: bool = False,
+        on_end: OnEnd | None = None,
+    ) -> Result:
         module, args = self._adapted(self.simulated if device == "sim" else self.launching, args)
-        if device == "sim" and not self._is_custom:
+        if device == "sim" and not self._is_custom and profile:
             return _simulate_source(module, args, max_steps, sanitize, profile)
-        arguments = bind(module, args)
-        if device == "sim":
-            return _simulate(module, arguments, None, max_steps, sanitize, profile)
+        arguments, launcher = bind(module, args), None
         if device == "ptx":
             ptx = self._binary(may_alias=bool(arguments.twins)).ptx
             launcher = PtxLauncher(ptx, nvrtc.ptx_origins(ptx, self._code))
-            return _simulate(module, arguments, launcher, max_steps, sanitize, profile)
-        if device == "cuda":
-            key = require_cupy().cuda.Device().id, bool(arguments.twins)
-            if key not in self._loaded:
-                self._loaded[key] = LoadedModule(self._binary(may_alias=key[1]).cubin)
-            return Result(device, *run_on_gpu(module, self._loaded[key], arguments))
-        if self.target.kind != "cpu":  # host code alone, compiled for CUDA
-            return run(self.simulated, *args, device=device)
-        return self._run_on_cpu(arguments)
+        return _simulate(module, arguments, launcher, max_steps, sanitize, profile, on_end)
+
+    def _repeat(self, args: tuple[Any, ...]) -> bool:
+        """Start a call on the GPU the quick way, if that is open to it."""
+        return self._on_gpu is not None and self._on_gpu.repeat(args)
+
+    def _run_on_gpu(self, gpu: Gpu, args: tuple[Any, ...], waits: bool) -> Result:
+        if driver.simulated:  # findings are clearest on the source, which the driver never sees
+            on_end = partial(driver.simulated.launched, self.launching.entry.name)
+            ran = self._run_simulated(self.device_for("sim"), args, on_end=on_end)
+            return Result("cuda", ran.findings if waits else [], math.nan)
+        arguments = bind(self.launching, args)
+        if self._on_gpu is None:
+            self._on_gpu = GpuProgram(self.launching, lambda alias: self._binary(alias).cubin)
+        return Result("cuda", *self._on_gpu.run(gpu, args, arguments, waits))
 
     def _adapted(
         self, module: ir.IRModule, args: tuple[Any, ...]
@@ -219,6 +295,7 @@ def _simulate(
     max_steps: int | None,
     sanitize: bool,
     profile: bool,
+    on_end: OnEnd | None = None,
 ) -> Result:
     profiler = Profiler(has_kernels(module)) if profile else None
     with arguments.on_host() as values, progress_bar() as show_progress:
@@ -231,6 +308,7 @@ def _simulate(
             sanitize=sanitize,
             observers=[profiler] if profiler else [],
             show_progress=show_progress,
+            on_end=on_end,
         )
         seconds = time.perf_counter() - start
     return Result(
@@ -238,16 +316,23 @@ def _simulate(
     )
 
 
-def choose_device(module: ir.IRModule, device: str, profile: bool, arch: str = "") -> str:
+def choose_device(
+    module: ir.IRModule, device: str, profile: bool, arch: str = "", gpu: int | None = None
+) -> str:
+    """`gpu` is where the tensors are. They are never quietly brought back to be simulated."""
     launches = has_kernels(module)
-    if arch and launches and device in ("auto", "cuda") and find_cupy() and not gpu_can_run(arch):
-        if device == "cuda":
-            message = f"this is compiled for {arch}, and the GPU is an {default_arch()}"
-            raise error("bad-target", message, module.loc)
+    if device == "auto" and profile:
         device = "sim"
-    if device == "auto":
-        available = not profile and (find_cupy() if launches else find_compiler())
-        device = "sim" if not available else "cuda" if launches else "cpu"
+    elif device == "auto" and not launches:
+        device = "cpu" if find_compiler() else "sim"
+    elif device == "auto":
+        found = find_gpu() if gpu is None else require_gpu(gpu)
+        is_able = found and (gpu is not None or not arch or driver.simulated or found.runs(arch))
+        device = "cuda" if is_able else "sim"
+    if device == "cuda" and launches and not profile:
+        if not (chosen := require_gpu(gpu)).runs(arch or chosen.arch):
+            message = f"this is compiled for {arch}, and the GPU is an {chosen.arch}"
+            raise error("bad-target", message, module.loc)
     if device not in DEVICES:
         raise error(
             "bad-call", f"`{device}` is not a device", help=f"use auto, {', '.join(DEVICES)}"
@@ -282,18 +367,33 @@ def run(
     **keywords: Any,
 ) -> Result:
     """As `tirx.run`, for a program of ours."""
+    gpu = gpu_of((*args, *keywords.values()))
     if isinstance(program, Portable):
-        is_native = device == "auto" and not profile and not find_cupy() and find_compiler()
-        kind = "cpu" if device == "cpu" or is_native else "cuda"  # the simulator is fast on threads
+        is_native = device == "auto" and not profile and gpu is None and not find_gpu()
+        # Threads are also what the simulator is fast on.
+        kind = "cpu" if device == "cpu" or (is_native and find_compiler()) else "cuda"
         program, given = program.prepare(kind, args, keywords)
         args = tuple(given)
     module = _in_core(program if isinstance(program, ir.Node) else as_module(program))
-    device = choose_device(module, device, profile)
+    device = choose_device(module, device, profile, gpu=gpu)
     if device == "sim":
         return _simulate_source(module, args, max_steps, sanitize, profile)
     bound = module.entry.target
     kind = "cpu" if device == "cpu" else "cuda"
-    target = target_for(module, bound if bound and bound.kind == kind and device == "ptx" else kind)
+    spec = bound if bound and bound.kind == kind and device == "ptx" else kind
+    target = target_for(module, spec, default_arch(gpu) if device == "cuda" else "")
     return _compiled(program, target).run(
         *args, device=device, max_steps=max_steps, sanitize=sanitize, profile=profile
     )
+
+
+def call(module: ir.IRModule, *args: Any) -> Result:
+    """As calling an executable does, for a module that is compiled when it has to be."""
+    if (gpu := gpu_of(args)) is None and not (driver.simulated and has_kernels(module)):
+        return raising(run(module, *args))
+    return _compiled_for(module, default_arch(gpu))(*args)
+
+
+@lru_cache(maxsize=32)
+def _compiled_for(module: ir.IRModule, arch: str) -> Executable:
+    return _compiled(module, target_for(module, "cuda", arch))

@@ -11,7 +11,7 @@ from html import escape
 from typing import Any
 
 from tirx import ir
-from tirx.backend.cuda.runtime import default_arch
+from tirx.backend.cuda.devices import default_arch
 from tirx.checks.hardware import broken_limits
 from tirx.diagnostics import Diagnostic, Location, TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose

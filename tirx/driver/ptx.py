@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral
 
-import numpy as np
-
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.diagnostic import entry_point, nearest
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import normalize, remember
+from tirx.driver.arrays import is_array, is_on_gpu
+from tirx.driver.dlpack import shared
 from tirx.driver.executable import Result
 from tirx.driver.gpu import run_ptx_on_gpu
 from tirx.driver.progress_bar import progress_bar
@@ -61,8 +61,8 @@ def run_ptx(
     geometry = Geometry(grid, block, int(shared_bytes), (), cluster)
 
     def check_limits(static_bytes: int) -> None:
-        arch, shared = sources.module.target, static_bytes + geometry.dynamic_bytes
-        for problem in launch.broken_limits(function, arch, grid, block, cluster, shared):
+        arch, size = sources.module.target, static_bytes + geometry.dynamic_bytes
+        for problem in launch.broken_limits(function, arch, grid, block, cluster, size):
             raise error("launch-limit", problem, related=[(loc, "the kernel")])
 
     if device == "cuda":
@@ -131,10 +131,13 @@ def _on_host(value: object) -> object:
     """Another library's tensor as a NumPy array over the same memory."""
     if isinstance(value, tuple):
         return tuple(map(_on_host, value))
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+    if not is_array(value):
         return value
     try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as problem:
-        message = f"this `{type(value).__name__}` cannot be shared with NumPy: {problem}"
+        array = shared(value)
+    except BufferError as problem:
+        message = f"this `{type(value).__name__}` cannot be shared through DLPack: {problem}"
         raise error("bad-argument", message) from None
+    if is_on_gpu(array):
+        raise error("bad-argument", "`tirx.run_ptx` takes arrays that are on the host")
+    return array

@@ -14,7 +14,8 @@ from tirx.arith import evaluate
 from tirx.arith.arrays import numpy_type
 from tirx.diagnostics import TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
-from tirx.driver.arguments import bad_argument, copies, required_strides, strided
+from tirx.driver.arguments import bad_argument, required_strides
+from tirx.driver.arrays import copies, strided
 from tirx.driver.tolerance import Tolerance, require_valid, tolerance_for
 from tirx.ir.layout import storage_size
 from tirx.transform.pipeline import in_core_language

@@ -12,7 +12,8 @@ from typing import Any
 
 from tirx import ir
 from tirx.diagnostics import TirxError
-from tirx.driver.arguments import bind, copies
+from tirx.driver.arguments import bind
+from tirx.driver.arrays import copies
 from tirx.sim import LineProfile, Profiler, simulate
 from tirx.transform.pipeline import with_vectors
 from tirx.transform.unroll import unroll

@@ -8,7 +8,8 @@ import numpy as np
 
 from tirx import ir
 from tirx.diagnostics import Location
-from tirx.driver.arguments import address, bind
+from tirx.driver.arguments import bind
+from tirx.driver.arrays import address
 from tirx.sim import simulate
 from tirx.sim.core.access import READ
 from tirx.sim.core.machine import Observer, Touch

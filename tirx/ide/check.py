@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tirx.backend.cuda.runtime import DEFAULT_ARCH
+from tirx.backend.cuda.devices import DEFAULT_ARCH
 from tirx.diagnostics import Diagnostic, Label, Location, Severity, TirxError
 from tirx.diagnostics.collection import Built, collecting
 from tirx.diagnostics.location import whole_line

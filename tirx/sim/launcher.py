@@ -22,6 +22,8 @@ from tirx.sim.ir.loader import Loader, variables_of
 from tirx.sim.sanitizers import Sanitizer
 from tirx.sim.sanitizers.updates import with_lost_updates
 
+OnEnd = Callable[[list[Diagnostic], Diagnostic | None], None]  # the findings, and what halted it
+
 
 def simulate(
     module: ir.IRModule,
@@ -32,6 +34,7 @@ def simulate(
     sanitize: bool = True,
     observers: Sequence[Observer] = (),
     show_progress: Callable[[float | None], None] | None = None,
+    on_end: OnEnd | None = None,
 ) -> list[Diagnostic]:
     """Run the module's entry on flat storage for its tensors and numbers for the rest."""
     run = Run(
@@ -41,7 +44,10 @@ def simulate(
         observers,
         show_progress,
     )
-    return with_lost_updates(carry_out(module, values, run, launcher or Launcher()), module)
+    findings = with_lost_updates(carry_out(module, values, run, launcher or Launcher()), module)
+    if on_end:
+        on_end(findings, run.halted_by)
+    return findings
 
 
 def carry_out(

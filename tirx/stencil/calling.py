@@ -10,7 +10,8 @@ from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.sifting import distinct
 from tirx.driver.arguments import as_array, bad_argument
-from tirx.driver.executable import Result, run
+from tirx.driver.executable import Result, call
+from tirx.driver.gpu import gpu_of
 from tirx.driver.lowering import Portable
 from tirx.ir.traversal import deep_recursion
 from tirx.script.ir_builder.builder import recorded
@@ -55,11 +56,9 @@ class Stencil(Portable):
     @entry_point
     def __call__(self, *args: Any, **keywords: Any) -> Result:
         """Run where the arrays are, or else where `backend` said. A finding is raised."""
-        on_gpu = any(type(arg).__module__ == "cupy" for arg in (*args, *keywords.values()))
+        on_gpu = gpu_of((*args, *keywords.values())) is not None
         module, given = self.prepare("cuda" if on_gpu else self._kind or "cpu", args, keywords)
-        if (result := run(module, *given)).findings:
-            raise TirxError(*result.findings)
-        return result
+        return call(module, *given)
 
     def prepare(
         self, kind: str, args: Sequence[Any], keywords: Mapping[str, Any]

@@ -12,7 +12,7 @@ from tirx import ir
 from tirx.diagnostics import TirxError, caller_location, error
 from tirx.diagnostics.collection import collection
 from tirx.diagnostics.diagnostic import entry_point
-from tirx.driver.executable import Executable, Result
+from tirx.driver.executable import Executable, Result, raising
 from tirx.driver.lowering import as_module
 from tirx.engines.calls import compile
 from tirx.ir.node import set_field
@@ -137,7 +137,9 @@ class Built:
         """Gives a function that times calls. Its result's `device` says what ran them."""
 
         def measure(*args: Any) -> Any:
-            run = self[func_name]
+            def run(*args: Any) -> Result:
+                return raising(self[func_name].run(*args))
+
             device = run(*args).device
             calls = number if device in ("cpu", "cuda") else 1
             times = [

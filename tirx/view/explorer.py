@@ -9,7 +9,7 @@ from typing import Any
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Severity, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
-from tirx.driver.arguments import copies
+from tirx.driver.arrays import copies
 from tirx.driver.executable import run
 from tirx.driver.samples import Sample, at_random, expecting
 from tirx.engines import Compilation, compilation_of

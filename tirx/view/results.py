@@ -9,8 +9,9 @@ import numpy as np
 
 from tirx import ir
 from tirx.analysis import written_tensors
+from tirx.backend.cuda import driver
 from tirx.diagnostics import TirxError
-from tirx.driver.arguments import copies
+from tirx.driver.arrays import copies
 from tirx.driver.executable import Executable, Result
 from tirx.driver.samples import Sample, element_text
 from tirx.driver.timing import Timing, time_runs
@@ -43,6 +44,8 @@ def run_for_view(
         result = compilation.run(*sample.args, device="sim", max_steps=GLANCE, profile=True)
     else:
         device = executable.device_for(device)
+        if device == "cuda" and driver.simulated:  # it has no times, but can give a profile
+            device = executable.device_for("sim")
         result = executable.run(
             *sample.args, device=device, max_steps=GLANCE, profile=device in ("sim", "ptx")
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tirx.backend.cuda import driver
 from tirx.diagnostics import error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.executable import DEVICES
@@ -105,7 +106,8 @@ def sweep(program: object, *, target: object = None, **sizes: Iterable[int] | in
         raise error(
             "bad-call", "a sweep takes lists of sizes of one length, as in `n=[1024, 4096]`"
         )
-    if (device := executable.device_for("auto")) not in ("cpu", "cuda"):
+    device = executable.device_for("auto")
+    if device != "cpu" and (device != "cuda" or driver.simulated):
         hint = "a simulated time says nothing of a GPU; `tirx.explore` shows a profile instead"
         raise error("no-gpu", "there is no real device to time this on", help=hint)
     fixed = {name: given for name, given in sizes.items() if not isinstance(given, Iterable)}

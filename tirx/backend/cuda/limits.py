@@ -5,9 +5,9 @@ from math import prod
 
 from tirx import ir
 from tirx.analysis.guards import MAX_BLOCK, MAX_GRID
+from tirx.backend.cuda.devices import DEFAULT_ARCH
 from tirx.backend.cuda.occupancy import most_shared_bytes
 from tirx.backend.cuda.ops import AXES, MAX_THREADS
-from tirx.backend.cuda.runtime import DEFAULT_ARCH
 from tirx.diagnostics import Location
 from tirx.ir.layout import storage_size
 

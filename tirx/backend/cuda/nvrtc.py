@@ -1,14 +1,17 @@
 """Compiles CUDA C++ with NVRTC from its wheel: no GPU, driver or toolkit is needed."""
 
+import ctypes
+import os
 import re
 import subprocess
 import tempfile
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 from tirx.arith import evaluate
+from tirx.backend.cuda import wheels
 from tirx.backend.cuda.ptx.versions import too_new
 from tirx.diagnostics import Location, TirxError, error
 from tirx.ir import Expr, Target
@@ -19,7 +22,6 @@ _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)(?:.*inlined_at (\d+) (\d+) (\d+
 # NVRTC 13.0 refuses a bound on threads beside an exact block size. Later versions drop the bound.
 _BOUNDED_TWICE = re.compile(r"(__block_size__\([\d, ()]*\) __launch_bounds__\()\d+")
 _LIBRARY_CONSTANT = re.compile(r"\.global .* (_ZN\w+)")  # in a namespace of NVIDIA's headers
-_INSTALL = "pip install cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cuda-nvdisasm"
 
 
 @dataclass(frozen=True)
@@ -84,10 +86,6 @@ class Binary:
         ]
 
 
-def _missing(what: str) -> TirxError:
-    return error("no-nvrtc", f"{what} is not installed", help=f"on Linux or Windows: `{_INSTALL}`")
-
-
 def compile_cuda(
     source: Printed, target: Target, dialect: CudaDialect = OURS, *, may_alias: bool = False
 ) -> Binary:
@@ -121,37 +119,44 @@ def compile_cuda(
 def _compile(
     text: str, flags: tuple[str, ...], headers: tuple[tuple[str, str], ...] = ()
 ) -> Binary:
-    names, texts = ([header[at].encode() for header in headers] for at in (0, 1))
-    try:
-        from cuda import pathfinder
-        from cuda.bindings import nvrtc
-
-        _, program = nvrtc.nvrtcCreateProgram(
-            text.encode(), _FILE.encode(), len(names), texts, names
-        )
-    except (ImportError, RuntimeError):
-        raise _missing("NVRTC") from None
+    nvrtc, program = _library(), ctypes.c_void_p()
+    names, texts = (_strings([header[at] for header in headers]) for at in (0, 1))
+    nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), text.encode(), _FILE.encode(), len(headers), texts, names
+    )
 
     def fetch(what: str) -> bytes:
-        _, size = getattr(nvrtc, f"nvrtcGet{what}Size")(program)
-        data = bytearray(size or 0)
-        if data:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        data = ctypes.create_string_buffer(size.value)
+        if size.value:
             getattr(nvrtc, f"nvrtcGet{what}")(program, data)
-        return bytes(data)
+        return data.raw
 
     # With a driver present, NVRTC's own cache would swallow the assembler's report.
     options = [*flags, "-std=c++17", "-lineinfo", "--ptxas-options=-v", "--no-cache", "-w"]
-    if headers or "#include" in text:
-        folders = map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl"))
-        options += [f"-I{folder}" for folder in folders if folder]
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        if headers or "#include" in text:
+            options += [f"-I{folder}" for folder in wheels.include_folders()]
+        has_failed = nvrtc.nvrtcCompileProgram(program, len(options), _strings(options))
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        if has_failed:
             return Binary("", b"", log)
         return Binary(fetch("PTX").rstrip(b"\0").decode(errors="replace"), fetch("CUBIN"), log)
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    path = wheels.nvrtc_library()
+    for builtins in path.parent.glob("*nvrtc-builtins*13*"):  # which it asks the loader for by name
+        ctypes.CDLL(str(builtins))
+    return ctypes.CDLL(str(path))
+
+
+def _strings(texts: list[str]) -> Any:
+    return (ctypes.c_char_p * len(texts))(*map(os.fsencode, texts))
 
 
 def _compile_error(source: Printed, log: str) -> TirxError:
@@ -205,11 +210,7 @@ def ptx_listing(binary: Binary, source: Printed) -> Printed:
 @lru_cache(maxsize=16)
 def _disassemble(cubin: bytes) -> str:
     """The SASS of a CUBIN, with its lines of CUDA in comments."""
-    from cuda import pathfinder  # it is there, since there is a CUBIN
-
-    tool: Any = pathfinder.find_nvidia_binary_utility("nvdisasm")
-    if not tool:
-        raise _missing("nvdisasm")
+    tool = wheels.disassembler()
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "kernel.cubin")).write_bytes(cubin)
         done = subprocess.run(

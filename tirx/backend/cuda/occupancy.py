@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tirx.backend.cuda.ops import WARP_SIZE
 
 # By compute capability: the warps, blocks and KiB of shared memory that a multiprocessor holds.
-_ROOM = {
+ROOM = {
     75: (32, 16, 64),
     80: (64, 32, 164),
     86: (48, 16, 100),
@@ -18,7 +18,7 @@ _ROOM = {
     120: (48, 24, 100),
     121: (48, 24, 100),
 }
-_REGISTERS, _PARTITIONS = 65536, 4
+REGISTERS, _PARTITIONS = 65536, 4
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,16 @@ def _reserved(capability: int) -> int:
 
 def most_shared_bytes(arch: str) -> int | None:
     """For one block. None for an architecture that the table does not have."""
-    if (capability := int(arch.strip("sm_af"))) not in _ROOM:
+    if (capability := int(arch.strip("sm_af"))) not in ROOM:
         return None
-    return _ROOM[capability][2] * 1024 - _reserved(capability)
+    return ROOM[capability][2] * 1024 - _reserved(capability)
 
 
 def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occupancy | None:
     """None for an architecture that the table does not have."""
-    if (capability := int(arch.strip("sm_af"))) not in _ROOM:
+    if (capability := int(arch.strip("sm_af"))) not in ROOM:
         return None
-    most_warps, most_blocks, shared = _ROOM[capability]
+    most_warps, most_blocks, shared = ROOM[capability]
     warps = -(-threads // WARP_SIZE)
     per_warp = max(-(-registers // 8), 1) * 8 * WARP_SIZE
     unit = 128 if capability >= 80 else 256  # in which shared memory is handed out
@@ -53,7 +53,7 @@ def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occ
     fitting = {
         "warps": most_warps // warps,
         "blocks": most_blocks,
-        "registers": _REGISTERS // _PARTITIONS // per_warp * _PARTITIONS // warps,
+        "registers": REGISTERS // _PARTITIONS // per_warp * _PARTITIONS // warps,
         "shared memory": shared * 1024 // max(per_block, 1),
     }
     limit = min(fitting, key=fitting.__getitem__)

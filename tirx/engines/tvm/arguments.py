@@ -6,13 +6,15 @@ pointers and maps from those.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tirx import ir
-from tirx.driver.arguments import bad_argument, strided
+from tirx.driver.arguments import bad_argument, shared_as
+from tirx.driver.arrays import is_array, is_on_gpu, strided
 from tirx.engines.tvm.model import Model, pointers, tensor_maps
 from tirx.script.ir_builder.builder import capture, emit
 from tirx.sim.core.values import Values
@@ -30,7 +32,7 @@ def adapted(
     if len(args) != len(function.params):
         return module, tuple(args)
     given = {
-        param: _as_bytes(arg) if param.name in model.held_as_bytes else arg
+        param: as_bytes(param, arg) if param.name in model.held_as_bytes else arg
         for param, arg in zip(function.params, args, strict=True)
     }
     raw = {var: given.pop(var) for var in function.params if isinstance(var.ty, ir.PointerType)}
@@ -69,10 +71,12 @@ def _encoded(name: str, tiling: Tiling, tensor: ir.Expr, is_written: bool) -> ir
     return place
 
 
-def _as_bytes(arg: Any) -> Any:
+def as_bytes(var: ir.Var, arg: Any) -> Any:
     """NumPy gives a 4-bit float a byte of its own, so those are packed in a read-only copy."""
-    if not isinstance(arg, np.ndarray) or arg.itemsize != 1:
+    if not is_array(arg) or (arg := shared_as(var, arg)).itemsize != 1:
         return arg
+    if is_on_gpu(arg):
+        return replace(arg, dtype=np.dtype(np.uint8))
     codes = arg.view(np.uint8)
     if not arg.dtype.name.startswith("float4") or not arg.ndim or arg.shape[-1] % 2:
         return codes
@@ -83,11 +87,8 @@ def _as_bytes(arg: Any) -> Any:
 
 def _array(var: ir.Var, arg: Any) -> Values:
     array = arg.array if isinstance(arg, TensorMap) else arg
-    if not isinstance(array, np.ndarray) and hasattr(array, "__dlpack__"):
-        try:
-            array = np.from_dlpack(array)
-        except (BufferError, RuntimeError, TypeError, ValueError) as problem:
-            raise bad_argument(var, f"cannot be shared with NumPy: {problem}") from None
+    if is_array(array) and is_on_gpu(array := shared_as(var, array)):
+        raise bad_argument(var, "is a pointer, so to be simulated its array has to be on the host")
     if not isinstance(array, np.ndarray):
         hint = "pass an array, a `tirx.TensorMap` or None"
         raise bad_argument(var, f"is a pointer, so it cannot be a `{type(arg).__name__}`", hint)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tirx.backend.cuda.nvrtc import CudaDialect
 from tirx.backend.cuda.ptx.descriptions import Helper, constraints_in, helper_for
 from tirx.backend.routines import c_functions
 from tirx.diagnostics import Location, TirxError
@@ -17,6 +18,21 @@ _INSTRUCTION = re.compile(
     r"[\s{}]*(?:\w+:\s)?\s*(?:@!?%*\w+\s+)?([a-z][\w.:]*\w)(?:\s+(.*))?", re.S
 )
 _GLUE = ("setp", "selp", "mov", "cvt", "cvta", "bra")  # what a helper puts around its instruction
+
+# What TVM's code takes from a toolkit's host headers, which NVRTC's wheels do not have.
+_PRELUDE = """
+#include <cuda/std/cstdint>
+using cuda::std::int8_t, cuda::std::int16_t, cuda::std::int32_t, cuda::std::int64_t;
+using cuda::std::uint8_t, cuda::std::uint16_t, cuda::std::uint32_t, cuda::std::uint64_t;
+typedef struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
+#define __asm__ asm
+#define __volatile__ volatile
+#define INFINITY __int_as_float(0x7f800000)
+"""
+DIALECT = CudaDialect(
+    ("--pre-include=prelude.h", "-default-device", "--ptxas-options=--register-usage-level=10"),
+    (("prelude.h", _PRELUDE), ("cuda.h", "\n"), ("cstdint", "\n")),
+)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from abc import abstractmethod
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from tirx import ir
@@ -19,6 +22,8 @@ from tirx.script.dialects import APACHE_TVM, REFERENCE
 from tirx.script.dialects.imports import refuse_second_compiler
 
 SUPPORTED = ("0.26", "0.27")
+SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"  # leaves the CUDA uncompiled, as with no GPU
+_CUDA_COMPILER = "tvm_callback_cuda_compile"
 
 
 class TvmEngine(Engine):
@@ -108,6 +113,42 @@ class TvmEngine(Engine):
     @abstractmethod
     def marker(self, name: str) -> Node:
         """A statement that comes out in generated code as `name();`."""
+
+    @property
+    def cuda_runtime(self) -> Path:
+        """The library that runs its kernels. Importing it loads this where CUDA can be found."""
+        core = sys.modules[f"{self.dialect.engine}.base"]._LOADED_LIBS["tvm_runtime"]
+        return Path(core._name).resolve().with_name("libtvm_runtime_cuda.so")
+
+    @contextmanager
+    def compiling_cuda_with(self, compiler: Callable[..., bytes]) -> Iterator[None]:
+        """`compiler` takes what its own does, and gives a CUBIN or PTX. It needs no toolkit."""
+        ffi = sys.modules["tvm_ffi"]
+
+        def callback(code: str, *config: str) -> object:
+            image = bytearray(compiler(str(code), *config))
+            kind = "cubin" if image.startswith(b"\x7fELF") else "ptx"
+            return [image, kind] if config else image  # the reference's gets its settings
+
+        import_module(f"{self.dialect.engine}.support.nvcc")  # which registers its own
+        theirs = ffi.get_global_func(_CUDA_COMPILER)
+        ffi.register_global_func(_CUDA_COMPILER, callback, override=True)
+        try:
+            yield
+        finally:
+            ffi.register_global_func(_CUDA_COMPILER, theirs, override=True)
+
+    @contextmanager
+    def source_only(self) -> Iterator[None]:
+        """Apache TVM obeys the variable. The reference always compiles where it has a GPU."""
+        was_set = SOURCE_ONLY in os.environ
+        os.environ.setdefault(SOURCE_ONLY, "1")
+        try:
+            with self.compiling_cuda_with(lambda *_: b"// not compiled"):
+                yield
+        finally:
+            if not was_set:
+                del os.environ[SOURCE_ONLY]
 
     def target(self, target: ir.Target) -> Node:
         spec = {"kind": "cuda", "arch": target.arch} if target.kind == "cuda" else "llvm"

@@ -12,40 +12,37 @@ import numpy as np
 
 from tirx import ir
 from tirx.arith import evaluate
-from tirx.backend.cuda.nvrtc import Binary, CudaDialect, compile_cuda
+from tirx.backend.cuda.devices import Gpu
+from tirx.backend.cuda.nvrtc import Binary, compile_cuda
 from tirx.diagnostics import TirxError, error
 from tirx.driver.arguments import Arguments, require_runnable
 from tirx.driver.executable import Executable, Result, choose_device
 from tirx.driver.lowering import Trace
 from tirx.engines.tvm import listings, nodes
 from tirx.engines.tvm.arguments import adapted
-from tirx.engines.tvm.cuda_source import with_helpers_placed
-from tirx.engines.tvm.lowering import Lowering, source_only
+from tirx.engines.tvm.cuda_source import DIALECT, with_helpers_placed
+from tirx.engines.tvm.lowering import Lowering
 from tirx.engines.tvm.model import Model, launches_of
+from tirx.engines.tvm.runtime import RuntimeProgram
 from tirx.printer import Printed
 from tirx.transform.pipeline import in_core_language
 
-# What TVM's code takes from a toolkit's host headers, which NVRTC's wheels do not have.
-_PRELUDE = """
-#include <cuda/std/cstdint>
-using cuda::std::int8_t, cuda::std::int16_t, cuda::std::int32_t, cuda::std::int64_t;
-using cuda::std::uint8_t, cuda::std::uint16_t, cuda::std::uint32_t, cuda::std::uint64_t;
-typedef struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
-#define __asm__ asm
-#define __volatile__ volatile
-#define INFINITY __int_as_float(0x7f800000)
-"""
-
 
 class TvmExecutable(Executable):
-    dialect = CudaDialect(
-        ("--pre-include=prelude.h", "-default-device", "--ptxas-options=--register-usage-level=10"),
-        (("prelude.h", _PRELUDE), ("cuda.h", "\n"), ("cstdint", "\n")),
-    )
+    dialect = DIALECT
 
     def __init__(self, trace: Trace, lowering: Lowering, model: Callable[[], Model]) -> None:
         self._lowering, self._model = lowering, model
         super().__init__(trace)
+
+    def _program_state(self) -> dict[str, Any]:
+        return {"program": self.trace.program}  # which TVM pickles itself
+
+    def _restore_program(self, state: dict[str, Any]) -> None:
+        from tirx.engines import compilation_of  # which leads back here
+
+        made = compilation_of(state["program"], target=state["target"]).executable
+        vars(self).update(vars(made))
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -55,13 +52,13 @@ class TvmExecutable(Executable):
         lowering, engine = self._lowering, self._lowering.engine
         if self.target.kind != "cuda" or not lowering.built.imports:
             return listings.plain(lowering.shipped)
-        with source_only(), engine.target(self.target) as target:
+        with engine.source_only(), engine.target(self.target) as target:
             return listings.generated(engine, lowering.shipped, lowering.last, target)
 
-    def _binary(self, may_alias: bool = False) -> Binary:
+    def _compile(self, may_alias: bool) -> Binary:
         """An error in a helper, such as one that the user wrote, is placed at its first call."""
         try:
-            return super()._binary(may_alias)
+            return super()._compile(may_alias)
         except TirxError:
             return compile_cuda(
                 with_helpers_placed(self._code), self.target, self.dialect, may_alias=may_alias
@@ -91,11 +88,11 @@ class TvmExecutable(Executable):
         in_order = sorted(kernels, key=lambda name: (len(name), name))  # `f_kernel`, `f_kernel_1`
         return {name: region.launch for name, region in zip(in_order, regions, strict=True)}
 
-    def device_for(self, device: str, profile: bool = False) -> str:
+    def device_for(self, device: str, profile: bool = False, gpu: int | None = None) -> str:
         model = self._model()
         if device == "auto" and self.target.kind == "cpu":
             device = "sim"  # TVM's own code checks no index, and would take the process with it
-        device = choose_device(model.module, device, profile, self.target.arch)
+        device = choose_device(model.module, device, profile, self.target.arch, gpu)
         if device == "sim" and model.gaps and self.target.kind == "cuda":
             device = "ptx"  # which needs to understand no C++
         for gap in model.gaps if device == "sim" else ():
@@ -108,6 +105,18 @@ class TvmExecutable(Executable):
         self, module: ir.IRModule, args: tuple[Any, ...]
     ) -> tuple[ir.IRModule, tuple[Any, ...]]:
         return adapted(module, self._model(), args)
+
+    @cached_property
+    def _in_runtime(self) -> RuntimeProgram:
+        return RuntimeProgram(
+            self._lowering, self._model(), lambda alias: self._binary(alias).cubin
+        )
+
+    def _repeat(self, args: tuple[Any, ...]) -> bool:
+        return "_in_runtime" in vars(self) and self._in_runtime.repeat(args)
+
+    def _run_on_gpu(self, gpu: Gpu, args: tuple[Any, ...], waits: bool) -> Result:
+        return Result("cuda", [], self._in_runtime.run(gpu, args, waits))
 
     def _run_on_cpu(self, arguments: Arguments) -> Result:
         """Through TVM's runtime, on copies that are aligned as it requires."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections import Counter
@@ -23,8 +22,7 @@ from tirx.printer import Printed
 from tirx.script.dialects import APACHE_TVM
 
 _GROUPS = ("sequential", "_pipeline", "tirx.LowerTIRx")  # passes that only run others
-_DISPATCHER = "tvm.tirx.operator.tile_primitive.dispatcher"
-_SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"  # leaves the CUDA uncompiled, as with no GPU
+DISPATCHER = "tvm.tirx.operator.tile_primitive.dispatcher"
 
 _SUMMARIES = {
     "BindTarget": "Record the target in each function.",
@@ -73,7 +71,7 @@ class Lowering:
         is_schedulable: bool,
         loc: Location | None,
     ) -> None:
-        self.engine, self.target = engine, target
+        self.engine, self.target, self.is_schedulable = engine, target, is_schedulable
         summary = f"The program as {engine.title} parsed it."
         self.stages = [TvmStage("source", summary, module, engine=engine)]
         self.problems: list[Diagnostic] = []
@@ -82,12 +80,10 @@ class Lowering:
         self._running: list[tuple[str, float]] = []
         self._runs: Counter[str] = Counter()
         self._hosts, self._kernels = set(nodes.functions_of(module)), set[str]()
-        passes = engine.passes
-        context = passes.PassContext(
-            config=dict(passes.PassContext.current().config), instruments=[self._instrument()]
-        )
+        self._config = dict(engine.passes.PassContext.current().config)
+        context = engine.passes.PassContext(config=self._config, instruments=[self._instrument()])
         try:
-            with source_only(), self._watching_tile_calls(), context:
+            with engine.source_only(), self._watching_tile_calls(), context:
                 self.built = engine.compile(module, target, is_schedulable)
         except Exception as problem:
             if not self.problems:
@@ -97,6 +93,11 @@ class Lowering:
     def shipped(self) -> str:
         """The code that TVM generated: its kernels' if it has any, else the host's."""
         return str((self.built.imports[0] if self.built.imports else self.built).inspect_source())
+
+    def rebuilt(self) -> Node:
+        """The runtime module once more. This time its CUDA is compiled, so that it can run."""
+        with self.engine.passes.PassContext(config=self._config):
+            return self.engine.compile(self.stages[0].module, self.target, self.is_schedulable)
 
     def after(self, *names: str) -> Node | None:
         """The module that the first of these passes to have run made."""
@@ -139,12 +140,11 @@ class Lowering:
 
     @contextmanager
     def _watching_tile_calls(self) -> Iterator[None]:
-        """What a tile call becomes points into TVM's own files, so it is given the call's place."""
         if self.engine.dialect is not APACHE_TVM:  # the reference keeps the place itself
             yield
             return
-        dispatcher: Any = import_module(_DISPATCHER)
-        theirs, statement = dispatcher.run_dispatch, self.engine.statement_class
+        dispatcher: Any = import_module(DISPATCHER)
+        theirs = dispatcher.run_dispatch
 
         def dispatch(call: Node, context: Node) -> Node:
             try:
@@ -152,12 +152,7 @@ class Lowering:
             except Exception as problem:  # the pass goes on, to find the other calls that fail
                 self.problems.append(errors.dispatch_error(problem, call, self.engine.title))
                 return self.engine.package.tirx.PrimFunc([], self.engine.marker("failed"))
-            if call.span is not None:
-                elsewhere = nodes.find(context.callbacks, statement)  # such as on the host
-                for stmt in nodes.find(made, statement):
-                    nodes.relocate(stmt, call.span)
-                for stmt in (each for each in elsewhere if not nodes.location(each)):
-                    nodes.relocate(stmt, call.span)
+            place_at_call(self.engine, made, call, context)
             return made
 
         dispatcher.run_dispatch = dispatch
@@ -167,12 +162,11 @@ class Lowering:
             dispatcher.run_dispatch = theirs
 
 
-@contextmanager
-def source_only() -> Iterator[None]:
-    was_set = _SOURCE_ONLY in os.environ
-    os.environ.setdefault(_SOURCE_ONLY, "1")
-    try:
-        yield
-    finally:
-        if not was_set:
-            del os.environ[_SOURCE_ONLY]
+def place_at_call(engine: TvmEngine, made: Node, call: Node, context: Node) -> None:
+    """What a tile call becomes points into TVM's own files, so it is given the call's place."""
+    if call.span is not None:
+        elsewhere = nodes.find(context.callbacks, engine.statement_class)  # such as on the host
+        for stmt in nodes.find(made, engine.statement_class):
+            nodes.relocate(stmt, call.span)
+        for stmt in (each for each in elsewhere if not nodes.location(each)):
+            nodes.relocate(stmt, call.span)

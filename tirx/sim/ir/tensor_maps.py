@@ -27,13 +27,20 @@ _SWIZZLES += [(128, atom) for atom in ("32B", "32B_flip_8B", "64B")]
 _CHOICES = {"data type": len(DRIVER_ELEMENTS), "interleave": 3, "swizzle": 7, "fill": 2}
 
 
-def _tiling(modes: Sequence[int], sizes: tuple[int, ...]) -> Tiling:
+def tiling_from_driver(modes: Sequence[int], sizes: tuple[int, ...], address: int) -> Tiling:
+    """From the driver's numbers. A `ValueError` says why the driver would refuse them."""
+    for (what, count), mode in zip(_CHOICES.items(), modes, strict=True):
+        if not 0 <= mode < count:
+            raise ValueError(f"there is no {what} {mode}")
     element, interleave, swizzle, fill = modes
     rank = (len(sizes) + 1) // 4
     dims, strides = sizes[:rank], sizes[rank : 2 * rank - 1]
     box, steps = sizes[2 * rank - 1 : 3 * rank - 1], sizes[3 * rank - 1 :]
     name = DRIVER_ELEMENTS[element]
-    return Tiling(name, dims, strides, box, steps, 16 * interleave, *_SWIZZLES[swizzle], bool(fill))
+    made = Tiling(name, dims, strides, box, steps, 16 * interleave, *_SWIZZLES[swizzle], bool(fill))
+    if problem := made.problem(address):
+        raise ValueError(problem)
+    return made
 
 
 def numbers_of(tiling: Tiling) -> list[int]:
@@ -60,12 +67,9 @@ def _encode(loader: ExprLoader, call: ir.Call) -> Value:
     def encode(group: Group) -> Values:
         run = group.machine.run
         address, *numbers = (int(arg(group).item()) for arg in args)
-        modes, sizes = numbers[:4], tuple(numbers[4:])
-        for (name, count), mode in zip(_CHOICES.items(), modes, strict=True):
-            if not 0 <= mode < count:
-                run.halt("bad-call", call.loc, f"illegal tensor map: there is no {name} {mode}")
-        tiling = _tiling(modes, sizes)
-        if problem := tiling.problem(address):
+        try:
+            tiling = tiling_from_driver(numbers[:4], tuple(numbers[4:]), address)
+        except ValueError as problem:
             run.halt("bad-call", call.loc, f"illegal tensor map: {problem}")
         words = tiling.encode(address).view(np.int64)
         for offset, word in zip(range(0, MAP_BYTES, 8), words, strict=True):

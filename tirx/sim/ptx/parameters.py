@@ -49,7 +49,7 @@ class Arguments:
             raise error("bad-argument", message, related=declared)
         self._stored: list[tuple[Variable, Values, TensorMap]] = []  # maps in global memory
         self.fields = [self._fields(*each) for each in zip(kernel.params, args, strict=True)]
-        self.buffers = _merged(
+        self.buffers = merged(
             [
                 (param.name, value.array if isinstance(value, TensorMap) else value)
                 for param, fields in zip(kernel.params, self.fields, strict=True)
@@ -84,6 +84,9 @@ class Arguments:
                 data[offset : offset + len(value)] = value
             made.append(bytes(data))
         return made
+
+    def holds_map(self, buffer: Buffer) -> bool:
+        return any(storage.ctypes.data == buffer.start for _, storage, _ in self._stored)
 
     def refusal(self, param: Variable, problem: str, help: str = "") -> TirxError:
         declared = [(whole_line(self.path, param.line), "declared here")]
@@ -165,7 +168,7 @@ def _named(value: object) -> str:
     return "a null pointer" if value is None else f"this `{type(value).__name__}`"
 
 
-def _merged(arrays: list[tuple[str, Values]]) -> list[Buffer]:
+def merged(arrays: list[tuple[str, Values]]) -> list[Buffer]:
     buffers: list[Buffer] = []
     for name, array in sorted(arrays, key=lambda each: byte_bounds(each[1])[0]):
         start, end = byte_bounds(array) if array.size else (array.ctypes.data,) * 2

@@ -1,0 +1,61 @@
+"""TVM's own runtime on the simulated GPU, and our executables through that runtime."""
+
+import re
+
+import pytest
+
+from sim_command import assert_suite_passes, sim_script
+from tvm_support import IMPORTS, kernel, line_of
+
+pytestmark = pytest.mark.tvm
+
+RUN = """
+import numpy as np, tvm
+a, b = (tvm.runtime.empty(*each, tvm.cuda()) for each in [((64,), "float32"), ((8, 8), "int32")])
+tvm.compile(tvm.IRModule({"main": kernel}), target="cuda", tir_pipeline="tirx")(a, b)
+print("went on")
+"""
+
+
+def test_a_suite_that_needs_a_gpu(tmp_path):
+    assert_suite_passes(tmp_path, "apache_tvm.py", "--arch", "sm_90a")
+
+
+@pytest.mark.newer_tvm
+def test_a_tensor_map_and_a_cluster(tmp_path):
+    assert_suite_passes(tmp_path, "tensor_maps.py")
+
+
+def test_a_finding_in_a_tile_call_is_on_the_call_and_names_the_tensor(tmp_path):
+    body = """
+        S = T.alloc_buffer((64,), "float32", scope="shared")
+        S[63 - t] = 1.0
+        Tx.cta.copy(A[:], S[:])
+    """
+    status, said = sim_script(tmp_path, text := IMPORTS + kernel(body), RUN)
+    assert status == 1 and "went on" in said
+    assert re.search(rf"data-race.*`S\[\d+\]`.*\n.*script.py:{line_of(text, 'Tx.cta')}:", said)
+
+
+@pytest.mark.newer_tvm
+def test_a_deadlock_stops_the_script_with_no_traceback(tmp_path):
+    body = """
+        A[t + 1] = 1.0
+        full = T.alloc_buffer((1,), "uint64", scope="shared", align=8)
+        if t == 0:
+            T.ptx["mbarrier.init.shared.b64"](full.ptr_to([0]), T.uint32(1))
+        T.cuda.cta_sync()
+        T.cuda.mbarrier_wait(full.ptr_to([0]), 0)
+    """
+    status, said = sim_script(tmp_path, text := IMPORTS + kernel(body), RUN)
+    assert status == 1 and "went on" not in said and "Traceback" not in said
+    assert re.search(rf"out-of-bounds.*`A\[64\]`.*\n.*script.py:{line_of(text, 'A[t')}:", said)
+    assert re.search(r"stopped `\w+` at its `deadlock` finding\n.*\n.*tvm.compile", said)
+
+
+@pytest.mark.newer_tvm
+def test_with_no_architecture_given_hopper_s_own_instructions_run_too(tmp_path):
+    text = IMPORTS + kernel('T.ptx["wgmma.fence.sync.aligned"]()\nA[t % 64] = 1.0', threads=128)
+    assert sim_script(tmp_path, text, RUN)[0] == 0
+    status, said = sim_script(tmp_path, text, RUN, flags=["--arch", "sm_100a"])
+    assert status == 1 and re.search(rf"wgmma.*\n.*script.py:{line_of(text, 'wgmma')}:", said)

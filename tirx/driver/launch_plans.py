@@ -1,0 +1,150 @@
+"""What a program's host code launches, recorded so that it can be started again and again.
+
+Interpreting host code takes hundreds of microseconds. It cannot read a tensor, so what it does
+depends only on the arguments' sizes and on the numbers that it computes with.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from struct import Struct
+from typing import Any
+
+import numpy as np
+
+from tirx import ir
+from tirx.backend.cuda import devices
+from tirx.backend.cuda.codegen import kernel_symbol
+from tirx.backend.cuda.runtime import KernelLaunch, LoadedModule
+from tirx.diagnostics import Diagnostic
+from tirx.driver.arguments import Arguments
+from tirx.driver.gpu import prepared
+from tirx.ir import Tensor, Var
+from tirx.sim import Launcher, simulate
+from tirx.sim.core.geometry import Geometry
+from tirx.sim.core.machine import Run
+from tirx.sim.core.values import Values
+from tirx.sim.ir.launches import Kernel
+
+_POINTER = Struct("Q")
+PACKED = {  # the types of number that `struct` writes, and refuses, as `bind` would
+    name: Struct(code)
+    for name, code in zip(
+        "int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64".split(),
+        "bBhHiIqQfd",
+        strict=True,
+    )
+}
+
+# How to write an argument, where in the launch's, the index of its value, and what to add to that.
+Patch = tuple[Callable[..., None], int, int, int]
+
+
+def _without_arguments(node: ir.Node) -> ir.Node:
+    return node.replace(args=()) if isinstance(node, ir.Launch) else node
+
+
+def forwarded_numbers(host: ir.Function) -> dict[tuple[str, int], Var]:
+    """The parameters that host code only hands on, by the kernel and position that get each."""
+    given: dict[tuple[str, int], set[ir.Expr]] = {}
+    for launch in ir.find(host, ir.Launch):
+        for position, arg in enumerate(launch.args):
+            given.setdefault((launch.kernel, position), set()).add(arg)
+    rest: list[ir.Node] = [ir.rewrite(host.body, _without_arguments, ir.Launch)]
+    rest += [param.ty for param in host.params if isinstance(param, Tensor)]
+    sole: dict[tuple[str, int], Var] = {}
+    for place, (arg, *others) in given.items():
+        if isinstance(arg, Var) and not isinstance(arg, Tensor) and not others:
+            sole[place] = arg
+        else:
+            rest += [arg, *others]
+    numbers = {param for param in host.params if param.dtype in PACKED}
+    numbers -= {node for each in rest for node in ir.walk(each)}
+    return {place: var for place, var in sole.items() if var in numbers}
+
+
+@dataclass
+class Plan:
+    """Its values are one for each of the function's parameters: an address, or the number."""
+
+    launches: list[tuple[KernelLaunch, list[Patch]]] = field(default_factory=list)
+    workspaces: list[int] = field(default_factory=list)  # their sizes; their values come last
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def start(self, values: Sequence[Any], stream: int) -> None:
+        if not self.workspaces:
+            self._start(values, stream)
+            return
+        with ExitStack() as stack:
+            made = [stack.enter_context(devices.allocated(n, stream)) for n in self.workspaces]
+            self._start([*values, *made], stream)
+
+    def _start(self, values: Sequence[Any], stream: int) -> None:
+        with self.lock:  # the arguments are written in place
+            for launch, patches in self.launches:
+                arguments = launch.arguments
+                for pack_into, offset, index, added in patches:
+                    pack_into(arguments, offset, values[index] + added if added else values[index])
+                launch.start(stream)
+
+
+class _Recorder(Launcher):
+    interprets_kernels = False
+
+    def __init__(self, host: ir.Function, loaded: LoadedModule) -> None:
+        self.plan, self._loaded = Plan(), loaded
+        self._positions = {param: at for at, param in enumerate(host.params)}
+        self._forwarded = forwarded_numbers(host)
+        self._indices: dict[int, int] = {}  # of values, by the address of their stand-ins
+        self._stand_ins: list[Values] = []
+
+    def stand_in(self, index: int, size: int) -> Values:
+        """For memory on the GPU. It takes one byte, whose address tells it from the others."""
+        self._stand_ins.append(byte := np.zeros(1, np.uint8))
+        self._indices[byte.ctypes.data] = index
+        return np.broadcast_to(byte, (max(size, 1),))
+
+    def allocate(self, run: Run, stmt: ir.AllocTensor, size: int) -> Values:
+        if stmt.tensor.scope != "global":
+            return super().allocate(run, stmt, size)
+        self.plan.workspaces.append(size)
+        return self.stand_in(len(self._positions) + len(self.plan.workspaces) - 1, size)
+
+    def execute(
+        self,
+        run: Run,
+        kernel: Kernel,
+        geometry: Geometry,
+        registers: dict[int, Values],
+        args: list[Values],
+    ) -> None:
+        function = kernel.function
+        assert function  # code has been generated, so the split has happened
+        passed = [value.tobytes() for value in args]
+        launch = prepared(self._loaded, kernel_symbol(function.name), passed, geometry)
+        patches: list[Patch] = []
+        for position, (param, offset) in enumerate(
+            zip(function.params, launch.offsets, strict=True)
+        ):
+            if isinstance(param, Tensor):
+                allocation, added = run.memory.split(int(args[position]))
+                index = self._indices[allocation.data.ctypes.data]
+                patches.append((_POINTER.pack_into, offset, index, added))
+            elif (var := self._forwarded.get((function.name, position))) is not None:
+                patches.append((PACKED[var.dtype].pack_into, offset, self._positions[var], 0))
+        self.plan.launches.append((launch, patches))
+
+
+def record(
+    module: ir.IRModule, loaded: LoadedModule, arguments: Arguments
+) -> tuple[Plan, list[Diagnostic]]:
+    """The plan for these arguments, and the findings of the host code."""
+    host = module.entry
+    recorder, values = _Recorder(host, loaded), dict(arguments.values)
+    for position, param in enumerate(host.params):
+        if isinstance(param, Tensor):
+            values[param] = recorder.stand_in(position, values[param].nbytes)
+    return recorder.plan, simulate(module, values, launcher=recorder, sanitize=False)

@@ -1,0 +1,54 @@
+"""PyTorch on the simulated GPU. Its own operators still run on the CPU."""
+
+import os
+import threading
+from types import ModuleType
+from typing import Any
+
+import torch
+from wrapt import register_post_import_hook
+
+from tirx.virtual_gpu import refusals
+from tirx.virtual_gpu.device import VirtualGpu
+from tirx.virtual_gpu.pytorch import cuda
+from tirx.virtual_gpu.pytorch.operators import GpuMode
+from tirx.virtual_gpu.pytorch.storages import Storages
+
+
+def adapt(gpu: VirtualGpu, _: ModuleType) -> None:
+    if torch.cuda._is_compiled():  # its runtime asks for the driver once, and remembers the answer
+        gpu.expects_probe = True
+        torch._C._cuda_getDeviceCount()
+        gpu.expects_probe = False
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # `torch.compile` would make Triton kernels
+    storages = Storages(gpu.memory)
+    storages.install()
+    cuda.install(gpu)
+    mode = GpuMode(storages)
+    mode.install()
+    _in_every_thread(mode)
+    register_post_import_hook(_refuse_extensions, "torch.utils.cpp_extension")
+
+
+def _in_every_thread(mode: GpuMode) -> None:
+    thread: Any = threading.Thread
+    start = thread._bootstrap_inner
+
+    def start_in_mode(self: threading.Thread) -> None:
+        with mode:
+            start(self)
+
+    thread._bootstrap_inner = start_in_mode
+    torch._C._push_on_torch_function_stack(mode)
+
+
+def _refuse_extensions(extensions: Any) -> None:
+    build = extensions._jit_compile
+
+    def build_for_cpu(name: str, sources: Any, *args: Any, **keywords: Any) -> Any:
+        files = [sources] if isinstance(sources, str) else sources
+        if any(str(file).endswith((".cu", ".cuh")) for file in files):
+            raise refusals.cannot_run("a CUDA extension")
+        return build(name, sources, *args, **keywords)
+
+    extensions._jit_compile = build_for_cpu

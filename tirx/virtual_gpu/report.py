@@ -1,0 +1,84 @@
+"""Where findings go: to the terminal, and to a log that all the processes of one run share."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tirx.diagnostics import Diagnostic
+
+LOG, ARCH = "TIRX_SIM_LOG", "TIRX_SIM_ARCH"  # the variables that `tirx sim` sets
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A launch, a finding, or word that pytest has answered for the findings of a test."""
+
+    kind: str
+    test: str = ""
+    text: str = ""
+
+
+def current_test() -> str:
+    """With its phase. A process that a test starts inherits it."""
+    return os.environ.get("PYTEST_CURRENT_TEST", "")
+
+
+def log(entry: Entry) -> None:
+    if path := os.environ.get(LOG):
+        with open(path, "ab", buffering=0) as file:  # one write, so that lines do not mix
+            file.write(json.dumps(asdict(entry)).encode() + b"\n")
+
+
+class LogReader:
+    def __init__(self, path: str) -> None:
+        self._path, self._offset = Path(path), 0
+
+    def new_entries(self) -> Iterator[Entry]:
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            whole = file.read().rpartition(b"\n")
+        self._offset += len(whole[0]) + len(whole[1])
+        return (Entry(**json.loads(line)) for line in whole[0].splitlines())
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self.is_quiet_in_tests = False  # as pytest shows them itself
+        self._seen: set[object] = set()
+
+    def forget(self) -> None:
+        self._seen.clear()
+
+    def findings(self, found: Iterable[Diagnostic]) -> None:
+        """Each is told once for a test or a cell, however many launches have it."""
+        for each in found:
+            if (key := (current_test(), _current_cell(), each.code, each.loc)) not in self._seen:
+                self._seen.add(key)
+                log(Entry("finding", current_test(), str(each)))
+                if not (self.is_quiet_in_tests and current_test()):
+                    _show(each)
+
+    def note(self, text: str) -> None:
+        if text not in self._seen:
+            self._seen.add(text)
+            print(f"tirx sim: {text}", file=sys.stderr)
+
+
+def _shell() -> Any:
+    return "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+
+
+def _current_cell() -> int:
+    return getattr(_shell(), "execution_count", 0)
+
+
+def _show(found: Diagnostic) -> None:
+    if hasattr(_shell(), "kernel"):
+        sys.modules["IPython"].display.display(found)
+    else:
+        sys.stdout.flush()
+        print(f"{found}\n", file=sys.stderr)

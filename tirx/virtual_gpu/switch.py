@@ -1,0 +1,66 @@
+"""Puts the simulated GPU in place, for the rest of the process."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+
+from wrapt import register_post_import_hook
+
+from tirx.backend.cuda import driver
+from tirx.diagnostics import TirxError, error
+from tirx.virtual_gpu import refusals, report, shared_library
+from tirx.virtual_gpu.chips import chip_for
+from tirx.virtual_gpu.cuda_api import CudaApi
+from tirx.virtual_gpu.device import VirtualGpu
+
+
+def enable(arch: str = "") -> VirtualGpu:
+    """With no `arch`, the GPU says that it is a Blackwell, and runs code for any architecture."""
+    chip = chip_for(arch)
+    if isinstance(earlier := driver.simulated, VirtualGpu):
+        if arch and (earlier.chip != chip or earlier.runs_anything):
+            message = f"the simulated GPU is already in place, as an {earlier.chip.arch}"
+            raise error("bad-usage", message, help="restart Python to change it")
+        return earlier
+    gpu = VirtualGpu(chip, runs_anything=not arch)
+    gpu.library = CudaApi(gpu).functions()
+    if shared_library.is_possible():
+        if shared_library.is_loaded(driver.LIBRARY):
+            message = "this process has loaded NVIDIA's driver, so it cannot get a simulated GPU"
+            raise error("bad-usage", message, help="restart Python, and switch that on first")
+        shared_library.load(driver.LIBRARY, vars(gpu.library))
+    driver.simulated = gpu
+
+    def after(module: str, stand_in: str, function: str) -> None:
+        register_post_import_hook(partial(_install, gpu, stand_in, function), module)
+
+    for package in ("tvm", "tvm_tirx"):
+        after(f"{package}.base", "tvm", "load_runtime")
+        after(package, "tvm", "adapt")
+    after("torch", "pytorch", "adapt")
+    refusals.install()
+    return gpu
+
+
+def _install(gpu: VirtualGpu, stand_in: str, function: str, module: ModuleType) -> None:
+    install: Callable[[VirtualGpu, ModuleType], None]
+    install = getattr(import_module(f"tirx.virtual_gpu.{stand_in}"), function)
+    install(gpu, module)
+
+
+def start_process() -> None:
+    """For each Python that `tirx sim` starts."""
+    enable(os.environ.get(report.ARCH, ""))
+    usual = sys.excepthook
+
+    def show(kind: type[BaseException], problem: BaseException, traceback: object) -> None:
+        if isinstance(problem, TirxError):  # it has its own code frame
+            print(problem, file=sys.stderr)
+        else:
+            refusals.explain(problem)
+            usual(kind, problem, problem.__traceback__)
+
+    sys.excepthook = show
