@@ -234,7 +234,7 @@ class DeviceTensor:
 
 
 def cupy_stand_in():
-    """The little that we use of CuPy 14, as its `core.pyx`, `memory.pxd` and `stream.pyx` have it."""
+    """What we use of CuPy, as its `core.pyx`, `memory.pxd` and `stream.pyx` have it."""
 
     class ndarray(DeviceTensor):
         __module__ = "cupy"

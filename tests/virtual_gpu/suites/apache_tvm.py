@@ -71,8 +71,10 @@ def test_a_launch_on_a_stream():
 def test_what_a_gpu_refuses_is_refused():
     with pytest.raises(ValueError, match="device_type"):
         built()(*tensors(tvm.cpu()), 2.0)
+    with tvm.target.Target({"kind": "cuda", "arch": "sm_80"}) as target:
+        for_ampere = built(target=target)
     with pytest.raises(tirx.TirxError, match="for sm_80, and the simulated GPU is an sm_90a"):
-        built(target={"kind": "cuda", "arch": "sm_80"})(*tensors(), 2.0)
+        for_ampere(*tensors(), 2.0)
 
 
 def test_a_trap_is_an_exception_that_a_test_may_expect():

@@ -139,8 +139,8 @@ def test_a_stencil_runs_on_the_gpu():
         with computation(PARALLEL), interval(...):
             b[0, 0, 0] = a[1, 0, 0]
 
-    a, b = torch.rand(3, 2, 2).cuda(), torch.zeros(3, 2, 2).cuda()
-    assert shift(a, b).device == "cuda" and torch.equal(b[:2], a[1:])
+    a, b = torch.rand(3, 2, 2).cuda(), torch.zeros(2, 2, 2).cuda()
+    assert shift(a, b).device == "cuda" and torch.equal(b, a[1:])
 
 
 def test_memory_is_shared_with_tvm_in_both_directions():

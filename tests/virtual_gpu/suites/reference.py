@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import tvm_tirx
@@ -19,7 +21,11 @@ def tensors():
     return [tvm_tirx.runtime.tensor(np.arange(64, dtype="float32"), device) for _ in "ab"]
 
 
-@pytest.mark.parametrize("compiler", [tvm_tirx.tirx.compile, tirx.compile])
+def pickled(function, target):
+    return pickle.loads(pickle.dumps(tirx.compile(function, target)))
+
+
+@pytest.mark.parametrize("compiler", [tvm_tirx.tirx.compile, tirx.compile, pickled])
 def test_it_compiles_and_launches(compiler):
     a, b = tensors()
     compiler(double, target="cuda")(a, b, 1)

@@ -114,6 +114,12 @@ class TvmEngine(Engine):
     def marker(self, name: str) -> Node:
         """A statement that comes out in generated code as `name();`."""
 
+    def parse(self, printed: str) -> Node:
+        """A module, from what its printer wrote. That has its imports as comments."""
+        names: dict[str, Any] = {}
+        exec("\n".join(re.findall(r"(?m)^# (from tvm\S* import .*)", printed)), names)
+        return import_module(f"{self.dialect.engine}.script").from_source(printed, names)
+
     @property
     def cuda_runtime(self) -> Path:
         """The library that runs its kernels. Importing it loads this where CUDA can be found."""

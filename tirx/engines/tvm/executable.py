@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,28 +22,41 @@ from tirx.driver.lowering import Trace
 from tirx.engines.tvm import listings, nodes
 from tirx.engines.tvm.arguments import adapted
 from tirx.engines.tvm.cuda_source import DIALECT, with_helpers_placed
+from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.lowering import Lowering
 from tirx.engines.tvm.model import Model, launches_of
 from tirx.engines.tvm.runtime import RuntimeProgram
 from tirx.printer import Printed
+from tirx.script.dialects import Dialect
 from tirx.transform.pipeline import in_core_language
 
 
 class TvmExecutable(Executable):
     dialect = DIALECT
+    _has_source_lines = True  # once it has been pickled, only its CUDA leads back to them
 
     def __init__(self, trace: Trace, lowering: Lowering, model: Callable[[], Model]) -> None:
         self._lowering, self._model = lowering, model
         super().__init__(trace)
 
     def _program_state(self) -> dict[str, Any]:
-        return {"program": self.trace.program}  # which TVM pickles itself
+        """As TVMScript: TVM's own pickling crashes on a function with dynamic sizes."""
+        engine, program = self._lowering.engine, self.trace.program
+        text = program.script()
+        with suppress(Exception):
+            if sys.modules["tvm_ffi"].structural_equal(engine.parse(text), program):
+                return {"engine": engine.dialect.engine, "script": text}
+        message = f"this cannot be pickled, as {engine.title} does not read back what it prints"
+        raise error("not-supported", message, help="save `executable.cubin`, or compile it again")
 
     def _restore_program(self, state: dict[str, Any]) -> None:
-        from tirx.engines import compilation_of  # which leads back here
+        from tirx.engines import compilation_of, engine_for  # which lead back here
 
-        made = compilation_of(state["program"], target=state["target"]).executable
-        vars(self).update(vars(made))
+        engine = engine_for(Dialect(state["engine"]))
+        assert isinstance(engine, TvmEngine)
+        engine.activate()
+        made = compilation_of(engine.parse(state["script"]), target=state["target"]).executable
+        vars(self).update(vars(made), _has_source_lines=False)
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -93,8 +107,9 @@ class TvmExecutable(Executable):
         if device == "auto" and self.target.kind == "cpu":
             device = "sim"  # TVM's own code checks no index, and would take the process with it
         device = choose_device(model.module, device, profile, self.target.arch, gpu)
-        if device == "sim" and model.gaps and self.target.kind == "cuda":
-            device = "ptx"  # which needs to understand no C++
+        needs_ptx = model.gaps or not self._has_source_lines  # PTX needs no C++ to be understood
+        if device == "sim" and needs_ptx and self.target.kind == "cuda":
+            device = "ptx"
         for gap in model.gaps if device == "sim" else ():
             message = f"the simulator cannot run {gap.what} yet"
             hint = '`device="cpu"` runs what TVM compiled'

@@ -1,16 +1,19 @@
 """Loads, stores and atomics."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tirx.arith import arrays
 from tirx.sim.core import memory
 from tirx.sim.core.access import ACCESS_COST, READ, UPDATE, WRITE, Access, Kind, Scope
-from tirx.sim.core.machine import Group
+from tirx.sim.core.machine import Group, Tracker
 from tirx.sim.core.memory import Update
 from tirx.sim.core.program import Program
 from tirx.sim.core.values import Values
 from tirx.sim.ptx.floating import flushed
 from tirx.sim.ptx.site import Site, held_as, instruction, packed, unpacked
+from tirx.sim.sanitizers import unwritten
 
 SCOPES = {"cta": Scope.BLOCK, "cluster": Scope.CLUSTER}  # any other has the whole device
 _VERBS = {READ: "reads", WRITE: "writes", UPDATE: "updates"}
@@ -40,7 +43,20 @@ def _load(program: Program, site: Site) -> None:
     program.reads_flags |= access.scope != Scope.WEAK or access.skips_cache
 
     def run(group: Group) -> None:
-        site.write(group, "d", memory.load(group, address(group), access))
+        site.write(group, "d", values := memory.load(group, address(group), access))
+        if access.lanes and group.machine.tracker:
+            follow_lanes(group, group.machine.tracker, values)
+
+    def follow_lanes(group: Group, tracker: Tracker, values: Values) -> None:
+        """Give the results again, so that only those that are undefined are marked so."""
+        element = replace(access, lanes=0)
+        for lane, store in enumerate(site.results["d"]):
+            tracker.discard()
+            addresses = address(group) + lane * element.size
+            for touch in memory.locate(group, group.ids, addresses, element):
+                if touch.allocation.is_fresh:
+                    unwritten.check(touch, follows_values=True)
+            store(group, values[lane])
 
     program.emit(run, site.loc, ACCESS_COST)
 

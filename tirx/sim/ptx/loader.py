@@ -16,6 +16,7 @@ from tirx.sim.ptx import library, syntax
 from tirx.sim.ptx.accumulators import Loaded, watch_accumulators
 from tirx.sim.ptx.operands import OperandLoader, Scope
 from tirx.sim.ptx.site import load
+from tirx.sim.ptx.speculation import as_in_source
 from tirx.sim.ptx.syntax import NAME, Block, Function, Statement, Variable
 
 Origins = Callable[[int], Location | None]  # of a line of PTX, by its number
@@ -68,7 +69,7 @@ class PtxLoader(OperandLoader):
 
     def function(self, function: Function, scope: Scope, done: Label | None) -> None:
         self.calls.append(_Call(function.name, self.loc, done))
-        self.block(function.body or [], scope)
+        self.block(as_in_source(function.body or []), scope)
         self.calls.pop()
 
     def block(self, block: Block, outer: Scope) -> None:

@@ -46,6 +46,8 @@ _DECLARATION = re.compile(
 _DECLARED = re.compile(rf"\s*({NAME})\s*(?:<\s*(\d{{1,9}})\s*>|((?:\[[^]]*\]\s*)*))\s*")
 _TYPE = re.compile(r"\.(pred|[bsu](?:8|16|32|64)|b128|f32|f64|b?f16(?:x2)?)\b")
 _OPERAND = re.compile(r"(?:\((?:[^()]|\([^()]*\))*\)|\[[^]]*\]|\{[^}]*\}|[^,|])+")
+USED_BYTES = '.pragma "used_bytes_mask'  # of the next load
+_IN_CODE = (".branchtargets", USED_BYTES)
 _WITHOUT_EFFECT = (".pragma", ".calltargets", ".callprototype")
 _DEEPEST = 100  # blocks, one inside another
 
@@ -242,11 +244,11 @@ class _Parser:
         self.blocks.append(inner)
 
     def statement(self, text: str) -> None:
-        if text.startswith(_WITHOUT_EFFECT):
-            return
-        if self.blocks and (not text.startswith(".") or text.startswith(".branchtargets")):
+        if self.blocks and (not text.startswith(".") or text.startswith(_IN_CODE)):
             self.blocks[-1].append(Statement(text, self.line))
             self.module.positions[self.line] = self.position
+        elif text.startswith(_WITHOUT_EFFECT):
+            return
         elif self.blocks:
             self.blocks[-1] += self.variables(text)
         elif text.startswith(".alias"):
