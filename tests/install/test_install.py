@@ -134,3 +134,23 @@ def test_the_hook_for_pre_commit(tmp_path):
     (project / "k.py").write_text(wrong)
     said = call(*line, cwd=project, env=env, status=1)
     assert "--> k.py" in said and "old/k.py" not in said
+
+
+@pytest.mark.parametrize("torch", ["2.10.0", "2.14.1"])  # built for CUDA 12, and for CUDA 13
+def test_it_can_be_installed_beside_pytorch(torch, tmp_path):
+    """Resolving is enough: the packages are several gigabytes."""
+    (wanted := tmp_path / "wanted.in").write_text(f"{wheel(tmp_path)}\ntorch=={torch}")
+    chosen = call(UV, "pip", "compile", "--python-version", "3.12", wanted, cwd=tmp_path)
+    assert "nvidia-cuda-nvrtc==13." in chosen
+    assert ("nvidia-cuda-nvrtc-cu12" in chosen) == (torch == "2.10.0")
+
+
+def test_our_nvrtc_is_used_where_cuda_12_s_is_loaded_as_pytorch_loads_it(tmp_path):
+    theirs = ["nvidia-cuda-nvrtc-cu12==12.8.93", "nvidia-cuda-runtime-cu12==12.8.90"]
+    programs = environment(tmp_path, "3.11", wheel(tmp_path), "numpy==2.0.2", *theirs)
+    script = """if True:
+        import ctypes, nvidia, tirx
+        ctypes.CDLL(f"{nvidia.__path__[0]}/cuda_nvrtc/lib/libnvrtc.so.12", ctypes.RTLD_GLOBAL)
+        print(tirx.compile(tirx.load("tuned/rmsnorm.py").kernel).source("ptx"))
+    """
+    assert "release 13." in call(programs / "python", "-c", script, cwd=ROOT / "examples")

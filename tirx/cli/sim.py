@@ -58,4 +58,6 @@ def _run(command: list[str], environment: dict[str, str]) -> int:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the program too
         signal.signal(signal.SIGTERM, lambda *_: program.terminate())
         status = program.wait()
+    if status < 0:
+        print(f"tirx sim: the program ended with {signal.Signals(-status).name}", file=sys.stderr)
     return 128 - status if status < 0 else status

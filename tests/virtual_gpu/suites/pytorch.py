@@ -65,6 +65,7 @@ def test_a_move_is_a_copy():
     before, pinned = x.cpu(), torch.ones(3, pin_memory=True)
     x += pinned.cuda(non_blocking=True).add_(1)
     assert (array[0], before[0], pinned[0], x[0].item()) == (1, 1, 1, 3) and x.cuda() is x
+    assert not torch.empty(0).set_(x.untyped_storage().cpu()).is_cuda
 
 
 def test_what_a_gpu_refuses_is_refused():
@@ -131,6 +132,13 @@ def test_narrow_floats_reach_our_kernels(dtype, device):
     x = torch.tensor([1, -2, 0.5, 3], device=device).to(getattr(torch, dtype))
     doubling(dtype)(x, y := torch.zeros(4, device=device))
     assert y.tolist() == [2, -4, 1, 6]
+
+
+def test_a_narrow_product_is_summed_as_by_the_simulated_tensor_cores():
+    a, b = torch.zeros(2, 48, dtype=torch.bfloat16).cuda(), torch.ones(48).bfloat16().cuda()
+    a[0, 0], a[0, 16], a[0, 32] = 2**30, 1, -(2**30)  # the 1 is lost in the sum of the steps
+    a[1, 0], a[1, 15], a[1, 16] = 2**30, -(2**30), 1
+    assert (a @ b).tolist() == [0, 1] and (a @ b).dtype == torch.bfloat16
 
 
 def test_a_stencil_runs_on_the_gpu():

@@ -1,7 +1,7 @@
 """Runs each of PyTorch's operators on the CPU, and puts its result where a GPU would have."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from tirx.virtual_gpu.pytorch.storages import Storages, device_address, is_on_gp
 CUDA = torch.device("cuda", 0)
 
 _UNWRITTEN = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+_MMA_DEPTH = 16
 _PRODUCTS = ("matmul", "mm", "bmm")
 # With the pointwise operators, those that are sure to refuse tensors on two devices.
 _ON_ONE_DEVICE = (*_PRODUCTS, "addmm", "linear", "einsum", "cat", "stack", "equal", "allclose")
@@ -163,10 +164,16 @@ class GpuMode(TorchFunctionMode):
 
 
 def _product(func: Callable[..., Tensor], a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-    """Summed in float32, as cuBLAS does. Most CPUs are also far faster at that."""
-    if a.dtype in (torch.float16, torch.bfloat16) and a.dtype == getattr(b, "dtype", None):
-        return func(a.float(), b.float()).to(rest[0] if rest else a.dtype)
-    return func(a, b, *rest)
+    """cuBLAS uses the tensor cores, so 16-bit floats are summed as the simulated ones sum them.
+
+    Tests count on that: some allow less than the last place between their kernel and cuBLAS.
+    """
+    is_narrow = a.dtype in (torch.float16, torch.bfloat16) and a.dtype == getattr(b, "dtype", None)
+    if not is_narrow or not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        return func(a, b, *rest)
+    steps = a.float().split(_MMA_DEPTH, -1), b.float().split(_MMA_DEPTH, -min(b.ndim, 2))
+    total: Tensor = reduce(torch.add, map(func, *steps))
+    return total.to(rest[0] if rest else a.dtype)
 
 
 def _on_cpu(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:

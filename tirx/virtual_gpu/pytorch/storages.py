@@ -72,6 +72,7 @@ class Storages:
         if "__dlpack_c_exchange_api__" in vars(torch.Tensor):
             del torch.Tensor.__dlpack_c_exchange_api__
         torch.UntypedStorage.data_ptr = storage_address
+        torch.UntypedStorage.cpu = lambda each: each.clone() if hasattr(each, _MARK) else each
         torch.serialization.register_package(
             5,  # before the CPU's
             lambda storage: "cuda:0" if hasattr(storage, _MARK) else None,
