@@ -14,7 +14,7 @@ from tirx.backend.cuda import driver, nvrtc
 from tirx.backend.cuda.driver import DeviceAttribute, FunctionAttribute
 from tirx.driver import dlpack
 from tirx.virtual_gpu.chips import chip_for
-from tirx.virtual_gpu.cuda_api import CudaApi, geometry_at
+from tirx.virtual_gpu.cuda_api import CudaApi, Functions, geometry_at
 from tirx.virtual_gpu.device import VirtualGpu
 from tirx.virtual_gpu.memory import host_bytes, is_on_device
 
@@ -41,28 +41,21 @@ class StandInDriver(CudaApi):
             self._sources[binary.cubin] = source.text + "\n", binary.ptx
             return binary
 
-        functions = self.functions()
+        pointers = vars(self.functions())
+        library = Functions({name: self._checked(name, each) for name, each in pointers.items()})
         monkeypatch.setattr(nvrtc, "compile_cuda", remember)
-        monkeypatch.setattr(driver, "_installed", lambda: self._checked(functions))
-        self._library = None
+        monkeypatch.setattr(driver, "_installed", lambda: library)
 
-    def _checked(self, functions):
+    def _checked(self, name, function):
         """What goes wrong in the stand-in itself is raised, as C would swallow it."""
 
-        def checked(name, function):
-            def call(*args):
-                status = self.statuses.get(name) or function(*args)
-                if problem := self._gpu.take_error():
-                    raise problem
-                return status
+        def call(*args):
+            status = self.statuses.get(name) or function(*args)
+            if problem := self._gpu.take_error():
+                raise problem
+            return status
 
-            return call
-
-        if self._library is None:
-            self._library = type(functions)(
-                **{k: checked(k, f) for k, f in vars(functions).items()}
-            )
-        return self._library
+        return call
 
     def array(self, values, gpu=0):
         address = self._memory.allocate(values.nbytes)

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import random
+import re
 import sys
 
 import numpy as np
@@ -13,7 +14,9 @@ import tirx
 from stand_in_driver import cupy_stand_in
 from support import failure, function
 from tirx.backend.cuda import driver as ours
-from tirx.cli import main
+from tirx.backend.cuda.wheels import include_folders
+from tirx.cli import doctor, main
+from tirx.driver import executable
 from tirx.stencil import PARALLEL, Field, computation, interval, stencil
 
 LAUNCH = "T.device_entry(launch=T.cuda.LaunchConfig(grid=T.ceildiv(n, 32), block=32))"
@@ -55,10 +58,6 @@ def test_our_declarations_are_those_of_nvidia_s_bindings():
 
 
 def test_each_function_is_declared_as_in_cuda_s_header():
-    import re
-
-    from tirx.backend.cuda.wheels import include_folders
-
     header = (include_folders()[0] / "cuda.h").read_text()
     wide = re.compile(r"\*|CU(context|module|function|stream|event|deviceptr)\b|size_t")
     for name, parameters in ours.SIGNATURES.items():
@@ -92,8 +91,6 @@ def test_run_waits_and_times(driver, cupy):
 
 
 def test_a_repeated_call_checks_nothing_twice_and_misses_no_change(driver, cupy, monkeypatch):
-    from tirx.driver import executable
-
     binds, bind = [], executable.bind
     monkeypatch.setattr(executable, "bind", lambda *args: binds.append(1) or bind(*args))
     compiled, rng = tirx.compile(axpy()), random.Random(0)
@@ -125,6 +122,13 @@ def test_a_number_that_the_host_computes_with_gets_a_plan_of_its_own(driver, cup
     for rounds in (1, 3, 1, 3):
         compiled(a, rounds)
     assert not driver.leaked and a.values[0] == 20
+
+
+def test_host_code_prints_each_time_and_reads_no_tensor_for_an_assumption(driver, cupy, capfd):
+    body = f'print("called")\nT.assume(A[0] == 3)\n{LAUNCH}\n{INDEX}\nif i < n:\n    B[i] = A[i]'
+    compiled, a, b = tirx.compile(function(PAIR, body)), cupy.array([3]), cupy.array([0])
+    compiled(a, b), compiled(a, b), driver.finish()
+    assert capfd.readouterr().out == "called\n" * 2 and b.values[0] == 3
 
 
 def test_the_streams_of_two_libraries_keep_in_step(driver, cupy):
@@ -176,8 +180,6 @@ def test_a_stencil_runs_where_its_tensors_are(driver):
     ],
 )
 def test_a_gpu_that_is_of_no_use_is_explained(driver, settings, words, capsys, monkeypatch):
-    from tirx.cli import doctor
-
     vars(driver).update(settings)
     on_host = [np.ones(2, np.float32) for _ in "ab"]
     compiled = tirx.compile(axpy())

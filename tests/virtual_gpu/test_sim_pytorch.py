@@ -20,7 +20,7 @@ from tirx.virtual_gpu import pytorch
 from tirx.driver import executable
 
 driver = StandInDriver(pytest.MonkeyPatch())
-pytorch.adapt(driver._gpu, torch)
+pytorch.adapt(driver._gpu)
 compiled = tirx.compile(function(
     'X: T.Tensor((n,), "bfloat16"), gain: T.float32',
     'T.device_entry(launch=T.cuda.LaunchConfig(grid=n, block=1))\\n'

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -126,18 +127,48 @@ def gpu_index(value: Any) -> int | None:
         return value.get_device() if value.is_cuda else None
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
         return None
-    kind, index = value.__dlpack_device__()
-    return int(index) if kind in _ON_GPU else None
+    with suppress(BufferError, RuntimeError, TypeError, ValueError):  # `shared` says what is wrong
+        kind, index = value.__dlpack_device__()
+        return int(index) if kind in _ON_GPU else None
+    return None
 
 
-def stream_source(value: object) -> Callable[[int], int] | None:
-    """What gives, for a GPU's index, the current stream of the library that made `value`."""
-    if is_torch(value):
-        return sys.modules["torch"]._C._cuda_getCurrentRawStream  # type: ignore[no-any-return]
-    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-        return lambda gpu: cupy.cuda.get_current_stream(gpu).ptr
-    if (ffi := sys.modules.get("tvm_ffi")) and isinstance(value, ffi.Tensor):
-        return lambda gpu: ffi.get_raw_stream(ffi.device("cuda", gpu)) or 0
+@dataclass(frozen=True)
+class Library:
+    """One whose current stream we can ask for, and whose tensors we can read without DLPack."""
+
+    module: str
+    tensor_class: str
+    stream: Callable[[int], int]  # for a GPU's index
+    read: Callable[[Any], tuple[Hashable, int]]  # a tensor's type, layout and GPU; and its address
+
+
+_LIBRARIES = (
+    Library(
+        "torch",
+        "Tensor",
+        lambda gpu: sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu),
+        lambda x: ((x.dtype, x.shape, x.stride(), x.get_device()), x.data_ptr()),
+    ),
+    Library(
+        "cupy",
+        "ndarray",
+        lambda gpu: sys.modules["cupy"].cuda.get_current_stream(gpu).ptr,
+        lambda x: ((x.dtype, x.shape, x.strides, x.data.device_id), x.data.ptr),
+    ),
+    Library(
+        "tvm_ffi",
+        "Tensor",
+        lambda gpu: (ffi := sys.modules["tvm_ffi"]).get_raw_stream(ffi.device("cuda", gpu)) or 0,
+        lambda x: ((x.dtype, x.shape, x.strides, x.__dlpack_device__()), x.data_ptr()),
+    ),
+)
+
+
+def library_of(value: object) -> Library | None:
+    for library in _LIBRARIES:
+        if isinstance(value, getattr(sys.modules.get(library.module), library.tensor_class, ())):
+            return library
     return None
 
 
@@ -152,12 +183,12 @@ def shared(value: Any) -> Values | GpuArray:
 
 
 def _imported(value: Any) -> Values | GpuArray:
-    gpu, source = gpu_index(value), stream_source(value)
+    gpu, library = gpu_index(value), library_of(value)
     if is_torch(value):  # its `__dlpack__` refuses parameters, and all GPUs but the current one
         capsule = sys.modules["torch"].utils.dlpack.to_dlpack(value.detach())
     else:
         # Where we cannot ask for a library's stream, it makes the default one wait for its own.
-        options = {} if gpu is None else {"stream": -1 if source else _LEGACY_STREAM}
+        options = {} if gpu is None else {"stream": -1 if library else _LEGACY_STREAM}
         try:
             capsule = value.__dlpack__(max_version=(1, 1), **options)
         except TypeError:  # as the standard has it, for a library from before version 1
@@ -168,7 +199,7 @@ def _imported(value: Any) -> Values | GpuArray:
     strides = tuple(step * dtype.itemsize for step in steps)
     address = (tensor.data or 0) + tensor.byte_offset
     if gpu is not None:
-        stream = source(gpu) if source else 0
+        stream = library.stream(gpu) if library else 0
         return GpuArray(address, shape, strides, dtype, gpu, stream, is_writeable, capsule)
     if tensor.device_type not in _ON_HOST:
         raise BufferError("it is neither on the host nor on an NVIDIA GPU")

@@ -1,11 +1,10 @@
 """Compiling and running."""
 
-import html
 import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, replace
 from functools import cached_property, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
@@ -17,11 +16,11 @@ from tirx.backend.cpu.runtime import NativeFunction
 from tirx.backend.cuda import codegen as cuda_codegen
 from tirx.backend.cuda import driver, nvrtc
 from tirx.backend.cuda.devices import Gpu, default_arch, find_gpu, require_gpu
-from tirx.backend.cuda.ops import has_raw_cuda
-from tirx.diagnostics import Diagnostic, TirxError, error
+from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver import pickling
 from tirx.driver.arguments import Arguments, bind, require_runnable
+from tirx.driver.device_choice import choose_device
 from tirx.driver.gpu import gpu_of
 from tirx.driver.gpu_calls import GpuProgram
 from tirx.driver.lowering import (
@@ -34,52 +33,14 @@ from tirx.driver.lowering import (
     target_for,
 )
 from tirx.driver.progress_bar import progress_bar
+from tirx.driver.result import Result, raising
 from tirx.driver.vector_profile import vector_profile
 from tirx.printer import Printed
-from tirx.sim import Launcher, LineProfile, Profiler, PtxLauncher, simulate
+from tirx.sim import Launcher, Profiler, PtxLauncher, simulate
 from tirx.sim.launcher import OnEnd
 from tirx.transform.pipeline import in_core_language
 
-DEVICES = {"sim": "the simulator", "ptx": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
-
-
-@dataclass(frozen=True)
-class Result:
-    """`seconds` is the kernels' time by GPU events on "cuda", and wall-clock time elsewhere.
-
-    It is NaN for a call that was not waited for, and on the simulated GPU of `tirx sim`.
-    """
-
-    device: str
-    findings: list[Diagnostic]
-    seconds: float
-    profile: list[LineProfile] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        count = len(self.findings)
-        found = f"with {count or 'no'} finding{'s' * (count != 1)}"
-        if math.isnan(self.seconds):
-            return (
-                f"Ran on a simulated GPU, {found}." if driver.simulated else "Started on the GPU."
-            )
-        spent = f"{self.seconds * 1e3:,.{3 if self.seconds < 0.001 else 1}f} ms"
-        simulated = {"sim": "Simulated", "ptx": "Simulated as PTX"}
-        action = simulated.get(self.device, f"Ran on {DEVICES[self.device]}")
-        return f"{action} in {spent}, {found}."
-
-    def _repr_html_(self) -> str:
-        mark, colour = ("✗", "#e5484d") if self.findings else ("✓", "#2da44e")
-        head = f'<p><span style="color:{colour}">{mark}</span> {html.escape(str(self))}</p>'
-        return head + "".join(each._repr_html_() for each in self.findings)
-
-
 _STARTED = Result("cuda", [], math.nan)
-
-
-def raising(result: Result) -> Result:
-    if result.findings:
-        raise TirxError(*result.findings)
-    return result
 
 
 class Executable:
@@ -95,7 +56,7 @@ class Executable:
         self._code = self._generate()
 
     def __getstate__(self) -> dict[str, Any]:
-        """With its compiled kernels, so that whoever loads it needs no NVRTC."""
+        """With its compiled kernels, so that they are not compiled again."""
         state = {"version": pickling.VERSION, "target": str(self.target), **self._program_state()}
         if self.target.kind == "cuda":
             with suppress(TirxError):  # whoever loads it gets the same error, or has NVRTC
@@ -314,36 +275,6 @@ def _simulate(
     return Result(
         "ptx" if launcher else "sim", findings, seconds, profiler.lines() if profiler else []
     )
-
-
-def choose_device(
-    module: ir.IRModule, device: str, profile: bool, arch: str = "", gpu: int | None = None
-) -> str:
-    """`gpu` is where the tensors are. They are never quietly brought back to be simulated."""
-    launches = has_kernels(module)
-    if device == "auto" and profile:
-        device = "sim"
-    elif device == "auto" and not launches:
-        device = "cpu" if find_compiler() else "sim"
-    elif device == "auto":
-        found = find_gpu() if gpu is None else require_gpu(gpu)
-        is_able = found and (gpu is not None or not arch or driver.simulated or found.runs(arch))
-        device = "cuda" if is_able else "sim"
-    if device == "cuda" and launches and not profile:
-        if not (chosen := require_gpu(gpu)).runs(arch or chosen.arch):
-            message = f"this is compiled for {arch}, and the GPU is an {chosen.arch}"
-            raise error("bad-target", message, module.loc)
-    if device not in DEVICES:
-        raise error(
-            "bad-call", f"`{device}` is not a device", help=f"use auto, {', '.join(DEVICES)}"
-        )
-    if device in (("cpu",) if launches else ("cuda", "ptx")):
-        what = "launches kernels" if launches else "has no `T.device_entry`"
-        where = "as PTX" if device == "ptx" else f"on {DEVICES[device]}"
-        raise error("wrong-side", f"the program {what}, so it cannot run {where}", module.loc)
-    if profile and device in ("cpu", "cuda"):
-        raise error("bad-call", "a profile comes from the simulator", help='use "sim" or "ptx"')
-    return "ptx" if device == "sim" and has_raw_cuda(module) else device
 
 
 @lru_cache(maxsize=32)

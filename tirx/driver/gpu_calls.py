@@ -21,7 +21,7 @@ from tirx.backend.cuda.runtime import LoadedModule
 from tirx.diagnostics import Diagnostic
 from tirx.driver.arguments import Arguments, bad_argument
 from tirx.driver.arrays import address, is_on_gpu
-from tirx.driver.dlpack import GpuArray, is_torch, stream_source
+from tirx.driver.dlpack import GpuArray, library_of
 from tirx.driver.gpu import gpu_error, on_stream
 from tirx.driver.launch_plans import PACKED, Plan, forwarded_numbers, record
 from tirx.ir import INT32, Tensor
@@ -33,18 +33,6 @@ _NUMBERS = (int, float, bool, type(None), np.generic)
 
 # Gives what a plan depends on in an argument, and its value for the plan.
 Reader = Callable[[Any], tuple[Hashable, Any]]
-
-
-def _read_torch(x: Any) -> tuple[Hashable, Any]:
-    return (x.dtype, x.shape, x.stride(), x.get_device()), x.data_ptr()
-
-
-def _read_cupy(x: Any) -> tuple[Hashable, Any]:
-    return (x.dtype, x.shape, x.strides, x.data.device_id), x.data.ptr
-
-
-def _read_tvm(x: Any) -> tuple[Hashable, Any]:
-    return (x.dtype, x.shape, x.strides, x.__dlpack_device__()), x.data_ptr()
 
 
 def _forwarding(pack: Callable[[Any], bytes]) -> Reader:
@@ -155,13 +143,10 @@ class GpuProgram:
         params, forwarded = self._host.params, set(forwarded_numbers(self._host).values())
         tensors = {param: at for at, param in enumerate(params) if isinstance(param, Tensor)}
         numbers = [arg for param, arg in zip(params, args, strict=True) if param not in tensors]
-        libraries = {type(args[at]).__module__.partition(".")[0] for at in tensors.values()}
-        first = next((args[at] for at in tensors.values()), None)
-        stream_of = stream_source(first)
-        if not stream_of or len(libraries) > 1 or not all(isinstance(n, _NUMBERS) for n in numbers):
+        library, *others = {library_of(args[at]) for at in tensors.values()} or {None}
+        if not library or others or not all(isinstance(each, _NUMBERS) for each in numbers):
             return
-        read = _read_torch if is_torch(first) else _read_cupy if "cupy" in libraries else _read_tvm
-        reader_of: dict[ir.Var, Reader] = dict.fromkeys(tensors, read)
+        reader_of: dict[ir.Var, Reader] = dict.fromkeys(tensors, library.read)
         reader_of |= {var: _forwarding(PACKED[var.dtype].pack) for var in forwarded}
         readers = [reader_of.get(param, _read_number) for param in params]
         sizes = {tensor: arguments.values[tensor].nbytes for tensor in tensors}
@@ -179,7 +164,9 @@ class GpuProgram:
         if len(self._repeats) >= _MOST_PLANS:
             self._repeats.clear()
         self._readers[types] = readers
-        self._repeats[types, described[0]] = _Repeat(plan, gpu, stream_of, aligned, apart, twins)
+        self._repeats[types, described[0]] = _Repeat(
+            plan, gpu, library.stream, aligned, apart, twins
+        )
 
 
 def _arrays(host: ir.Function, arguments: Arguments) -> dict[Tensor, Any]:

@@ -12,9 +12,9 @@ from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import normalize, remember
 from tirx.driver.arrays import is_array, is_on_gpu
 from tirx.driver.dlpack import shared
-from tirx.driver.executable import Result
 from tirx.driver.gpu import run_ptx_on_gpu
 from tirx.driver.progress_bar import progress_bar
+from tirx.driver.result import Result
 from tirx.ir.traversal import deep_recursion
 from tirx.sim import Profiler
 from tirx.sim.compiled import simulate_ptx

@@ -16,8 +16,9 @@ from tirx.script.dialects import Dialect
 
 if TYPE_CHECKING:
     from tirx.backend.cuda.ptx.descriptions import Helper
-    from tirx.driver.executable import Executable, Result
+    from tirx.driver.executable import Executable
     from tirx.driver.lowering import Stage, Trace
+    from tirx.driver.result import Result
     from tirx.transform import Pass
 
 

@@ -7,8 +7,9 @@ from typing import Any, Literal
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver import executable
-from tirx.driver.executable import Executable, Result
+from tirx.driver.executable import Executable
 from tirx.driver.lowering import Portable, Trace
+from tirx.driver.result import Result
 from tirx.engines import Compilation, compilation_of, engine_of
 from tirx.transform import Pass
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 from tirx.diagnostics import Location, TirxError, error, nearest
-from tirx.driver.executable import DEVICES
+from tirx.driver.result import DEVICES
 from tirx.driver.samples import named_size
 from tirx.ir import Target
 

@@ -10,9 +10,10 @@ from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.sifting import distinct
 from tirx.driver.arguments import as_array, bad_argument
-from tirx.driver.executable import Result, call
+from tirx.driver.executable import call
 from tirx.driver.gpu import gpu_of
 from tirx.driver.lowering import Portable
+from tirx.driver.result import Result
 from tirx.ir.traversal import deep_recursion
 from tirx.script.ir_builder.builder import recorded
 from tirx.stencil.coverage import Coverage

@@ -12,8 +12,9 @@ from tirx import ir
 from tirx.diagnostics import TirxError, caller_location, error
 from tirx.diagnostics.collection import collection
 from tirx.diagnostics.diagnostic import entry_point
-from tirx.driver.executable import Executable, Result, raising
+from tirx.driver.executable import Executable
 from tirx.driver.lowering import as_module
+from tirx.driver.result import Result, raising
 from tirx.engines.calls import compile
 from tirx.ir.node import set_field
 from tirx.ir.traversal import deep_recursion

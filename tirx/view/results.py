@@ -12,7 +12,8 @@ from tirx.analysis import written_tensors
 from tirx.backend.cuda import driver
 from tirx.diagnostics import TirxError
 from tirx.driver.arrays import copies
-from tirx.driver.executable import Executable, Result
+from tirx.driver.executable import Executable
+from tirx.driver.result import Result
 from tirx.driver.samples import Sample, element_text
 from tirx.driver.timing import Timing, time_runs
 from tirx.driver.writers import Writer, last_writers

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tirx.backend.cuda import driver
 from tirx.diagnostics import error
 from tirx.diagnostics.diagnostic import entry_point
-from tirx.driver.executable import DEVICES
+from tirx.driver.result import DEVICES
 from tirx.driver.samples import at_random
 from tirx.driver.timing import Timing, time_runs
 from tirx.engines import compilation_of

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable
 from ctypes import c_float, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
 from itertools import count
-from types import SimpleNamespace
 from typing import Any
 
 from tirx.backend.cuda import driver
@@ -77,31 +76,11 @@ def _read(place: int, kind: Any, length: int) -> tuple[int, ...]:
     return tuple((kind * length).from_address(place)) if length > 0 else ()
 
 
-def c_functions(
-    api: object, signatures: dict[str, list[Any]], failed: Callable[[BaseException], None]
-) -> SimpleNamespace:
-    """Pointers to the methods of `api` that C can call. A null pointer reaches them as 0."""
+class Functions:
+    """As a library that ctypes has loaded, this has a pointer to each function as an attribute."""
 
-    def pointer(name: str, parameters: list[Any]) -> Any:
-        method = getattr(api, name)
-
-        def call(*args: int | None) -> int:
-            try:
-                return int(method(*(arg or 0 for arg in args)) or 0)
-            except MemoryError:
-                return Status.OUT_OF_MEMORY
-            except BaseException as problem:  # Ctrl-C and pytest's timeout too
-                failed(problem)
-                return Status.UNKNOWN
-
-        return ctypes.CFUNCTYPE(_POINTER if name in _GIVE_TEXT else c_int, *parameters)(call)
-
-    return _Functions(**{name: pointer(name, each) for name, each in signatures.items()})
-
-
-class _Functions(SimpleNamespace):
-    __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__
+    def __init__(self, pointers: dict[str, Any]) -> None:
+        vars(self).update(pointers)
 
 
 class CudaApi:
@@ -111,14 +90,28 @@ class CudaApi:
         self._modules: dict[int, Module] = {}
         self._kernels: dict[int, Kernel] = {}
         self._pinned: dict[int, object] = {}
-        self._names = {
+        self._names: dict[int, Any] = {
             s: ctypes.create_string_buffer(f"CUDA_ERROR_{s.name}".encode()) for s in Status
         }
         self._one_launch = threading.Lock()
 
-    def functions(self) -> SimpleNamespace:
+    def functions(self) -> Functions:
         signatures = {name: list[Any]() for name in (*_IDLE, *_UNREACHABLE)} | SIGNATURES
-        return c_functions(self, signatures, self._gpu.hold_error)
+        return Functions({name: self._for_c(name, each) for name, each in signatures.items()})
+
+    def _for_c(self, name: str, parameters: list[Any]) -> Any:
+        method = getattr(self, name)
+
+        def call(*args: int | None) -> int:
+            try:
+                return int(method(*(arg or 0 for arg in args)) or 0)  # a null pointer comes as None
+            except MemoryError:
+                return Status.OUT_OF_MEMORY
+            except BaseException as problem:  # Ctrl-C and pytest's timeout too
+                self._gpu.hold_error(problem)
+                return Status.UNKNOWN
+
+        return ctypes.CFUNCTYPE(_POINTER if name in _GIVE_TEXT else c_int, *parameters)(call)
 
     def __getattr__(self, name: str) -> Callable[..., int]:
         if name not in _IDLE and name not in _UNREACHABLE:
@@ -138,7 +131,7 @@ class CudaApi:
     cuGetProcAddress_v2 = cuGetProcAddress
 
     def cudaGetErrorName(self, status: int) -> int:
-        return ctypes.addressof(self._names.get(status, self._names[Status.UNKNOWN]))  # type: ignore[call-overload]
+        return ctypes.addressof(self._names.get(status, self._names[Status.UNKNOWN]))
 
     cudaGetErrorString = cudaGetErrorName
 

@@ -9,7 +9,7 @@ from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.sifting import distinct, is_ignored
 from tirx.virtual_gpu.chips import Chip
 from tirx.virtual_gpu.memory import DeviceMemory
-from tirx.virtual_gpu.report import Entry, Reporter, log
+from tirx.virtual_gpu.report import Entry, Reporter
 
 NO_TIME = "a simulated GPU has no clock, so its times are NaN"
 
@@ -31,7 +31,7 @@ class VirtualGpu:
     def launched(
         self, kernel: str, findings: Sequence[Diagnostic], halt: Diagnostic | None
     ) -> None:
-        log(Entry("launch"))
+        self.reporter.log(Entry("launch"))
         if halt and halt.code == "assertion-failed":  # a GPU raises this too, so tests expect it
             self._report([each for each in findings if each.code != halt.code])
             raise TirxError(*(each for each in findings if each.code == halt.code))

@@ -30,7 +30,7 @@ def pytest_runtest_makereport(
         refusals.explain(call.excinfo.value)
     if not findings:
         return (yield)
-    report.log(report.Entry("answered", test))
+    enable().reporter.log(report.Entry("answered", test))
     enable().reporter.forget()  # so that a test that is run again fails again
     if call.excinfo is None or call.excinfo.errisinstance(pytest.skip.Exception):
         try:

@@ -27,12 +27,6 @@ def current_test() -> str:
     return os.environ.get("PYTEST_CURRENT_TEST", "")
 
 
-def log(entry: Entry) -> None:
-    if path := os.environ.get(LOG):
-        with open(path, "ab", buffering=0) as file:  # one write, so that lines do not mix
-            file.write(json.dumps(asdict(entry)).encode() + b"\n")
-
-
 class LogReader:
     def __init__(self, path: str) -> None:
         self._path, self._offset = Path(path), 0
@@ -48,7 +42,13 @@ class LogReader:
 class Reporter:
     def __init__(self) -> None:
         self.is_quiet_in_tests = False  # as pytest shows them itself
+        self.log_path = os.environ.get(LOG)  # a test may clear the environment
         self._seen: set[object] = set()
+
+    def log(self, entry: Entry) -> None:
+        if self.log_path:
+            with open(self.log_path, "ab", buffering=0) as file:  # one write, so lines do not mix
+                file.write(json.dumps(asdict(entry)).encode() + b"\n")
 
     def forget(self) -> None:
         self._seen.clear()
@@ -58,7 +58,7 @@ class Reporter:
         for each in found:
             if (key := (current_test(), _current_cell(), each.code, each.loc)) not in self._seen:
                 self._seen.add(key)
-                log(Entry("finding", current_test(), str(each)))
+                self.log(Entry("finding", current_test(), str(each)))
                 if not (self.is_quiet_in_tests and current_test()):
                     _show(each)
 

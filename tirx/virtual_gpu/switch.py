@@ -3,9 +3,9 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from wrapt import register_post_import_hook
 
@@ -34,26 +34,30 @@ def enable(arch: str = "") -> VirtualGpu:
         shared_library.load(driver.LIBRARY, vars(gpu.library))
     driver.simulated = gpu
 
-    def after(module: str, stand_in: str, function: str) -> None:
-        register_post_import_hook(partial(_install, gpu, stand_in, function), module)
-
+    # Each stand-in imports its library, so it is itself imported only once that has been.
     for package in ("tvm", "tvm_tirx"):
-        after(f"{package}.base", "tvm", "load_runtime")
-        after(package, "tvm", "adapt")
-    after("torch", "pytorch", "adapt")
+        _after_import(f"{package}.base", lambda base: _stand_in("tvm").load_runtime(base))
+        _after_import(package, lambda package: _stand_in("tvm").adapt(gpu, package))
+    _after_import("torch", lambda _: _stand_in("pytorch").adapt(gpu))
     refusals.install()
     return gpu
 
 
-def _install(gpu: VirtualGpu, stand_in: str, function: str, module: ModuleType) -> None:
-    install: Callable[[VirtualGpu, ModuleType], None]
-    install = getattr(import_module(f"tirx.virtual_gpu.{stand_in}"), function)
-    install(gpu, module)
+def _after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
+    register_post_import_hook(hook, name)
+
+
+def _stand_in(name: str) -> Any:
+    return import_module(f"tirx.virtual_gpu.{name}")
 
 
 def start_process() -> None:
     """For each Python that `tirx sim` starts."""
-    enable(os.environ.get(report.ARCH, ""))
+    try:
+        enable(os.environ.get(report.ARCH, ""))
+    except (OSError, TirxError) as problem:  # Python would go on, and tests would only be skipped
+        print(f"tirx sim: the simulated GPU cannot start: {problem}", file=sys.stderr, flush=True)
+        os._exit(2)
     usual = sys.excepthook
 
     def show(kind: type[BaseException], problem: BaseException, traceback: object) -> None:

@@ -42,7 +42,7 @@ def _engine(module: ModuleType) -> TvmEngine:
     return engine
 
 
-def load_runtime(gpu: VirtualGpu, base: ModuleType) -> None:
+def load_runtime(base: ModuleType) -> None:
     """Before the package can load its CUDA runtime itself, and bind it to NVIDIA's."""
     engine = _engine(base)
     if not shared_library.is_possible() or not engine.cuda_runtime.exists():

@@ -83,6 +83,7 @@ def test_what_cannot_be_stood_in_for_says_so(tmp_path):
     for action, words in (
         (torch.cuda.CUDAGraph, "CUDA graph"),
         (torch.autocast("cuda").__enter__, "autocast"),
+        (torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]).start, "clock"),
         (lambda: cpp_extension.load("k", ["k.cu"], build_directory=tmp_path), "CUDA extension"),
     ):
         with pytest.raises(tirx.TirxError, match=words):
@@ -94,7 +95,9 @@ def test_streams_and_events():
     with torch.cuda.stream(side):
         assert torch.cuda.current_stream() == side != torch.cuda.default_stream()
         start.record()
-    assert torch.cuda.current_stream().cuda_stream == 0
+    with tvm_ffi.use_torch_stream(torch.cuda.stream(side)):
+        assert tvm_ffi.get_raw_stream(tvm.cuda(0)) == side.cuda_stream
+    assert torch.accelerator.current_stream().cuda_stream == 0
     assert math.isnan(start.elapsed_time(side.record_event()))
 
 
@@ -114,10 +117,16 @@ def test_training_through_a_kernel():
             return y
 
     layer = torch.nn.Linear(1, 4, bias=False).cuda()
-    before, optimizer = layer.weight.detach().clone(), torch.optim.SGD(layer.parameters(), lr=1)
+    before, optimizer = layer.weight.detach().clone(), torch.optim.Adam(layer.parameters(), lr=1)
     (3 * Double.apply(torch.compile(layer)(torch.ones(1, device="cuda")))).sum().backward()
     optimizer.step()
-    torch.testing.assert_close(layer.weight, before - 6)
+    assert layer.weight.grad.tolist() == [[6]] * 4
+    torch.testing.assert_close(layer.weight, before - 1)
+
+
+def test_a_loader_may_pin_its_batches():
+    (batch,) = torch.utils.data.DataLoader([torch.ones(2)], pin_memory=True)
+    assert batch.cuda(non_blocking=True).sum().item() == 2
 
 
 def test_a_saved_tensor_comes_back_where_it_was():
@@ -139,6 +148,7 @@ def test_a_narrow_product_is_summed_as_by_the_simulated_tensor_cores():
     a[0, 0], a[0, 16], a[0, 32] = 2**30, 1, -(2**30)  # the 1 is lost in the sum of the steps
     a[1, 0], a[1, 15], a[1, 16] = 2**30, -(2**30), 1
     assert (a @ b).tolist() == [0, 1] and (a @ b).dtype == torch.bfloat16
+    assert torch.mm(a, a.T, out_dtype=torch.float32).dtype == torch.float32
 
 
 def test_a_stencil_runs_on_the_gpu():

@@ -12,8 +12,9 @@ from tirx.checks import check_module
 from tirx.checks.differences import reference_differences
 from tirx.checks.speed import scalar_loops
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
-from tirx.driver.executable import Executable, Result, run
+from tirx.driver.executable import Executable, run
 from tirx.driver.lowering import Portable, Program, Stage, Trace, as_module, lower, target_for
+from tirx.driver.result import Result
 from tirx.engines.base import Compilation, Engine, Options, TensorDescription
 from tirx.ir.function import is_broken
 from tirx.ir.node import defined_vars

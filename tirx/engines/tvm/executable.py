@@ -17,8 +17,10 @@ from tirx.backend.cuda.devices import Gpu
 from tirx.backend.cuda.nvrtc import Binary, compile_cuda
 from tirx.diagnostics import TirxError, error
 from tirx.driver.arguments import Arguments, require_runnable
-from tirx.driver.executable import Executable, Result, choose_device
+from tirx.driver.device_choice import choose_device
+from tirx.driver.executable import Executable
 from tirx.driver.lowering import Trace
+from tirx.driver.result import Result
 from tirx.engines.tvm import listings, nodes
 from tirx.engines.tvm.arguments import adapted
 from tirx.engines.tvm.cuda_source import DIALECT, with_helpers_placed

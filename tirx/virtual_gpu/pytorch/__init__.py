@@ -2,7 +2,6 @@
 
 import os
 import threading
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from tirx.virtual_gpu.pytorch.operators import GpuMode
 from tirx.virtual_gpu.pytorch.storages import Storages
 
 
-def adapt(gpu: VirtualGpu, _: ModuleType) -> None:
+def adapt(gpu: VirtualGpu) -> None:
     if torch.cuda._is_compiled():  # its runtime asks for the driver once, and remembers the answer
         gpu.expects_probe = True
         torch._C._cuda_getDeviceCount()
@@ -27,6 +26,7 @@ def adapt(gpu: VirtualGpu, _: ModuleType) -> None:
     mode = GpuMode(storages)
     mode.install()
     _in_every_thread(mode)
+    _refuse_autocast_and_profiles()
     register_post_import_hook(_refuse_extensions, "torch.utils.cpp_extension")
 
 
@@ -40,6 +40,24 @@ def _in_every_thread(mode: GpuMode) -> None:
 
     thread._bootstrap_inner = start_in_mode
     torch._C._push_on_torch_function_stack(mode)
+
+
+def _refuse_autocast_and_profiles() -> None:
+    """Both would seem to work: operators would keep their precision, and take no time."""
+    autocast, profile = torch.autocast, torch.autograd.profiler.profile
+    enter, make = autocast.__enter__, profile.__init__
+
+    def enter_for_cpu(self: Any) -> Any:
+        if self.device == "cuda" and self._enabled:
+            raise refusals.refusal("has no `torch.autocast`", "convert the tensors themselves")
+        return enter(self)
+
+    def make_for_cpu(self: Any, *args: Any, **options: Any) -> None:
+        if options.get("use_device") == "cuda" or options.get("use_cuda"):
+            raise refusals.refusal("has no clock, so it cannot be profiled")
+        make(self, *args, **options)
+
+    autocast.__enter__, profile.__init__ = enter_for_cpu, make_for_cpu
 
 
 def _refuse_extensions(extensions: Any) -> None:

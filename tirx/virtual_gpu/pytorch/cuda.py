@@ -4,7 +4,7 @@ import math
 import threading
 from contextlib import nullcontext
 from itertools import count
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
@@ -74,6 +74,9 @@ class Stream:
     def query(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return False
+
     def record_event(self, event: Any = None) -> Any:
         return event or torch.cuda.Event()
 
@@ -139,16 +142,17 @@ def _refuse_graph(*args: Any, **keywords: Any) -> NoReturn:
     raise refusals.graphs()
 
 
-def _named(name: str, replacement: Any) -> Any:
+def _replace(module: ModuleType, replacements: dict[str, Any]) -> None:
     """PyTorch keeps tables of its functions, which need each to be an object of its own."""
-    if isinstance(replacement, type):
-        return replacement
 
-    def function(*args: Any, **keywords: Any) -> Any:
-        return replacement(*args, **keywords)
+    def own(name: str, replacement: Any) -> Any:
+        def function(*args: Any, **keywords: Any) -> Any:
+            return replacement(*args, **keywords)
 
-    function.__name__, function.__qualname__, function.__module__ = name, name, "torch.cuda"
-    return function
+        function.__name__, function.__qualname__, function.__module__ = name, name, module.__name__
+        return replacement if isinstance(replacement, type) else function
+
+    vars(module).update({name: own(name, each) for name, each in replacements.items()})
 
 
 def install(gpu: VirtualGpu) -> None:
@@ -190,6 +194,9 @@ def install(gpu: VirtualGpu) -> None:
         "mem_get_info": of_device(lambda: (chip.memory_bytes - used(), chip.memory_bytes)),
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "set_rng_state": lambda state, device=None: torch.set_rng_state(state),
+        "get_rng_state_all": lambda: [torch.get_rng_state()],
+        "set_rng_state_all": lambda states: torch.set_rng_state(*states),
+        "initial_seed": torch.initial_seed,
         "Stream": Stream,
         "ExternalStream": ExternalStream,
         "Event": _event_class(gpu),
@@ -199,21 +206,18 @@ def install(gpu: VirtualGpu) -> None:
         "set_stream": set_stream,
         "is_current_stream_capturing": lambda: False,
     }
-    vars(torch.cuda).update({name: _named(name, each) for name, each in replacements.items()})
-    vars(torch.cuda.nvtx).update(dict.fromkeys(("range_push", "range_pop", "mark"), _nothing))
-    vars(torch._C)["_cuda_getCurrentRawStream"] = lambda index: current_stream().cuda_stream
-    vars(torch)["Generator"] = Generator
+    _replace(torch.cuda, replacements)
+    _replace(torch.cuda.nvtx, dict.fromkeys(("range_push", "range_pop", "mark"), _nothing))
+    _replace(torch._C, {"_cuda_getCurrentRawStream": lambda index: current_stream().cuda_stream})
+    alike = ("is_available", "device_count", "synchronize", "current_stream", "set_stream")
+    accelerator = {
+        **{name: replacements[name] for name in (*alike, "empty_cache")},
+        "current_accelerator": lambda check_available=False: torch.device("cuda"),
+        "current_device_index": lambda: 0,
+        "set_device_index": _check_device,
+    }
+    _replace(torch.accelerator, accelerator)
+    module_of = torch.get_device_module
+    _replace(torch, {"get_device_module": lambda device=None: module_of(device or "cuda")})
+    _replace(torch, {"Generator": Generator})
     vars(torch.version)["cuda"] = torch.version.cuda or "13.0"
-    _refuse_autocast()
-
-
-def _refuse_autocast() -> None:
-    autocast: Any = torch.autocast
-    enter = autocast.__enter__
-
-    def enter_for_cpu(self: Any) -> Any:
-        if self.device == "cuda" and self._enabled:  # the operators would keep their precision
-            raise refusals.refusal("has no `torch.autocast`", "convert the tensors themselves")
-        return enter(self)
-
-    autocast.__enter__ = enter_for_cpu

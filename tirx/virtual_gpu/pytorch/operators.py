@@ -129,8 +129,10 @@ class GpuMode(TorchFunctionMode):
             kwargs = {**kwargs, "pin_memory": False}
         outer, self._is_on_gpu = self._is_on_gpu, on_gpu
         try:
-            is_product = on_gpu and name.strip("_") in _PRODUCTS and not kwargs
-            result = _product(func, *args) if is_product else func(*args, **kwargs)
+            is_product = on_gpu and name.strip("_") in _PRODUCTS and set(kwargs) <= {"out_dtype"}
+            result = (
+                _product(func, *args, *kwargs.values()) if is_product else func(*args, **kwargs)
+            )
         finally:
             self._is_on_gpu = outer
         if is_placed and name in ("as_tensor", "asarray") and is_on_gpu(result) != on_gpu:
