@@ -8,6 +8,7 @@ import ctypes
 import sys
 import timeit
 
+import numpy as np
 import pytest
 
 from common import ROOT
@@ -38,19 +39,34 @@ def axpy(X: Vector, Y: Vector, Z: Vector, gain: T.float32):
 
 def stand_in_for_a_gpu():
     patch = pytest.MonkeyPatch()
-    StandInDriver(patch).contexts.append(0)
+    (stand_in := StandInDriver(patch)).contexts.append(0)
     library = driver.library()
     nothing = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
     for name in ("cuLaunchKernelEx", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"):
         setattr(library, name, ctypes.CFUNCTYPE(ctypes.c_int, *driver.SIGNATURES[name])(nothing))
+    stand_in.serve_tvm(cuLaunchKernelEx=library.cuLaunchKernelEx)
+    index = dlpack.gpu_index
     for module in (dlpack, gpu):
-        patch.setattr(module, "gpu_index", lambda value: 0 if dlpack.is_torch(value) else None)
+        patch.setattr(module, "gpu_index", lambda x: 0 if dlpack.is_torch(x) else index(x))
     patch.setattr(torch._C, "_cuda_getCurrentRawStream", int, raising=False)
 
 
 def microseconds(action, calls=500):
     """Few enough calls at a time that a GPU's queue does not fill."""
     return min(timeit.repeat(action, number=calls, repeat=20)) / calls * 1e6
+
+
+def added_to_tvm():
+    """Ours and TVM's own call, of a program of TVM's on its own tensors."""
+    import tvm
+
+    file = tirx.load(ROOT / "examples/apache_tvm/transpose.py")
+    args, _ = file.example(np.random.default_rng(0))
+    tensors = [tvm.runtime.tensor(each, tvm.cuda()) for each in args]
+    compiled = tirx.compile(file.kernel)
+    compiled(*tensors)
+    theirs = compiled._in_runtime._function(may_alias=False)
+    return microseconds(lambda: compiled(*tensors)), microseconds(lambda: theirs(*tensors))
 
 
 def main():
@@ -70,7 +86,9 @@ def main():
     print(f"a call takes {ours:.1f} us, which is {ours / peer:.1f} times torch.add's {peer:.1f} us")
     print(f"it adds {ours - bare:.1f} us to the driver's launch; the limit is {LIMIT}")
     print(f"the first call with new sizes takes {first * 1e6:.0f} us")
-    return ours - bare > LIMIT
+    through, theirs = added_to_tvm()
+    print(f"a program of TVM's takes {through:.1f} us, and {theirs:.1f} us when TVM calls it")
+    return max(ours - bare, through - theirs) > LIMIT
 
 
 if __name__ == "__main__":

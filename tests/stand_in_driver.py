@@ -7,12 +7,16 @@ that is waited for. It fails a test that launches in the wrong context or on ano
 import ctypes
 from collections import defaultdict
 from ctypes import c_float, c_int, c_void_p
+from importlib import import_module
 from types import SimpleNamespace
+
+from wrapt import register_post_import_hook
 
 from host_cuda import HostModule
 from tirx.backend.cuda import driver, nvrtc
 from tirx.backend.cuda.driver import DeviceAttribute, FunctionAttribute
 from tirx.driver import dlpack
+from tirx.virtual_gpu import shared_library
 from tirx.virtual_gpu.chips import chip_for
 from tirx.virtual_gpu.cuda_api import CudaApi, Functions, geometry_at
 from tirx.virtual_gpu.device import VirtualGpu
@@ -102,6 +106,23 @@ class StandInDriver(CudaApi):
 
     def cuCtxPopCurrent_v2(self, context):
         self.contexts.pop()
+
+    cudaGetDevice = cuCtxGetDevice
+
+    def cudaSetDevice(self, device):
+        self.contexts[-1:] = [device]
+
+    def cudaMemcpyAsync(self, to, source, size, kind, stream):
+        self.cuMemcpyAsync(to, source, size, stream)
+
+    def cuModuleLoadData(self, module, image):
+        self.cuModuleLoadDataEx(module, image, 0, 0, 0)
+
+    def serve_tvm(self, **replaced):
+        """TVM, which has yet to be imported, gets this as its driver."""
+        self._for_tvm = vars(self.functions()) | replaced
+        shared_library.load(driver.LIBRARY, self._for_tvm)
+        register_post_import_hook(import_module("tirx.virtual_gpu.tvm").load_runtime, "tvm.base")
 
     def cuMemFreeAsync(self, address, stream):
         self.queues[stream].append(lambda: self._memory.free(address))

@@ -1,10 +1,13 @@
 """TVM's own runtime on the simulated GPU, and our executables through that runtime."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
 from sim_command import assert_suite_passes, sim_script
+from support import ROOT
 from tvm_support import IMPORTS, kernel, line_of
 
 pytestmark = pytest.mark.tvm
@@ -15,6 +18,35 @@ a, b = (tvm.runtime.empty(*each, tvm.cuda()) for each in [((64,), "float32"), ((
 tvm.compile(tvm.IRModule({"main": kernel}), target="cuda", tir_pipeline="tirx")(a, b)
 print("went on")
 """
+
+ON_A_REAL_DRIVER = """
+import numpy as np, pytest, tirx, tvm_ffi
+from stand_in_driver import StandInDriver
+from support import failure
+
+driver = StandInDriver(pytest.MonkeyPatch())
+driver.serve_tvm()
+compiled = tirx.compile(tirx.load(sys.argv[1]).kernel)
+a, b = driver.array(np.zeros(64, "float32"), gpu=1), driver.array(np.zeros((8, 8), "int32"), gpu=1)
+driver.contexts.append(0)
+for count in (1, 2):
+    with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", 1), 7):
+        compiled(tvm_ffi.from_dlpack(a), tvm_ffi.from_dlpack(b))
+    assert (driver.launches[-1].gpu, driver.launches[-1].stream, driver.contexts) == (1, 7, [0])
+    assert a.values[0] == count - 1 and not driver.waits
+    driver.finish(7)
+inside = type(a)(a.address + 16, b.values, 1)
+assert "overlaps" in failure(compiled, *map(tvm_ffi.from_dlpack, (a, inside))).message
+result = compiled.run(on_host := np.ones(64, "float32"), np.zeros((8, 8), "int32"))
+assert (result.device, result.seconds, on_host[0], a.values[0]) == ("cuda", 0.002, 2, 2)
+assert driver.images[0] == compiled._binary().ptx
+"""
+
+
+def test_a_call_goes_through_tvm_s_runtime_to_the_caller_s_gpu_and_stream(tmp_path):
+    (path := tmp_path / "k.py").write_text(IMPORTS + kernel("A[t] = A[t] + 1.0"))
+    line = [sys.executable, "-c", f"import sys{ON_A_REAL_DRIVER}", path]
+    subprocess.run(line, cwd=ROOT / "tests", check=True)
 
 
 def test_a_suite_that_needs_a_gpu(tmp_path):

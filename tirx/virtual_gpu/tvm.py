@@ -9,8 +9,9 @@ import math
 import os
 import shlex
 import sys
+import threading
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -33,6 +34,7 @@ from tirx.virtual_gpu.device import NO_TIME, VirtualGpu
 from tirx.virtual_gpu.notes import Named, Notes
 
 _BUILD = "target.build.cuda"
+_ONE_BUILD = threading.RLock()  # all threads share the compiler that a build registers
 
 
 def _engine(module: ModuleType) -> TvmEngine:
@@ -125,8 +127,11 @@ def _build(
             ptx = nvrtc.compile_cuda(with_helpers_placed(source), compiled_for, dialect).ptx
         return _notes(engine, module, source.origins).attached_to(ptx).encode()
 
-    with nullcontext() if SOURCE_ONLY in os.environ else engine.compiling_cuda_with(compile_to_ptx):
-        return generate(module, target)
+    with _ONE_BUILD:
+        if SOURCE_ONLY in os.environ:
+            return generate(module, target)
+        with engine.compiling_cuda_with(compile_to_ptx):
+            return generate(module, target)
 
 
 def _settings(engine: TvmEngine, config: str) -> tuple[str, list[str]]:

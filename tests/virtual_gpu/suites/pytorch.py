@@ -124,6 +124,27 @@ def test_training_through_a_kernel():
     torch.testing.assert_close(layer.weight, before - 1)
 
 
+@pytest.mark.parametrize("devices", ["cuda", None])
+def test_a_kernel_as_a_custom_operator(devices):
+    double = doubling("float32")
+
+    @torch.library.custom_op(f"mine::double_{devices}", mutates_args=(), device_types=devices)
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        y = torch.empty(4, device=x.device)
+        assert double(x, y).device == "cuda" and y.is_cuda
+        return y
+
+    operator.register_autograd(lambda ctx, gradient: operator(gradient.contiguous()))
+    x = torch.ones(4, device="cuda", requires_grad=True)
+    operator(x).sum().backward()
+    assert x.grad.tolist() == [2] * 4 and operator(x).is_cuda
+    if devices:
+        with pytest.raises(NotImplementedError):
+            operator(x.cpu())
+        operator.register_kernel("cpu")(lambda x: -x)
+        assert (operator(x.cpu())[0], operator(x)[0].item()) == (-1, 2)
+
+
 def test_a_loader_may_pin_its_batches():
     (batch,) = torch.utils.data.DataLoader([torch.ones(2)], pin_memory=True)
     assert batch.cuda(non_blocking=True).sum().item() == 2

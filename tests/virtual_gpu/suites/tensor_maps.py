@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import tvm
 from tvm.script import tirx as T
@@ -32,3 +33,18 @@ def test_a_map_a_pointer_and_a_cluster_through_tvm_s_runtime():
     tirx.run(kernel, source, out[1:], device="cuda")
     np.testing.assert_array_equal(out[1:].reshape(8, 8), a[:, :8])
     assert tvm.cuda(0).exist and not out[0].any()
+
+
+@T.prim_func
+def last_byte(A: T.Buffer((2, 8), "float4_e2m1fn"), B: T.Buffer((1,), "uint8")):
+    T.device_entry()
+    T.cta_id([1])
+    T.thread_id([1])
+    B[0] = T.decl_buffer((8,), "uint8", data=A.data)[7]
+
+
+def test_floats_of_four_bits_are_given_as_bytes_or_as_themselves():
+    ones, out = np.ones((2, 8), ml_dtypes.float4_e2m1fn), np.zeros(1, "uint8")
+    for given, wanted in ((np.arange(8, dtype="uint8").reshape(2, 4), 7), (ones, 0x22)):
+        tirx.run(last_byte, given, out, device="cuda")
+        assert out[0] == wanted

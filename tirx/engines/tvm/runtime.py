@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -66,13 +67,15 @@ class RuntimeProgram:
         """Start a call on its tensors as they are: TVM checks them, and finds their stream."""
         tensors = _known_to_tvm(args)
         gpu = self._gpus.get(tuple(map(gpu_index, tensors)))
-        if gpu is None or len({each.data_ptr() for each in tensors}) < len(tensors):
+        if gpu is None or _overlap(tensors):
             return False
         try:
             with gpu:
-                self._function(may_alias=False)(*args)
-        except (TypeError, ValueError):  # of its arguments, which `run` has better words for
-            return False
+                self._call(self._function(may_alias=False), args)
+        except TirxError as problem:
+            if problem.diagnostics[0].code == "bad-argument":  # which `run` has better words for
+                return False
+            raise
         return True
 
     def run(self, gpu: Gpu, args: Sequence[Any], waits: bool) -> float:
@@ -122,7 +125,7 @@ class RuntimeProgram:
             for param, arg in zip(params, given, strict=True)
         ]
 
-    def _call(self, function: Node, passed: list[Any]) -> None:
+    def _call(self, function: Node, passed: Sequence[Any]) -> None:
         try:
             function(*passed)
         except TirxError:
@@ -140,6 +143,12 @@ def _known_to_tvm(args: Sequence[Any]) -> list[Any]:
     own = sys.modules["tvm_ffi"].Tensor
     is_known = all(map(is_torch, tensors)) or all(isinstance(each, own) for each in tensors)
     return tensors if is_known else []
+
+
+def _overlap(tensors: list[Any]) -> bool:
+    """TVM does not look for that."""
+    spans = sorted((each.data_ptr(), each.numel() * each.dtype.itemsize) for each in tensors)
+    return any(start + size > following for (start, size), (following, _) in pairwise(spans))
 
 
 def _passed(param: Node, given: Any, array: Any) -> Any:

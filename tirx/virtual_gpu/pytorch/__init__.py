@@ -1,7 +1,6 @@
 """PyTorch on the simulated GPU. Its own operators still run on the CPU."""
 
 import os
-import threading
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from wrapt import register_post_import_hook
 
 from tirx.virtual_gpu import refusals
 from tirx.virtual_gpu.device import VirtualGpu
-from tirx.virtual_gpu.pytorch import cuda
+from tirx.virtual_gpu.pytorch import cuda, reentry
 from tirx.virtual_gpu.pytorch.operators import GpuMode
 from tirx.virtual_gpu.pytorch.storages import Storages
 
@@ -23,23 +22,9 @@ def adapt(gpu: VirtualGpu) -> None:
     storages = Storages(gpu.memory)
     storages.install()
     cuda.install(gpu)
-    mode = GpuMode(storages)
-    mode.install()
-    _in_every_thread(mode)
+    reentry.install(GpuMode(storages))
     _refuse_autocast_and_profiles()
     register_post_import_hook(_refuse_extensions, "torch.utils.cpp_extension")
-
-
-def _in_every_thread(mode: GpuMode) -> None:
-    thread: Any = threading.Thread
-    start = thread._bootstrap_inner
-
-    def start_in_mode(self: threading.Thread) -> None:
-        with mode:
-            start(self)
-
-    thread._bootstrap_inner = start_in_mode
-    torch._C._push_on_torch_function_stack(mode)
 
 
 def _refuse_autocast_and_profiles() -> None:

@@ -1,13 +1,13 @@
 """Runs each of PyTorch's operators on the CPU, and puts its result where a GPU would have."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cache, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._device import DeviceContext, _device_constructors
 
 from tirx.driver import dlpack
 from tirx.virtual_gpu import refusals
@@ -15,6 +15,7 @@ from tirx.virtual_gpu.memory import LARGEST_POISONED
 from tirx.virtual_gpu.pytorch.storages import Storages, device_address, is_on_gpu, storage_of
 
 CUDA = torch.device("cuda", 0)
+IS_ON_GPU = ContextVar("is_on_gpu", default=False)  # the call that is being handled
 
 _UNWRITTEN = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 _MMA_DEPTH = 16
@@ -43,12 +44,12 @@ def means_gpu(device: object) -> bool:
     return type(device) is int
 
 
-def _tensors_in(value: object) -> Iterator[Tensor]:
+def tensors_in(value: object) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, tuple | list) and value and not isinstance(value[0], int | float):
         for each in value:
-            yield from _tensors_in(each)
+            yield from tensors_in(each)
 
 
 @cache
@@ -64,8 +65,7 @@ class GpuMode(TorchFunctionMode):
 
     def __init__(self, storages: Storages) -> None:
         super().__init__()
-        self._storages = storages
-        self._is_on_gpu = False  # the call that is being handled, such as `backward`
+        self.storages = storages
         self._own: dict[Any, Callable[..., Any]] = {
             Tensor.to: self._to,
             Tensor.cuda: self._cuda,
@@ -75,33 +75,6 @@ class GpuMode(TorchFunctionMode):
             torch.device: _device,
             torch._C._nn._parse_to: _parse_to,
         }
-
-    def install(self) -> None:
-        """For two places that PyTorch reaches with the mode off."""
-        context: Any = DeviceContext
-        with_default = context.__torch_function__
-
-        def fill_in_device(
-            default: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            if func in _device_constructors() and (kwargs or {}).get("device") is None:
-                return self._call(func, args, {**(kwargs or {}), "device": default.device})
-            return with_default(default, func, types, args, kwargs)
-
-        context.__torch_function__ = fill_in_device
-        node: Any = torch.autograd.function.BackwardCFunction
-        for name in ("apply", "apply_boxed"):
-            if hasattr(node, name):
-                setattr(node, name, self._in_backward(getattr(node, name)))
-
-    def _in_backward(self, apply: Callable[..., Any]) -> Callable[..., Any]:
-        def backward(node: object, *gradients: Any) -> Any:
-            for gradient in _tensors_in(gradients) if self._is_on_gpu else ():
-                self._storages.mark(storage_of(gradient))
-            with self:
-                return apply(node, *gradients)
-
-        return backward
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -114,10 +87,10 @@ class GpuMode(TorchFunctionMode):
                 return _ANSWERS[func]
             if func in _ON_GPU:
                 return _ON_GPU[func](*args, **kwargs)
-        return self._call(func, args, kwargs)
+        return self.call(func, args, kwargs)
 
-    def _call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        inputs = [t for each in (*args, *kwargs.values()) for t in _tensors_in(each)]
+    def call(self, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        inputs = [t for each in (*args, *kwargs.values()) for t in tensors_in(each)]
         name, sides = getattr(func, "__name__", ""), list(map(is_on_gpu, inputs))
         on_gpu, is_placed = any(sides), kwargs.get("device") is not None
         if on_gpu and not all(sides) and _needs_one_device(name.strip("_")):
@@ -127,21 +100,21 @@ class GpuMode(TorchFunctionMode):
             kwargs = {**kwargs, "device": "cpu"}
         if kwargs.get("pin_memory"):
             kwargs = {**kwargs, "pin_memory": False}
-        outer, self._is_on_gpu = self._is_on_gpu, on_gpu
+        outer = IS_ON_GPU.set(on_gpu)
         try:
             is_product = on_gpu and name.strip("_") in _PRODUCTS and set(kwargs) <= {"out_dtype"}
             result = (
                 _product(func, *args, *kwargs.values()) if is_product else func(*args, **kwargs)
             )
         finally:
-            self._is_on_gpu = outer
+            IS_ON_GPU.reset(outer)
         if is_placed and name in ("as_tensor", "asarray") and is_on_gpu(result) != on_gpu:
             result = result.clone()  # it may share memory with what it was given
         if on_gpu:
             given = [storage_of(each) for each in inputs]
-            for tensor in _tensors_in(result):
+            for tensor in tensors_in(result):
                 if not any((storage := storage_of(tensor)) is each for each in [None, *given]):
-                    self._storages.mark(storage)
+                    self.storages.mark(storage)
             if name in _UNWRITTEN and storage_of(result).nbytes() <= LARGEST_POISONED:
                 storage_of(result).fill_(1 if result.dtype == torch.bool else 0xFF)
         return result
@@ -161,7 +134,7 @@ class GpuMode(TorchFunctionMode):
         if on_gpu != is_on_gpu(tensor) and storage_of(moved) is storage_of(tensor):
             moved = moved.clone()
         if on_gpu:
-            self._storages.mark(storage_of(moved))
+            self.storages.mark(storage_of(moved))
         return moved
 
 
