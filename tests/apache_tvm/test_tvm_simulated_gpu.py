@@ -3,12 +3,13 @@
 import re
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
 from sim_command import assert_suite_passes, sim_script
 from support import ROOT
-from tvm_support import IMPORTS, kernel, line_of
+from tvm_support import IMPORTS, checked, kernel, line_of
 
 pytestmark = pytest.mark.tvm
 
@@ -58,6 +59,12 @@ def test_a_tensor_map_and_a_cluster(tmp_path):
     assert_suite_passes(tmp_path, "tensor_maps.py")
 
 
+def test_the_checker_finds_no_error_in_a_function_that_builds_and_then_needs_a_gpu(tmp_path):
+    body = textwrap.indent(kernel("A[t + 1] = 1.0") + RUN, "    ")
+    (tmp_path / "k.py").write_text(f"{IMPORTS}def main():\n{body}\nmain()")
+    assert [each["code"] for each in checked(tmp_path, "k.py")] == ["out-of-bounds", "not-analysed"]
+
+
 def test_a_finding_in_a_tile_call_is_on_the_call_and_names_the_tensor(tmp_path):
     body = """
         S = T.alloc_buffer((64,), "float32", scope="shared")
@@ -87,7 +94,21 @@ def test_a_deadlock_stops_the_script_with_no_traceback(tmp_path):
 
 @pytest.mark.newer_tvm
 def test_with_no_architecture_given_hopper_s_own_instructions_run_too(tmp_path):
-    text = IMPORTS + kernel('T.ptx["wgmma.fence.sync.aligned"]()\nA[t % 64] = 1.0', threads=128)
-    assert sim_script(tmp_path, text, RUN)[0] == 0
+    """TVM lowers the copy in a way of its own for each architecture."""
+    body = """
+        S = T.alloc_buffer((64,), "float32", scope="shared", align=128)
+        full = T.alloc_buffer((1,), "uint64", scope="shared", align=8)
+        if t == 0:
+            T.ptx["mbarrier.init.shared.b64"](full.ptr_to([0]), T.uint32(1))
+            T.ptx["fence.proxy.async.shared::cta"]()
+            T.ptx["mbarrier.arrive.expect_tx.shared.b64"](full.ptr_to([0]), T.uint32(256))
+            Tx.copy_async(S[:], A[:], dispatch="tma_auto", mbar=full.ptr_to([0]))
+        T.cuda.cta_sync()
+        T.cuda.mbarrier_wait(full.ptr_to([0]), 0)
+        T.ptx["wgmma.fence.sync.aligned"]()
+    """
+    status, said = sim_script(tmp_path, text := IMPORTS + kernel(body, threads=128), RUN)
+    assert status == 0, said
     status, said = sim_script(tmp_path, text, RUN, flags=["--arch", "sm_100a"])
-    assert status == 1 and re.search(rf"wgmma.*\n.*script.py:{line_of(text, 'wgmma')}:", said)
+    assert status == 1 and "Traceback" not in said
+    assert re.search(rf"wgmma.*\n.*script.py:{line_of(text, 'wgmma')}:", said)

@@ -151,6 +151,16 @@ def test_a_library_that_calls_cuda_itself_is_reported(tmp_path):
     assert "`cupy` needs a real GPU" in said
 
 
+@pytest.mark.slow
+def test_a_script_s_own_nvrtc_works_though_it_looks_for_a_driver(tmp_path):
+    script = """
+        from cuda.bindings import nvrtc
+        _, program = nvrtc.nvrtcCreateProgram(b"__global__ void f() {}", b"k.cu", 0, [], [])
+        exit(int(*nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])))
+    """
+    assert sim_script(tmp_path, script)[0] == 0
+
+
 def test_a_freed_address_leads_nowhere_and_a_copy_stays_inside_its_block():
     memory = DeviceMemory()
     first = memory.allocate(16)

@@ -5,6 +5,7 @@ import __future__
 import ast
 import copy
 import operator
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -33,6 +34,10 @@ from tirx.script.parser.source import compile_statements
 from tirx.script.parser.syntax import at, load, with_
 
 _GUARD, _RECORD = "_tirx_guard_", "_tirx_record_"
+# What PyTorch and TVM say on a machine that has none.
+_NO_GPU = re.compile(
+    "not compiled with CUDA|Found no NVIDIA driver|No CUDA GPUs|Device API cuda is not enabled"
+)
 
 
 class Evaluation:
@@ -111,6 +116,9 @@ class Evaluation:
             yield Diagnostic("not-supported", "this magic is not run while checking", here)
             return
         for each in self.engine.diagnose(problem, here):
+            if _NO_GPU.search(str(problem)) and not self._is_for_real:
+                message = "this needs a GPU"
+                each = Diagnostic("not-supported", message, each.loc, help="`tirx sim` runs it")
             is_elsewhere = each.loc and self.path not in {at.path for at in each.loc.chain()}
             if is_elsewhere and not any(label.loc.path == self.path for label in each.related):
                 each = replace(each, related=(*each.related, Label(here, "needed here")))

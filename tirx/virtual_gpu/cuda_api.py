@@ -61,10 +61,11 @@ _IDLE = """
     cudaStreamSynchronize cudaStreamWaitEvent cudaEventRecord cudaEventSynchronize cudaEventDestroy
     cudaGetLastError cudaPeekAtLastError
 """.split()
-# These can only follow what is refused: a second GPU, or the capture of a graph.
-_UNREACHABLE = """
-    cudaMemcpyPeerAsync cudaStreamEndCapture cudaGraphInstantiate cudaGraphLaunch cudaGraphDestroy
-    cudaGraphExecDestroy
+# NVRTC asks for the first, for its cache, and does without. The others can only follow what is
+# refused: a second GPU, or the capture of a graph.
+_UNSUPPORTED = """
+    cuGetExportTable cudaMemcpyPeerAsync cudaStreamEndCapture cudaGraphInstantiate cudaGraphLaunch
+    cudaGraphDestroy cudaGraphExecDestroy
 """.split()
 
 
@@ -96,7 +97,7 @@ class CudaApi:
         self._one_launch = threading.Lock()
 
     def functions(self) -> Functions:
-        signatures = {name: list[Any]() for name in (*_IDLE, *_UNREACHABLE)} | SIGNATURES
+        signatures = {name: list[Any]() for name in (*_IDLE, *_UNSUPPORTED)} | SIGNATURES
         return Functions({name: self._for_c(name, each) for name, each in signatures.items()})
 
     def _for_c(self, name: str, parameters: list[Any]) -> Any:
@@ -114,7 +115,7 @@ class CudaApi:
         return ctypes.CFUNCTYPE(_POINTER if name in _GIVE_TEXT else c_int, *parameters)(call)
 
     def __getattr__(self, name: str) -> Callable[..., int]:
-        if name not in _IDLE and name not in _UNREACHABLE:
+        if name not in _IDLE and name not in _UNSUPPORTED:
             raise AttributeError(name)
         return lambda *args: 0 if name in _IDLE else Status.NOT_SUPPORTED
 

@@ -10,8 +10,8 @@ import os
 import shlex
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -23,7 +23,7 @@ from tirx.backend.cuda import driver, nvrtc, wheels
 from tirx.diagnostics import TirxError
 from tirx.engines import engine_for
 from tirx.engines.tvm import listings, nodes
-from tirx.engines.tvm.architecture import lacking
+from tirx.engines.tvm.architecture import lacking, needs_of
 from tirx.engines.tvm.cuda_source import DIALECT, with_helpers_placed
 from tirx.engines.tvm.engine import SOURCE_ONLY, TvmEngine
 from tirx.engines.tvm.lowering import DISPATCHER, place_at_call
@@ -58,12 +58,25 @@ def adapt(gpu: VirtualGpu, package: ModuleType) -> None:
     engine, ffi = _engine(package), sys.modules["tvm_ffi"]
     generate = ffi.get_global_func(_BUILD)
     ffi.register_global_func(_BUILD, partial(_build, gpu, engine, generate), override=True)
-    for kind in ("CUDAError", "InternalError", "RuntimeError"):
+    for kind in ("CUDAError", "InternalError", "RuntimeError", TirxError.__name__):
         usual = ffi.core.ERROR_NAME_TO_TYPE.get(kind, RuntimeError)
         ffi.core.ERROR_NAME_TO_TYPE[kind] = _with_reason(gpu, usual)
     if engine.dialect is APACHE_TVM:
         _place_tile_calls(engine)
         _without_times(gpu, package.runtime.module)
+        if gpu.runs_anything:
+            package.tirx.build = partial(_for_hopper_if_needed, engine, package.tirx.build)
+
+
+def _for_hopper_if_needed(
+    engine: TvmEngine, build: Callable[..., Node], mod: Node, target: Node = None, *a: Any, **k: Any
+) -> Node:
+    """The GPU says that it is a Blackwell, and TVM would lower tile calls to suit that."""
+    module = mod if nodes.kind(mod) == "IRModule" else engine.package.IRModule.from_expr(mod)
+    if not needs_of(engine, module).is_for_hopper:
+        return build(mod, target, *a, **k)
+    with engine.target(ir.Target("cuda", "sm_90a")) as hopper:
+        return build(mod, hopper, *a, **k)
 
 
 def _with_reason(gpu: VirtualGpu, usual: type[Exception]) -> type:
@@ -74,6 +87,16 @@ def _with_reason(gpu: VirtualGpu, usual: type[Exception]) -> type:
             return gpu.take_error() or usual(message)
 
     return Reason
+
+
+@contextmanager
+def _keeping_errors(gpu: VirtualGpu) -> Iterator[None]:
+    """For Python that TVM calls. Only the text of an error gets through its C++."""
+    try:
+        yield
+    except TirxError as problem:
+        gpu.hold_error(problem)
+        raise
 
 
 def _place_tile_calls(engine: TvmEngine) -> None:
@@ -109,6 +132,7 @@ def _without_times(gpu: VirtualGpu, runtime: Any) -> None:
 def _build(
     gpu: VirtualGpu, engine: TvmEngine, generate: Callable[..., Node], module: Node, target: Node
 ) -> Node:
+    @_keeping_errors(gpu)
     def compile_to_ptx(code: str, config: str = "") -> bytes:
         if "<nvshmem" in code:
             raise refusals.cannot_run("NVSHMEM")
@@ -127,7 +151,7 @@ def _build(
             ptx = nvrtc.compile_cuda(with_helpers_placed(source), compiled_for, dialect).ptx
         return _notes(engine, module, source.origins).attached_to(ptx).encode()
 
-    with _ONE_BUILD:
+    with _ONE_BUILD, _keeping_errors(gpu):
         if SOURCE_ONLY in os.environ:
             return generate(module, target)
         with engine.compiling_cuda_with(compile_to_ptx):

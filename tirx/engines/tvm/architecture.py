@@ -30,6 +30,7 @@ class Needs:
 
     is_for_gpu: bool
     is_for_blackwell: bool
+    is_for_hopper: bool
     other_backend: str
     named_arch: str
 
@@ -53,7 +54,7 @@ def needs_of(engine: TvmEngine, module: Node) -> Needs:
     text = "\n".join(words)
     other = _OTHER_BACKEND.search(text)
     is_for_gpu, is_for_blackwell = (bool(each.search(text)) for each in (_ON_A_GPU, _BLACKWELL))
-    return Needs(is_for_gpu, is_for_blackwell, other[1] if other else "", named)
+    return Needs(is_for_gpu, is_for_blackwell, "wgmma" in text, other[1] if other else "", named)
 
 
 def targets_to_try(needs: Needs, options: Options) -> list[ir.Target]:
