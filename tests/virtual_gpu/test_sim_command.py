@@ -68,7 +68,8 @@ def test_the_architecture_comes_from_the_flag_or_the_project(tmp_path):
     assert status == 0 and "1 launch on a simulated H100" in said
 
 
-@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 2])
 def test_under_pytest_a_finding_fails_its_own_test_alone(workers, tmp_path):
     tests = """
 import pytest, unittest
@@ -93,7 +94,7 @@ def test_known(): rotation(waits=False)(x, y)
 """
     (tmp_path / "pytest.ini").touch()
     (tmp_path / "test_k.py").write_text(ROTATE + tests)
-    status, said = sim(tmp_path, "-m", "pytest", "-n", workers)
+    status, said = sim(tmp_path, "-m", "pytest", "-rN", "-n", workers)
     assert status == 1 and "4 failed, 1 passed, 1 xfailed, 1 error" in said, said
     assert len(re.findall(RACE, said)) == 4 and "== -5" in said
     if not workers:
