@@ -16,11 +16,12 @@ from host_cuda import HostModule
 from tirx.backend.cuda import driver, nvrtc
 from tirx.backend.cuda.driver import DeviceAttribute, FunctionAttribute
 from tirx.driver import dlpack
+from tirx.sim.core.allocation import host_bytes
 from tirx.virtual_gpu import shared_library
 from tirx.virtual_gpu.chips import chip_for
 from tirx.virtual_gpu.cuda_api import CudaApi, Functions, geometry_at
 from tirx.virtual_gpu.device import VirtualGpu
-from tirx.virtual_gpu.memory import host_bytes, is_on_device
+from tirx.virtual_gpu.memory import is_on_device
 
 _CONTEXTS = 1000  # a context's handle is this and its GPU's index
 

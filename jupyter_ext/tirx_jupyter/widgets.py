@@ -12,7 +12,7 @@ from typing import Any
 
 import tirx
 from tirx import ir
-from tirx.backend.cuda.devices import default_arch, find_gpu
+from tirx.backend.cuda.devices import capability_of, default_arch, find_gpu
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.python_errors import diagnose
 from tirx.driver.lowering import Portable
@@ -184,4 +184,4 @@ def _number_in(box: Any) -> Any:
 
 
 def _age(arch: str) -> tuple[int, str]:
-    return int(arch[3:].rstrip("af")), arch
+    return capability_of(arch), arch

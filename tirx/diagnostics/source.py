@@ -3,7 +3,8 @@
 import io
 import linecache
 import os
-import sys
+
+from tirx.diagnostics.ipython import ipython_shell
 
 
 def normalize(text: str) -> str:
@@ -31,8 +32,7 @@ def source_line(path: str, line: int) -> str:
 
 def display_path(path: str) -> str:
     """The path as its author knows it: a cell's name, or relative to the working folder."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
+    shell = ipython_shell()
     if shell and (name := shell.compile.format_code_name(path)):
         return " ".join(name)
     return path.removeprefix(os.getcwd() + os.sep)

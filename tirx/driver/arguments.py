@@ -22,9 +22,8 @@ from tirx.ir.layout import keeps_axes, layout_of, storage_size
 
 @dataclass(frozen=True)
 class Arguments:
-    values: dict[
-        Var, Any
-    ]  # a tensor's storage as a flat array, on the host or a GPU; otherwise a number
+    # A tensor's storage as a flat array, on the host or a GPU; otherwise a number.
+    values: dict[Var, Any]
     written: set[Tensor]
     twins: dict[Tensor, Tensor]  # a parameter that is the same array as an earlier one
 

@@ -205,10 +205,10 @@ def _imported(value: Any) -> Values | GpuArray:
         raise BufferError("it is neither on the host nor on an NVIDIA GPU")
     if not prod(shape):
         return np.empty(shape, dtype)
-    return host_array(address, shape, strides, dtype, is_writeable, capsule)
+    return _host_array(address, shape, strides, dtype, is_writeable, capsule)
 
 
-def host_array(
+def _host_array(
     address: int,
     shape: tuple[int, ...],
     strides: tuple[int, ...],

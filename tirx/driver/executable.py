@@ -170,9 +170,10 @@ class Executable:
         """
         if self._repeat(args):
             return _STARTED
-        if self.device_for("auto", gpu=(gpu := gpu_of(args))) == "cuda":
+        device = self.device_for("auto", gpu=(gpu := gpu_of(args)))
+        if device == "cuda":
             return raising(self._run_on_gpu(require_gpu(gpu), args, waits=False))
-        return raising(self.run(*args))
+        return raising(self._run_on_host(device, args))
 
     @entry_point
     def run(
@@ -187,6 +188,16 @@ class Executable:
         device = self.device_for(device, profile, gpu := gpu_of(args))
         if device == "cuda":
             return self._run_on_gpu(require_gpu(gpu), args, waits=True)
+        return self._run_on_host(device, args, max_steps, sanitize, profile)
+
+    def _run_on_host(
+        self,
+        device: str,
+        args: tuple[Any, ...],
+        max_steps: int | None = None,
+        sanitize: bool = True,
+        profile: bool = False,
+    ) -> Result:
         if device != "cpu":
             return self._run_simulated(device, args, max_steps, sanitize, profile)
         module, args = self._adapted(self.launching, args)

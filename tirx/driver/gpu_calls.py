@@ -84,6 +84,7 @@ class GpuProgram:
         self._loaded: dict[tuple[Gpu, bool], LoadedModule] = {}
         self._readers: dict[tuple[type, ...], list[Reader]] = {}
         self._repeats: dict[Hashable, _Repeat] = {}
+        self._forwarded = forwarded_numbers(self._host)
         calls = ir.find(self._host, ir.Call)
         self._prints = any(call.op.effects & ir.Effect.VISIBLE for call in calls)
 
@@ -124,7 +125,7 @@ class GpuProgram:
             key = gpu, bool(arguments.twins)
             if key not in self._loaded:
                 self._loaded[key] = LoadedModule(self._cubin(key[1]))
-            plan, findings = record(self._module, self._loaded[key], arguments)
+            plan, findings = record(self._module, self._forwarded, self._loaded[key], arguments)
             if findings:
                 return findings, 0.0
             with (
@@ -140,7 +141,7 @@ class GpuProgram:
         return [], stopwatch.seconds if waits else math.nan
 
     def _remember(self, plan: Plan, gpu: Gpu, args: Sequence[Any], arguments: Arguments) -> None:
-        params, forwarded = self._host.params, set(forwarded_numbers(self._host).values())
+        params, forwarded = self._host.params, self._forwarded.values()
         tensors = {param: at for at, param in enumerate(params) if isinstance(param, Tensor)}
         numbers = [arg for param, arg in zip(params, args, strict=True) if param not in tensors]
         library, *others = {library_of(args[at]) for at in tensors.values()} or {None}

@@ -42,12 +42,14 @@ PACKED = {  # the types of number that `struct` writes, and refuses, as `bind` w
 # How to write an argument, where in the launch's, the index of its value, and what to add to that.
 Patch = tuple[Callable[..., None], int, int, int]
 
+Forwarded = dict[tuple[str, int], Var]
+
 
 def _without_arguments(node: ir.Node) -> ir.Node:
     return node.replace(args=()) if isinstance(node, ir.Launch) else node
 
 
-def forwarded_numbers(host: ir.Function) -> dict[tuple[str, int], Var]:
+def forwarded_numbers(host: ir.Function) -> Forwarded:
     """The parameters that host code only hands on, by the kernel and position that get each."""
     given: dict[tuple[str, int], set[ir.Expr]] = {}
     for launch in ir.find(host, ir.Launch):
@@ -55,7 +57,7 @@ def forwarded_numbers(host: ir.Function) -> dict[tuple[str, int], Var]:
             given.setdefault((launch.kernel, position), set()).add(arg)
     rest: list[ir.Node] = [ir.rewrite(host.body, _without_arguments, ir.Launch)]
     rest += [param.ty for param in host.params if isinstance(param, Tensor)]
-    sole: dict[tuple[str, int], Var] = {}
+    sole: Forwarded = {}
     for place, (arg, *others) in given.items():
         if isinstance(arg, Var) and not isinstance(arg, Tensor) and not others:
             sole[place] = arg
@@ -94,10 +96,10 @@ class Plan:
 class _Recorder(Launcher):
     interprets_kernels = False
 
-    def __init__(self, host: ir.Function, loaded: LoadedModule) -> None:
+    def __init__(self, host: ir.Function, forwarded: Forwarded, loaded: LoadedModule) -> None:
         self.plan, self._loaded = Plan(), loaded
         self._positions = {param: at for at, param in enumerate(host.params)}
-        self._forwarded = forwarded_numbers(host)
+        self._forwarded = forwarded
         self._indices: dict[int, int] = {}  # of values, by the address of their stand-ins
         self._stand_ins: list[Values] = []
 
@@ -139,11 +141,11 @@ class _Recorder(Launcher):
 
 
 def record(
-    module: ir.IRModule, loaded: LoadedModule, arguments: Arguments
+    module: ir.IRModule, forwarded: Forwarded, loaded: LoadedModule, arguments: Arguments
 ) -> tuple[Plan, list[Diagnostic]]:
     """The plan for these arguments, and the findings of the host code."""
     host = module.entry
-    recorder, values = _Recorder(host, loaded), dict(arguments.values)
+    recorder, values = _Recorder(host, forwarded, loaded), dict(arguments.values)
     for position, param in enumerate(host.params):
         if isinstance(param, Tensor):
             values[param] = recorder.stand_in(position, values[param].nbytes)

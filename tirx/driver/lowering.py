@@ -11,7 +11,7 @@ from html import escape
 from typing import Any
 
 from tirx import ir
-from tirx.backend.cuda.devices import default_arch
+from tirx.backend.cuda.devices import capability_of, default_arch
 from tirx.checks.hardware import broken_limits
 from tirx.diagnostics import Diagnostic, Location, TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
@@ -140,7 +140,7 @@ def architectures(usual_arch: str = "") -> list[str]:
     """Those to try for a kernel that names none, the least first."""
     usual = usual_arch or default_arch()
     # Some instructions exist only when code is tied to one chip, as `sm_90a` is to the H100.
-    tied = [f"{usual}a"] if int(usual[3:].rstrip("af")) >= 90 and usual[-1].isdigit() else []
+    tied = [f"{usual}a"] if capability_of(usual) >= 90 and usual[-1].isdigit() else []
     return list(dict.fromkeys([usual, *tied, "sm_90", "sm_90a", "sm_100a"]))
 
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from tirx.diagnostics.ipython import in_notebook
+
 _DELAY, _INTERVAL = 2.0, 0.25  # seconds
 
 Show = Callable[[float | None], None]  # the share of a launch that is done, if that is known
@@ -19,7 +21,7 @@ def progress_bar() -> Iterator[Show]:
     def show(share: float | None) -> None:
         nonlocal due, draw
         if (now := time.monotonic()) >= due:
-            draw = draw or stack.enter_context(_in_notebook() if _is_notebook() else _in_terminal())
+            draw = draw or stack.enter_context(_in_cell() if in_notebook() else _in_terminal())
             draw(share, f"Simulating, {now - start:.0f} s")
             due = now + _INTERVAL
 
@@ -27,13 +29,8 @@ def progress_bar() -> Iterator[Show]:
         yield show
 
 
-def _is_notebook() -> bool:
-    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
-    return hasattr(shell, "kernel")
-
-
 @contextmanager
-def _in_notebook() -> Iterator[Callable[[float | None, str], None]]:
+def _in_cell() -> Iterator[Callable[[float | None, str], None]]:
     from IPython.display import HTML, display
 
     def draw(share: float | None, words: str) -> None:

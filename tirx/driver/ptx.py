@@ -1,6 +1,5 @@
 """Runs one launch of PTX that any compiler made."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,7 +8,7 @@ from numbers import Integral
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.diagnostic import entry_point, nearest
 from tirx.diagnostics.location import whole_line
-from tirx.diagnostics.source import normalize, remember
+from tirx.diagnostics.source import normalize
 from tirx.driver.arrays import is_array, is_on_gpu
 from tirx.driver.dlpack import shared
 from tirx.driver.gpu import run_ptx_on_gpu
@@ -21,8 +20,10 @@ from tirx.sim.compiled import simulate_ptx
 from tirx.sim.core.geometry import Extents, Geometry
 from tirx.sim.core.space import AddressSpace
 from tirx.sim.ptx import launch, syntax
-from tirx.sim.ptx.origins import SourceMap, with_ptx_line
+from tirx.sim.ptx.origins import read_ptx, with_ptx_line
 from tirx.sim.ptx.parameters import Arguments
+
+_read = lru_cache(maxsize=8)(read_ptx)
 
 
 @entry_point
@@ -53,8 +54,7 @@ def run_ptx(
     function = _choose(sources.module, kernel)
     loc = whole_line(sources.path, function.line)
     grid, block = _extents("grid", grid), _extents("block", block)
-    if (cluster := _extents("cluster", cluster)) == (1, 1, 1):
-        cluster = launch.required(function, "reqnctapercluster") or cluster
+    cluster = launch.cluster_of(function, _extents("cluster", cluster))
     if not isinstance(shared_bytes, Integral) or shared_bytes < 0:
         raise error("bad-argument", f"`shared_bytes` is a number of bytes, not {shared_bytes!r}")
     arguments = Arguments(function, [_on_host(each) for each in args], sources.path)
@@ -92,13 +92,6 @@ def _as_text(text: object) -> str:
         hint = "give the text itself, as in `Path(name).read_text()`"
         raise error("bad-argument", f"PTX is text, not a `{type(text).__name__}`", help=hint)
     return normalize(text).rstrip("\0")  # NVRTC's ends as a C string does
-
-
-@lru_cache(maxsize=8)
-def _read(text: str) -> SourceMap:
-    path = f"<ptx {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}>"
-    remember(path, text)
-    return SourceMap(syntax.parse(text, path), path)
 
 
 def _choose(module: syntax.Module, name: str | None) -> syntax.Function:

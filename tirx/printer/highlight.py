@@ -2,10 +2,7 @@
 
 import sys
 
-
-def in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return hasattr(ipython.get_ipython() if ipython else None, "kernel")
+from tirx.diagnostics.ipython import in_notebook
 
 
 def as_html(script: str, style: str | None = None) -> str:

@@ -9,12 +9,12 @@ from typing import TypeVar
 from tirx.backend.cuda import driver
 from tirx.diagnostics import error
 from tirx.diagnostics.diagnostic import entry_point
+from tirx.diagnostics.ipython import in_notebook
 from tirx.driver.result import DEVICES
 from tirx.driver.samples import at_random
 from tirx.driver.timing import Timing, time_runs
 from tirx.engines import compilation_of
 from tirx.engines.calls import compile
-from tirx.printer.highlight import in_notebook
 
 T = TypeVar("T")
 

@@ -1,7 +1,6 @@
 """A module that has been loaded on the simulated GPU, and its launches."""
 
 import ctypes
-import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +10,6 @@ import numpy as np
 from tirx.backend.cuda.nvrtc import ptx_origins
 from tirx.diagnostics import Diagnostic, Location, TirxError, error
 from tirx.diagnostics.location import caller_location
-from tirx.diagnostics.source import remember
 from tirx.driver.progress_bar import progress_bar
 from tirx.ir.traversal import deep_recursion
 from tirx.printer import Printed
@@ -20,7 +18,7 @@ from tirx.sim.core.findings import Halt
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import Run
 from tirx.sim.ptx import launch, syntax
-from tirx.sim.ptx.origins import SourceMap, with_ptx_line
+from tirx.sim.ptx.origins import read_ptx, with_ptx_line
 from tirx.sim.ptx.tensor_maps import MAP_BYTES
 from tirx.sim.sanitizers import Sanitizer
 from tirx.virtual_gpu.memory import DeviceMemory, ModuleSpace, is_on_device
@@ -33,14 +31,13 @@ class Module:
     def __init__(self, text: str, memory: DeviceMemory) -> None:
         ptx, self.notes = Notes.split(text)
         self.space, self.kernels = ModuleSpace(memory), dict[str, "Kernel"]()
-        path = f"<ptx {hashlib.sha256(ptx.encode()).hexdigest()[:6]}>"
         if self.notes:
             self.syntax = syntax.parse(ptx)
             self.origin = ptx_origins(ptx, Printed([], self.notes.origins, [])).get
         else:
-            remember(path, ptx)
-            self.syntax = syntax.parse(ptx, path)
-            self.origin = SourceMap(self.syntax, path).origin  # type: ignore[assignment]
+            sources = read_ptx(ptx)
+            self.syntax = sources.module
+            self.origin = sources.origin  # type: ignore[assignment]
 
     def kernel(self, name: str) -> "Kernel | None":
         function = self.syntax.functions.get(name)
@@ -91,9 +88,7 @@ class Kernel:
         return [_placed(each, call) for each in run.causes()], run.halted_by
 
     def _checked(self, geometry: Geometry, arch: str) -> Geometry:
-        if geometry.cluster == (1, 1, 1):
-            required = launch.required(self.function, "reqnctapercluster")
-            geometry = replace(geometry, cluster=required or geometry.cluster)
+        geometry = replace(geometry, cluster=launch.cluster_of(self.function, geometry.cluster))
         extents = geometry.grid, geometry.block, geometry.cluster
         shared = self.loaded.shared_bytes + geometry.dynamic_bytes
         for problem in launch.broken_limits(self.function, arch, *extents, shared):

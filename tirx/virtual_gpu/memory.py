@@ -4,7 +4,6 @@ Each block has a window of the simulator's addresses to itself, for as long as i
 pointer means the same in every launch, even one kept in a tensor, and an overrun meets nothing.
 """
 
-import ctypes
 from collections import deque
 from dataclasses import dataclass
 from itertools import count
@@ -12,9 +11,8 @@ from itertools import count
 import numpy as np
 
 from tirx.sim.core.addresses import WINDOW_SHIFT, window_base
-from tirx.sim.core.allocation import Allocation, fresh_bytes
+from tirx.sim.core.allocation import Allocation, fresh_bytes, host_bytes
 from tirx.sim.core.space import AddressSpace
-from tirx.sim.core.values import Values
 
 # Above the windows of a module's own variables, and above every address of the host.
 _FIRST_WINDOW, _LAST_WINDOW = 1 << 14, 1 << 18
@@ -24,10 +22,6 @@ LARGEST_POISONED = 256 << 20
 
 def is_on_device(address: int) -> bool:
     return _FIRST_WINDOW <= address >> WINDOW_SHIFT < _LAST_WINDOW
-
-
-def host_bytes(address: int, size: int) -> Values:
-    return np.asarray((ctypes.c_uint8 * size).from_address(address))
 
 
 @dataclass

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from tirx.diagnostics import Diagnostic
+from tirx.diagnostics.ipython import in_notebook, ipython_shell
 
 LOG, ARCH = "TIRX_SIM_LOG", "TIRX_SIM_ARCH"  # the variables that `tirx sim` sets
 
@@ -68,16 +68,12 @@ class Reporter:
             print(f"tirx sim: {text}", file=sys.stderr)
 
 
-def _shell() -> Any:
-    return "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
-
-
 def _current_cell() -> int:
-    return getattr(_shell(), "execution_count", 0)
+    return getattr(ipython_shell(), "execution_count", 0)
 
 
 def _show(found: Diagnostic) -> None:
-    if hasattr(_shell(), "kernel"):
+    if in_notebook():
         sys.modules["IPython"].display.display(found)
     else:
         sys.stdout.flush()

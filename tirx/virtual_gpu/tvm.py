@@ -19,12 +19,12 @@ from types import ModuleType
 from typing import Any
 
 from tirx import ir
-from tirx.backend.cuda import driver, nvrtc, wheels
+from tirx.backend.cuda import driver, wheels
 from tirx.diagnostics import TirxError
 from tirx.engines import engine_for
 from tirx.engines.tvm import listings, nodes
 from tirx.engines.tvm.architecture import lacking, needs_of
-from tirx.engines.tvm.cuda_source import DIALECT, with_helpers_placed
+from tirx.engines.tvm.cuda_source import DIALECT, compile_generated
 from tirx.engines.tvm.engine import SOURCE_ONLY, TvmEngine
 from tirx.engines.tvm.lowering import DISPATCHER, place_at_call
 from tirx.engines.tvm.nodes import Node
@@ -144,11 +144,7 @@ def _build(
             able = (each for each in (arch, "sm_90a", "sm_100a") if not any(lacking(lines, each)))
             arch = next(able, arch)
         dialect = replace(DIALECT, flags=(*DIALECT.flags, "--device-int128", *flags))
-        compiled_for = ir.Target("cuda", arch)
-        try:
-            ptx = nvrtc.compile_cuda(source, compiled_for, dialect).ptx
-        except TirxError:  # once more, to place an error in a helper at its first call
-            ptx = nvrtc.compile_cuda(with_helpers_placed(source), compiled_for, dialect).ptx
+        ptx = compile_generated(source, ir.Target("cuda", arch), dialect).ptx
         return _notes(engine, module, source.origins).attached_to(ptx).encode()
 
     with _ONE_BUILD, _keeping_errors(gpu):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tirx.backend.cuda.devices import capability_of
 from tirx.backend.cuda.ops import WARP_SIZE
 
 # By compute capability: the warps, blocks and KiB of shared memory that a multiprocessor holds.
@@ -36,14 +37,14 @@ def _reserved(capability: int) -> int:
 
 def most_shared_bytes(arch: str) -> int | None:
     """For one block. None for an architecture that the table does not have."""
-    if (capability := int(arch.strip("sm_af"))) not in ROOM:
+    if (capability := capability_of(arch)) not in ROOM:
         return None
     return ROOM[capability][2] * 1024 - _reserved(capability)
 
 
 def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> Occupancy | None:
     """None for an architecture that the table does not have."""
-    if (capability := int(arch.strip("sm_af"))) not in ROOM:
+    if (capability := capability_of(arch)) not in ROOM:
         return None
     most_warps, most_blocks, shared = ROOM[capability]
     warps = -(-threads // WARP_SIZE)

@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tirx.backend.cuda.nvrtc import CudaDialect
+from tirx.backend.cuda import nvrtc
+from tirx.backend.cuda.nvrtc import Binary, CudaDialect
 from tirx.backend.cuda.ptx.descriptions import Helper, constraints_in, helper_for
 from tirx.backend.routines import c_functions
 from tirx.diagnostics import Location, TirxError
+from tirx.ir import Target
 from tirx.printer import Printed
 from tirx.sim.ptx.syntax import split_operands
 
@@ -76,7 +78,17 @@ def calls_in(cuda: Printed) -> dict[str, list[Location | None]]:
     return calls
 
 
-def with_helpers_placed(cuda: Printed) -> Printed:
+def compile_generated(
+    cuda: Printed, target: Target, dialect: CudaDialect, *, may_alias: bool = False
+) -> Binary:
+    """An error in a helper, such as one that the user wrote, is placed at its first call."""
+    try:
+        return nvrtc.compile_cuda(cuda, target, dialect, may_alias=may_alias)
+    except TirxError:
+        return nvrtc.compile_cuda(_with_helpers_placed(cuda), target, dialect, may_alias=may_alias)
+
+
+def _with_helpers_placed(cuda: Printed) -> Printed:
     """The same text, where each helper's lines have the origin of its first call."""
     origins, calls = list(cuda.origins), calls_in(cuda)
     for function in (each for each in functions_in(cuda.lines) if each.name in calls):

@@ -14,7 +14,7 @@ import numpy as np
 from tirx import ir
 from tirx.arith import evaluate
 from tirx.backend.cuda.devices import Gpu
-from tirx.backend.cuda.nvrtc import Binary, compile_cuda
+from tirx.backend.cuda.nvrtc import Binary
 from tirx.diagnostics import TirxError, error
 from tirx.driver.arguments import Arguments, require_runnable
 from tirx.driver.device_choice import choose_device
@@ -23,7 +23,7 @@ from tirx.driver.lowering import Trace
 from tirx.driver.result import Result
 from tirx.engines.tvm import listings, nodes
 from tirx.engines.tvm.arguments import adapted
-from tirx.engines.tvm.cuda_source import DIALECT, with_helpers_placed
+from tirx.engines.tvm.cuda_source import DIALECT, compile_generated
 from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.lowering import Lowering
 from tirx.engines.tvm.model import Model, launches_of
@@ -72,13 +72,7 @@ class TvmExecutable(Executable):
             return listings.generated(engine, lowering.shipped, lowering.last, target)
 
     def _compile(self, may_alias: bool) -> Binary:
-        """An error in a helper, such as one that the user wrote, is placed at its first call."""
-        try:
-            return super()._compile(may_alias)
-        except TirxError:
-            return compile_cuda(
-                with_helpers_placed(self._code), self.target, self.dialect, may_alias=may_alias
-            )
+        return compile_generated(self._code, self.target, self.dialect, may_alias=may_alias)
 
     @cached_property
     def simulated(self) -> ir.IRModule:

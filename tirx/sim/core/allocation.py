@@ -1,5 +1,6 @@
 """A piece of memory, with the names that findings give to its bytes."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,11 @@ from tirx.sim.core.values import NumpyType, Values, uniform
 WORD = 4  # local memory has each thread's first word, then each thread's second, and so on
 _WIDEST_PIECE = 128
 _UNWRITTEN = 0xFF  # NaN as any float and -1 as any integer, so that reading it shows
+
+
+def host_bytes(address: int, size: int) -> Values:
+    """Memory of this process, in place."""
+    return np.asarray((ctypes.c_uint8 * size).from_address(address))
 
 
 def fresh_bytes(size: int) -> Values:

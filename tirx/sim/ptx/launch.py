@@ -118,6 +118,11 @@ def required(function: Function, directive: str) -> Extents | None:
     return x, y, z
 
 
+def cluster_of(function: Function, given: Extents) -> Extents:
+    """A launch that names no cluster gets the one that its kernel requires."""
+    return (required(function, "reqnctapercluster") or given) if given == (1, 1, 1) else given
+
+
 def broken_limits(
     function: Function, arch: str, grid: Extents, block: Extents, cluster: Extents, shared: int
 ) -> Iterator[str]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tirx.diagnostics import Diagnostic, Label, Location
 from tirx.diagnostics.location import whole_line
-from tirx.sim.ptx.syntax import Module, Position
+from tirx.diagnostics.source import remember
+from tirx.sim.ptx.syntax import Module, Position, parse
 
 _LIBRARIES = ("/site-packages/", "/dist-packages/", "/include/")
 
@@ -41,6 +43,13 @@ class SourceMap:
             here = whole_line(path, line) if is_readable else Location(path, line, 1, line, 1)
             loc = replace(here, inlined_from=loc)
         return loc
+
+
+def read_ptx(text: str) -> SourceMap:
+    """Parses PTX that has no file, under a name that lets diagnostics quote its lines."""
+    path = f"<ptx {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:6]}>"
+    remember(path, text)
+    return SourceMap(parse(text, path), path)
 
 
 def _fields(loc: Location) -> tuple[str, int, int, int, int, Location | None]:

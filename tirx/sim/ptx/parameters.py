@@ -9,6 +9,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.location import whole_line
+from tirx.sim.core.allocation import host_bytes
 from tirx.sim.core.values import Values
 from tirx.sim.ptx.syntax import Function, Variable
 from tirx.sim.ptx.tensor_maps import TensorMap
@@ -33,8 +34,7 @@ class Buffer:
     @property
     def data(self) -> Values:
         """Its bytes, in place."""
-        size = self.end - self.start
-        return np.asarray((ctypes.c_uint8 * size).from_address(self.start))
+        return host_bytes(self.start, self.end - self.start)
 
 
 class Arguments:
