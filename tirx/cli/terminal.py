@@ -18,7 +18,7 @@ from tirx.diagnostics.source import source_line
 from tirx.view.diff import diff
 
 if TYPE_CHECKING:
-    from tirx.sim import LineProfile
+    from tirx.sim import LineProfile, Totals
     from tirx.view.highlight import Line
     from tirx.view.model import Exploration, Listing, Step
     from tirx.view.results import RunReport
@@ -152,6 +152,17 @@ def _print_profile(out: Console, profile: list[LineProfile]) -> None:
     out.print()
 
 
+def _print_totals(out: Console, totals: Totals) -> None:
+    for level in ("global", "shared", "tensor_memory"):
+        read, written = (vars(totals)[f"{level}_{way}"] for way in ("read", "written"))
+        if read or written:
+            name = level.removesuffix("_memory").capitalize()
+            out.print(f"{name} memory: {read:,} bytes read, {written:,} written")
+    matrix = f" and {totals.matrix_operations:,} in tensor cores" * bool(totals.matrix_operations)
+    each = f"{totals.intensity:,.3g} for each byte of global memory"
+    out.print(f"Operations: {totals.float_operations:,} on floats{matrix}; {each}\n")
+
+
 def print_run(out: Console, report: RunReport) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
     for title in ("tensor", "type", "min", "mean", "max", ""):
@@ -169,6 +180,8 @@ def print_run(out: Console, report: RunReport) -> None:
     print_diagnostics(out, report.result.findings)
     if report.result.profile:
         _print_profile(out, report.result.profile)
+    if report.result.totals:
+        _print_totals(out, report.result.totals)
     out.print(table)
     out.print(f"\nInputs: {report.inputs}.", style="dim")
     out.print(str(report.result), style="good" if report.passed else "error")

@@ -67,6 +67,11 @@ class Diagnostic:
         return self.loc.line if self.loc else None
 
     @property
+    def sentence(self) -> str:
+        """The message and its help, for where there is one line."""
+        return "; ".join(filter(None, (self.message, self.help)))
+
+    @property
     def leaves_unchecked(self) -> bool:
         """Whether it says that some of the program has not been looked at."""
         return self.code in _UNCHECKED

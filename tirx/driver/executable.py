@@ -20,6 +20,7 @@ from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver import pickling
 from tirx.driver.arguments import Arguments, bind, require_runnable
+from tirx.driver.arrays import copies
 from tirx.driver.device_choice import choose_device
 from tirx.driver.gpu import gpu_of
 from tirx.driver.gpu_calls import GpuProgram
@@ -33,6 +34,7 @@ from tirx.driver.lowering import (
     target_for,
 )
 from tirx.driver.progress_bar import progress_bar
+from tirx.driver.replay import Replay
 from tirx.driver.result import Result, raising
 from tirx.driver.vector_profile import vector_profile
 from tirx.printer import Printed
@@ -217,11 +219,22 @@ class Executable:
         module, args = self._adapted(self.simulated if device == "sim" else self.launching, args)
         if device == "sim" and not self._is_custom and profile:
             return _simulate_source(module, args, max_steps, sanitize, profile)
-        arguments, launcher = bind(module, args), None
-        if device == "ptx":
-            ptx = self._binary(may_alias=bool(arguments.twins)).ptx
-            launcher = PtxLauncher(ptx, nvrtc.ptx_origins(ptx, self._code))
+        arguments = bind(module, args)
+        launcher = self._ptx_launcher(bool(arguments.twins)) if device == "ptx" else None
         return _simulate(module, arguments, launcher, max_steps, sanitize, profile, on_end)
+
+    def _ptx_launcher(self, may_alias: bool) -> PtxLauncher:
+        ptx = self._binary(may_alias).ptx
+        return PtxLauncher(ptx, nvrtc.ptx_origins(ptx, self._code))
+
+    def replay(self, args: Sequence[Any]) -> Replay:
+        """Its simulation on copies of `args`: as IR, unless only its PTX can be run."""
+        is_ir = self.device_for("sim") == "sim"
+        module, args = self._adapted(self.simulated if is_ir else self.launching, tuple(args))
+        if is_ir:
+            return Replay(module, copies(args))
+        launcher = partial(self._ptx_launcher, bool(bind(module, args).twins))
+        return Replay(module, copies(args), launcher)
 
     def _repeat(self, args: tuple[Any, ...]) -> bool:
         """Start a call on the GPU the quick way, if that is open to it."""
@@ -283,9 +296,8 @@ def _simulate(
             on_end=on_end,
         )
         seconds = time.perf_counter() - start
-    return Result(
-        "ptx" if launcher else "sim", findings, seconds, profiler.lines() if profiler else []
-    )
+    result = Result("ptx" if launcher else "sim", findings, seconds)
+    return replace(result, profile=profiler.lines(), totals=profiler.totals) if profiler else result
 
 
 @lru_cache(maxsize=32)

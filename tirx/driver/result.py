@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tirx.backend.cuda import driver
 from tirx.diagnostics import Diagnostic, TirxError
-from tirx.sim import LineProfile
+from tirx.sim import LineProfile, Totals
 
 DEVICES = {"sim": "the simulator", "ptx": "the simulator", "cpu": "the CPU", "cuda": "the GPU"}
 
@@ -22,6 +22,7 @@ class Result:
     findings: list[Diagnostic]
     seconds: float
     profile: list[LineProfile] = field(default_factory=list)
+    totals: Totals | None = None  # with the profile
 
     def __str__(self) -> str:
         count = len(self.findings)

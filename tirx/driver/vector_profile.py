@@ -5,7 +5,7 @@ a GPU would do is counted in a run of its own, of the program with those loops c
 """
 
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field
 from io import StringIO
 from typing import Any
@@ -36,25 +36,32 @@ def _kept_as_loop(node: ir.Node) -> ir.Node:
     return node
 
 
+def _vectorized_loops(module: ir.IRModule) -> list[ir.For]:
+    loops = (loop for kernel in ir.find(module, ir.DeviceEntry) for loop in ir.find(kernel, ir.For))
+    return [loop for loop in loops if loop.kind is ir.ForKind.VECTORIZED]
+
+
+def with_wide_accesses(module: ir.IRModule) -> ir.IRModule | None:
+    """`module` is in the core language. None if it has no such loop, or does not compile."""
+    with suppress(TirxError):
+        if _vectorized_loops(module):
+            # A line runs as often as its busiest instruction, so only lanes are written out.
+            return unroll(with_vectors(ir.rewrite(module, _kept_as_loop, ir.For)))
+    return None
+
+
 def vector_profile(
     module: ir.IRModule, args: Sequence[Any], max_steps: int | None
 ) -> VectorProfile:
-    """`module` is in the core language. It runs on copies of `args`."""
+    """It runs on copies of `args`."""
     places = {
         (node.loc.path, node.loc.line)
-        for kernel in ir.find(module, ir.DeviceEntry)
-        for loop in ir.find(kernel, ir.For)
-        if loop.kind is ir.ForKind.VECTORIZED
+        for loop in _vectorized_loops(module)
         for node in ir.find(loop, ir.Stmt | ir.TensorLoad)
         if node.loc
     }
-    if not places:
-        return VectorProfile()
-    try:
-        # A line runs as often as its busiest instruction, so only loops over lanes are written out.
-        compiled = unroll(with_vectors(ir.rewrite(module, _kept_as_loop, ir.For)))
-    except TirxError:  # a program that does not compile is still simulated, but these go uncounted
-        return VectorProfile(places)
+    if (compiled := with_wide_accesses(module)) is None:
+        return VectorProfile(places)  # it is still simulated, but these lines go uncounted
     profiler = Profiler(kernels_only=True)
     with bind(compiled, copies(args)).on_host() as values, redirect_stdout(StringIO()):
         simulate(compiled, values, max_steps=max_steps, sanitize=False, observers=[profiler])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tirx.backend.cuda.ptx.descriptions import Helper
     from tirx.driver.executable import Executable
     from tirx.driver.lowering import Stage, Trace
+    from tirx.driver.replay import Replay
     from tirx.driver.result import Result
     from tirx.transform import Pass
 
@@ -155,6 +156,10 @@ class Compilation(ABC):
 
     def run(self, *args: Any, **options: Any) -> Result:
         return self.executable.run(*args, **options)
+
+    def replay(self, args: Sequence[Any]) -> Replay:
+        """A simulation on copies of `args`, for the debugger and the explorer's pictures."""
+        return self.executable.replay(args)
 
     @cached_property
     def _places(self) -> set[Location]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tirx.diagnostics import TirxError
+from tirx.diagnostics import TirxError, error, nearest
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.diagnostics.files import read_source
 from tirx.diagnostics.location import whole_line
@@ -71,3 +71,18 @@ def programs(module: ModuleType) -> dict[str, Any]:
     """Those that a file has at its top level."""
     found = {name: program_in(value) for name, value in vars(module).items()}
     return {name: program for name, program in found.items() if program is not None}
+
+
+def pick(path: str, name: str, found: dict[str, Any], how: str = "") -> Any:
+    """With no name: a file's only program, or else `kernel`. `how` says how to name one."""
+    default = next(iter(found)) if len(set(map(id, found.values()))) == 1 else "kernel"
+    if (name or default) not in found:
+        if not found:
+            raise error("no-program", f"`{path}` has no TIRx function at its top level")
+        what, how = (
+            f"no program `{name}`" if name else "several programs",
+            how or f"write `{path}::NAME`",
+        )
+        hint = nearest(name, found) or f"{how} with one of: {', '.join(found)}"
+        raise error("no-program", f"`{path}` has {what}", help=hint)
+    return found[name or default]

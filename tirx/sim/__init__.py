@@ -4,6 +4,6 @@ from tirx.sim.compiled import PtxLauncher
 from tirx.sim.ir import cuda, inline  # noqa: F401  (they register themselves)
 from tirx.sim.ir.launches import Launcher
 from tirx.sim.launcher import simulate
-from tirx.sim.profile import LineProfile, Profiler
+from tirx.sim.profile import LineProfile, Profiler, Totals
 
-__all__ = ["Launcher", "LineProfile", "Profiler", "PtxLauncher", "simulate"]
+__all__ = ["Launcher", "LineProfile", "Profiler", "PtxLauncher", "Totals", "simulate"]

@@ -91,7 +91,7 @@ class PtxLauncher(Launcher):
         def name_shared(variable: Variable, made: Allocation) -> None:
             tensor = named.get(made.name, named.get(made.name.removesuffix("_ptr")))  # as in TVM
             if (tensor := tensor if variable.size else dynamic) is not None:
-                made.name, made.itemsize = tensor.name, tensor.dtype.bytes
+                made.name, made.itemsize, made.tensor = tensor.name, tensor.dtype.bytes, tensor
                 made.shape, made.parts = known_shape(tensor), parts.get(tensor, ())
 
         origins, loc = self._origins.get, kernel.function.loc

@@ -61,12 +61,13 @@ def carry_out(
         for var, value in values.items():
             if isinstance(var, ir.Tensor):
                 made = Allocation(var.name, value.view(np.uint8), value.nbytes, "", var.dtype.bytes)
-                made.is_constant = var not in written
+                made.is_constant, made.tensor = var not in written, var
                 if var.ty.layout is None:
                     made.shape = tuple(evaluate(extent, sizes) or 0 for extent in var.shape)
                 loader.define(var, constant(run.memory.place(var, made)))
             else:
                 registers[loader.register(var)] = numpy_type(var.dtype).type(value)
         with suppress(Halt):
-            run_host(run, loader.body(function.body), registers)
+            loader.body(function.body)
+            run_host(run, loader, registers)
     return run.causes()

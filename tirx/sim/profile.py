@@ -9,10 +9,12 @@ import numpy as np
 
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
-from tirx.sim.core.machine import Group, Instruction, Observer, Touch
-from tirx.sim.core.values import Values
+from tirx.sim.core.access import READ, WRITE
+from tirx.sim.core.machine import Event, Group, Instruction, Observer, Touch
+from tirx.sim.core.values import Values, run_starts
+from tirx.sim.ptx.products import Multiplied
 
-_SECTOR, _BANKS, _WORD = 32, 32, 4
+SECTOR, BANKS, WORD = 32, 32, 4
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,49 @@ class LineProfile:
         return self.sectors / self.global_requests if self.global_requests else 0.0
 
 
+@dataclass
+class Totals:
+    """Of a whole run. Bytes are those asked for, so a cache would spare a GPU some of them."""
+
+    global_read: int = 0
+    global_written: int = 0
+    shared_read: int = 0
+    shared_written: int = 0
+    tensor_memory_read: int = 0
+    tensor_memory_written: int = 0
+    float_operations: int = 0
+    matrix_operations: int = 0
+
+    @property
+    def intensity(self) -> float:
+        """Operations for each byte of global memory."""
+        moved = self.global_read + self.global_written
+        return (self.float_operations + self.matrix_operations) / moved if moved else 0.0
+
+
+def phases_of(lanes: Values, width: int) -> Values:
+    """Wide accesses of shared memory are served a half or a quarter of the warp at a time."""
+    return np.asarray(lanes * max(width // WORD, 1) // WARP_SIZE)
+
+
 class Profiler(Observer):
     def __init__(self, kernels_only: bool) -> None:
         self._kernels_only = kernels_only
         self._runs: dict[Instruction, Counter[str]] = defaultdict(Counter)
         self.counts: dict[Location | None, Counter[str]] = defaultdict(Counter)  # by access
         self.fewest_sectors: dict[Location | None, float] = defaultdict(float)  # if coalesced
+        self.totals = Totals()
 
     def executed(self, group: Group, instruction: Instruction) -> None:
         if group.machine.is_host and self._kernels_only:
             return
         warps = group.warps
         self._runs[instruction].update(executions=len(warps), warp_executions=_distinct(warps))
+        self.totals.float_operations += instruction.operations * len(warps)
+
+    def happened(self, event: Event) -> None:
+        if isinstance(event, Multiplied):
+            self.totals.matrix_operations += event.operations
 
     def branched(self, group: Group, holds: Values, loc: Location | None) -> None:
         warps = group.warps
@@ -53,29 +86,40 @@ class Profiler(Observer):
 
     def accessed(self, touch: Touch) -> None:
         group, allocation, access = touch.group, touch.allocation, touch.access
-        if group.machine.is_host or allocation.owner == "thread" or allocation.is_in_constant_bank:
+        if allocation.owner == "thread" or allocation.is_in_constant_bank:
             return
-        if access.is_bulk or allocation.naming:
+        if access.moves_data and not (group.machine.is_host and self._kernels_only):
+            self._count_bytes(touch)
+        if group.machine.is_host or access.is_bulk or allocation.naming:
             return
         offsets, ids = (each.ravel() for each in np.broadcast_arrays(touch.offsets, touch.ids))
         width = access.size * len(ids) // len(np.unique(ids))  # a vector is one request
         warps, counts = group.machine.places["warps"][ids], self.counts[access.loc]
         if not allocation.owner:
-            sectors = np.unique((warps << 40) + offsets // _SECTOR)
+            sectors = np.unique((warps << 40) + offsets // SECTOR)
             counts.update(global_requests=_distinct(np.sort(warps)), sectors=len(sectors))
-            self.fewest_sectors[access.loc] += len(ids) * access.size / _SECTOR
+            self.fewest_sectors[access.loc] += len(ids) * access.size / SECTOR
             return
-        # Wide accesses are served a half or a quarter of the warp at a time.
         lanes = ids % group.machine.geometry.threads % WARP_SIZE
-        phases = warps * WARP_SIZE + lanes * max(width // _WORD, 1) // WARP_SIZE
-        words = offsets // _WORD + np.arange(max(access.size // _WORD, 1))[:, None]
+        phases = warps * WARP_SIZE + phases_of(lanes, width)
+        words = offsets // WORD + np.arange(max(access.size // WORD, 1))[:, None]
         wanted = np.unique((phases << 32) + words)
-        banks, depth = np.unique((wanted >> 32) * _BANKS + wanted % _BANKS, return_counts=True)
-        starts = np.flatnonzero(np.diff(banks // _BANKS, prepend=-1))
+        banks, depth = np.unique((wanted >> 32) * BANKS + wanted % BANKS, return_counts=True)
+        starts = np.flatnonzero(np.diff(banks // BANKS, prepend=-1))
         passes = np.maximum.reduceat(depth, starts) if starts.size else starts
         counts.update(
             shared_requests=_distinct(np.sort(warps)), bank_conflicts=int((passes - 1).sum())
         )
+
+    def _count_bytes(self, touch: Touch) -> None:
+        allocation, access, group = touch.allocation, touch.access, touch.group
+        size = access.size * np.broadcast(touch.offsets, touch.ids).size
+        if group.may_repeat and access.kind is READ:  # a multicast reads once for all its blocks
+            size = size * len(run_starts(group.ids)) // len(group.ids)
+        level = "tensor_memory" if allocation.naming else "shared" if allocation.owner else "global"
+        for way, unless in (("read", WRITE), ("written", READ)):
+            if access.kind is not unless:
+                vars(self.totals)[f"{level}_{way}"] += size
 
     def lines(self) -> list[LineProfile]:
         """A line runs as often as its busiest instruction, summed over the calls that led to it."""

@@ -1,6 +1,6 @@
 """A function, a module or a stencil of ours, on its way through our pipeline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,13 +12,16 @@ from tirx.checks import check_module
 from tirx.checks.differences import reference_differences
 from tirx.checks.speed import scalar_loops
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
+from tirx.driver.arrays import copies
 from tirx.driver.executable import Executable, run
 from tirx.driver.lowering import Portable, Program, Stage, Trace, as_module, lower, target_for
+from tirx.driver.replay import Replay
 from tirx.driver.result import Result
 from tirx.engines.base import Compilation, Engine, Options, TensorDescription
 from tirx.ir.function import is_broken
 from tirx.ir.node import defined_vars
 from tirx.script import builder_program
+from tirx.transform.pipeline import in_core_language
 
 _HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
 
@@ -62,6 +65,11 @@ class NativeCompilation(Compilation):
 
     def run(self, *args: Any, **options: Any) -> Result:
         return run(self._module, *args, **options)  # the simulator needs no generated code
+
+    def replay(self, args: Sequence[Any]) -> Replay:
+        if self._options.pipeline is not None or has_raw_cuda(self._module):
+            return super().replay(args)
+        return Replay(in_core_language(self._module), copies(args))
 
     def faults(self, *, hints: bool = False, round_sizes: bool = False) -> list[Diagnostic]:
         if isinstance(self._program, Portable):

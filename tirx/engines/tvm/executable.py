@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,7 @@ from tirx.driver.arguments import Arguments, require_runnable
 from tirx.driver.device_choice import choose_device
 from tirx.driver.executable import Executable
 from tirx.driver.lowering import Trace
+from tirx.driver.replay import Replay
 from tirx.driver.result import Result
 from tirx.engines.tvm import listings, nodes
 from tirx.engines.tvm.arguments import adapted
@@ -111,6 +113,9 @@ class TvmExecutable(Executable):
             hint = '`device="cpu"` runs what TVM compiled'
             raise error("not-supported", message, gap.loc, help=hint)
         return device
+
+    def replay(self, args: Sequence[Any]) -> Replay:
+        return replace(super().replay(args), placements=self._model().placements)
 
     def _adapted(
         self, module: ir.IRModule, args: tuple[Any, ...]

@@ -156,10 +156,22 @@ def _innermost_first(span: Node) -> Iterator[Node]:
             yield span
 
 
-def _step(span: Node) -> Location | None:
+def innermost_text(node: Node) -> str:
+    """Its line from where it starts, though that be in one of TVM's own files."""
+    span = span_of(node)
+    for each in () if span is None else _innermost_first(span):
+        line, column = _start(each)
+        return source_line(str(each.source_name.name), line)[column - 1 :]
+    return ""
+
+
+def _start(span: Node) -> tuple[int, int]:
     is_span = kind(span) == "Span"
-    line, column = (span.line, span.column) if is_span else (span.start_line, span.start_column)
-    return user_location(str(span.source_name.name), line, column, span.end_line, span.end_column)
+    return (span.line, span.column) if is_span else (span.start_line, span.start_column)
+
+
+def _step(span: Node) -> Location | None:
+    return user_location(str(span.source_name.name), *_start(span), span.end_line, span.end_column)
 
 
 def user_location(path: str, line: int, column: int, end_line: int, end: int) -> Location | None:

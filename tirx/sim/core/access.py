@@ -1,9 +1,10 @@
 """What an instruction does with memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from functools import cached_property
 
+from tirx import ir
 from tirx.diagnostics import Location
 from tirx.sim.core.values import NumpyType
 
@@ -47,6 +48,11 @@ class Access:
     is_async_proxy: bool = False
     operation: str = ""  # what findings call the asynchronous work that it is part of
     follows: str = ""  # the name of a queue whose earlier work it is in order with
+    swizzle: int = 0  # the bytes in a line of the swizzle that an engine applies
+    moves_data: bool = True  # or it is only there to be checked, or reads a tensor map
+    subject: ir.TensorLoad | ir.TensorStore | ir.AddressOf | None = field(
+        default=None, compare=False
+    )
 
     @cached_property
     def size(self) -> int:

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from tirx import ir
 from tirx.sim.core.pages import Pages
 from tirx.sim.core.values import NumpyType, Values, uniform
 
@@ -39,6 +40,7 @@ class Part:
     size: int
     itemsize: int
     shape: tuple[int, ...] | None
+    tensor: ir.Tensor | None = field(default=None, compare=False)
 
 
 @dataclass(eq=False)
@@ -58,6 +60,7 @@ class Allocation:
     naming: Callable[[int], str] | None = None  # in place of all those, the words for a byte
     has_proxies: bool = True  # asynchronous work needs a fence to see what threads wrote
     pages: Pages | None = None  # if `data` holds only what has been touched
+    tensor: ir.Tensor | None = None  # that it was made for
     _views: dict[NumpyType, Values] = field(default_factory=dict)
 
     @staticmethod

@@ -57,20 +57,25 @@ def report_deadlock(machine: Machine, spinning: dict[int, Values]) -> NoReturn:
     """`spinning` has the threads that are in loops, by their backward jump. The rest are parked."""
     clusters = machine.places["clusters"]
     cluster = int(clusters[[*spinning.values(), np.flatnonzero(~machine.ended)][0][0]])
-    waits = [wait for each in list(machine.components.values()) for wait in each.waits(cluster)]
+    waits = machine.waits(clusters == cluster)
     explained = np.concatenate([clusters[:0], *(wait.ids for wait in waits)])
     for jump, ids in spinning.items():
         if (ids := np.setdiff1d(ids[clusters[ids] == cluster], explained)).size:
             reason = "nothing that this loop reads will change"
-            waits.append(Wait(_IN_A_LOOP, machine.code[jump].loc, ids, reason))
+            waits.append(Wait(_IN_A_LOOP, jump, ids, reason))
     first, *others = sorted(waits, key=lambda wait: wait.rank)
+    loc = machine.code[first.pc].loc
     if first.is_for_lanes:
         message = f"not every lane in the mask of {machine.describe(int(first.ids[0]))} comes here"
         hint = "name only the lanes that take part"
-        machine.run.report("divergent-barrier", first.loc, message, hint)
-    related = [(each.loc, f"{_who_waits(machine, each)} here: {each.reason}") for each in others]
+        machine.run.report("divergent-barrier", loc, message, hint)
+    machine.run.named.clear()  # the reasons name threads too, and the waiters come first
     message = f"{_who_waits(machine, first)} here for ever: {first.reason}"
-    machine.run.halt("deadlock", first.loc, message, related=[*related, *first.related])
+    related = [
+        (machine.code[each.pc].loc, f"{_who_waits(machine, each)} here: {each.reason}")
+        for each in others
+    ]
+    machine.run.halt("deadlock", loc, message, related=[*related, *first.related])
 
 
 def _who_waits(machine: Machine, wait: Wait) -> str:

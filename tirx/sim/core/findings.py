@@ -36,9 +36,11 @@ class Findings:
     ) -> None:
         """Keep the first finding of each kind at each place."""
         labels = tuple(Label(place, text) for place, text in related if place)
-        self.findings.setdefault(
-            (code, loc), Diagnostic(code, message, loc, help=help, related=labels, facts=facts)
-        )
+        made = Diagnostic(code, message, loc, help=help, related=labels, facts=facts)
+        self.reported(made if self.findings.setdefault((code, loc), made) is made else None)
+
+    def reported(self, finding: Diagnostic | None) -> None:
+        """None stands for one that repeats an earlier one."""
 
     def halt(
         self, code: str, loc: Location | None, message: str, help: str = "", related: Related = ()

@@ -61,6 +61,13 @@ class Geometry:
         index: Values = first + coordinate(ranks, self.cluster, axis)
         return index
 
+    def block_number(self, in_grid: int) -> int:
+        """From a count through the grid, with x the fastest, to one cluster by cluster."""
+        position = np.unravel_index(in_grid, self.grid, order="F")
+        clusters, inside = np.divmod(position, self.cluster)
+        first = np.ravel_multi_index(clusters, self.cluster_grid, order="F") * self.cluster_size
+        return int(first + np.ravel_multi_index(inside, self.cluster, order="F"))
+
     def describe_block(self, block: int) -> str:
         position = [int(self.block_index(np.asarray(block), axis)) for axis in range(3)]
         return f"block {_words(position, self.grid)}"

@@ -7,15 +7,16 @@ register holds one value for each thread, or a single value while all threads ag
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from tirx import ir
 from tirx.backend.cuda.ops import WARP_SIZE
-from tirx.diagnostics import Location
+from tirx.diagnostics import Diagnostic, Location
 from tirx.sim.core.access import Access
 from tirx.sim.core.addresses import RANK_SHIFT, SHARED_BASE
 from tirx.sim.core.allocation import WORD, Allocation
@@ -36,12 +37,36 @@ class Instruction:
     run: Callable[[Group], int | None]
     loc: Location | None
     cost: int = 1  # in steps: about one for each operator that it evaluates
-    starts_statement: bool = False  # of the source, so it is where a debugger may stop
+    statement: ir.Stmt | None = None  # that it is a part of; compiled PTX has none
+    starts_statement: bool = False
+    ends_round: bool = False  # of a loop
+    operations: int = 0  # on floats, by each thread
     arrives: bool = False  # at an mbarrier
 
 
+@dataclass(frozen=True)
+class Event:
+    """Something that observers are told of. Each subsystem defines its own."""
+
+    machine: Machine
+
+
+class Started(Event):
+    """A batch of clusters, or the host's code."""
+
+
+class Finished(Event):
+    """All its threads have ended, and its memory is about to go."""
+
+
+@dataclass(frozen=True)
+class Reported(Event):
+    finding: Diagnostic
+    threads: list[int]  # those that it names, by their numbers in the launch
+
+
 class Observer:
-    """Is told what a run does, as the profiler and the sanitizer are."""
+    """Is told what a run does, as the sanitizer, the profiler and the debugger are."""
 
     def executed(self, group: Group, instruction: Instruction) -> None:
         """Just before it runs."""
@@ -51,6 +76,8 @@ class Observer:
 
     def accessed(self, touch: Touch) -> None:
         """Just before the data moves, or when an asynchronous operation starts."""
+
+    def happened(self, event: Event) -> None: ...
 
 
 class Run(Findings):
@@ -68,6 +95,17 @@ class Run(Findings):
         self.memory, self.sanitizer = memory or AddressSpace(), sanitizer
         self.observers, self.show_progress = observers, show_progress or (lambda share: None)
         self.changes = 0  # counts whatever could release a thread that is waiting in a loop
+        self.machine: Machine | None = None  # the one that is running
+        self.named: list[int] = []  # the threads that the finding being worded has described
+
+    def tell(self, event: Event) -> None:
+        for observer in self.observers:
+            observer.happened(event)
+
+    def reported(self, finding: Diagnostic | None) -> None:
+        named, self.named = self.named, []
+        if finding and self.machine:
+            self.tell(Reported(self.machine, finding, named))
 
 
 @dataclass(eq=False)
@@ -78,6 +116,7 @@ class Launch:
     geometry: Geometry
     shared_starts: dict[Any, int] = field(default_factory=dict)
     is_host: bool = False
+    registers: Mapping[Hashable, int] = field(default_factory=dict)  # as its program numbers them
     started: int = 0  # clusters
     batch_steps: float = math.inf  # the fewest that a batch has taken
     now: int = 0  # time counts accesses
@@ -113,7 +152,7 @@ class Wait:
     """Threads that cannot go on. The lowest `rank` is the likeliest cause of a deadlock."""
 
     rank: int
-    loc: Location | None
+    pc: int
     ids: Values
     reason: str
     related: Related = ()
@@ -140,8 +179,8 @@ class Component:
         """Schedule the parked threads that can go on, and say if there were any."""
         return False
 
-    def waits(self, cluster: int) -> Iterable[Wait]:
-        """Who in a cluster waits for what, in a deadlock."""
+    def waits(self, among: Values) -> Iterable[Wait]:
+        """Who waits for what, in a mask of threads that are all of one cluster."""
         return ()
 
     def finish(self) -> None:
@@ -168,6 +207,7 @@ class Machine:
         self.is_stalled = False  # no thread can run
         self.unshared: set[int] = set()  # registers whose arrays may be changed in place
         self.tracker: Tracker | None = None
+        self.shows_locals = False  # observers are told of every access of a local array
         self.on_compare: Callable[[object, Group, Values, Values], None] | None = None
 
     @cached_property
@@ -190,9 +230,11 @@ class Machine:
         """A thread of an earlier machine has a negative number."""
         if self.is_host:
             return "the host"
+        self.run.named.append(self.first_thread + thread)
         return self.geometry.describe_thread(self.first_thread + thread)
 
     def describe_block(self, block: int) -> str:
+        self.run.named.append(self.first_thread + block * self.geometry.threads)
         return self.geometry.describe_block(self.blocks.start + block)
 
     def describe_threads(self, ids: Values) -> tuple[str, bool]:
@@ -203,10 +245,11 @@ class Machine:
         is_whole = (lanes == WARP_SIZE).all()
         if len(ids) == 1:
             return self.describe(int(ids[0])), False
+        self.run.named.append(self.first_thread + int(ids[0]))
         who = f"warp{'s' * (len(warps) > 1)} {spans(warps)}"
         if not is_whole:
             who = f"{len(ranks)} thread{'s' * (len(ranks) > 1)} in {who}"
-        who += f" of {self.describe_block(int(blocks[0]))}"
+        who += f" of {self.geometry.describe_block(self.blocks[blocks[0]])}"
         if others := len(ids) - len(ranks):
             who += f" and {others} more in its cluster"
         return who, not is_whole or len(ids) > WARP_SIZE
@@ -220,6 +263,9 @@ class Machine:
         )
         end = max(ends, default=None)
         return None if end is None else self.code[end].loc
+
+    def waits(self, among: Values) -> list[Wait]:
+        return [wait for each in list(self.components.values()) for wait in each.waits(among)]
 
     @property
     def living(self) -> Group:
@@ -431,6 +477,7 @@ class Touch:
         self.ids, self._offsets, self.span = ids, offsets, span
         self.owners, self.where = owners, where
         self.agents: Values | None = None  # of asynchronous work
+        self.has_rows = False  # a row for each thread; otherwise threads are the last axis
         self.stored: Values | None = None  # the bits that a plain store brings
 
     @property

@@ -160,7 +160,7 @@ def _direct(group: Group, address: Values, access: Access, is_read: bool) -> Val
     There is then nothing to report. That is nearly every access of a CPU kernel or a local array.
     """
     machine, run, size = group.machine, group.run, access.size
-    if address.ndim or access.lanes or machine.tracker:
+    if address.ndim or access.lanes or machine.tracker or machine.shows_locals:
         return None
     allocation, base = run.memory.nearest(int(address))
     offset, is_watched = int(address) - base, allocation.is_fresh and run.sanitizer
@@ -365,6 +365,7 @@ def footprint(
     rows, count = np.broadcast_shapes(ids.shape, addresses.shape, _shape_of(active))
     touches = locate(group, ids, np.broadcast_to(addresses, (rows, count)), access, active)
     for touch in touches:
+        touch.has_rows = True
         if agents is not None:
             where = touch.where
             touch.agents = agents[:, None] if where is None else agents[where.nonzero()[0]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tirx import ir
 from tirx.diagnostics import Location
 from tirx.sim.core.machine import HANDED_OVER, Component, Group, Instruction, Machine
 from tirx.sim.core.values import Values, all_of, any_of, uniform
@@ -75,25 +76,28 @@ def end_threads(group: Group) -> int:
 class Program:
     def __init__(self, registers: dict[Hashable, int]) -> None:
         self.code: list[Instruction] = []
-        self.cost = 0  # of the expressions loaded for the next instruction
+        self.cost = self.operations = 0  # of the expressions loaded for the next instruction
         self.registers = registers
         self.cancels_clusters = False  # so some must be left unstarted
         self.reads_flags = False  # so a block may wait for any that a GPU would run beside it
+        self.current: ir.Stmt | None = None  # the statement that is being loaded
         self._starts_statement = False
 
     def register(self, key: Hashable = None) -> int:
         """The register that goes by `key`, such as a variable, or else a new one."""
         return self.registers.setdefault(object() if key is None else key, len(self.registers))
 
-    def start_statement(self) -> None:
-        self._starts_statement = True
+    def start_statement(self, stmt: ir.Stmt) -> None:
+        self.current, self._starts_statement = stmt, True
 
     def emit(
         self, run: Callable[[Group], int | None], loc: Location | None, cost: int = 1
     ) -> Instruction:
-        self.code.append(Instruction(run, loc, cost + self.cost, self._starts_statement))
-        self.cost, self._starts_statement = 0, False
-        return self.code[-1]
+        made = Instruction(run, loc, cost + self.cost, self.current, self._starts_statement)
+        made.operations = self.operations
+        self.cost, self.operations, self._starts_statement = 0, 0, False
+        self.code.append(made)
+        return made
 
     def place(self, label: Label) -> Label:
         label.pc = len(self.code)

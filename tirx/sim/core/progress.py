@@ -56,9 +56,9 @@ class Progress:
     def look(self, group: Group, jump: int) -> None:
         """`group` has just gone back round a loop."""
         machine, run = self.machine, self.run
-        who, loc = machine.describe(int(group.ids[0])), machine.code[jump].loc
+        thread, loc = int(group.ids[0]), machine.code[jump].loc
         if run.steps > run.max_steps:
-            run.out_of_steps(loc, f"{who} is still in this loop")
+            run.out_of_steps(loc, f"{machine.describe(thread)} is still in this loop")
         self.next_look = min(run.steps + _BETWEEN_LOOKS, run.max_steps)
         run.show_progress(machine.launch.share_done(machine.clusters, run.steps - self.started))
         state = int(machine.ended.sum()), machine.launch.started
@@ -72,6 +72,7 @@ class Progress:
         # One round of an outer loop may take as long as all that came before it.
         is_overdue = quiet > 2 * (_QUIET_STEPS + self.last_seen - self.started)
         if machine.on_compare and is_overdue and self.jumps - self.jumps_when_seen > _QUIET_JUMPS:
+            who = machine.describe(thread)
             message = f"{who} is still in this loop, and is getting no nearer its end"
             hint = "if it does end, give `max_steps` or `--max-steps`, and it runs that far"
             run.halt("step-limit", loc, message, hint)

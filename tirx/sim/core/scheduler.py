@@ -7,7 +7,7 @@ from tirx.sim.core.addresses import shared_layout
 from tirx.sim.core.deadlock import SpinWatch, report_deadlock
 from tirx.sim.core.findings import HOPELESS_THREADS
 from tirx.sim.core.geometry import Geometry
-from tirx.sim.core.machine import HANDED_OVER, Group, Instruction, Launch, Machine, Run
+from tirx.sim.core.machine import HANDED_OVER, Finished, Group, Launch, Machine, Run, Started
 from tirx.sim.core.program import Program
 from tirx.sim.core.progress import Progress
 from tirx.sim.core.values import Values
@@ -20,8 +20,9 @@ _SMS, _SM_BLOCKS, _SM_THREADS, _SM_BYTES = 148, 32, 2048, 228 * 1024  # a large 
 _SHADOWED = 14  # bytes of ours for each byte of shared memory, at most, in the usual case
 
 
-def run_host(run: Run, code: list[Instruction], registers: dict[int, Values]) -> None:
-    launch = Launch(code, Geometry((1, 1, 1), (1, 1, 1)), is_host=True)
+def run_host(run: Run, program: Program, registers: dict[int, Values]) -> None:
+    geometry = Geometry((1, 1, 1), (1, 1, 1))
+    launch = Launch(program.code, geometry, is_host=True, registers=program.registers)
     _Scheduler(Machine(run, launch, registers, launch.take(1))).execute()
 
 
@@ -46,7 +47,7 @@ def run_blocks(
     shared_sizes: Mapping[Any, int],
 ) -> None:
     """`private_bytes` are a thread's. `shared_sizes` has a key for each allocation of a block's."""
-    launch = Launch(program.code, geometry, shared_layout(shared_sizes))
+    launch = Launch(program.code, geometry, shared_layout(shared_sizes), False, program.registers)
     batch = _batch(program, geometry, private_bytes, sum(shared_sizes.values()))
     while left := geometry.clusters - launch.started:
         # After a few batches, the cheapest says whether the rest is hopeless.
@@ -72,7 +73,9 @@ class _Scheduler:
         self.groups: dict[tuple[int, int, int], Group] = {}  # so that their caches are kept
 
     def execute(self) -> None:
-        machine, ready = self.machine, self.machine.ready
+        machine, ready, run = self.machine, self.machine.ready, self.run
+        outer, run.machine = run.machine, machine
+        run.tell(Started(machine))
         while ready or self._release(is_stalled=True):
             # The earliest group goes first, so that the sides of a branch meet again after it.
             later = [pc for pc in ready if pc > self.floor]
@@ -84,6 +87,8 @@ class _Scheduler:
             report_deadlock(machine, {})
         for component in list(machine.components.values()):
             component.finish()
+        run.tell(Finished(machine))
+        run.machine = outer
 
     def _group(self, ids: Values, pc: int) -> Group:
         group = self.groups.get(key := (len(ids), int(ids[0]), int(ids[-1])))

@@ -1,6 +1,8 @@
 """Which allocation is at which address."""
 
 from bisect import bisect_right
+from collections.abc import Callable
+from copy import copy
 from itertools import count
 
 import numpy as np
@@ -50,6 +52,12 @@ class AddressSpace:
         ends = [address + self._at[address].size for address in self._shared]
         self._borders = [(a + b) // 2 for a, b in zip(ends, self._shared[1:], strict=False)]
         return uniform(np.int64(SHARED_BASE + start))
+
+    def with_copies(self, copy_of: Callable[[Allocation], Allocation]) -> "AddressSpace":
+        """One in which the same addresses lead to other allocations."""
+        made = copy(self)
+        made._at = {address: copy_of(each) for address, each in self._at.items()}
+        return made
 
     def end_blocks(self) -> None:
         """The memory of blocks and threads goes."""

@@ -71,6 +71,7 @@ class ExprLoader(Program):
 
     def value(self, expr: Expr) -> Value:
         self.cost += 1
+        self.operations += _operations(expr)
         match expr:
             case ir.IntImm() | ir.FloatImm():
                 return constant(numpy_type(expr.ty).type(expr.value))
@@ -246,6 +247,7 @@ class ExprLoader(Program):
             load.loc,
             goes_to_registers=True,
             may_be_unwritten=may_be_unwritten,
+            subject=load,
         )
 
         def read(group: Group) -> Values:
@@ -270,13 +272,24 @@ class ExprLoader(Program):
 
             return assign
         element = self.element(place, "writes")
-        access = Access("writes", numpy_type(place.tensor.dtype), place.loc, kind=WRITE)
+        dtype = numpy_type(place.tensor.dtype)
+        access = Access("writes", dtype, place.loc, kind=WRITE, subject=place)
 
         def write(group: Group, values: Values) -> None:
             addresses, active = element(group)
             memory.store(group, addresses, values, access, active)
 
         return write
+
+
+def _operations(expr: Expr) -> int:
+    """On floats, in the node itself."""
+    if isinstance(expr, ir.Call) and expr.op is ops.FMA:
+        return 2 * expr.dtype.lanes
+    computes = expr.op in ops.FLOAT_FUNCTIONS if isinstance(expr, ir.Call) else False
+    if (computes or isinstance(expr, ir.Binary)) and expr.dtype.is_float:
+        return expr.dtype.lanes
+    return 0
 
 
 def _function(expr: Expr) -> Callable[..., Values]:

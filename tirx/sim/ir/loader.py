@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from itertools import count, pairwise
 
 import numpy as np
@@ -16,7 +16,7 @@ from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.layout import storage_size
 from tirx.sim.core.allocation import Allocation, Part, unwritten
 from tirx.sim.core.findings import HOPELESS_ROUNDS
-from tirx.sim.core.machine import Component, Group, Instruction, Machine
+from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.program import Label, Value, comparing, constant, end_threads, reading
 from tirx.sim.core.values import Values
 from tirx.sim.ir import overflow
@@ -24,6 +24,7 @@ from tirx.sim.ir.accumulators import AccumulatorLoader
 from tirx.sim.ir.expressions import Variables
 from tirx.sim.ir.launches import Kernel, Launcher
 from tirx.sim.sanitizers.unwritten import forget_local
+from tirx.sim.sync.collectives import Action
 
 _ENDLESS_ROUNDS = 2000
 
@@ -60,9 +61,8 @@ def parts_of(root: ir.Node) -> dict[Tensor, tuple[Part, ...]]:
             starts[tensor] = pool, start = found
             count, itemsize = storage_size(tensor.ty, INT64), tensor.dtype.bytes
             if tensor.name and isinstance(count, ir.IntImm):
-                part = Part(
-                    tensor.name, start, count.value * itemsize, itemsize, known_shape(tensor)
-                )
+                size = count.value * itemsize
+                part = Part(tensor.name, start, size, itemsize, known_shape(tensor), tensor)
                 parts[pool] = (*parts.get(pool, ()), part)
     return parts
 
@@ -105,20 +105,21 @@ class Loader(AccumulatorLoader):
         self.parts: dict[Tensor, tuple[Part, ...]] = {}
         self.loops: list[tuple[Label, Label]] = []  # where `continue` and `break` go
 
-    def body(self, body: SeqStmt) -> list[Instruction]:
+    def body(self, body: SeqStmt) -> None:
         self.parts = parts_of(body)
         self.find_accumulators(body)
         self.block(body)
         self.emit(end_threads, None)
-        return self.code
 
     def block(self, block: SeqStmt) -> None:
+        outer = self.current
         for stmt in block.seq:
             self.statement(stmt)
+        self.current = outer
 
     def statement(self, stmt: Stmt) -> None:
         loc = stmt.loc
-        self.start_statement()
+        self.start_statement(stmt)
         match stmt:
             case ir.Bind():
                 if isinstance(stmt.value, ir.AddressOf) and not stmt.value.effects & ir.Effect.READ:
@@ -143,6 +144,7 @@ class Loader(AccumulatorLoader):
                 self.block(stmt.else_case)
                 self.place(done)
             case ir.While():
+                self.emit(lambda group: None, loc, 0)  # the statement starts once, not each round
                 top = self.place(Label())
                 is_endless = _is_endless(stmt, self.variables.in_registers)
                 watch = [_giving_up(stmt)] if is_endless else []
@@ -187,6 +189,7 @@ class Loader(AccumulatorLoader):
             if machine.is_host:
                 data = self.launcher.allocate(run, stmt, size)
                 made = Allocation(tensor.name, data, size, "", itemsize, shape, is_fresh=True)
+                made.tensor = tensor
                 return run.memory.place(tensor, made)
             addresses, is_local = _Allocated.of(machine).addresses, tensor.scope == "local"
             if tensor in addresses:
@@ -194,11 +197,12 @@ class Loader(AccumulatorLoader):
                     forget_local(group, run.memory.split(int(addresses[tensor]))[0])
             elif is_local:
                 made = Allocation.per_thread(machine.size, tensor.name, size)
-                made.itemsize, made.shape = itemsize, shape
+                made.itemsize, made.shape, made.tensor = itemsize, shape, tensor
                 addresses[tensor] = run.memory.place(tensor, made)
             else:
                 made = Allocation.per_block(len(machine.blocks), tensor.name, size)
                 made.itemsize, made.shape, made.parts = itemsize, shape, self.parts.get(tensor, ())
+                made.tensor = tensor
                 addresses[tensor] = run.memory.place_shared(
                     machine.launch.shared_starts[tensor], made
                 )
@@ -207,7 +211,7 @@ class Loader(AccumulatorLoader):
         return allocate
 
     def repeat(
-        self, loop: ir.While | ir.For, top: Label, condition: Value, *advance: Instruction
+        self, loop: ir.While | ir.For, top: Label, condition: Value, *advance: Action
     ) -> None:
         again, done = Label(), Label()
         self.jump_unless(condition, done, loop.loc)
@@ -215,8 +219,10 @@ class Loader(AccumulatorLoader):
         self.block(loop.body)
         self.loops.pop()
         self.place(again)
-        self.code += advance
+        for action in advance:
+            self.emit(action, loop.loc)
         self.jump(top, loop.loc)
+        self.code[again.pc].ends_round = True
         self.place(done)
 
     def loop(self, loop: ir.For) -> None:
@@ -245,7 +251,7 @@ class Loader(AccumulatorLoader):
         self.emit(start, loop.loc)
         top = self.place(Label())
         goes_on = comparing(operator.ne, reading(left), constant(np.uint64(0)))
-        self.repeat(loop, top, goes_on, Instruction(advance, loop.loc))
+        self.repeat(loop, top, goes_on, advance)
 
     def assertion(self, stmt: ir.AssertStmt) -> None:
         condition, values = self.value(stmt.condition), [*map(self.value, stmt.values)]
@@ -297,7 +303,7 @@ class Loader(AccumulatorLoader):
         self.emit(launch, stmt.loc)
 
 
-def _discarding(value: Value) -> Callable[[Group], None]:
+def _discarding(value: Value) -> Action:
     def run(group: Group) -> None:
         value(group)
 
@@ -327,7 +333,7 @@ def _is_endless(loop: ir.While, scalars: set[ir.Var]) -> bool:
     return is_fixed and not _may_be_left(loop)
 
 
-def _giving_up(loop: ir.While) -> Instruction:
+def _giving_up(loop: ir.While) -> Action:
     """Some rounds are run first, in case they show a fault that says more."""
     rounds = count()
 
@@ -337,4 +343,4 @@ def _giving_up(loop: ir.While) -> Instruction:
             message = f"{who} never leaves this loop: nothing in it changes its condition"
             group.machine.run.halt("step-limit", loop.loc, message)
 
-    return Instruction(check, loop.loc)
+    return check

@@ -40,7 +40,7 @@ def _start(
         bits = int(np.bitwise_or.reduce(kept, axis=None)) | size
         offsets = np.arange(0, size, unit := bits & -bits)
         if unit < size:  # the first piece still has to be aligned to the whole
-            first = Access("copies from", bits_type(unit), site.loc, align=size)
+            first = Access("copies from", bits_type(unit), site.loc, align=size, moves_data=False)
             operation.footprint(sources, first, group.spread(kept)[:, None] > 0)
         sources, active = sources + offsets, offsets < group.spread(kept)[:, None]
     reads = operation.footprint(sources, Access("copies from", bits_type(unit), site.loc), active)

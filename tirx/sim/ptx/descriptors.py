@@ -86,6 +86,20 @@ class SharedMatrix:
                 group.machine.run.halt("ptx-operand", loc, message)
         return np.array(patterns)[which]
 
+    def swizzle(self, descriptors: Values) -> int:
+        """That of the first, once `offsets` has accepted it."""
+        width = Descriptor.decode(int(descriptors.flat[0]), self.format).width
+        return width if width > PIECE.itemsize else 0
+
+    def row(self, descriptor: int, row: int) -> Values:
+        """The offset of each element of a row, or of each byte where those are narrower."""
+        pieces, bits = pattern(self, descriptor), BITS[self.element]
+        if self.is_transposed:
+            piece, within = divmod(row, self.per_piece)
+            return pieces.reshape(self.depth, -1)[:, piece] + within * bits // 8
+        starts = np.arange(0, self.per_piece * bits // 8, max(bits // 8, 1))
+        return np.ravel(pieces.reshape(self.rows, -1)[row, :, None] + starts)
+
     def values(self, pieces: Values) -> Values:
         """From what is at `offsets` to float32 [thread, row, k]."""
         data = np.ascontiguousarray(pieces).view(np.uint8)

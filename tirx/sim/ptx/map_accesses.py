@@ -84,7 +84,8 @@ def name_of(group: Group, address: int) -> str:
 
 def _reading(loc: Location | None, size: int = USED_BYTES) -> Access:
     dtype = np.dtype(f"V{size}")
-    return Access("reads a tensor map's", dtype, loc, may_be_unwritten=True, is_bulk=True)
+    verb = "reads a tensor map's"
+    return Access(verb, dtype, loc, may_be_unwritten=True, is_bulk=True, moves_data=False)
 
 
 def read_maps(

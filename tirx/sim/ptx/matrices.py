@@ -1,11 +1,13 @@
 """A warp's matrix instructions: `ldmatrix`, `stmatrix`, `movmatrix` and `mma.sync`."""
 
 from collections.abc import Callable
+from math import prod
 
 import numpy as np
 
 from tirx.arith import rounding
 from tirx.backend.cuda.ops import WARP_SIZE
+from tirx.backend.cuda.ptx.families.matrix import shape_of
 from tirx.sim.core import memory
 from tirx.sim.core.access import WRITE, Access
 from tirx.sim.core.machine import Group
@@ -20,6 +22,7 @@ from tirx.sim.ptx.fragments import (
     product,
     scattered,
 )
+from tirx.sim.ptx.products import Multiplied
 from tirx.sim.ptx.site import Site, instruction
 from tirx.sim.sync import collectives
 
@@ -95,6 +98,12 @@ def _move(site: Site, group: Group) -> None:
     site.write(group, "d", _registers(group, rows)[0])
 
 
+def _tell(site: Site, group: Group, threads: int = WARP_SIZE) -> None:
+    """`threads` make one product."""
+    operations = 2 * prod(shape_of(site.modifiers)) * len(group.ids) // threads
+    group.run.tell(Multiplied(group.machine, group, operations))
+
+
 def _operand(site: Site, group: Group, name: str, tiles_down: int) -> Values:
     """[warp, row, k] of `a`, or [warp, column, k] of `b`, as float64."""
     m, words = site.modifiers, gathered(site.source(name)(group), tiles_down)
@@ -136,6 +145,7 @@ def _scaled(site: Site, group: Group, name: str, matrix: Values) -> Values:
 )
 def _multiply(site: Site, group: Group) -> None:
     """The ISA leaves the order and precision of the sum open; here it is rounded once."""
+    _tell(site, group)
     m = site.modifiers
     tiles = 2 if m["shape"].startswith("m16") else 1
     a, b = _operand(site, group, "a", tiles), _operand(site, group, "b", 1)
@@ -153,6 +163,7 @@ def _multiply(site: Site, group: Group) -> None:
 @_by_warps("mma_double")
 def _multiply_doubles(site: Site, group: Group) -> None:
     """A chain of fused multiply-adds."""
+    _tell(site, group)
     m, c = site.modifiers, site.source("c")(group)
     tiles = len(c) // 2
     a, b = _operand(site, group, "a", tiles), _operand(site, group, "b", 1)
@@ -167,6 +178,7 @@ def _multiply_doubles(site: Site, group: Group) -> None:
 @_by_warps("mma_quads")
 def _multiply_quads(site: Site, group: Group) -> None:
     """Four products, each in lanes `4q` to `4q + 3` and the sixteen above them."""
+    _tell(site, group, threads=8)
     m, lane = site.modifiers, group.lanes[:, None]
     which = np.arange(len(lane))[:, None] // WARP_SIZE * 4 + lane % 16 // 4
     upper, four, eight = lane // 16 * 4, np.arange(4), np.arange(8)

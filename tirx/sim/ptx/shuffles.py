@@ -1,14 +1,21 @@
 """A shuffle, whether it is written as a CUDA operator or as PTX."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from tirx.diagnostics import Location
-from tirx.sim.core.machine import Group
+from tirx.sim.core.machine import Event, Group
 from tirx.sim.core.program import Program, Value
 from tirx.sim.core.values import Values
 from tirx.sim.sanitizers.undefined import Undefined
 from tirx.sim.sync import collectives
 from tirx.sim.sync.rendezvous import Meeting, MeetingPlace, meet
+
+
+@dataclass(frozen=True)
+class Shuffled(Event):
+    group: Group
+    sources: Values  # the thread whose value each one gets
 
 
 def shuffle(
@@ -27,6 +34,7 @@ def shuffle(
         sources, in_range, there = collectives.shuffle(group, meeting, mode, *picks, loc)
         if group.run.sanitizer and (group.machine.tracker or not there.all()):
             Undefined.of(group).shuffled(group, register, sources, there, loc)
+        group.run.tell(Shuffled(group.machine, group, sources))
         give(group, meeting.offers.take(sources), in_range)
         if group.machine.tracker:
             group.machine.tracker.discard()

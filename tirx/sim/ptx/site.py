@@ -104,6 +104,9 @@ Meaning = Callable[
 ]  # of the modifiers and an array for each source
 
 SEMANTICS: dict[str, Semantics] = {}
+_OPERATIONS = {"fma": 2, "mad": 2} | dict.fromkeys(
+    "add sub mul div min max rcp sqrt rsqrt ex2 lg2 sin cos tanh".split(), 1
+)
 _KNOWS_NEWER_FORMS = ("ld", "st", "cvt_small_from_pair", "cvt_small_to_pair", "cp_async_bulk_load")
 
 
@@ -162,6 +165,8 @@ def compute(program: Program, site: Site, meaning: Meaning) -> None:
         ):
             site.write(group, name, result[..., 0][()] if is_uniform else result)
 
+    if mnemonic in _OPERATIONS and "f" in (kind := modifiers.get("type", "")):
+        program.operations += _OPERATIONS[mnemonic] * (2 if kind.endswith("x2") else 1)
     program.emit(run, site.loc, cost=6)
 
 

@@ -1,6 +1,7 @@
 """Allocating and freeing tensor memory. Each block has all 512 columns to itself."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -106,12 +107,13 @@ class _Allocator(Component):
         for pc, positions in warps.split(pcs):
             self.machine.schedule(pc + 1, (warps.ids[positions, None] + _LANES).ravel())
 
-    def waits(self, cluster: int) -> Iterator[Wait]:
+    def waits(self, among: Values) -> Iterator[Wait]:
         machine = self.machine
-        is_waiting = (self.waits_at != NOWHERE) & (machine.places["clusters"] == cluster)
+        is_waiting = self.waits_at != NOWHERE
         warps = machine.group(np.flatnonzero(is_waiting), NOWHERE)
         tensor_memory = TensorMemory.of(warps)
-        for first, block in zip(warps.ids, warps.blocks, strict=True):
+        chosen = warps.where(among[warps.ids])
+        for first, block in zip(chosen.ids, chosen.blocks, strict=True):
             count, others = self.wanted[first], self.wanted[warps.ids[warps.blocks == block ^ 1]]
             reason = (
                 f"it needs {count} free columns of tensor memory, "
@@ -119,8 +121,8 @@ class _Allocator(Component):
             )
             if self.is_paired and count not in others:
                 reason = f"no warp of {machine.describe_block(block ^ 1)} allocates {count} columns"
-            loc = machine.code[self.waits_at[first]].loc
-            yield Wait(0, loc, first + _LANES, reason, tensor_memory.history(block, COLUMNS))
+            pc = int(self.waits_at[first])
+            yield Wait(0, pc, first + _LANES, reason, tensor_memory.history(block, COLUMNS))
 
 
 def _counts(group: Group, site: Site) -> Values:
@@ -187,6 +189,12 @@ def _dealloc(program: Program, site: Site) -> None:
     by_warps(program, site.loc, run, orders=True)
 
 
+def _given_up(
+    warps: Group, addresses: Values, access: Access, active: Values | None
+) -> memory.Footprint:
+    return memory.footprint(warps, addresses, replace(access, moves_data=False), active)
+
+
 def _free(warps: Group, site: Site, starts: Values, counts: Values) -> None:
     """No two of `warps` are in one block."""
     tensor_memory, allocator = TensorMemory.of(warps), _Allocator.of(warps)
@@ -208,7 +216,7 @@ def _free(warps: Group, site: Site, starts: Values, counts: Values) -> None:
     # Another block may be given the columns at once, so all use of them must come before.
     columns = np.broadcast_to(np.arange(COLUMNS), (len(blocks), COLUMNS))
     active = units.repeat(UNIT, axis=1)[:, None, :, None]
-    issue = Issue(warps, site.loc, partial(memory.footprint, warps))
+    issue = Issue(warps, site.loc, partial(_given_up, warps))
     footprint = issue.cells("frees", WRITE, columns, active=active).footprint
     footprint.write(fresh_bytes(footprint.dtype.itemsize))
     footprint.forget()

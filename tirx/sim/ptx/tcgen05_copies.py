@@ -31,7 +31,7 @@ from tirx.sim.sync.asynchronous import AsyncWork, Queue
 
 _LANES = np.arange(LANES)
 # The row that each lane gets, by the multicast.
-_ROWS = {
+COPIED_ROWS = {
     "": _LANES,
     "warpx2::02_13": _LANES % 64,
     "warpx2::01_23": _LANES // 64 * QUARTER + _LANES % QUARTER,
@@ -50,9 +50,8 @@ def read_shared(issue: Issue, matrix: SharedMatrix, descriptors: Values) -> Bits
     offsets = matrix.offsets(issue.group, descriptors, issue.loc)
     addresses = (SHARED_BASE + (issue.ranks[:, :, None] << RANK_SHIFT)) + offsets[:, None]
     shape = len(offsets) * issue.blocks, -1
-    return issue.pieces(
-        "reads", READ, PIECE, addresses.reshape(len(offsets), -1), None, shape
-    ).read()
+    rows, swizzle = addresses.reshape(len(offsets), -1), matrix.swizzle(descriptors)
+    return issue.pieces("reads", READ, PIECE, rows, None, shape, swizzle).read()
 
 
 def locate(issue: Issue, addresses: Values, what: str, legal: range) -> tuple[Values, Values]:
@@ -88,7 +87,11 @@ def _copy(program: Program, site: Site) -> None:
         if m["packing"]:
             data = _decompressed(data, int(m["packing"][1]))
         words = data.reshape(-1, rows, width).swapaxes(1, 2)
-        return words.repeat(PIECE_LANES, axis=2) if rows == 4 else words[..., _ROWS[m["multicast"]]]
+        return (
+            words.repeat(PIECE_LANES, axis=2)
+            if rows == 4
+            else words[..., COPIED_ROWS[m["multicast"]]]
+        )
 
     def run(group: Group) -> None:
         issue = start(group, site)

@@ -13,12 +13,14 @@ import numpy as np
 
 from tirx.diagnostics import error
 from tirx.sim.core.access import READ, UPDATE, WRITE
+from tirx.sim.core.addresses import RANK_SHIFT, SHARED_BASE
 from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.program import Program, Value
 from tirx.sim.core.values import Values
 from tirx.sim.ptx.descriptors import BadDescriptor, SharedMatrix
 from tirx.sim.ptx.elements import BITS, codes_in, decoded, numbers
 from tirx.sim.ptx.fragments import expanded
+from tirx.sim.ptx.products import Factors, Multiplied
 from tirx.sim.ptx.site import Site, instruction
 from tirx.sim.ptx.tcgen05_bits import Bits, merged, ones_where, rearranged
 from tirx.sim.ptx.tcgen05_copies import locate, read_shared, shift_down, start
@@ -37,6 +39,8 @@ from tirx.sim.ptx.tensor_memory import (
     QUARTER,
     Issue,
     blocks_of,
+    cell_addresses,
+    lane_and_column,
     turns,
 )
 
@@ -134,6 +138,7 @@ class _Multiplication:
     product: Product
     issue: Issue
     doubted: list[Bits] = field(default_factory=list)  # the inputs that have unwritten bits
+    operands: dict[str, Values] = field(default_factory=dict)  # those that have been read
 
     def run(self) -> None:
         product = self.product
@@ -148,11 +153,57 @@ class _Multiplication:
         a = a.reshape(count, parts, -1, product.k)
         sums = (b @ (-a if product.is_negated else a).swapaxes(2, 3)).swapaxes(1, 2)
         self._accumulate(sums.reshape(count, product.columns, -1))
+        group = self.issue.group
+        operations = 2 * product.m * product.n * product.k * len(group.ids)
+        group.run.tell(Multiplied(group.machine, group, operations, self._factors_of))
         if product.variant.shifts_a:
             shift_down(self.issue, self._columns("a", "A", self._a_width), self._pieces)
 
     def _operand(self, name: str) -> Values:
-        return self.issue.group.spread(self.site.source(name)(self.issue.group))
+        if name not in self.operands:
+            group = self.issue.group
+            self.operands[name] = group.spread(self.site.source(name)(group))
+        return self.operands[name]
+
+    def _factors_of(self, at: int, lane: int, column: int) -> list[Factors]:
+        """Where the operands of one cell of D were."""
+        product, ranks = self.product, self.issue.ranks[at].tolist()
+        side, lane = divmod(lane, LANES)
+        column -= int(self._d[1][at])
+        pieces = self._pieces[at].tolist()
+        row = pieces.index(lane // PIECE_LANES) * PIECE_LANES + lane % PIECE_LANES
+
+        def in_shared(matrix: SharedMatrix, name: str, side: int, row: int) -> Factors:
+            offsets = matrix.row(int(self.operands[name][at]), row)
+            return Factors(SHARED_BASE + (ranks[side] << RANK_SHIFT) + offsets, matrix.element)
+
+        def in_cells(name: str, element: str, lane: int, first: int, bytes_: Values) -> Factors:
+            columns = lane_and_column(self.operands[name][at])[1] + first + bytes_ // 4
+            cells = cell_addresses(self.issue.group, ranks[side], lane, columns.astype(np.int64))
+            return Factors(cells + bytes_ % 4, element)
+
+        if product.variant.has_a_in_tensor_memory:
+            starts = np.arange(0, 4 * self._a_width, max(BITS[product.a] // 8, 1))
+            a = in_cells("a", product.a, lane, 0, starts)
+        else:
+            a = in_shared(product.shared_a, "a_desc", side, row % product.rows)
+        of_b = row // product.rows * product.columns + column
+        found = [a, in_shared(product.shared_b, "b_desc", *divmod(of_b, product.shared_b.rows))]
+        if product.scale:
+            steps = np.arange(product.depth // product.variant.scale_block)
+            b_lane = lane - lane % QUARTER + column % QUARTER
+            for name, first, where, stride in (
+                ("a_scale", product.scale_ids[0], (lane, lane % product.rows // QUARTER), 4),
+                ("b_scale", product.scale_ids[1], (b_lane, column // QUARTER), self._b_stride),
+            ):
+                words, within = np.divmod(first + steps, 4)
+                found.append(in_cells(name, product.scale, *where, 4 * stride * words + within))
+        return found
+
+    @property
+    def _b_stride(self) -> int:
+        """From a column of the scale factors of B to that with the next four."""
+        return 8 if self.product.columns > 128 else 4
 
     def _for_blocks(self, values: Values) -> Values:
         return values.repeat(self.issue.blocks, axis=0)
@@ -255,7 +306,7 @@ class _Multiplication:
         active = np.arange(product.rows // QUARTER)[:, None] == in_column[::PIECE_LANES]
         a_factors = self._factors(0, len(active), 4, active)[:, lanes, in_column]
         width = -(-product.columns // QUARTER)
-        b_factors = self._factors(1, width, 8 if product.columns > 128 else 4, None)
+        b_factors = self._factors(1, width, self._b_stride, None)
         b_factors = b_factors.reshape(count, _QUARTERS, QUARTER, width, -1).swapaxes(2, 3)
         b_factors = b_factors.reshape(count, _QUARTERS, width * QUARTER, -1)
         b = b.repeat(_QUARTERS // product.folds, axis=1)

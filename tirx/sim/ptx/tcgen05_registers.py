@@ -31,6 +31,24 @@ from tirx.sim.sync.collectives import by_warps
 _OWN_LANE = QUARTER - 1 << 16
 
 
+def cell_places(shape: str, registers: int) -> Values:
+    """[register, thread]: the index of each value among a warp's cells, column by column."""
+    register, thread = np.arange(registers)[:, None], np.arange(QUARTER)
+    match shape:
+        case "32x32b":
+            lane, column = thread, register
+        case "16x32bx2":
+            lane, column = thread % 16, thread // 16 * registers + register
+        case "16x64b":
+            lane, column = thread % 2 * 8 + thread // 4, 2 * register + thread // 2 % 2
+        case "16x128b":
+            lane, column = register % 2 * 8 + thread // 4, register // 2 * 4 + thread % 4
+        case _:
+            lane = register // 2 % 2 * 8 + thread // 4
+            column = register // 4 * 8 + thread % 4 * 2 + register % 2
+    return column * int(shape[:2]) + lane
+
+
 @dataclass(frozen=True)
 class _Fragment:
     """How a warp's registers lie in tensor memory."""
@@ -45,21 +63,7 @@ class _Fragment:
 
     @cached_property
     def places(self) -> Values:
-        """[register, thread]: the index of each value among the cells, column by column."""
-        register, thread = np.arange(self.registers)[:, None], np.arange(QUARTER)
-        match self.site.modifiers["shape"]:
-            case "32x32b":
-                lane, column = thread, register
-            case "16x32bx2":
-                lane, column = thread % 16, thread // 16 * self.registers + register
-            case "16x64b":
-                lane, column = thread % 2 * 8 + thread // 4, 2 * register + thread // 2 % 2
-            case "16x128b":
-                lane, column = register % 2 * 8 + thread // 4, register // 2 * 4 + thread % 4
-            case _:
-                lane = register // 2 % 2 * 8 + thread // 4
-                column = register // 4 * 8 + thread % 4 * 2 + register % 2
-        return column * self.lanes + lane
+        return cell_places(self.site.modifiers["shape"], self.registers)
 
     def from_cells(self, cells: Values) -> Values:
         """From [warp, column, lane] to [register, thread]."""

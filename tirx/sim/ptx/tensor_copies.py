@@ -138,7 +138,7 @@ def _load(program: Program, site: Site) -> None:
         op = AsyncWork.of(group).start_on(group, mbarriers, box.size, site.loc)
         source, inside = copies.in_tensor(op, site, READ)
         pieces = box.pieces(copies.starts)
-        target = Bytes(op, pieces, access_of(site, WRITE, PIECE))
+        target = Bytes(op, pieces, access_of(site, WRITE, PIECE, box.swizzle))
 
         def land(chosen: Values) -> None:
             mask = None if inside is None else inside[chosen]
@@ -165,7 +165,8 @@ def _store(program: Program, site: Site) -> None:
         reduction = Reduction(name, box.element.name) if name else None
         target, inside = copies.in_tensor(op, site, UPDATE if reduction else WRITE)
         kept = None if inside is None else box.over_pieces(inside)  # the rest may be unwritten
-        source = Bytes(op, box.pieces(copies.starts), access_of(site, READ, PIECE), kept)
+        reading = access_of(site, READ, PIECE, box.swizzle)
+        source = Bytes(op, box.pieces(copies.starts), reading, kept)
         op.land = lambda some: target.write(box.for_tensor(source.read(some)), some, reduction)
 
     def run(group: Group) -> None:

@@ -28,7 +28,7 @@ UNIT = 32  # columns are allocated this many at a time
 NOWHERE = -1  # in place of an instruction's counter
 
 _PIECE = np.dtype(f"V{4 * PIECE_LANES}")
-_COLUMN_BYTES = 4 * LANES
+COLUMN_BYTES = 4 * LANES
 
 
 def lane_and_column(addresses: Values) -> tuple[Values, Values]:
@@ -52,7 +52,7 @@ class TensorMemory(Component):
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
         blocks = len(machine.blocks)
-        allocation = Allocation.per_block(blocks, "tensor memory", COLUMNS * _COLUMN_BYTES)
+        allocation = Allocation.per_block(blocks, "tensor memory", COLUMNS * COLUMN_BYTES)
         allocation.naming, allocation.has_proxies = _name_cell, False
         self.base = machine.run.memory.place(TensorMemory, allocation)
         # For each block and unit of columns, the counter of an instruction.
@@ -110,9 +110,10 @@ class Issue:
         addresses: Values,
         active: Values | None,
         shape: tuple[int, ...],
+        swizzle: int = 0,
     ) -> Pieces:
         """`addresses` and `active` have a row for each thread."""
-        access = Access(verb, dtype, self.loc, kind=kind, may_be_unwritten=True)
+        access = Access(verb, dtype, self.loc, kind=kind, may_be_unwritten=True, swizzle=swizzle)
         before = (None, 0) if kind is WRITE else unwritten_at(self.group, addresses, access, active)
         return Pieces(self.footprint(addresses, access, active), shape, *before)
 
@@ -130,7 +131,7 @@ class Issue:
         """
         group, tensor_memory = self.group, TensorMemory.of(self.group)
         starts = tensor_memory.base + (self.ranks[:, :, None] << RANK_SHIFT)
-        starts = starts + columns[:, None] * _COLUMN_BYTES
+        starts = starts + columns[:, None] * COLUMN_BYTES
         addresses = starts[..., None] + pieces[..., None, None, :] * _PIECE.itemsize
         blocks = (group.blocks - group.cluster_ranks)[:, None] + self.ranks
         is_held = tensor_memory.holds(blocks[:, :, None], columns[:, None])[..., None]
@@ -166,6 +167,11 @@ class Issue:
         )
         related = tensor_memory.history(block, column)
         group.run.report("out-of-bounds", self.loc, message, related=related)
+
+
+def cell_addresses(group: Group, rank: int, lane: int, columns: Values) -> Values:
+    start = group.run.memory.address(TensorMemory) + (rank << RANK_SHIFT)
+    return np.asarray(start + columns * COLUMN_BYTES + 4 * lane)
 
 
 def blocks_of(site: Site) -> int:

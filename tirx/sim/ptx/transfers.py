@@ -25,12 +25,19 @@ def widest_piece(*multiples: Values | int) -> int:
     return max(bits & -bits, 16)
 
 
-def access_of(site: Site, kind: Kind, width: int) -> Access:
+def access_of(site: Site, kind: Kind, width: int, swizzle: int = 0) -> Access:
     """The engine's access of one end of a copy. A reduction is atomic, element by element."""
     scope = Scope.DEVICE if kind is UPDATE else Scope.WEAK
     piece = np.dtype(f"V{width}")
     return Access(
-        _VERBS[kind], piece, site.loc, kind=kind, scope=scope, is_blind=True, is_bulk=True
+        _VERBS[kind],
+        piece,
+        site.loc,
+        kind=kind,
+        scope=scope,
+        is_blind=True,
+        is_bulk=True,
+        swizzle=swizzle,
     )
 
 

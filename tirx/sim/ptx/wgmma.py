@@ -1,9 +1,12 @@
 """`wgmma`: a warpgroup multiplies matrices, of which one or both are in shared memory."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tirx.backend.cuda.ptx.families.matrix import shape_of
 from tirx.sim.core.access import Access
+from tirx.sim.core.addresses import RANK_SHIFT, SHARED_BASE
 from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Program
 from tirx.sim.core.values import Values, all_of, any_of
@@ -17,6 +20,7 @@ from tirx.sim.ptx.fragments import (
     product,
 )
 from tirx.sim.ptx.in_flight import InFlight
+from tirx.sim.ptx.products import Factors, Multiplied
 from tirx.sim.ptx.site import Site, instruction
 from tirx.sim.sync.asynchronous import AsyncWork, Operation, Queue
 from tirx.sim.sync.collectives import by_warpgroups, by_warps
@@ -35,10 +39,15 @@ def _constant(site: Site, group: Group, name: str) -> int:
     return int(site.source(name)(group).astype(np.int32).flat[0]) if name in site.sources else 0
 
 
+class _Shared(NamedTuple):
+    values: Values  # [warpgroup, row, k] of `a`, or [warpgroup, column, k] of `b`
+    matrix: SharedMatrix
+    descriptors: Values  # of each warpgroup
+
+
 def _from_shared(
     site: Site, group: Group, op: Operation, name: str, rows: int, depth: int
-) -> Values:
-    """[warpgroup, row, k] of `a`, or [warpgroup, column, k] of `b`."""
+) -> _Shared:
     descriptors = group.spread(site.source(f"{name}_desc")(group))
     leading = descriptors[::WARPGROUP]
     if (differs := descriptors.reshape(-1, WARPGROUP) != leading[:, None]).any():
@@ -52,8 +61,23 @@ def _from_shared(
     lines = depth if is_transposed and name == "a" else 1
     by_warp = offsets.reshape(len(leading), lines, 4, -1).swapaxes(1, 2)
     addresses = op.group.own_shared(by_warp.reshape(len(op.group.ids), -1))
-    pieces = op.footprint(addresses, Access("reads", PIECE, site.loc)).read()
-    return matrix.values(pieces.reshape(by_warp.shape).swapaxes(1, 2).reshape(offsets.shape))
+    access = Access("reads", PIECE, site.loc, swizzle=matrix.swizzle(leading))
+    pieces = op.footprint(addresses, access).read().reshape(by_warp.shape).swapaxes(1, 2)
+    return _Shared(matrix.values(pieces.reshape(offsets.shape)), matrix, leading)
+
+
+def _tell(group: Group, operations: int, a: _Shared | None, b: _Shared) -> None:
+    def factors(at: int, row: int, column: int) -> list[Factors]:
+        start = SHARED_BASE + (int(group.cluster_ranks[at]) << RANK_SHIFT)
+        return [
+            Factors(start + matrix.row(int(descriptors[at // WARPGROUP]), line), matrix.element)
+            for (matrix, descriptors), line in zip(layouts, (column, row), strict=False)
+        ][::-1]
+
+    layouts = [
+        each[1:] for each in (b, a) if each
+    ]  # without the values, which an observer may keep
+    group.run.tell(Multiplied(group.machine, group, operations, factors))
 
 
 def _product(site: Site, group: Group) -> Values:
@@ -62,17 +86,20 @@ def _product(site: Site, group: Group) -> Values:
     is_sparse = "metadata" in site.sources
     stored = depth // 2 if is_sparse else depth
     op = AsyncWork.of(group).start(group.where(group.lanes == 0), Queue.WGMMA)
+    shared_a = None
     if "a" in site.sources:
         a = numbers(gathered(site.source("a")(group), 2), m["atype"])
     else:
-        a = _from_shared(site, group, op, "a", rows, stored)
+        shared_a = _from_shared(site, group, op, "a", rows, stored)
+        a = shared_a.values
     if is_sparse:
         metadata, selector = site.source("metadata")(group), _constant(site, group, "selector")
         a = dense(a.reshape(-1, 16, stored), m["atype"], group.spread(metadata), selector)
     if _constant(site, group, "a_sign") != _constant(site, group, "b_sign"):
         a = -a
     b = _from_shared(site, group, op, "b", columns, depth)
-    return product(a.reshape(-1, rows, depth), b, 2)
+    _tell(group, 2 * rows * columns * depth * len(b.values), shared_a, b)
+    return product(a.reshape(-1, rows, depth), b.values, 2)
 
 
 @instruction(*_PRODUCTS)

@@ -30,12 +30,13 @@ def report_race(touch: Touch, thread: int, element: str, record: Values, lacks_f
         clocks.agents.holders[agent],
     )
     rival = first + max(int(holder), 0)
-    who, other = _maker(machine.describe(thread), access), machine.describe(rival)
+    who = _maker(machine.describe(thread), access)
     is_awaited = bool(earlier.operation) and _is_awaited(clocks, rival, agent, time)
     is_flying = bool(earlier.operation) and not is_awaited
-    other = _maker(other, earlier)
     if holder == NOBODY:
         other = "another bulk copy" if access.operation == earlier.operation else earlier.operation
+    else:
+        other = _maker(machine.describe(rival), earlier)
     clash = f"which {other} {earlier.verb} with nothing to order the two"
     threads, needs_barrier, loop = machine.geometry.threads, False, None
     if lacks_fence:

@@ -15,7 +15,7 @@ from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
 from tirx.sim.core import memory
 from tirx.sim.core.access import READ, Access
-from tirx.sim.core.machine import Component, Group, Machine
+from tirx.sim.core.machine import Component, Event, Group, Machine
 from tirx.sim.core.values import Values, uniform
 from tirx.sim.sync.clocks import Clock, Clocks, widened
 from tirx.sim.sync.mbarriers import MBarriers
@@ -71,6 +71,12 @@ class Operation:
 
     def __post_init__(self) -> None:
         self.flying = np.ones(len(self.group.ids), bool)
+        self.group.run.tell(Issued(self.group.machine, self))
+
+    @property
+    def lands_late(self) -> bool:
+        """Whether its data moves when it completes. That of the tensor cores moves at once."""
+        return self.queue is None or not self.queue.value.is_in_order
 
     def footprint(
         self, addresses: Values, access: Access, active: Values | None = None
@@ -90,6 +96,29 @@ class Operation:
         made = memory.footprint(self.group, addresses, access, active, agents)
         self.time = launch.now
         return made
+
+
+@dataclass(frozen=True)
+class Issued(Event):
+    """The accesses of its footprint follow."""
+
+    operation: Operation
+
+
+@dataclass(frozen=True)
+class Completing(Event):
+    """Its data is about to land, for the threads that are `chosen`."""
+
+    operation: Operation
+    chosen: Values
+
+
+@dataclass(frozen=True)
+class Drained(Event):
+    """Each thread's work in a queue is complete, up to its time in `limits`."""
+
+    queue: Queue
+    limits: Values
 
 
 class AsyncWork(Component):
@@ -211,14 +240,14 @@ class AsyncWork(Component):
 
     def _complete_until(self, queue: Queue, limits: Values) -> None:
         """`limits` has a time for each thread."""
+        self.machine.run.tell(Drained(self.machine, queue, limits))
         for each in [each for each in self.flying if each.queue is queue]:
             self._complete(each, each.time <= limits[each.group.ids])
 
     def _complete(self, operation: Operation, chosen: Values) -> None:
         if not (chosen := chosen & operation.flying).any():
             return
-        if operation.land:
-            operation.land(chosen)
+        self._land(operation, chosen)
         operation.flying &= ~chosen
         if not operation.flying.any():
             self.flying.remove(operation)
@@ -231,6 +260,11 @@ class AsyncWork(Component):
                 times[signal.which, agents] = operation.time
             counts = (None if n is None else n[is_done] for n in (signal.arrivals, signal.sizes))
             MBarriers.of(self.machine).signal(signal.slots[is_done], signal.clock[is_done], *counts)
+
+    def _land(self, operation: Operation, chosen: Values) -> None:
+        self.machine.run.tell(Completing(self.machine, operation, chosen))
+        if operation.land:
+            operation.land(chosen)
 
     def release(self) -> bool:
         """Complete the work that some thread is waiting for at an mbarrier."""
@@ -253,7 +287,7 @@ class AsyncWork(Component):
     def finish(self) -> None:
         for operation in self.flying:
             if operation.land:
-                operation.land(operation.flying)
+                self._land(operation, operation.flying)
         self.flying.clear()
 
 

@@ -9,6 +9,7 @@ from tirx.sim.core.machine import Component, Group, Machine, Wait
 from tirx.sim.core.values import Values, distinct, run_starts
 from tirx.sim.sync.clocks import SEEN, Clock, Clocks
 from tirx.sim.sync.fences import Fences
+from tirx.sim.sync.rendezvous import AtBarrier
 from tirx.sim.sync.sets import Sets
 
 _RUNNING = -1
@@ -42,6 +43,7 @@ class ClusterBarrier(Component):
 
     def wait(self, group: Group) -> None:
         """The threads are parked. One that has not arrived waits for a phase that lacks it."""
+        group.run.tell(AtBarrier(self.machine, group, None))
         self.waits_at[group.ids] = group.pc
         self.waited[group.ids] = np.maximum(self.waited[group.ids] + 1, self.arrivals[group.ids])
 
@@ -71,14 +73,16 @@ class ClusterBarrier(Component):
             self.machine.run.changes += 1
         return bool(ids.size)
 
-    def waits(self, cluster: int) -> Iterator[Wait]:
+    def waits(self, among: Values) -> Iterator[Wait]:
         machine = self.machine
+        cluster = machine.places["clusters"][among.argmax()]
         members = np.flatnonzero((machine.places["clusters"] == cluster) & ~machine.ended)
         absent = members[self.arrivals[members] <= self.phases[cluster]]
-        parked = members[self.waits_at[members] >= 0]
+        parked = np.flatnonzero(among & (self.waits_at >= 0))
         for pc in distinct(self.waits_at[parked]):
-            reason = f"the cluster's barrier lacks {machine.describe_threads(absent)[0]}"
-            yield Wait(5, machine.code[pc].loc, parked[self.waits_at[parked] == pc], reason)
+            lacking = machine.describe_threads(absent)[0] if absent.size else "nobody"
+            reason = f"the cluster's barrier lacks {lacking}"
+            yield Wait(5, pc, parked[self.waits_at[parked] == pc], reason)
 
 
 class Peers(Component):

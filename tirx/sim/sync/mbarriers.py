@@ -9,13 +9,33 @@ from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
 from tirx.sim.core.deadlock import report_deadlock
 from tirx.sim.core.findings import Related
-from tirx.sim.core.machine import Group, Machine, Wait, spans
+from tirx.sim.core.machine import Event, Group, Machine, Wait, spans
 from tirx.sim.core.values import Values, distinct, uniform
 from tirx.sim.sync.clocks import Clock
 from tirx.sim.sync.fences import Fences
 from tirx.sim.sync.mbarrier_table import MBarrierTable, Users
 
 _MOST_FRUITLESS_POLLS = 2000
+
+
+@dataclass(frozen=True)
+class Polled(Event):
+    """Threads have asked whether a phase is over, or have been told after waiting."""
+
+    users: Users
+    pc: int
+    is_over: bool
+
+
+@dataclass(frozen=True)
+class Arrived(Event):
+    users: Users
+    sizes: Values  # for each barrier, the bytes that it is to expect
+
+
+@dataclass(frozen=True)
+class PhaseEnded(Event):
+    slots: Values
 
 
 @dataclass(frozen=True)
@@ -85,7 +105,9 @@ class MBarriers(MBarrierTable):
             self.state["expected"][users.slots] -= users.total(counts)
         self.note_arrival(users)
         clock = (Fences.of(self.machine) if is_relaxed else self.clocks).clock(users)
-        self.signal(users.slots, clock, users.total(counts), -users.total(sizes))
+        expected = users.total(sizes)
+        self.machine.run.tell(Arrived(self.machine, users, expected))
+        self.signal(users.slots, clock, users.total(counts), -expected)
 
     def note_arrival(self, users: Users) -> None:
         sets, warps = users.warps
@@ -107,6 +129,7 @@ class MBarriers(MBarrierTable):
             self.state["phase"][over] += 1
             pending[over] = self.state["expected"][over]
             self.released.assign(over, self.gathered[over])
+            self.machine.run.tell(PhaseEnded(self.machine, over))
             self._wake(over)
 
     def _wake(self, over: Values) -> None:
@@ -124,9 +147,11 @@ class MBarriers(MBarrierTable):
         if done.any():
             self._resume(poll.where(done), is_over=True)
             poll = poll.where(~done)
+        self.machine.run.tell(Polled(self.machine, poll.users, poll.pc, False))
         self.polls.append(poll)
 
     def _tell(self, poll: _Poll, is_over: bool) -> None:
+        self.machine.run.tell(Polled(self.machine, poll.users, poll.pc, is_over))
         if is_over:
             self.clocks.learn(poll.users.group, self.released, poll.users.used)
             self._passed.add(poll.pc)
@@ -177,17 +202,18 @@ class MBarriers(MBarrierTable):
             self._resume(poll, is_over=False)
         return bool(polls)
 
-    def waits(self, cluster: int) -> Iterator[Wait]:
+    def waits(self, among: Values) -> Iterator[Wait]:
         waiting: dict[int, dict[int, int]] = {}  # by instruction, each thread's slot
-        for poll in self.failed.values():
-            users, here = poll.users, poll.users.group.clusters == cluster
+        failed = self.failed.values() if self._changes == self.machine.run.changes else ()
+        for poll in (*failed, *self.polls):
+            users, here = poll.users, among[poll.users.group.ids]
             for thread, slot in zip(users.group.ids[here], users.used[here], strict=True):
                 waiting.setdefault(poll.pc, {})[int(thread)] = int(slot)
         for pc, slots in sorted(waiting.items()):
             slot = slots[min(slots)]
             # Bytes that never come are a cause. So, most often, is a wait that has never ended.
             rank = -2 if self.state["pending"][slot] <= 0 else 0 if pc in self._passed else -1
-            yield Wait(rank, self.machine.code[pc].loc, np.sort([*slots]), *self._explain(slot))
+            yield Wait(rank, pc, np.sort([*slots]), *self._explain(slot))
 
     def _explain(self, slot: int) -> tuple[str, Related]:
         """What a phase lacks, and who should have brought it."""

@@ -9,7 +9,7 @@ import numpy as np
 from tirx.arith.arrays import unsigned
 from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.diagnostics import Location
-from tirx.sim.core.machine import HANDED_OVER, Component, Group, Machine, Wait, spans
+from tirx.sim.core.machine import HANDED_OVER, Component, Event, Group, Machine, Wait, spans
 from tirx.sim.core.program import NOTHING, Exits, Program, Value
 from tirx.sim.core.values import Values, all_of, any_of, distinct, run_numbers, run_starts
 from tirx.sim.sync.clocks import Clock, Clocks
@@ -44,6 +44,14 @@ class MeetingPlace:
     orders: bool = False  # memory, between the lanes; a barrier always does
     waits: bool = True  # or only arrives
     together: Literal["", "warp", "block"] = ""  # who must all be at this very instruction
+
+
+@dataclass(frozen=True)
+class AtBarrier(Event):
+    """Threads come to wait at one of their block's barriers, or with no number at the cluster's."""
+
+    group: Group
+    numbers: Values | None
 
 
 def meet(
@@ -91,6 +99,8 @@ class Rendezvous(Component):
                 group.run.halt("divergent-barrier", place.loc, message)
             is_complete = is_full and group.has_whole(WARP_SIZE)
         elif place.among == "barrier":
+            if place.waits:
+                group.run.tell(AtBarrier(self.machine, group, whom))
             is_complete, whom = self._has_all(group, place, whom, count), whom + _BARRIER
         else:
             is_complete, whom = group.has_whole(WARPGROUP), whom + _WARPGROUP
@@ -292,15 +302,14 @@ class Rendezvous(Component):
                 [(self.places[self.waits_at[apart[0]]].loc, f"{other} is here")],
             )
 
-    def waits(self, cluster: int) -> Iterator[Wait]:
-        machine = self.machine
-        parked = np.flatnonzero((self.waits_at >= 0) & (machine.places["clusters"] == cluster))
+    def waits(self, among: Values) -> Iterator[Wait]:
+        parked = np.flatnonzero((self.waits_at >= 0) & among)
         for pc in distinct(self.waits_at[parked]):
             ids = parked[self.waits_at[parked] == pc]
             # A barrier for the whole block waits because of some other wait.
             is_for_lanes = bool(self.masks[ids[0]] < _BARRIER)
             rank = 2 if self.counts[ids[0]] else 3 if is_for_lanes else 4
-            yield Wait(rank, self.places[pc].loc, ids, self._why(int(ids[0])), (), is_for_lanes)
+            yield Wait(rank, pc, ids, self._why(int(ids[0])), (), is_for_lanes)
 
     def _why(self, thread: int) -> str:
         mask, block = int(self.masks[thread]), thread // self.threads

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tirx import ir
 from tirx.diagnostics import Location, error
+from tirx.driver.replay import Placement
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.model.adjustments import only_loaded, with_constant_tensors
@@ -23,6 +24,7 @@ class Model:
     held_as_bytes: set[str] = field(default_factory=set)  # parameters whose floats we lack
     loaded_maps: set[str] = field(default_factory=set)  # those that nothing is stored through
     has_users_cuda: bool = False
+    placements: dict[ir.Tensor, Placement] = field(default_factory=dict)
 
     @property
     def needs_nvrtc(self) -> bool:
@@ -50,6 +52,7 @@ def model_of(
             function = with_constant_tensors(function, loaded)
             functions.append(function.replace(attrs={"target": target, FUSES: False}))
             model.gaps += translator.gaps
+            model.placements |= translator.placements
             model.has_users_cuda |= translator.has_users_cuda
             if name == entry:
                 model.held_as_bytes = translator.held_as_bytes

@@ -10,19 +10,23 @@ from tirx.backend.cuda import ops as cuda
 from tirx.diagnostics import Location, TirxError
 from tirx.diagnostics.location import building_location, placed_at
 from tirx.diagnostics.source import source_line
+from tirx.driver.replay import Placement
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.model import pointers, tensor_maps
 from tirx.engines.tvm.model.adjustments import with_alignment_checks, without_idle_copies
 from tirx.engines.tvm.model.expressions import Expressions
 from tirx.engines.tvm.model.gaps import Untranslatable, anywhere, unknown
+from tirx.engines.tvm.model.members import member_names
 from tirx.engines.tvm.model.tensors import (
     is_exact,
     is_packed,
     memory_scope,
+    number_type,
     tensor_type,
     two_to_a_byte,
     value_type,
+    whole_layout,
 )
 from tirx.engines.tvm.nodes import Node
 from tirx.ir.layout import storage_size
@@ -73,9 +77,14 @@ class Translator(Expressions):
         self.geometry = Geometry()
         self.scalars: set[Node] = set()
         self.pool_bytes = 0
+        self.members: dict[Node, str] = {}
+        self.placements: dict[ir.Tensor, Placement] = {}
 
     def function(self, function: Node, name: str, loc: Location | None) -> ir.Function:
-        self.scalars = self._scalars(function)
+        package = self.engine.package
+        load = nodes.field(package.ir, "TensorLoad") or package.tirx.BufferLoad
+        self.scalars = self._scalars(function, load)
+        self.members = member_names(nodes.find(function.body, self.engine.statement_class), load)
 
         def whole() -> tuple[ir.Var, ...]:
             for size in self._sizes(function):
@@ -93,12 +102,9 @@ class Translator(Expressions):
         parts = [e for ty in tensors for e in (*ty.shape, *getattr(ty, "strides", ()))]
         return nodes.find(parts, self.engine.package.ir.Var)
 
-    def _scalars(self, function: Node) -> set[Node]:
+    def _scalars(self, function: Node, load: type) -> set[Node]:
         """TVM keeps a mutable scalar in a local buffer of one element; we give it no axis."""
         found, indexed = set(), set()
-        load = (
-            nodes.field(self.engine.package.ir, "TensorLoad") or self.engine.package.tirx.BufferLoad
-        )
         for node in nodes.find(function.body, (self.engine.statement_class, load)):
             if nodes.kind(node) in ("TensorLoad", "TensorStore"):
                 if [nodes.constant(index) for index in node.indices] != [0]:
@@ -238,6 +244,7 @@ class Translator(Expressions):
         data = None if is_allocated else node.data if hasattr(node, "data") else node.value.args[0]
         try:
             if nodes.scope_of(buffer.ty) == "tmem":  # which has no pointer
+                self.place_in_tensor_memory(buffer)
                 raise Untranslatable("tensor memory")
             if not is_allocated:
                 self.view(buffer, self.value(data))
@@ -251,8 +258,9 @@ class Translator(Expressions):
                 ty = self.dynamic_shared(ty)
             elif not self.is_on_host and ty.scope == "global":  # in a kernel, it is each thread's
                 ty = ty.replace(scope="local")
-            name = nodes.name_of(buffer) or ("shared memory" if "shared" in ty.scope else "")
+            name = self.name_of(buffer) or ("shared memory" if "shared" in ty.scope else "")
             tensor = emit(ir.AllocTensor(ir.Tensor(name, ty))).tensor
+            self.note_holders(buffer, tensor)
             self.tensors[buffer], self.data[buffer] = tensor, tensor.data
             if is_packed(buffer.ty):
                 self.view(buffer, tensor.data)
@@ -279,9 +287,31 @@ class Translator(Expressions):
             return
         start = pointers.advanced(data, offset, ty.element)
         assert isinstance(start.ty, ir.PointerType)
-        name = nodes.name_of(buffer) or _object_name(building_location())
+        name = self.name_of(buffer) or _object_name(building_location())
         tensor = ir.Tensor(name, ty.replace(scope=start.ty.scope))
         self.tensors[buffer] = emit(ir.DeclTensor(tensor, start)).tensor
+        self.note_holders(buffer, tensor)
+
+    def name_of(self, buffer: Node) -> str:
+        return self.members.get(buffer) or nodes.name_of(buffer)
+
+    def note_holders(self, buffer: Node, tensor: ir.Tensor) -> None:
+        if tensor.layout and buffer.ty.layout is not None and not is_packed(buffer.ty):
+            if (layout := whole_layout(buffer.ty.layout, self.value)).is_spread:
+                self.placements[tensor] = Placement(layout)
+
+    def place_in_tensor_memory(self, buffer: Node) -> None:
+        """Only the debugger uses this, so what cannot be translated is no gap."""
+        ty, known = buffer.ty, len(self.gaps)
+        if ty.layout is None or not getattr(ty, "allocated_addr", ()):
+            return
+        with suppress(Untranslatable, TirxError):
+            before, address = self.apart(lambda: self.value(ty.allocated_addr[0]))
+            shape = tuple(map(self.value, ty.shape))
+            tensor = ir.Tensor(nodes.name_of(buffer), ir.TensorType(shape, number_type(ty), "tmem"))
+            if not before.seq and len(self.gaps) == known:
+                self.placements[tensor] = Placement(whole_layout(ty.layout, self.value), address)
+        del self.gaps[known:]
 
     def loop(self, node: Node) -> None:
         theirs = nodes.field(node, "loop_var", "var")

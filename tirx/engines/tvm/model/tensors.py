@@ -9,7 +9,7 @@ from tirx.engines.tvm import nodes
 from tirx.engines.tvm.model.gaps import Untranslatable
 from tirx.engines.tvm.nodes import Node
 from tirx.ir.dtype import TYPE_NAME
-from tirx.ir.layout import MEMORY, Swizzle, product, strided
+from tirx.ir.layout import MEMORY, Iter, Swizzle, product, strided
 
 _SCOPES = {"global", "shared", "shared.dyn", "local"}
 
@@ -80,6 +80,10 @@ def _covering(layout: ir.StridedLayout, shape: tuple[ir.Expr, ...]) -> ir.Stride
 
 def _layout(layout: Node, translate: Callable[[Node], ir.Expr]) -> ir.StridedLayout:
     """Where each element is in the memory of the thread that holds it."""
+    return whole_layout(layout, translate).in_memory()
+
+
+def whole_layout(layout: Node, translate: Callable[[Node], ir.Expr]) -> ir.StridedLayout:
     if nodes.kind(layout) == "ComposeLayout":
         swizzle = Swizzle(
             int(layout.per_element),
@@ -87,14 +91,12 @@ def _layout(layout: Node, translate: Callable[[Node], ir.Expr]) -> ir.StridedLay
             int(layout.atom_len),
             bool(layout.swizzle_inner),
         )
-        return _layout(layout.tile_layout, translate).replace(swizzle=swizzle)
-    zero = ir.as_expr(0)
-    extents = tuple(translate(each.extent) for each in layout.shard)
-    strides = tuple(
-        translate(each.stride) if each.axis.name == MEMORY else zero for each in layout.shard
-    )
-    offsets = (translate(by) for axis, by in layout.offset.items() if axis.name == MEMORY)
-    return strided(extents, strides).replace(offset=next(offsets, zero))
+        return whole_layout(layout.tile_layout, translate).replace(swizzle=swizzle)
+    iters = [Iter(translate(e.extent), translate(e.stride), str(e.axis.name)) for e in layout.shard]
+    shifts = {str(axis.name): translate(by) for axis, by in layout.offset.items()}
+    offset = shifts.pop(MEMORY, ir.as_expr(0))
+    made = strided((), ()).with_iters(iters)
+    return made.replace(offset=offset, shifts=tuple(shifts.values()), shift_axes=tuple(shifts))
 
 
 def c_cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
