@@ -57,8 +57,9 @@ def test_a_wrong_element_is_traced_to_its_thread_and_line():
     data = data_of(explorer)
     written, missed = data["run"]["tensors"][1]["wrong"]
     assert (written["index"], written["got"], written["want"]) == ([7], "2", "3")
-    assert "thread 7" in written["writer"]["who"] and not missed["writer"]["who"]
-    assert data["places"][written["writer"]["row"]][1] == 5
+    assert written["origin"]["story"] == "written by thread 7 of block 0 on line 5"
+    assert missed["origin"]["story"] == "nothing wrote it"
+    assert data["places"][written["origin"]["row"]][1] == 5
 
 
 def replacing_division(make):

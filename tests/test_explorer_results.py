@@ -120,8 +120,8 @@ def test_the_writer_in_a_race_is_the_thread_whose_value_stayed(device):
     assert len(run.tensors[0].wrong) == 2
     for element in run.tensors[0].wrong:
         block, thread = divmod(int(element["got"]), 100)
-        assert element["writer"].who == f"thread {thread} of block {block}"
-        assert element["writer"].is_one_of_many
+        assert element["origin"].who == f"thread {thread} of block {block}"
+        assert element["origin"].is_one_of_many
 
 
 VECTORS = 'A: T.Tensor((260,), "float32"), B: T.Tensor((260,), "float32")'

@@ -19,6 +19,7 @@ __all__ = [
     "bisect",
     "build",
     "compile",
+    "debug",
     "explore",
     "ir",
     "layout",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from tirx.engines.loading import load
     from tirx.sim.ptx.tensor_maps import TensorMap
     from tirx.te.building import build, lower
+    from tirx.view.debugger import debug
     from tirx.view.explorer import bisect, explore
     from tirx.view.sweep import sweep
 else:
@@ -56,6 +58,7 @@ else:
         "TensorMap": "sim.ptx.tensor_maps",
         "load": "engines.loading",
         "trace": "engines.calls",
+        "debug": "view.debugger",
         "explore": "view.explorer",
         "bisect": "view.explorer",
         "sweep": "view.sweep",

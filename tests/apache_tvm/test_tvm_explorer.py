@@ -43,7 +43,7 @@ def test_a_race_names_its_winner_and_float16_has_its_tolerance(tmp_path):
     shown = tirx.explore(program, expect=lambda a, b: (a.astype(float) ** 2 + a, -b))
     halves, raced = shown._found.run.tensors
     assert halves.matches
-    assert raced.wrong[0]["writer"].who == f"thread {raced.wrong[0]['got']} of block 0"
+    assert raced.wrong[0]["origin"].who == f"thread {raced.wrong[0]['got']} of block 0"
 
 
 MERGED = """

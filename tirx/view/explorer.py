@@ -11,12 +11,16 @@ from tirx.diagnostics import Diagnostic, Severity, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
 from tirx.driver.arrays import copies
 from tirx.driver.executable import run
+from tirx.driver.replay import Replay
 from tirx.driver.samples import Sample, at_random, expecting
 from tirx.engines import Compilation, compilation_of
 from tirx.transform import Pass
-from tirx.view import page
+from tirx.transform.pipeline import in_core_language
+from tirx.view import channel, page
+from tirx.view.inquiry import GLANCE
 from tirx.view.model import Exploration, examine
-from tirx.view.results import GLANCE, report_run, run_for_view
+from tirx.view.origins import Explanation
+from tirx.view.results import report_run, run_for_view
 
 
 class Explorer:
@@ -48,8 +52,23 @@ class Explorer:
 
     def html(self, key: str = "") -> str:
         """For a web page. It opens where the last explorer there with this `key` was left."""
-        data = page.page_data(self._found, self._other) | {"key": key}
-        return page.fragment(data, repr(self), self._found)
+        data = page.page_data(self._found, self._other)
+        data |= {"key": key, "channel": channel.listen(self)}
+        return page.fragment(data, repr(self), self._found.code)
+
+    @entry_point
+    def why(self, tensor: str, *index: int) -> Explanation:
+        """Where an element of the result came from, as in `why("C", 3, 5)`."""
+        run = self._found.run
+        if run is None or run.inquiry is None:
+            raise error("bad-call", "the program has not been run, or cannot be simulated")
+        return Explanation(run.inquiry.origin(tensor, index))
+
+    def answer(self, question: Mapping[str, Any]) -> channel.Json:
+        """For its own page."""
+        return page.answer(
+            self._other if question.get("side") and self._other else self._found, question
+        )
 
     def _repr_html_(self) -> str:
         return self.html()
@@ -165,7 +184,9 @@ def bisect(
         wrong = [(at, text) for at in expected if (text := sample.mismatch(at))]
         if new or wrong:
             what = new[0].message if new else f"`{module.entry.params[wrong[0][0]]}` {wrong[0][1]}"
-            found.run = report_run(stage.module, sample, result, list(given.args))
+            found.run = report_run(
+                stage.module, sample, result, Replay(in_core_language(stage.module), given.args)
+            )
             return _blamed(found, stage.name, what)
     explorer = Explorer(found)
     if any(each.severity is Severity.ERROR for each in found.problems):

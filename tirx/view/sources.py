@@ -20,13 +20,13 @@ Chain = tuple[int, ...]
 class Sources:
     lines: list[Line] = field(default_factory=list)
     places: list[tuple[str, int]] = field(default_factory=list)  # each row's path and line
-    _rows: dict[tuple[str, int], int] = field(default_factory=dict)
+    rows: dict[tuple[str, int], int] = field(default_factory=dict)
     _parts: dict[Location | None, set[int]] = field(default_factory=dict)  # by statement
     _returns: dict[int, list[int]] = field(default_factory=dict)  # by the row that binds the name
 
     def chain(self, loc: Location | None) -> Chain:
         steps = ((step.path, step.line) for step in (loc.chain() if loc else ()))
-        return tuple(dict.fromkeys(self._rows[step] for step in steps if step in self._rows))
+        return tuple(dict.fromkeys(self.rows[step] for step in steps if step in self.rows))
 
     def note_expressions(self, printed: Printed) -> None:
         """A statement holds expressions from other lines, such as an inlined function's result."""
@@ -43,17 +43,17 @@ class Sources:
         return tuple(dict.fromkeys(rows))
 
     def add_around(self, loc: Location) -> None:
-        if (loc.path, loc.line) in self._rows or not source_line(loc.path, loc.line):
+        if (loc.path, loc.line) in self.rows or not source_line(loc.path, loc.line):
             return
         span, node = _definition(loc)
-        numbers = [n for n in span if (loc.path, n) not in self._rows]
+        numbers = [n for n in span if (loc.path, n) not in self.rows]
         text = textwrap.dedent("\n".join(source_line(loc.path, n) for n in numbers))
         for number, line in zip(numbers, highlight(text, "python"), strict=False):
-            self._rows[loc.path, number] = len(self.lines)
+            self.rows[loc.path, number] = len(self.lines)
             self.lines.append(line)
             self.places.append((loc.path, number))
         for lines in _returned_names(node) if isinstance(node, ast.FunctionDef) else ():
-            bound, returned = (self._rows[loc.path, line] for line in lines)
+            bound, returned = (self.rows[loc.path, line] for line in lines)
             self._returns.setdefault(bound, []).append(returned)
 
 

@@ -1,6 +1,6 @@
 // Listings and diffs. Only the lines near the viewport are drawn, so length costs nothing.
 
-/** @import {Data, Listing, Marks, Program} from "./dom.js" */
+/** @import {Data, Listing, Marks, Page, Source} from "./dom.js" */
 /** @import {Pair} from "./diff.js" */
 import { changedWords, hunks, paired } from "./diff.js";
 import { make, some } from "./dom.js";
@@ -10,10 +10,10 @@ const ROW = 19; // pixels, as in the stylesheet
 const CHUNK = 40;
 const CONTEXT = 3; // unchanged lines kept on each side of a change
 
-/** @param {Data} data @param {number} line */
+/** @param {Page} data @param {number} line */
 export const textOf = (data, line) => data.lines[line].filter((_, at) => at % 2).join("");
 
-/** @param {Data} data @param {number} id @param {Marks} marks @param {string} marked */
+/** @param {Page} data @param {number} id @param {Marks} marks @param {string} marked */
 export function tokens(data, id, marks = [], marked = "changed") {
   const [line, cuts, code] = [data.lines[id], marks.flat(), make("span", "text")];
   let column = 0;
@@ -44,7 +44,7 @@ function matches(text, query) {
 }
 
 /**
- * @param {Data} data
+ * @param {Page} data
  * @param {Listing} listing
  * @param {number} at
  * @param {{sign?: string, marks?: Marks, marked?: string, number?: number}} look
@@ -102,11 +102,11 @@ export function scroller(count, draw, columns) {
   return { element, reveal };
 }
 
-/** @param {Data} data @param {Listing} listing */
+/** @param {Page} data @param {Listing} listing */
 export const widthOf = (data, listing) =>
   listing.lines.reduce((most, line) => Math.max(most, textOf(data, line).length), 0);
 
-/** The source, under its own line numbers. @param {Data} data @param {Program} program @param {number} row */
+/** The source, under its own line numbers. @param {Page} data @param {Source} program @param {number} row */
 export function sourceLine(data, program, row) {
   const [file, number] = program.places[row];
   const line = lineView(data, program.source, row, { number });

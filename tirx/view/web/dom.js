@@ -10,8 +10,19 @@
  *   places: Place[]}} Note
  * @typedef {{name: string, summary: string, ms: number, remarks: Note[],
  *   listing: Listing | null}} Step A step that changed nothing has no listing.
- * @typedef {{index: number[], got: string, want: string,
- *   writer: {who: string, row: number | null, isLast: boolean} | null}} Wrong
+ * @typedef {{name: string, values: string, story: string, isLost: boolean, row: number | null,
+ *   code: string, inputs: Origin[] | null, omitted: number}} Origin Null inputs are not yet known.
+ * @typedef {{index: number[], got: string, want: string, origin: Origin | null}} Wrong
+ * @typedef {{title: string, rows: string[], columns: string[], palette: "hue" | "heat",
+ *   cells: [row: number, column: number, text: string, shade: number | null, isBad: boolean][]}} Grid
+ * @typedef {{name: string, row: number | null, brief: string, summary: string, grids: Grid[],
+ *   is_bad: boolean}} Picture
+ * @typedef {{kind: string, label: string, text: string, row: number | null, start: number,
+ *   end: number | null, barrier: string}} Mark
+ * @typedef {{title: string, columns: number, is_cut: boolean,
+ *   rows: {kind: string, label: string, marks: Mark[]}[]}} Timeline
+ * @typedef {{block: number, blocks: number, timelines: Timeline[], layouts: Picture[],
+ *   accesses: Picture[]}} Pictures
  * @typedef {{name: string, dtype: string, shape: number[], written: boolean, low: string,
  *   mean: string, high: string, span: [number, number], not_finite: number, cells: string[][],
  *   steps: [number, number], verdict: string, tolerance: string, matches: boolean,
@@ -20,23 +31,37 @@
  *   global_requests: number, sectors: number, shared_requests: number,
  *   bank_conflicts: number}} Counts
  * @typedef {{device: string, summary: string, inputs: string, passed: boolean, findings: Note[],
- *   tensors: Tensor[], profile: Counts[],
+ *   tensors: Tensor[], profile: Counts[], totals: Record<string, number> | null,
+ *   pictures: Pictures | null,
  *   timing: {seconds: number, runs: number, bytes: number} | null}} Run
  * @typedef {{kernel: string, registers: number, shared_bytes: number, spilled_bytes: number,
  *   local_bytes: number, dynamic_bytes: number | null,
  *   occupancy: {blocks: number, warps: number, most_warps: number, limit: string} | null}} Usage
  * @typedef {{call: string, doc: string, targets: string, operands: [string, string][],
  *   source: number[], constraints: [string, string][], rows: number[]}} Helper
- * @typedef {{name: string, target: string, source: Listing, files: string[],
- *   places: [file: number, line: number][], chains: number[][], builder: Listing | null,
- *   steps: Step[], opensAt: string, culprits: [number, number, number][], code: Listing[],
- *   helpers: Helper[], instructions: Record<string, string>, resources: Usage[], findings: Note[],
- *   unchecked: string,
+ * @typedef {{source: Listing, files: string[], places: [file: number, line: number][],
+ *   chains: number[][]}} Source
+ * @typedef {{lines: Line[], kinds: string[], css: string, channel?: string}} Page
+ * @typedef {Source & {name: string, target: string, builder: Listing | null, steps: Step[],
+ *   opensAt: string, culprits: [number, number, number][], code: Listing[], helpers: Helper[],
+ *   instructions: Record<string, string>, resources: Usage[], findings: Note[], unchecked: string,
  *   problems: Note[], run: Run | null}} Program
- * @typedef {Program & {other: Program | null, lines: Line[], kinds: string[], css: string,
- *   key?: string}} Data
+ * @typedef {Program & Page & {other: Program | null, key?: string}} Data
+ * @typedef {Source & Page & {name: string, status: string, isOver: boolean, isRace: boolean,
+ *   findings: Note[], chosen: [block: number, warp: number, lane: number] | null, depth: number,
+ *   frames: {name: string, row: number | null}[], watches: string[],
+ *   breakpoints: {row: number, condition: string, log: string, problem: string}[],
+ *   variables: {name: string, text: string, type: string}[],
+ *   warps: {thread: number, name: string, row: number | null, line: number | null, wait: string,
+ *     isChosen: boolean}[],
+ *   mbarriers: {name: string, phase: number, arrivals: number, expected: number,
+ *     pending_bytes: number}[],
+ *   inFlight: {text: string, row: number | null, line: number | null}[],
+ *   shown: {expression: string, text: string, grid: Grid | null} | null,
+ *   origin: Origin | null}} Paused What `debugger_page.py` gives.
  * @typedef {{tab?: string, step?: string, base?: string, split?: boolean, panes?: string[],
- *   compared?: string, side?: number}} State What the reader has chosen; it outlives the data.
+ *   compared?: string, side?: number, picture?: string}} State What the reader has chosen; it
+ *   outlives the data.
  */
 
 /**

@@ -2,35 +2,29 @@
 // `page.py` gives it and knows nothing of compilers.
 
 /** @import {Data, Program, State} from "./dom.js" */
+/** @import {Ask} from "./hosts.js" */
 /** @import {Verdict} from "./verdicts.js" */
 import { linker } from "./code.js";
 import { compareView } from "./compare.js";
 import { chooser, make } from "./dom.js";
+import { followTheme, mount, notebookAsk } from "./hosts.js";
 import { codeView, helpersView } from "./linked.js";
 import { loweringView } from "./lowering.js";
 import { noteBox, notesAt } from "./notes.js";
+import { layoutsView, ofBlock } from "./pictures.js";
 import { profileView, runView } from "./results.js";
+import { timelineView } from "./timeline.js";
 import { checkerVerdict, runVerdict, worstOf } from "./verdicts.js";
 
-/** Follow JupyterLab's or VS Code's theme, and otherwise the system's. @param {HTMLElement} root */
-function followTheme(root) {
-  const update = () => {
-    const { jpThemeLight, vscodeThemeKind } = document.body.dataset;
-    const light = jpThemeLight ? jpThemeLight === "true" : vscodeThemeKind?.includes("light");
-    root.style.colorScheme = light === undefined ? "light dark" : light ? "light" : "dark";
-    if (!root.isConnected && root.childElementCount) watcher.disconnect();
-  };
-  const watcher = new MutationObserver(update);
-  update();
-  watcher.observe(document.body, { attributes: true });
-}
-
 const MARKS = { good: "✓", partial: "◐", bad: "✗" };
+const SAVED = "That takes a replay, which needs this explorer running in JupyterLab or VS Code.";
 const SIDES = ["first", "second"];
 /** @type {Record<string, string>} */
 const ADVICE = {
   Lowering: "↑ and ↓ step through the passes, and / searches.",
   Code: "Point at a line to light up its counterparts.",
+  Timeline: "Point at an event to read it, and click to go to its line.",
+  Layouts: "An access is shown as its first warp first made it.",
   Profile:
     "Counted in the simulator. 4 sectors a request is ideal for floats, and 16 for vectors of four.",
 };
@@ -46,9 +40,15 @@ function rememberedState({ key }) {
  * Draw the explorer in `host`.
  * @param {HTMLElement} host
  * @param {Data} page
- * @param {{state?: State, onJump?: (row: number) => void}} options `onJump` is told of clicks.
+ * @param {{state?: State, onJump?: (row: number) => void, ask?: Ask}} options `onJump` is told of
+ *   clicks, and `ask` replays the run.
  */
-export function render(host, page, { state = rememberedState(page), onJump } = {}) {
+export function render(host, page, options = {}) {
+  const {
+    state = rememberedState(page),
+    onJump,
+    ask = notebookAsk(host, page.channel, SAVED),
+  } = options;
   const { other } = page;
   const programs = other ? [page, other] : [page];
   const side = other ? (state.side ?? 0) : 0;
@@ -57,7 +57,11 @@ export function render(host, page, { state = rememberedState(page), onJump } = {
   const [root, holder, status] = [make("div", "explorer"), make("div", "view"), make("footer", "")];
   const link = linker(data, status);
   /** @param {State} changes */
-  const reopen = (changes) => render(host, page, { state: Object.assign(state, changes), onJump });
+  const reopen = (changes) =>
+    render(host, page, { state: Object.assign(state, changes), onJump, ask });
+  /** @type {Ask} */
+  const askOfSide = (question) => ask({ ...question, side });
+  const pictures = run?.pictures?.blocks ? run.pictures : null;
 
   const lowering = () => {
     const { element, onKey } = loweringView(data, state, link);
@@ -70,8 +74,14 @@ export function render(host, page, { state = rememberedState(page), onJump } = {
     Lowering: lowering,
     Code: () => codeView(data, state, link),
     Helpers: data.helpers.length > 0 && (() => helpersView(data)),
-    Result: run && (() => runView(data, run)),
-    Profile: run && run.profile.length > 0 && (() => profileView(data, run.profile)),
+    Result: run && (() => runView(run, askOfSide)),
+    Profile: run && run.profile.length > 0 && (() => profileView(data, run)),
+    Timeline:
+      run &&
+      pictures &&
+      (() => ofBlock(run, askOfSide, (each) => timelineView(data, each.timelines, status))),
+    Layouts:
+      run && pictures && (() => ofBlock(run, askOfSide, (each) => layoutsView(data, each, state))),
   };
   const titles = Object.keys(views).filter((title) => views[title]);
   const tabs = chooser("tabs", titles, state.tab ?? location.hash.slice(1), (title) => {
@@ -131,11 +141,6 @@ export function render(host, page, { state = rememberedState(page), onJump } = {
     if (lead) (onJump ?? showInCode)(Number(lead));
     else if (row !== undefined) onJump?.(row);
   };
-  host.tabIndex = -1;
-  host.dataset.mounted = "";
-  host.dataset.lmSuppressShortcuts = "true"; // or JupyterLab takes the arrow keys
-  const shadow = host.shadowRoot ?? host.attachShadow({ mode: "open" });
-  if (shadow.activeElement && document.hasFocus()) host.focus({ preventScroll: true });
-  shadow.replaceChildren(make("style", "", data.css), link.style, root);
+  mount(host, data.css, link.style, root);
   return { follow };
 }

@@ -1,9 +1,12 @@
 // What a run did: its findings, its arrays, and where its time went.
 
-/** @import {Counts, Data, Run, Tensor, Wrong} from "./dom.js" */
-import { scroller, sourceLine, textOf, widthOf } from "./code.js";
+/** @import {Counts, Data, Origin, Run, Tensor, Wrong} from "./dom.js" */
+/** @import {Ask} from "./hosts.js" */
+import { scroller, sourceLine, widthOf } from "./code.js";
 import { figure, make, prose } from "./dom.js";
-import { leadingTo, noteBox } from "./notes.js";
+import { reasonOf } from "./hosts.js";
+import { noteBox } from "./notes.js";
+import { originTree } from "./origins.js";
 
 const WRONG = "#e5484d";
 
@@ -11,20 +14,23 @@ const WRONG = "#e5484d";
 const brief = (value) => String(Number(value.toPrecision(4)));
 
 /** An element by its number in row-major order. @param {Tensor} tensor @param {number} number */
-function elementName({ name, shape }, number) {
+function indexOf({ shape }, number) {
   const index = [];
   for (const extent of [...shape].reverse()) {
     index.unshift(number % extent);
     number = Math.floor(number / extent);
   }
-  return `${name}[${index.join(", ")}]`;
+  return index;
 }
+
+/** @param {Tensor} tensor @param {number[]} index */
+const elementName = ({ name }, index) => `${name}[${index.join(", ")}]`;
 
 /** @param {number} share @param {number} count */
 const cellAt = (share, count) => Math.min(Math.max(Math.floor(share * count), 0), count - 1);
 
-/** A heatmap of a matrix, or a plot of a vector. @param {Tensor} tensor */
-function picture(tensor) {
+/** A heatmap of a matrix, or a plot of a vector. @param {Tensor} tensor @param {(index: number[]) => void} onPick */
+function picture(tensor, onPick) {
   const { cells, shape, steps } = tensor;
   const [rows, columns] = [cells.length, cells[0].length];
   const ends = rows > 1 ? tensor.span : [...tensor.span, 0]; // bars start at zero
@@ -69,10 +75,13 @@ function picture(tensor) {
 
   const stride = steps[0] * steps[1];
   const idle =
-    stride > 1 ? `One element in ${stride.toLocaleString("en")} is drawn.` : "Point at an element.";
+    stride > 1
+      ? `One element in ${stride.toLocaleString("en")} is drawn.`
+      : "Point at an element, or click it.";
   const readout = make("code", "quiet", idle);
   canvas.onpointerleave = () => (readout.textContent = idle);
-  canvas.onpointermove = ({ offsetX, offsetY }) => {
+  /** @param {MouseEvent} event */
+  const pointedAt = ({ offsetX, offsetY }) => {
     const y = cellAt(offsetY / canvas.clientHeight, rows);
     // Where cells are too narrow to aim at, a red one that is near goes first.
     const near = canvas.clientWidth < 3 * columns ? [0, -0.5, 0.5, -1, 1, -1.5, 1.5] : [0];
@@ -80,31 +89,47 @@ function picture(tensor) {
     const x = candidates.find((column) => wrong.has(y * columns + column)) ?? candidates[0];
     const first = y * steps[0] * (shape.at(-1) ?? 1) + x * steps[1];
     const [element, want] = wrong.get(y * columns + x) ?? [first, ""];
-    readout.textContent = `${elementName(tensor, element)} = ${cells[y][x]}${want && `, not ${want}`}`;
+    return { index: indexOf(tensor, element), text: `${cells[y][x]}${want && `, not ${want}`}` };
   };
+  canvas.onpointermove = (event) => {
+    const { index, text } = pointedAt(event);
+    readout.textContent = `${elementName(tensor, index)} = ${text}`;
+  };
+  canvas.onclick = (event) => onPick(pointedAt(event).index);
   return [canvas, readout];
 }
 
-/** @param {Data} data @param {Tensor} tensor @param {Wrong} wrong */
-function wrongElement(data, tensor, { index, got, want, writer }) {
-  const row = writer?.row ?? null;
-  const line = row === null ? "" : ` on line ${data.places[row][1]}`;
-  const by = `${writer?.isLast ? "last " : ""}written by ${writer?.who}${line}`;
+/** @param {Tensor} tensor @param {Wrong} wrong @param {() => void} onPick */
+function wrongElement(tensor, { index, got, want, origin }, onPick) {
   const element = make(
     "li",
     "",
-    make("code", "", `${tensor.name}[${index.join(", ")}] = ${got}, not ${want}`),
-    writer && make(row === null ? "span" : "button", "quiet", writer.who ? by : "never written"),
+    make("code", "", `${elementName(tensor, index)} = ${got}, not ${want}`),
+    origin && make("button", "why", ...prose(origin.story)),
   );
-  if (row !== null) element.title = textOf(data, data.source.lines[row]).trim();
-  return leadingTo(element, row);
+  if (origin) [element.onclick, element.title] = [onPick, "Where did this value come from?"];
+  return element;
 }
 
-/** @param {Data} data @param {Tensor} tensor */
-function tensorCard(data, tensor) {
+/** @param {Tensor} tensor @param {Ask} ask */
+function tensorCard(tensor, ask) {
+  const answer = make("div", "answer");
+  /** @param {number[]} index */
+  const explain = async (index) => {
+    /** @param {number[]} path @returns {Promise<Origin>} */
+    const find = (path) => ask({ tensor: tensor.name, index, path });
+    const known = tensor.wrong.find((each) => String(each.index) === String(index))?.origin;
+    const waiting = make("p", "quiet", "Replaying the run…");
+    answer.replaceChildren(waiting);
+    try {
+      waiting.replaceWith(originTree(known ?? (await find([])), find));
+    } catch (problem) {
+      waiting.replaceChildren(...prose(reasonOf(problem)));
+    }
+  };
   return make(
     "article",
-    tensor.matches ? "card" : "card wide",
+    tensor.matches ? "card" : "card wrong",
     make(
       "h3",
       "",
@@ -120,7 +145,7 @@ function tensorCard(data, tensor) {
       figure("max", tensor.high || "–"),
       tensor.not_finite > 0 && make("span", "bad", `${tensor.not_finite} not finite`),
     ),
-    ...(tensor.cells.length ? picture(tensor) : []),
+    ...(tensor.cells.length ? picture(tensor, explain) : []),
     tensor.verdict &&
       make(
         "p",
@@ -129,12 +154,17 @@ function tensorCard(data, tensor) {
         make("span", "quiet", ` (${tensor.tolerance})`),
       ),
     tensor.wrong.length > 0 &&
-      make("ul", "", ...tensor.wrong.map((each) => wrongElement(data, tensor, each))),
+      make(
+        "ul",
+        "",
+        ...tensor.wrong.map((each) => wrongElement(tensor, each, () => explain(each.index))),
+      ),
+    answer,
   );
 }
 
-/** @param {Data} data @param {Run} run */
-export function runView(data, run) {
+/** @param {Run} run @param {Ask} ask */
+export function runView(run, ask) {
   const { timing } = run;
   const isCompared = run.tensors.some((tensor) => tensor.verdict);
   const about = ` Inputs: ${run.inputs}.${isCompared ? "" : " There is no expected result to compare with."}`;
@@ -150,7 +180,7 @@ export function runView(data, run) {
         figure("bandwidth", `${brief(timing.bytes / timing.seconds / 1e9)} GB/s`),
       ),
     ...run.findings.map(noteBox),
-    make("div", "cards", ...run.tensors.map((tensor) => tensorCard(data, tensor))),
+    make("div", "cards", ...run.tensors.map((tensor) => tensorCard(tensor, ask))),
   );
   return make("main", "", make("div", "scroll", body));
 }
@@ -163,8 +193,35 @@ const COLUMNS = [
   ["conflicts", (c) => [c.bank_conflicts, true]],
 ];
 
-/** The source, warmer where more threads ran it. @param {Data} data @param {Counts[]} profile */
-export function profileView(data, profile) {
+/** @param {number} value @param {string[]} units @param {number} base */
+function scaled(value, units, base) {
+  const power = Math.min(Math.floor(Math.log(Math.max(value, 1)) / Math.log(base) + 1e-9), 3);
+  return `${brief(value / base ** power)}${units[power]}`;
+}
+
+/** @param {Record<string, number>} totals */
+function totalsView(totals) {
+  /** @param {number} count */
+  const size = (count) => scaled(count, [" B", " KiB", " MiB", " GiB"], 1024);
+  /** @param {number} count */
+  const many = (count) => scaled(count, ["", "k", "M", "G"], 1000);
+  const levels = ["global", "shared", "tensor_memory"].map((level) => {
+    const [read, written] = [totals[`${level}_read`], totals[`${level}_written`]];
+    const text = `${size(read)} read, ${size(written)} written`;
+    return read + written > 0 && figure(level.replace("_", " "), text);
+  });
+  return make(
+    "p",
+    "figures totals",
+    ...levels,
+    figure("float operations", many(totals.float_operations)),
+    totals.matrix_operations > 0 && figure("in tensor cores", many(totals.matrix_operations)),
+    figure("intensity", `${brief(totals.intensity)} a byte`),
+  );
+}
+
+/** The source, warmer where more threads ran it. @param {Data} data @param {Run} run */
+export function profileView(data, { profile, totals }) {
   const counts = new Map(profile.map((each) => [each.row, each]));
   const most = Math.max(...profile.map((each) => each.executions), 1);
   /** @param {number} row */
@@ -186,5 +243,5 @@ export function profileView(data, profile) {
   );
   const list = scroller(data.places.length, draw, widthOf(data, data.source) + 50);
   list.element.onscroll = () => (titles.style.marginLeft = `${-list.element.scrollLeft}px`);
-  return make("main", "stacked source", titles, list.element);
+  return make("main", "stacked source", totals && totalsView(totals), titles, list.element);
 }
