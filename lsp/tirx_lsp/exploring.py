@@ -1,6 +1,7 @@
 """The explorer in an editor: code lenses, the commands that they run, and `tirx/explore`."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,23 +20,29 @@ _LENSES = {"lowering": "Lowering", "ptx": "PTX", "run": "Run"}
 _SECONDS = 60
 
 
-async def _explore(
-    server: Server, uri: str, line: int, runs: bool, as_html: bool
-) -> "tuple[Open, Explored]":
+async def _ask(server: Server, uri: str, line: int, service: str, *args: Any) -> tuple[Open, Any]:
+    """About the kernel at a line."""
     if (opened := server.find(uri)) is None:
         raise error("no-program", "this file has no TVMScript")
     if not server.may_run(opened):
         raise error("untrusted", "this runs parts of the file, so its folder has to be trusted")
-    arguments = opened.view.place(uri, types.Position(line, 0))[0], runs, as_html
-    explored = await server.deep.ask(
-        "explore",
+    answer = await server.deep.ask(
+        service,
         opened.document,
-        *arguments,
+        opened.view.place(uri, types.Position(line, 0))[0],
+        *args,
         is_wanted=lambda: server.is_current(opened),
         seconds=_SECONDS,
     )
-    if explored is None or not server.is_current(opened):
+    if answer is None or not server.is_current(opened):
         raise error("outdated", "the file has changed")
+    return opened, answer
+
+
+async def _explore(
+    server: Server, uri: str, line: int, runs: bool, as_html: bool
+) -> "tuple[Open, Explored]":
+    opened, explored = await _ask(server, uri, line, "explore", runs, as_html)
     if runs:
         opened.run = Run(tuple(explored.findings))
         server.publish(opened)
@@ -53,6 +60,9 @@ def register(server: Server) -> None:
         if (opened := server.find(uri := params.text_document.uri)) is None:
             return None
         found, graph = [], opened.graph
+        # Only our extension can start the debugger, and only on a file.
+        debugs = server.options.get("debugs") and uri.startswith("file:")
+        titles = _LENSES | ({"debug": "Debug"} if debugs else {})
         defined = by_part(graph.parts, _programs)
         wanted = {top + before: name + before for before, own in defined for top, name in own}
         for top, name in sorted(({at: at for at in graph.factory_calls()} | wanted).items()):
@@ -60,7 +70,7 @@ def register(server: Server) -> None:
                 opened.view.located(Location(opened.view.path, at, 1, at, 1)) for at in (top, name)
             )
             line = named.range.start.line
-            for view, title in _LENSES.items() if place.uri == uri else ():
+            for view, title in titles.items() if place.uri == uri else ():
                 found.append(
                     types.CodeLens(
                         place.range, types.Command(title, "tirx.lens", arguments=[uri, line, view])
@@ -80,6 +90,15 @@ def register(server: Server) -> None:
             "data": explored.data,
             "places": [{"uri": at.uri, "line": at.range.start.line} for at in places],
         }
+
+    @server.feature("tirx/ask")
+    async def ask(params: Any) -> dict[str, Any]:
+        """`{uri, line, question}`, with the question of a run's page as JSON text."""
+        try:
+            question = json.loads(params.question)
+            return dict((await _ask(server, params.uri, params.line, "ask", question))[1])
+        except TirxError as problem:
+            return {"problem": problem.diagnostics[0].sentence}
 
     @server.command("tirx.lens")
     async def open_in_browser(uri: str, line: int, view: str) -> None:

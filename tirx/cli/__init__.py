@@ -73,6 +73,8 @@ def _parser() -> argparse.ArgumentParser:
     lsp = command("lsp", "Serve the Language Server Protocol on standard input and output.")
     lsp.add_argument("--trust", action="store_true", help="allow running the files that are opened")
 
+    command("dap", "Serve the Debug Adapter Protocol on standard input and output.")
+
     lab = command("lab", "Copy the tour and the examples, and open them in JupyterLab.")
     lab.add_argument("--folder", default="tirx-tour", help="default: %(default)s")
     lab.epilog = "Any other option is JupyterLab's."
@@ -89,6 +91,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         from tirx_lsp import serve
 
         serve(trusted=options.trust)
+        return 0
+    if options.command == "dap":
+        from tirx import dap
+
+        dap.serve()
         return 0
 
     for stream in (sys.stdout, sys.stderr):

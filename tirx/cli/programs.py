@@ -13,7 +13,7 @@ from tirx.diagnostics.files import read_source
 from tirx.driver import samples
 from tirx.engines import Compilation, compilation_of
 from tirx.engines.examples import sample_for
-from tirx.engines.loading import load_as, programs
+from tirx.engines.loading import load_as, pick, programs
 from tirx.ide.settings import settings_for
 from tirx.script.dialects import APACHE_TVM, REFERENCE, dialect_of
 from tirx.view.explorer import Explorer, add_run
@@ -47,22 +47,10 @@ def _choose(options: Namespace, prefers: str | None, target: str | None = None) 
         dialect = REFERENCE
     with redirect_stdout(sys.stderr):  # standard output is for what was asked for
         file = load_as(path, dialect)
-    program = _pick(options.program, programs(file))
+    program = pick(path, options.program.partition("::")[2], programs(file))
     arch = getattr(options, "arch", None) or ""
     compilation = compilation_of(program, target=target, prefers=prefers, arch=arch)
     return _Chosen(compilation, vars(file), program)
-
-
-def _pick(spec: str, found: dict[str, Any]) -> Any:
-    path, _, name = spec.partition("::")
-    default = next(iter(found)) if len(set(map(id, found.values()))) == 1 else "kernel"
-    if (name or default) not in found:
-        if not found:
-            raise error("no-program", f"`{path}` has no TIRx function at its top level")
-        what = f"no program `{name}`" if name else "several programs"
-        hint = nearest(name, found) or f"write `{path}::NAME` with one of: {', '.join(found)}"
-        raise error("no-program", f"`{path}` has {what}", help=hint)
-    return found[name or default]
 
 
 def _kind(word: str, arch: str | None = None) -> str | None:

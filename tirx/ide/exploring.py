@@ -42,10 +42,8 @@ def _programs_at(file: CheckedFile, text: str, line: int) -> Iterator[Program]:
     yield from (*public, *file.programs)
 
 
-def explore(
-    file: CheckedFile, text: str, line: int, runs: bool, as_html: bool, on_line: OnLine
-) -> Explored:
-    """The program at `line`, or else the nearest one before it."""
+def program_at(file: CheckedFile, text: str, line: int) -> Program:
+    """The one at `line`, or else the nearest one before it."""
     program = next(_programs_at(file, text, line), None)
     if program is None or program.compilation.is_broken:
         reason = next((each for each in file.problems if each.severity == "error"), None)
@@ -54,6 +52,13 @@ def explore(
             reason.message if reason else "this file builds no kernel",
             reason.loc if reason else None,
         )
+    return program
+
+
+def explore(
+    file: CheckedFile, text: str, line: int, runs: bool, as_html: bool, on_line: OnLine
+) -> tuple[Explored, Explorer]:
+    program = program_at(file, text, line)
     chosen = program.compilation
     on_line(chosen.loc.line if chosen.loc and chosen.loc.path == file.path else line)
     found = examine(chosen)
@@ -69,10 +74,5 @@ def explore(
         if found.run
         else "".join(p.message for p in found.problems[:1])
     )
-    return Explored(
-        page_data(found),
-        page,
-        found.source.places,
-        file.finished(found.run.result.findings) if found.run else [],
-        summary,
-    )
+    findings = file.finished(found.run.result.findings) if found.run else []
+    return Explored(page_data(found), page, found.source.places, findings, summary), explorer

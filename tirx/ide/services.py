@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tirx.diagnostics import Diagnostic, Location, Severity, TirxError
 from tirx.diagnostics.location import whole_line
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from tirx.ide.exploring import Explored
     from tirx.ide.insight import Insight
     from tirx.ide.names import Outline
+    from tirx.view.explorer import Explorer
 
 _KEPT = 8
 _MOST_CALLERS = 3  # whose types an inlay hint shows
@@ -70,6 +71,7 @@ class Services:
     def __init__(self, dialect: Dialect, on_line: OnLine, on_found: OnFound) -> None:
         self._engine, self._on_line, self._on_found = engine_for(dialect), on_line, on_found
         self._files: OrderedDict[str, _Known] = OrderedDict()
+        self._last_run: tuple[tuple[Document, int], Explorer] | None = None
 
     def warm_up(self) -> None:
         with suppress(TirxError):  # which each request will meet again, on a line of its file
@@ -228,9 +230,22 @@ class Services:
         from tirx.ide.exploring import explore
 
         known, graph = self._known(document)
-        line = graph.nearest_kernel(line)
+        key, line = (document, line), graph.nearest_kernel(line)
         if runs:  # which `example` is whose depends on all the file's kernels
             built = self._built(known, document, again=True, runs=True)
         else:
             built = self._showing(document, line, line)
-        return explore(built.file, built.document.text, line, runs, as_html, self._on_line)
+        text = built.document.text
+        explored, explorer = explore(built.file, text, line, runs, as_html, self._on_line)
+        if runs:
+            self._last_run = key, explorer
+        return explored
+
+    def ask(self, document: Document, line: int, question: dict[str, Any]) -> dict[str, Any]:
+        """What the page of a run asks. The run is made again if this worker does not have it."""
+        from tirx.view.channel import answered
+
+        if self._last_run is None or self._last_run[0] != (document, line):
+            self.explore(document, line, True, False)
+        assert self._last_run
+        return answered(self._last_run[1], question)

@@ -1,5 +1,6 @@
-// Joins the server, the status item and the panels to VS Code's commands and events.
+// Joins the server, the status item, the panels and the debugger to VS Code's commands and events.
 import * as vscode from "vscode";
+import { Debugging } from "./debugging";
 import { recognizeUntitledKernels, whenPythonIsOpen } from "./documents";
 import type { View } from "./panel";
 import { Panels } from "./panels";
@@ -13,6 +14,7 @@ let server: Server | undefined;
 export function activate(context: vscode.ExtensionContext): void {
   const log = vscode.window.createOutputChannel(NAME, { log: true });
   const [panels, status] = [new Panels(context.extensionUri, () => server?.client), new Status()];
+  const debugging = new Debugging(context.extensionUri);
   server = new Server(context.extensionPath, log, {
     onState: (problem) => status.reset(problem),
     onEngine: (engine) => status.setEngine(engine),
@@ -20,13 +22,22 @@ export function activate(context: vscode.ExtensionContext): void {
       status.setVerdict(verdict);
       if (!verdict.isDone) panels.checkStarted(verdict.uris);
     },
-    onLens: (uri, line, view) => panels.show(view as View, { uri, line }),
+    onLens: (uri, line, view) =>
+      view === "debug" ? debugging.start({ uri, line }) : panels.show(view as View, { uri, line }),
   });
   const restart = () => server?.restart();
   const commands = {
     showLowering: () => panels.showAtCursor("lowering"),
     showPtx: () => panels.showAtCursor("ptx"),
     runKernel: () => panels.showAtCursor("run"),
+    debugKernel: () =>
+      vscode.debug.startDebugging(undefined, {
+        type: "tirx",
+        request: "launch",
+        name: "Debug kernel",
+      }),
+    chooseThread: () => debugging.chooseThread(),
+    showMachine: () => debugging.showMachine(),
     chooseTarget,
     openPythonSetting,
     explain: () => status.explain(),
@@ -36,6 +47,7 @@ export function activate(context: vscode.ExtensionContext): void {
   context.subscriptions.push(
     log,
     panels,
+    debugging,
     status,
     recognizeUntitledKernels(),
     ...Object.entries(commands).map(([name, run]) =>

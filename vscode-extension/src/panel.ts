@@ -1,11 +1,11 @@
 // The explorer beside the editor. A panel follows the cursor, and is drawn again as one types.
-import { randomUUID } from "node:crypto";
-import * as vscode from "vscode";
+import type * as vscode from "vscode";
 import type { LanguageClient } from "vscode-languageclient/node";
 import type { Data } from "../../tirx/view/web/dom.js";
 import { canonical, isSameFile } from "./documents";
 import { type Edit, moved } from "./lines";
-import type { FromPage, ToPage } from "./webview";
+import { explorerPanel, jumpTo, type Place } from "./pages";
+import type { ToPage } from "./webview";
 
 const VIEWS = {
   lowering: { title: "Lowering", state: { tab: "Lowering" } },
@@ -15,7 +15,6 @@ const VIEWS = {
 const IDLE = 400; // milliseconds without an edit or a move, before the server is asked
 
 export type View = keyof typeof VIEWS;
-export type Place = { uri: string; line: number };
 export type Client = () => LanguageClient | undefined;
 type Reply = { data?: Data; places?: Place[]; code?: string; message?: string };
 
@@ -40,26 +39,14 @@ export class Panel {
     root: vscode.Uri,
     private client: Client,
   ) {
-    const dist = vscode.Uri.joinPath(root, "dist");
-    const beside = { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true };
-    const options = {
-      enableScripts: true,
-      retainContextWhenHidden: true,
-      localResourceRoots: [dist],
-    };
-    this.panel = vscode.window.createWebviewPanel("tirx", VIEWS[view].title, beside, options);
-    const [{ webview }, nonce] = [this.panel, randomUUID()];
-    this.loaded = new Promise((resolve) =>
-      webview.onDidReceiveMessage((message: FromPage) => {
-        if (message.kind === "jump") void this.jump(message.row);
-        else if (message.kind === "again") void this.show();
-        else resolve(null);
-      }),
-    );
-    const policy = `default-src 'none'; style-src 'unsafe-inline'; script-src 'nonce-${nonce}'`;
-    const script = webview.asWebviewUri(vscode.Uri.joinPath(dist, "webview.js"));
-    webview.html = `<!doctype html><meta http-equiv="Content-Security-Policy" content="${policy}">
-      <body><script nonce="${nonce}" src="${script}"></script></body>`;
+    let onReady: (value: null) => void;
+    this.loaded = new Promise((resolve) => (onReady = resolve));
+    this.panel = explorerPanel(VIEWS[view].title, root, (message) => {
+      if (message.kind === "jump") void jumpTo(this.places[message.row]);
+      else if (message.kind === "again") void this.show();
+      else if (message.kind === "ask") void this.answer(message.id, message.question);
+      else onReady(null);
+    });
     this.panel.onDidDispose(() => (this.latest++, clearTimeout(this.timer)));
   }
 
@@ -173,18 +160,11 @@ export class Panel {
     void this.loaded.then(() => webview.postMessage(message));
   }
 
-  private async jump(row: number): Promise<void> {
-    const { uri, line } = this.places[row];
-    const document = await vscode.workspace.openTextDocument(vscode.Uri.parse(uri));
-    const shown = vscode.window.visibleTextEditors.find((editor) => editor.document === document);
-    const { lineNumber, firstNonWhitespaceCharacterIndex } = document.lineAt(
-      Math.min(line, document.lineCount - 1),
-    );
-    const start = new vscode.Position(lineNumber, firstNonWhitespaceCharacterIndex);
-    const viewColumn = shown?.viewColumn ?? vscode.ViewColumn.One;
-    await vscode.window.showTextDocument(document, {
-      viewColumn,
-      selection: new vscode.Range(start, start),
-    });
+  /** A question of the page's, which the server replays the run for. */
+  private async answer(id: number, question: object): Promise<void> {
+    const params = { ...this.anchor, question: JSON.stringify(question) };
+    const asked = this.change ? undefined : this.client()?.sendRequest<object>("tirx/ask", params);
+    const problem = this.change ? "This run is stale; run it again." : "The server is not running.";
+    this.post({ kind: "answer", id, answer: (await asked?.catch(() => undefined)) ?? { problem } });
   }
 }

@@ -2,7 +2,8 @@
 import * as path from "node:path";
 import * as vscode from "vscode";
 import { hasTvmScript } from "./documents";
-import { type Client, Panel, type Place, type View } from "./panel";
+import type { Place } from "./pages";
+import { type Client, Panel, type View } from "./panel";
 
 const cursorOf = ({ document, selection }: vscode.TextEditor) => ({
   uri: document.uri.toString(),

@@ -104,7 +104,12 @@ export class Server {
         { notebook: "*", language: "python" },
       ],
       outputChannel: this.log,
-      initializationOptions: () => ({ managesTrust: true, showsEngine: true, arch: arch() }),
+      initializationOptions: () => ({
+        managesTrust: true,
+        showsEngine: true,
+        debugs: true,
+        arch: arch(),
+      }),
       // A failure is dealt with when the process ends, as only then do we know its cause.
       initializationFailedHandler: () => false,
       errorHandler: {

@@ -1,13 +1,21 @@
-// Runs inside a panel: hosts the explorer, and passes cursor moves and clicks along.
-import { type Data, make, prose, type State } from "../../tirx/view/web/dom.js";
+// Runs inside a panel: hosts the explorer or the debugger's view, and passes cursor moves and clicks along.
+import { renderDebugger } from "../../tirx/view/web/debugger.js";
+import { type Data, make, type Paused, prose, type State } from "../../tirx/view/web/dom.js";
 import { render } from "../../tirx/view/web/explorer.js";
+import { accepted } from "../../tirx/view/web/hosts.js";
 
 export type ToPage =
   | { kind: "draw"; data: Data; state: State }
+  | { kind: "paused"; data: Paused }
+  | { kind: "answer"; id: number; answer: object }
   | { kind: "follow"; row: number }
   | { kind: "busy"; text: string }
   | { kind: "stale"; reason: string; canRun: boolean };
-export type FromPage = { kind: "ready" } | { kind: "again" } | { kind: "jump"; row: number };
+export type FromPage =
+  | { kind: "ready" }
+  | { kind: "again" }
+  | { kind: "jump"; row: number }
+  | { kind: "ask"; id: number; question: object };
 
 declare function acquireVsCodeApi(): { postMessage(message: FromPage): void };
 
@@ -34,6 +42,15 @@ document.body.append(make("style", "", STYLE), banner, host);
 
 let state: State | undefined;
 let explorer: ReturnType<typeof render> | undefined;
+const look = {};
+const waiting: ((answer: object) => void)[] = [];
+const onJump = (row: number) => editor.postMessage({ kind: "jump", row });
+
+async function ask(question: object) {
+  const answer = new Promise<object>((resolve) => waiting.push(resolve));
+  editor.postMessage({ kind: "ask", id: waiting.length - 1, question });
+  return accepted(await answer, "");
+}
 
 /** Under a banner the last picture stays, with no colour, so that its green ticks claim nothing. */
 function say(classes: string, ...parts: Node[]): void {
@@ -54,13 +71,15 @@ window.addEventListener("message", ({ data: message }: MessageEvent<ToPage>) => 
       if (message.canRun) banner.append(again);
       return;
     }
+    case "answer":
+      return waiting[message.id](message.answer);
+    case "paused":
+      banner.hidden = true;
+      return renderDebugger(host, message.data, { ask, look, onJump });
     case "draw":
       banner.hidden = true;
       state ??= message.state;
-      explorer = render(host, message.data, {
-        state,
-        onJump: (row) => editor.postMessage({ kind: "jump", row }),
-      });
+      explorer = render(host, message.data, { state, onJump, ask });
   }
 });
 editor.postMessage({ kind: "ready" });

@@ -1,0 +1,381 @@
+"""Answers an editor's requests. A move has a thread of its own, so that it can be paused."""
+
+import os
+import re
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tirx.dap.connection import Connection, Json
+from tirx.dap.launching import Launched, launched
+from tirx.dap.stacks import Stacks, origin_item, thread_id
+from tirx.debugger.breakpoints import Breakpoint
+from tirx.debugger.expressions import evaluate, parse
+from tirx.debugger.frames import Frame
+from tirx.debugger.inspection import Item, across, item_of, lanes_item
+from tirx.debugger.session import Session
+from tirx.debugger.watches import Watch
+from tirx.diagnostics import TirxError, error
+from tirx.ir.traversal import deep_recursion
+from tirx.view.channel import answered
+from tirx.view.debugger_page import Inspector, status_of
+
+_SUPPORTS = """ConfigurationDoneRequest ConditionalBreakpoints LogPoints DataBreakpoints StepBack
+    EvaluateForHovers ExceptionInfoRequest""".split()
+_HELP = """Besides an expression, the console takes:
+  why C[3, 5]            where a value came from
+  lanes x                an expression in each lane of the warp
+  watch tile[3]          stop when it is written
+  block 2 warp 1 lane 5  choose a thread; any of these, or `thread 37`
+  other side             go back to the other access of a race"""
+_CHOICE = re.compile(r"(block|warp|lane|thread)\s+(\d+(?:\s*,\s*\d+)*)\s*")
+
+Move = Callable[[Session], object]
+
+
+class Adapter:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._first_line = self._first_column = 1
+        self._launch: Json = {}
+        self._launched: Launched | None = None
+        self._inspector: Inspector | None = None
+        self._stacks: Stacks | None = None  # while it is stopped
+        self._is_configured = False
+        self._wanted: dict[str, list[Json]] = {}  # the breakpoints of each file
+        self._breakpoint_ids: dict[tuple[str, int], int] = {}
+        self._watches: list[Watch] = []  # by their `dataId`
+        self._typed_watches: list[Watch] = []
+        self._after: Move | None = None  # what follows the response
+
+    def serve(self) -> None:
+        for request in self._connection.requests():
+            name = re.sub(r"(?=[A-Z])|/", "_", request["command"]).lower()
+            try:
+                with deep_recursion():
+                    if (handler := getattr(self, f"on_{name}", None)) is None:
+                        raise error("not-supported", f"`{request['command']}` is not supported")
+                    self._connection.respond(request, handler(request.get("arguments") or {}))
+            except Exception as problem:
+                self._connection.respond(request, problem=self._explained(problem))
+            if request["command"] == "initialize":
+                self._connection.event("initialized")
+            elif request["command"] == "disconnect":
+                return
+            if move := self._after:
+                self._after = self._stacks = None
+                threading.Thread(target=self._carry_out, args=(move,), daemon=True).start()
+
+    def _explained(self, problem: Exception) -> str:
+        if isinstance(problem, TirxError):
+            return problem.diagnostics[0].sentence
+        if isinstance(problem, KeyError | TypeError | ValueError | OSError):
+            return f"the request cannot be carried out: {type(problem).__name__}: {problem}"
+        traceback.print_exc()
+        return f"an internal error: {type(problem).__name__}: {problem}"
+
+    @property
+    def inspector(self) -> Inspector:
+        if self._inspector is None:
+            raise error("bad-usage", "nothing has been launched")
+        return self._inspector
+
+    @property
+    def session(self) -> Session:
+        return self.inspector.session
+
+    @property
+    def stacks(self) -> Stacks:
+        if self._stacks is None:
+            raise error("bad-usage", "the kernel is not stopped")
+        return self._stacks
+
+    def on_initialize(self, arguments: Json) -> Json:
+        self._first_line = int(arguments.get("linesStartAt1", True))
+        self._first_column = int(arguments.get("columnsStartAt1", True))
+        return {f"supports{each}": True for each in _SUPPORTS}
+
+    def on_launch(self, arguments: Json) -> None:
+        if self._inspector:
+            raise error("bad-usage", "a kernel has been launched already")
+        try:
+            self._launched = made = launched(arguments)
+            replay, limit = made.compilation.replay(made.sample.args), arguments.get("maxSteps")
+            session = Session(
+                replay, self._connection.output, made.surroundings, limit and int(limit)
+            )
+        except TirxError as problem:
+            self._connection.output(f"{problem}\n", "stderr")
+            raise
+        self._launch, self._inspector = arguments, Inspector(made.compilation, session)
+        session.stops_at_findings = not arguments.get("noDebug")
+        about = f"Simulating `{made.compilation.name}`. Inputs: {made.sample.origin}."
+        about += " It runs as PTX, so it has few variables." * replay.runs_ptx
+        self._connection.output(f"{about} Type `help` for the console's commands.\n")
+        for path in self._wanted:
+            for each in self._place(path):
+                self._connection.event("breakpoint", reason="changed", breakpoint=each)
+        self._start()
+
+    def on_configuration_done(self, arguments: Json) -> None:
+        self._is_configured = True
+        self._start()
+
+    def _start(self) -> None:
+        if self._is_configured and self._inspector and not self._stacks:
+            self._after = (
+                Session.to_first_line if self._launch.get("stopOnEntry") else Session.resume
+            )
+
+    def on_disconnect(self, arguments: Json) -> None:
+        pass
+
+    def on_set_breakpoints(self, arguments: Json) -> Json:
+        self._wanted[path := arguments["source"].get("path", "")] = (
+            arguments.get("breakpoints") or []
+        )
+        return {"breakpoints": self._place(path)}
+
+    def _place(self, path: str) -> list[Json]:
+        """A file's breakpoints, as the editor is told of them."""
+        known = self._inspector.sources.places if self._inspector else ()
+        same = (each for each in dict(known) if os.path.realpath(each) == os.path.realpath(path))
+        own, placed, answers = next(same, None), {}, []
+        for wanted in self._wanted[path]:
+            line = wanted["line"] + 1 - self._first_line
+            number = self._breakpoint_ids.setdefault((path, line), len(self._breakpoint_ids) + 1)
+            answers.append(answer := {"id": number, "verified": False, "line": wanted["line"]})
+            try:
+                if own is None:
+                    raise error("bad-call", "the kernel has no code from this file")
+                if wanted.get("hitCondition"):
+                    raise error(
+                        "not-supported", "threads have no one count of hits: use a condition"
+                    )
+                if (at := self.session.symbols.line_for(own, line)) in placed:
+                    raise error("bad-call", f"this leads to line {at[1]}, which has a breakpoint")
+                placed[at] = Breakpoint.at(
+                    at, wanted.get("condition") or "", wanted.get("logMessage") or ""
+                )
+                answer |= {"verified": True, "line": at[1] - 1 + self._first_line}
+            except TirxError as problem:
+                answer["message"] = problem.diagnostics[0].sentence
+                if problem.diagnostics[0].code != "bad-call":
+                    self._connection.output(f"The breakpoint on line {line}: {answer['message']}\n")
+        if own and not self._launch.get("noDebug"):
+            others = {at: each for at, each in self.session.breakpoints.items() if at[0] != own}
+            self.session.breakpoints = others | placed
+        return answers
+
+    def on_set_exception_breakpoints(self, arguments: Json) -> None:
+        """A finding always stops the run."""
+
+    def on_data_breakpoint_info(self, arguments: Json) -> Json:
+        name, stacks = arguments["name"], self.stacks
+        try:
+            value = stacks.value_named(arguments.get("variablesReference", 0), name)
+            watch = Watch.on(value or evaluate(parse(name), stacks.frame(arguments.get("frameId"))))
+        except TirxError as problem:
+            return {"dataId": None, "description": problem.diagnostics[0].sentence}
+        self._watches.append(watch)
+        about = {"description": watch.value.name, "accessTypes": ["write"], "canPersist": False}
+        return {"dataId": str(len(self._watches) - 1), **about}
+
+    def on_set_data_breakpoints(self, arguments: Json) -> Json:
+        known = {str(at): each for at, each in enumerate(self._watches)}
+        chosen, answers = [], []
+        for wanted in arguments["breakpoints"]:
+            is_plain = not (wanted.get("condition") or wanted.get("hitCondition"))
+            is_good = (
+                is_plain
+                and wanted["dataId"] in known
+                and wanted.get("accessType") in (None, "write")
+            )
+            chosen += [known[wanted["dataId"]]] if is_good else []
+            reason = (
+                {}
+                if is_good
+                else {"message": "only a plain break on a write in this run is possible"}
+            )
+            answers.append({"verified": is_good, **reason})
+        if self._inspector:
+            self.session.watches[:] = [*chosen, *self._typed_watches]
+        return {"breakpoints": answers}
+
+    def _move(self, arguments: Json, move: Move) -> Json:
+        thread = arguments.get("threadId", thread_id(self.stacks.scene.pause.thread)) - 1
+        is_other = thread != self.stacks.scene.pause.thread and thread in self.session.pause.batch
+        self._after = (lambda it: (it.choose(thread), move(it))) if is_other else move
+        return {"allThreadsContinued": True}
+
+    def on_continue(self, arguments: Json) -> Json:
+        return self._move(arguments, Session.resume)
+
+    def on_next(self, arguments: Json) -> Json:
+        return self._move(arguments, lambda session: session.step("over"))
+
+    def on_step_in(self, arguments: Json) -> Json:
+        return self._move(arguments, lambda session: session.step("in"))
+
+    def on_step_out(self, arguments: Json) -> Json:
+        return self._move(arguments, lambda session: session.step("out"))
+
+    def on_step_back(self, arguments: Json) -> Json:
+        return self._move(arguments, Session.step_back)
+
+    def on_reverse_continue(self, arguments: Json) -> Json:
+        return self._move(arguments, Session.reverse)
+
+    def on_pause(self, arguments: Json) -> None:
+        self.session.interrupt()
+
+    def _carry_out(self, move: Move) -> None:
+        session, was_over, before = self.session, self.session.is_over, self.session.pause
+        try:
+            move(session)
+            self.inspector.forget()
+            if not session.is_over:
+                has_moved = session.pause.order != before.order
+                self._stopped(session.pause.reason if has_moved else "goto", status_of(session))
+            elif was_over or not (wrong := self._report_end()) or self._launch.get("noDebug"):
+                self._end(int(bool(session.outcome()[0] or self._mismatches())))
+            else:  # so that the user can ask why
+                self._stopped("exception", f"The run has ended, and {wrong}.")
+        except Exception as problem:
+            text = str(problem) if isinstance(problem, TirxError) else self._explained(problem)
+            self._connection.output(f"{text}\n", "stderr")
+            self._end(1)
+
+    def _stopped(self, reason: str, description: str) -> None:
+        scene = self.session.scene
+        if (finding := scene.pause.finding) and reason == "exception":
+            self._connection.output(f"{finding}\n", "stderr")
+        self._stacks = Stacks(scene, self._first_line, self._first_column)
+        self._connection.event(
+            "stopped",
+            reason=reason,
+            description=description.replace("`", "").rstrip("."),
+            text=scene.pause.text or description,
+            threadId=thread_id(scene.pause.thread),
+            allThreadsStopped=True,
+        )
+
+    def _end(self, status: int) -> None:
+        self._connection.event("exited", exitCode=status)
+        self._connection.event("terminated")
+
+    def _mismatches(self) -> list[str]:
+        """Of the run that is over, against the file's example."""
+        assert self._launched
+        sample, params = self._launched.sample, self._launched.compilation.model.entry.params
+        names = (each.name for each in self.session.symbols.replay.module.entry.params)
+        left = dict(zip(names, self.session.outcome()[1], strict=True))
+        args = [
+            _as_given(left.get(p.name), arg) for p, arg in zip(params, sample.args, strict=True)
+        ]
+        done = replace(sample, args=args)
+        texts = ((at, done.mismatch(at)) for at in sample.expected if args[at] is not None)
+        return [f"`{params[at].name}` {text}" for at, text in texts if text]
+
+    def _report_end(self) -> str:
+        """What is wrong with the result, if no finding has said so."""
+        findings, wrong = self.session.outcome()[0], self._mismatches()
+        if self._launch.get("noDebug"):
+            self._connection.output("".join(f"{each}\n" for each in findings), "stderr")
+        self._connection.output("\n".join([status_of(self.session), *wrong, ""]))
+        return "" if findings else next(iter(wrong), "")
+
+    def on_threads(self, arguments: Json) -> Json:
+        stacks = self._stacks
+        return {"threads": stacks.threads() if stacks else [{"id": 1, "name": "the kernel"}]}
+
+    def on_stack_trace(self, arguments: Json) -> Json:
+        frames, first = (
+            self.stacks.stack(arguments["threadId"] - 1),
+            arguments.get("startFrame") or 0,
+        )
+        last = first + (arguments.get("levels") or len(frames))
+        return {"stackFrames": frames[first:last], "totalFrames": len(frames)}
+
+    def on_scopes(self, arguments: Json) -> Json:
+        return {"scopes": self.stacks.scopes(arguments["frameId"])}
+
+    def on_variables(self, arguments: Json) -> Json:
+        return {"variables": self.stacks.variables(arguments["variablesReference"])}
+
+    def on_exception_info(self, arguments: Json) -> Json:
+        if (finding := self.stacks.scene.pause.finding) is None:
+            wrong = "\n".join(self._mismatches()) if self.session.is_over else ""
+            advice = "Type `why` and an element in the debug console to see where it came from."
+            return {
+                "exceptionId": "wrong-result",
+                "description": f"{wrong}\n{advice}",
+                "breakMode": "always",
+            }
+        places = (f"line {each.loc.line}: {each.message}" for each in finding.related)
+        text = "\n".join(filter(None, (finding.message, *places, finding.help)))
+        return {"exceptionId": finding.code, "description": text, "breakMode": "always"}
+
+    def on_evaluate(self, arguments: Json) -> Json:
+        text, stacks = arguments["expression"].strip(), self.stacks
+        if arguments.get("context") == "repl" and (said := self._command(text)):
+            return {"result": said, "variablesReference": 0}
+        item = self._item(text, stacks.frame(arguments.get("frameId")))
+        return {"result": item.text, **stacks.details(item)}
+
+    def _command(self, text: str) -> str:
+        if text == "help":
+            return _HELP
+        if text == "other side":
+            self.session.require_race()
+            self._after = Session.other_side
+            return "Going back to it."
+        if not text or _CHOICE.sub("", text):
+            return ""
+        given: dict[str, Any] = {}
+        for word, numbers in _CHOICE.findall(text):
+            position = tuple(map(int, numbers.split(",")))
+            given[word] = position if position[1:] else position[0]
+        scene = self.stacks.scene
+        if "lane" in given:
+            given["thread"] = given.pop("lane")
+            given.setdefault("warp", scene.position[1])
+        if (thread := scene.thread_at(**given)) != scene.pause.thread:
+            self._after = lambda session: session.choose(thread)
+        return f"Chose {scene.describe(thread)}."
+
+    def _item(self, text: str, frame: Frame) -> Item:
+        word, rest = (*text.split(maxsplit=1), "", "")[:2]
+        if not re.match(r"[\w(]", rest) or re.match(r"(and|or|if|in|not)\b", rest):
+            word = ""  # it is an expression, such as `lanes + 1`
+        if word == "why":
+            return origin_item(self.inspector.origin_of(evaluate(parse(rest), frame)))
+        if word == "lanes":
+            evaluate(node := parse(rest), frame)
+            return lanes_item(rest, across(node, self.stacks.scene.lanes(frame)))
+        if word == "watch":
+            self._typed_watches.append(watch := Watch.on(evaluate(parse(rest), frame)))
+            self.session.watches.append(watch)
+            return Item(rest, f"The run will stop when {watch.value.name} is written.")
+        return item_of(text, evaluate(parse(text), frame), frame)
+
+    def on_tirx_view(self, question: Json) -> Json:
+        """For our extension's panel, which draws what a notebook does."""
+        before = self.stacks.scene.pause
+        answer = answered(self.inspector, question)
+        if (self.session.pause.order, self.session.pause.thread) != (before.order, before.thread):
+            self._after = lambda session: None  # the editor is told that another thread is chosen
+        return answer | {"sourceLines": self.inspector.sources.places}
+
+
+def _as_given(array: Any, given: Any) -> Any:
+    """An argument after the run, which may have been passed as its bytes."""
+    if not (isinstance(array, np.ndarray) and isinstance(given, np.ndarray)):
+        return array
+    if array.dtype == given.dtype and array.shape == given.shape:
+        return array
+    return array.view(given.dtype).reshape(given.shape) if array.nbytes == given.nbytes else None
