@@ -72,7 +72,7 @@ screenshots: $(ENV) vsix
 	cp build/screenshots/lab-controls.png docs/notebook.png
 	cp build/screenshots/vscode-tvm.png docs/editor.png
 
-$(ENV): pyproject.toml uv.lock
+$(ENV): pyproject.toml uv.lock $(wildcard jupyter_ext/labextension/static/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv sync --quiet --frozen --inexact --python $(BIN)/python --extra dev --extra lab --extra tvm

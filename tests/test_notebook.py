@@ -19,6 +19,12 @@ SAYS = {
     "07": ["cache_read", "error[bad-schedule]"],
     "08": ["True", "has no K axis"],
     "09": ["TilePrimitiveDispatch", "data-race", "`factr` is not defined", "rank-mismatch"],
+    "10": [
+        "(0, 0, MBarrier(phase=0, arrivals=0, expected=128",
+        "A[1, 208:224]",
+        "with the 64-byte swizzle, but the copy on line 45 wrote it with the 128-byte swizzle",
+        "C matches the expected result",
+    ],
 }
 
 

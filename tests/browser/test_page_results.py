@@ -163,3 +163,38 @@ def test_keys_step_from_anywhere_and_the_list_follows(page, show, screenshot):
     page.keyboard.type("_d")
     expect(page.get_by_role("searchbox")).to_have_value("lower_d")
     screenshot("page-keys")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_saved_page_keeps_origins_and_pictures(page, show, screenshot, expect_lit, scheme):
+    case = tirx.load(ROOT / "benchmarks/pipelines/hopper_gemm.py")
+    args, expected = case.example(np.random.default_rng(0))
+    expected[2][130, 7] += 1
+    explorer = tirx.explore(
+        case.kernel, *args, target=case.TARGET, device="sim", expect=lambda *_: {"C": expected[2]}
+    )
+    show(explorer, "Result", scheme)
+    page.locator("li", has_text="C[130, 7]").click()
+    expect(page.get_by_role("tree")).to_contain_text("A[130, 240:256]")
+    page.get_by_role("tree").scroll_into_view_if_needed()
+    screenshot(f"page-origin-{scheme}")
+    page.locator(".card.wrong canvas").click(position={"x": 5, "y": 5})
+    expect(page.locator(".card.wrong .answer")).to_contain_text("JupyterLab")
+
+    page.get_by_role("tab", name="Timeline").click()
+    expect(page.get_by_text("This shows order, not time.")).to_be_visible()
+    expect(page.locator(".lane.warps .label")).to_contain_text(["multiply, store", "warp 8: load"])
+    (wait := page.locator(".track .event.wait").first).hover()
+    expect(page.locator("footer")).to_contain_text("waits for phase 0 of full[0]")
+    screenshot(f"page-timeline-{scheme}")
+    wait.click()
+    expect_lit(page.locator(".source .line", has_text="mbarrier_wait(full"))
+
+    page.get_by_role("tab", name="Profile").click()
+    expect(page.locator("main")).to_contain_text("in tensor cores 16.78M")
+    screenshot(f"page-totals-{scheme}")
+
+    body = THREAD + 'tile = T.alloc_shared((32, 32), "int32")\ntile[t, 0] = A[t]\nB[t] = tile[t, 0]'
+    show(tirx.explore(kernel(PAIR, body), device="sim"), "Layouts", scheme)
+    expect(page.locator("p.bad")).to_contain_text("a 32-way bank conflict. It would have a 4-way")
+    screenshot(f"page-banks-{scheme}")

@@ -20,6 +20,7 @@ from tirx.debugger.inspection import Item, across, item_of, lanes_item
 from tirx.debugger.session import Session
 from tirx.debugger.watches import Watch
 from tirx.diagnostics import TirxError, error
+from tirx.diagnostics.source import display_path
 from tirx.ir.traversal import deep_recursion
 from tirx.view.channel import answered
 from tirx.view.debugger_page import Inspector, status_of
@@ -72,7 +73,10 @@ class Adapter:
 
     def _explained(self, problem: Exception) -> str:
         if isinstance(problem, TirxError):
-            return problem.diagnostics[0].sentence
+            first = problem.diagnostics[0]
+            if first.loc and self._inspector is None:  # the file does not build
+                return f"{display_path(first.loc.path)}:{first.line}: {first.sentence}"
+            return first.sentence
         if isinstance(problem, KeyError | TypeError | ValueError | OSError):
             return f"the request cannot be carried out: {type(problem).__name__}: {problem}"
         traceback.print_exc()
@@ -250,16 +254,20 @@ class Adapter:
             self._connection.output(f"{text}\n", "stderr")
             self._end(1)
 
-    def _stopped(self, reason: str, description: str) -> None:
-        scene = self.session.scene
-        if (finding := scene.pause.finding) and reason == "exception":
-            self._connection.output(f"{finding}\n", "stderr")
+    def _stopped(self, reason: str, text: str) -> None:
+        scene, brief = self.session.scene, {}
+        if reason == "exception":
+            finding = scene.pause.finding
+            brief = {"description": finding.code if finding else "wrong result"}
+            self._connection.output(f"{finding}\n" if finding else "", "stderr")
+        elif reason == "data breakpoint":
+            self._connection.output(f"{text}\n")
         self._stacks = Stacks(scene, self._first_line, self._first_column)
         self._connection.event(
             "stopped",
             reason=reason,
-            description=description.replace("`", "").rstrip("."),
-            text=scene.pause.text or description,
+            **brief,
+            text=scene.pause.text or text,
             threadId=thread_id(scene.pause.thread),
             allThreadsStopped=True,
         )

@@ -66,6 +66,7 @@ def _at_line(
     (engine := engine_for(dialect)).activate(whole_line(path, import_line(text)))
     file = build_file(path, text, settings, lambda line: None, runs=True, engine=engine)
     if broken := [each for each in file.problems if each.code == "syntax-error"]:
+        remember(path, text)  # in place of the text as it was mended
         raise TirxError(*broken)
     is_lacking = any(each.code in ("not-supported", "not-analysed") for each in file.problems)
     if is_lacking and (other := fallback_of(dialect)):

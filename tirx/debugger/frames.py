@@ -187,9 +187,9 @@ class Frame:
 
     def _assigned(self, scope: Scope, name: str, home: "Frame | None") -> Written | None:
         """Only a name that is assigned once is sure to have that value."""
-        match self.symbols.source(self.loc.path).bindings(scope).get(name):
+        match (source := self.symbols.source(self.loc.path)).bindings(scope).get(name):
             case [stmt] if node := assigned_value(stmt, name):
-                if home and stmt.lineno >= home.loc.line:
+                if home and not source.comes_before(stmt, home.loc.line):
                     return None
                 calls = (*(home.calls[:-1] if home else ()), whole_line(self.loc.path, stmt.lineno))
                 is_lazy = isinstance(node, ast.Call) and last_name(node.func) == "meta_var"

@@ -22,8 +22,12 @@ class Source:
             self.tree = ast.Module([], [])
         self._statements: dict[int, ast.stmt] = {}
         self._functions: dict[int, tuple[ast.FunctionDef, ...]] = {}
+        self._block_ends: dict[ast.stmt, int] = {}
         self.bindings = cache(_bindings)
         for node in ast.walk(self.tree):  # an inner statement comes later, and takes its lines
+            if isinstance(node, ast.If | ast.For | ast.While):
+                for block in (node.body, node.orelse):
+                    self._block_ends |= {each: block[-1].end_lineno or 0 for each in block}
             if isinstance(node, ast.stmt):
                 first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
                 for line in range(first, (node.end_lineno or first) + 1):
@@ -37,6 +41,10 @@ class Source:
     def first_line(self, line: int) -> int:
         """That of the statement which a line is part of."""
         return getattr(self.statement(line), "lineno", line)
+
+    def comes_before(self, stmt: ast.stmt, line: int) -> bool:
+        """Whether every way to a line leads through a statement."""
+        return stmt.lineno < line <= self._block_ends.get(stmt, line)
 
     def functions(self, line: int) -> tuple[ast.FunctionDef, ...]:
         """The innermost first."""

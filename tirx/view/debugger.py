@@ -206,13 +206,15 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Region) and prod(value.shape) > _MOST_ELEMENTS:
         raise error("too-large", f"`{value.name}` is too large to read at once; take a slice")
     if isinstance(value, Region) and not value.shape:
-        return value.mbarrier or value.read()[0][0]
+        return value.mbarrier or value.read()[0].item(0)
     if isinstance(value, Region):
         if len(value.shape) == 1 and value.shape[0] and value[(0,)].mbarrier:
             return [_plain(value[(at,)]) for at in range(value.shape[0])]
         return value.unswizzled().read()[0]
     values = value.values if isinstance(value, Scalar) else value
-    return values[..., 0][()] if isinstance(values, np.ndarray) and values.ndim else values
+    if isinstance(values, np.ndarray) and values.ndim > 1:  # a vector
+        return values[:, 0]
+    return values.item(0) if isinstance(values, np.ndarray | np.generic) else values
 
 
 @entry_point

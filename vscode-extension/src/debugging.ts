@@ -37,6 +37,7 @@ export class Debugging implements vscode.Disposable {
         onWillStopSession: () => this.post({ kind: "busy", text: "The run has ended." }),
       }),
     }),
+    vscode.debug.onDidChangeActiveDebugSession(() => ourSession() && void this.draw(ourSession())),
   ];
 
   constructor(private root: vscode.Uri) {}

@@ -4,7 +4,7 @@
 /** @import {Ask} from "./hosts.js" */
 /** @import {Act} from "./machine.js" */
 import { scroller, sourceLine, widthOf } from "./code.js";
-import { chooser, make, prose } from "./dom.js";
+import { chooser, make, prose, whenEntered } from "./dom.js";
 import { followTheme, mount, notebookAsk, reasonOf } from "./hosts.js";
 import { action, mbarriersView, valueView, variablesView, warpsView } from "./machine.js";
 import { noteBox } from "./notes.js";
@@ -29,10 +29,10 @@ function threadChooser({ chosen }, act) {
     Object.assign(make("input", "number"), { type: "number", min: "0", value: String(value) }),
   );
   return boxes.map((box, at) => {
-    box.onchange = () => {
+    whenEntered(box, () => {
       const [block, warp, lane] = boxes.map((each) => Math.trunc(Number(each.value)));
       act({ do: "choose", block, warp, lane });
-    };
+    });
     return make("label", "quiet", `${["block", "warp", "lane"][at]} `, box);
   });
 }
@@ -46,8 +46,8 @@ function breakpointBar({ breakpoints, places }, look, act) {
   Object.assign(condition, { value: breakpoint.condition, placeholder: "Stop only if…" });
   Object.assign(log, { value: breakpoint.log, placeholder: "Or log, as in x = {x}" });
   [condition.ariaLabel, log.ariaLabel] = ["Condition", "Log message"];
-  condition.onchange = log.onchange = () =>
-    act({ do: "break", row, condition: condition.value, log: log.value });
+  for (const box of [condition, log])
+    whenEntered(box, () => act({ do: "break", row, condition: condition.value, log: log.value }));
   const remove = action("Remove", () => act({ do: "unbreak", row }));
   const said = problem && make("span", "bad", ...prose(problem));
   return make("div", "caption", `Line ${places[row][1]}`, condition, log, remove, said);

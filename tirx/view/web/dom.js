@@ -82,6 +82,17 @@ export function prose(text) {
   return text.split(/`([^`]*)`/).map((part, at) => (at % 2 ? make("code", "", part) : part));
 }
 
+/**
+ * JupyterLab takes the Enter key's default action, which is to tell of a change.
+ * @param {HTMLInputElement} box @param {() => void} action
+ */
+export function whenEntered(box, action) {
+  let last = box.value;
+  box.onfocus = () => (last = box.value);
+  box.onchange = () => box.value !== last && ((last = box.value), action());
+  box.onkeydown = ({ key }) => void (key === "Enter" && box.dispatchEvent(new Event("change")));
+}
+
 /** @param {string} label @param {string} value */
 export const figure = (label, value) =>
   make("span", "", make("span", "quiet", `${label} `), make("code", "", value));

@@ -58,7 +58,7 @@ export function warpsView({ warps, inFlight }, act) {
     leadingTo(tableRow(make("span", "", ...prose(text)), line ? `line ${line}` : ""), row),
   );
   return [
-    listed(["warp", "at", "waits, as"], rows, ""),
+    listed(["warp", "at", "why it waits"], rows, ""),
     work.length > 0 && listed(["in flight", "started at"], work, ""),
   ];
 }
@@ -77,7 +77,7 @@ export function valueView({ shown, origin, watches }, act, ask) {
   const box = make("input", "expression");
   [box.value, box.ariaLabel] = [shown?.expression ?? "", "Expression"];
   box.placeholder = "An expression, such as tile[0, 8:24]";
-  box.onkeydown = ({ key }) => key === "Enter" && act({ do: "show", expression: box.value });
+  box.onkeydown = ({ key }) => void (key === "Enter" && act({ do: "show", expression: box.value }));
   /** @param {string} what */
   const about = (what) => () => act({ do: what, expression: box.value });
   const bar = make(
@@ -100,5 +100,10 @@ export function valueView({ shown, origin, watches }, act, ask) {
     shown?.grid && gridView(shown.grid, (row, column) => act({ do: "why", cell: [row, column] })),
     !shown && !origin && make("p", "quiet", hint),
   );
-  return make("section", "pane value", bar, make("div", "scroll", body));
+  return make(
+    "section",
+    `pane value ${shown || origin ? "" : "idle"}`,
+    bar,
+    make("div", "scroll", body),
+  );
 }

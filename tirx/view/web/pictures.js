@@ -3,7 +3,7 @@
 /** @import {Data, Picture, Pictures, Run, State} from "./dom.js" */
 /** @import {Ask} from "./hosts.js" */
 import { sourceLine } from "./code.js";
-import { make, prose } from "./dom.js";
+import { make, prose, whenEntered } from "./dom.js";
 import { gridView } from "./grids.js";
 import { reasonOf } from "./hosts.js";
 import { leadingTo } from "./notes.js";
@@ -23,7 +23,7 @@ export function ofBlock(run, ask, draw) {
     note.replaceChildren(`of ${blocks.toLocaleString("en")}`);
     body.replaceChildren(draw(run.pictures));
   };
-  box.onchange = async () => {
+  whenEntered(box, async () => {
     note.replaceChildren("Replaying the run…");
     try {
       run.pictures = await ask({ block: Math.trunc(Number(box.value)) });
@@ -32,7 +32,7 @@ export function ofBlock(run, ask, draw) {
       box.value = String(run.pictures?.block);
       note.replaceChildren(...prose(reasonOf(problem)));
     }
-  };
+  });
   show();
   const bar = make("div", "caption", make("label", "", "Block ", box), note);
   return make("main", "stacked", bar, body);

@@ -28,7 +28,8 @@ function chart(data, { title, columns, is_cut, rows }, status) {
   const box = (mark, who) => {
     const { kind, label, start, end, row, barrier } = mark;
     const isEndless = end === null && !is_cut && kind !== "phase";
-    const element = make("span", `event ${kind}`, SIGNS[kind] ?? label);
+    const hasRoom = end !== start + 1 || label.length < 3;
+    const element = make("span", `event ${kind}`, SIGNS[kind] ?? (hasRoom ? label : ""));
     element.classList.toggle("stuck", isEndless && kind in UNENDED);
     element.style.setProperty("--start", String(start));
     element.style.setProperty("--length", String((end ?? columns) - start));
