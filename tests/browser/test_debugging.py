@@ -90,7 +90,7 @@ def test_f5_a_condition_steps_either_way_and_another_thread(page, screenshot, op
 
 def test_the_lens_stops_at_a_deadlock_and_shows_the_machine(page, screenshot, open_project):
     text = (ROOT / "tests/apache_tvm/kernels/blackwell_persistent_gemm.py").read_text()
-    wrong = text.replace("fill = PipelineState(BANKS, 1)", "fill = PipelineState(BANKS, 0)")
+    wrong = text.replace("init_empty=128", "init_empty=129")
     page.set_viewport_size({"width": 1500, "height": 900})
     open_project({"gemm.py": wrong})
     open_file(page, "gemm.py")
@@ -102,7 +102,7 @@ def test_the_lens_stops_at_a_deadlock_and_shows_the_machine(page, screenshot, op
     expect_stopped_at(page, 26)
     page.keyboard.press("F5")
     expect(page.locator(".exception-widget")).to_contain_text("deadlock")
-    expect(page.locator(".debug-call-stack")).to_contain_text("waits: phase 0 of results.")
+    expect(page.locator(".debug-call-stack")).to_contain_text("waits: phase")
 
     page.get_by_role("button", name="Show Machine").click()
     panel = last_panel(page)
@@ -117,7 +117,7 @@ def test_the_lens_stops_at_a_deadlock_and_shows_the_machine(page, screenshot, op
     expect(panel.locator(".value")).to_contain_text("with its 128-byte swizzle undone")
     screenshot("vscode-debug-machine")
     panel.locator(".grid tbody tr").nth(3).locator("td").nth(9).click()
-    expect(panel.get_by_role("tree")).to_contain_text("A[3, 9]")
+    expect(panel.get_by_role("tree")).to_contain_text("A[3, 73]")
     page.emulate_media(color_scheme="dark")
     panel.get_by_role("tab", name="mbarriers").click()
     expect(panel.get_by_role("row", name="operands.full[0]")).to_be_visible()

@@ -68,6 +68,9 @@ class Adapter:
             elif request["command"] == "disconnect":
                 return
             if move := self._after:
+                if request["command"] in ("evaluate", "tirx/view"):  # no move was asked for
+                    chosen = thread_id(self.session.pause.thread)
+                    self._connection.event("continued", threadId=chosen, allThreadsContinued=True)
                 self._after = self._stacks = None
                 threading.Thread(target=self._carry_out, args=(move,), daemon=True).start()
 

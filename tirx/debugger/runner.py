@@ -85,6 +85,11 @@ class Runner(Movements):
         assert self.group
         return self.group.ids + self.machine.first_thread
 
+    @property
+    def is_launching(self) -> bool:
+        stmt = self.group and self.machine.code[self.group.pc].statement
+        return self.machine.is_host and isinstance(stmt, ir.DeviceEntry | ir.Launch)
+
     def is_running(self, launch: int, thread: int) -> bool:
         if launch != self.launch_number or not self.group:
             return False

@@ -134,6 +134,8 @@ class Scene:
         thread: int | tuple[int, ...] | None = None,
     ) -> int:
         """What is not given stays as it is. With a `warp`, `thread` is a lane."""
+        if self.pause.launch == HOST:
+            raise error("bad-call", "no kernel is running here; stop in one to choose a thread")
         geometry = self.geometry
         number, rank = divmod(self.pause.thread, geometry.threads)
         if block is not None:

@@ -147,6 +147,8 @@ class Session:
     def _to_stop_of(self, chosen: Pause | None, reason: pauses.Reason) -> Pause:
         def check() -> Pause | None:
             found = next(pauses.at_stops(self._runner, chosen), None)
+            if self._runner.is_launching:  # one would sooner start in the kernel
+                found = None
             return replace(found, reason=reason) if found else self._if_interrupted()
 
         self._is_interrupted = False

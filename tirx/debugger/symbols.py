@@ -126,7 +126,8 @@ class Symbols:
     def line_for(self, path: str, line: int) -> Line:
         """Where a breakpoint goes: the first line with a stop from there on, in that function."""
         source = self.source(path)
-        function, first = source.function(line), source.first_line(line)
+        function = source.function(line)
+        first = line if source.is_between_statements(line) else source.first_line(line)
         if self.replay.runs_ptx and function:  # whose lines are known only once it is loaded
             return path, first
         later = sorted(at for file, at in self.lines if file == path and at >= first)

@@ -42,6 +42,11 @@ class Source:
         """That of the statement which a line is part of."""
         return getattr(self.statement(line), "lineno", line)
 
+    def is_between_statements(self, line: int) -> bool:
+        """As a comment, a blank line or an `else:` in a block is."""
+        body = getattr(self.statement(line), "body", None)
+        return bool(body and line > body[0].lineno)
+
     def comes_before(self, stmt: ast.stmt, line: int) -> bool:
         """Whether every way to a line leads through a statement."""
         return stmt.lineno < line <= self._block_ends.get(stmt, line)

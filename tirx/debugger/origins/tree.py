@@ -4,7 +4,7 @@ A compiler's own temporaries are passed through, and neighbours that one store w
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,6 +63,12 @@ class _Element:
         if self.store:
             return self.store.time, self.store.thread
         return next(((each.write.time, each.thread) for each in self.writings), None)
+
+    def joined(self, other: "_Element") -> "_Element":
+        """With other bytes of the same element."""
+        ends = (self.wanted.start, self.wanted.stop, other.wanted.start, other.wanted.stop)
+        writings = tuple(dict.fromkeys(self.writings + other.writings))
+        return replace(self, wanted=range(min(ends), max(ends)), writings=writings)
 
 
 @dataclass(eq=False)
@@ -277,9 +283,8 @@ class Origins:
         while pending and len(seen) < _MOST_READS:
             item = pending.pop()
             if isinstance(item, _Element):
-                found.setdefault(
-                    (item.key, item.owner, item.index, item.tile.name, item.writer), item
-                )
+                key = item.key, item.owner, item.index, item.tile.name, item.writer
+                found[key] = found[key].joined(item) if key in found else item
             elif item not in seen:
                 seen.add(item)
                 recording = self._recording(item.span.launch, item.thread, item.write.time)

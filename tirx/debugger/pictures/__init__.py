@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from io import StringIO
 
 from tirx import ir
+from tirx.debugger.movements import Movements
 from tirx.debugger.naming import Naming
 from tirx.debugger.pictures.accesses import AccessLog
 from tirx.debugger.pictures.grids import Picture
@@ -19,7 +20,6 @@ from tirx.sim.core.machine import (
     Group,
     Instruction,
     Machine,
-    Observer,
     Started,
     Touch,
 )
@@ -36,12 +36,13 @@ class Pictures:
     accesses: list[Picture]
 
 
-class _Chosen(Observer):
+class _Chosen(Movements):
     """Passes on what one block of each of the first launches does."""
 
-    def __init__(self, naming: Naming, block: int, launches: float) -> None:
-        self.block, self.blocks, self._launches = block, 0, launches
-        self.accesses, self.logs = AccessLog(naming), list[TimelineLog]()
+    def __init__(self, naming: Naming, block: int, launches: int) -> None:
+        super().__init__()
+        self.block, self.blocks, self._last = block, 0, launches
+        self.accesses, self.logs = AccessLog(naming), dict[int, TimelineLog]()  # by launch
         self._log: TimelineLog | None = None
 
     def executed(self, group: Group, instruction: Instruction) -> None:
@@ -54,21 +55,23 @@ class _Chosen(Observer):
             self.accesses.note(touch, self._log.block)
 
     def happened(self, event: Event) -> None:
+        if isinstance(event, Finished) and self._log and self.launch_number == self._last:
+            raise Halt
+        super().happened(event)
         if isinstance(event, Started) and not event.machine.is_host:
             self._start(event.machine)
-        elif isinstance(event, Finished) and self._log:
+        elif isinstance(event, Finished):
             self._log = None
-            if len(self.logs) >= self._launches:
-                raise Halt
         elif self._log:
             self._log.happened(event)
 
     def _start(self, machine: Machine) -> None:
+        if self.launch_number > self._last:
+            raise Halt
         geometry = machine.geometry
         self.blocks = max(self.blocks, count := geometry.clusters * geometry.cluster_size)
         if self.block < count and (block := geometry.block_number(self.block)) in machine.blocks:
-            self.logs.append(TimelineLog(machine, block))
-            self._log = self.logs[-1]
+            self._log = self.logs[self.launch_number] = TimelineLog(machine, block)
 
 
 def pictures_of(
@@ -86,7 +89,7 @@ def pictures_of(
         replay = replace(replay, module=with_wide_accesses(replay.module) or replay.module)
         with redirect_stdout(StringIO()):
             replay.run(chosen, sanitize=sanitize, max_steps=max_steps)
-    timelines = [log.timeline(at + 1) for at, log in enumerate(chosen.logs) if log.has_events]
+    timelines = [log.timeline(launch) for launch, log in chosen.logs.items() if log.has_events]
     return Pictures(
         block, chosen.blocks, timelines, layouts_of(symbols, naming), chosen.accesses.pictures()
     )

@@ -153,7 +153,9 @@ class AccessLog:
         if writer and access.kind is READ and writer.access.loc:
             width = writer.access.swizzle
             whose = f"the copy on line {writer.access.loc.line} wrote it with"
-        grids = [_pieces("Where this looks for each 16 bytes of a row of 128", access.swizzle, width)]
+        grids = [
+            _pieces("Where this looks for each 16 bytes of a row of 128", access.swizzle, width)
+        ]
         differs = width is not None and width != access.swizzle
         if width is not None and differs:
             summary += f", but {whose} {_swizzle(width)}"

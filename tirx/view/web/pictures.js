@@ -51,7 +51,7 @@ export function layoutsView(data, { layouts, accesses }, state) {
     detail.replaceChildren(
       make("p", picture.is_bad ? "bad" : "", ...prose(picture.summary)),
       ...line.map((each) => leadingTo(make("div", "snippet", each), picture.row)),
-      ...picture.grids.map((grid) => gridView(grid)),
+      make("div", "grids", ...picture.grids.map((grid) => gridView(grid))),
     );
   };
   const buttons = all.map((picture) => {
