@@ -5,7 +5,7 @@ PACKAGES := vscode-extension/node_modules/.ready
 OLDER_TVM := .venv/tvm-0.26
 # Apart from the rest, since TVM takes seconds longer to import where it finds PyTorch.
 TORCH := .venv/torch
-BENCH ?= compiler scaling simulator real_sizes checker editor explorer stencil engine launch
+BENCH ?= compiler scaling simulator real_sizes checker editor explorer stencil engine launch debugger
 
 .PHONY: demo test lab env lint vsix test-tvm test-torch test-slow test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
 

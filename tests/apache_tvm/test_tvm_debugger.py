@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from tvm_support import KERNELS, kernel, line_of, loaded
 
 import tirx
 from dap_client import adapter
+from tvm_support import KERNELS, kernel, line_of, loaded
 
 pytestmark = pytest.mark.tvm
 

@@ -72,6 +72,33 @@ def test_an_atomic_has_all_its_threads_values():
     assert [each.name for each in found.inputs] == ["A[3]", "A[11]", "A[19]", "A[27]", "B[3]"]
 
 
+def test_an_atomic_has_the_values_of_other_blocks_too():
+    body = 'T.cuda.atomic_add(B.ptr_to([0]), A[T.cuda.block_idx("x") * 2 + t])'
+    found = explained(body, 0, grid=3, block=2)
+    assert [each.name for each in found.inputs] == ["A[4:6]", "B[0]"]
+    assert found.inputs[-1].who == "thread 1 of block 1"
+    assert np.flatnonzero(inputs_of(found, {"A": np.arange(64) * 10})["A"]).tolist() == [*range(6)]
+
+
+def test_raw_cuda_is_followed_through_its_registers():
+    source = "__device__ int mix(int a, int b) { return __popc(a) + __shfl_xor_sync(~0u, b, 1); }"
+    body = f"""tile = T.alloc_shared((32,), "int32")
+tile[t] = A[t] * by
+T.cuda.cta_sync()
+B[t] = T.cuda.func_call("mix", tile[31 - t], A[32 + t], {source!r}, ty="int32")"""
+    program = kernel(f"{PAIR}, by: T.int32", THREAD + body)
+    args = np.arange(64, dtype="int32"), np.zeros(64, "int32"), 3
+    assert sorted(repr(tirx.explore(program, *args, device="sim").why("B", 2)).split("\n")) == [
+        "    A[29] = 29: an input",
+        "    by = 3: an input",
+        "  A[35] = 35: an input",
+        "  tile[29] = 87: written by thread 29 of block 0 on line 6",
+        "B[2] = 40: written by thread 2 of block 0 on line 8",
+    ]
+    run = tirx.debug(program, *args).break_at("cta_sync", "t == 5").resume()
+    assert (run["tile[t]"], run.why("tile[t]").inputs[0].name) == (15, "A[5]")
+
+
 def test_a_value_is_followed_into_an_earlier_launch_and_another_block():
     launch = "with T.device_entry(launch=T.cuda.LaunchConfig(grid=64, block=1)):\n"
     program = tirx.script.from_source(f"""

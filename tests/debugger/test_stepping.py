@@ -114,6 +114,7 @@ def test_a_breakpoint_stops_each_round_and_reverses(reverse):
     ]
     assert reverse.reverse()["i"] == 1
     assert reverse.across("t") == [*range(32, 64)]
+    assert reverse["blockIdx.x * blockDim.x + threadIdx.x, warp_id, lane_id"] == (104, 1, 8)
     assert reverse.choose(block=0, warp=0, thread=3)["tile[63 - t]"] == 121
     assert reverse.clear().resume().line is None
     assert "no findings" in repr(reverse) and reverse["B[104]"] == 525

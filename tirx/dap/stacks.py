@@ -130,8 +130,8 @@ class Stacks:
 
 def origin_item(origin: Origin) -> Item:
     def inputs() -> list[Item]:
-        more = [Item("...", f"{origin.omitted} more")] * bool(origin.inputs and origin.omitted)
-        return [*map(origin_item, origin.inputs), *more]
+        items = list(map(origin_item, origin.inputs))
+        return items + [Item("...", "more inputs")] * origin.has_more
 
     text = f"{values_text(origin)}, {story_text(origin).replace('`', '')}"
     return Item(origin.name, text, children=inputs if origin.has_inputs else None)

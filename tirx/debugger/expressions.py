@@ -3,8 +3,8 @@
 import ast
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import reduce
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -89,25 +89,37 @@ def holds(node: ast.expr, frame: Frame) -> Values:
     return np.broadcast_to(evaluate(truth, frame), frame.threads.shape)
 
 
-def _positions(frame: Frame) -> dict[str, Any]:
-    """What CUDA and TVM call a thread's place in its launch."""
-    geometry = frame.moment.launch.geometry
-    blocks, ranks = np.divmod(frame.threads, geometry.threads)
-    vectors = {
-        "threadIdx": [coordinate(ranks, geometry.block, axis) for axis in range(3)],
-        "blockIdx": [geometry.block_index(blocks, axis) for axis in range(3)],
-        "blockDim": geometry.block,
-        "gridDim": geometry.grid,
-    }
-    named = {n: SimpleNamespace(**dict(zip(AXES, v, strict=True))) for n, v in vectors.items()}
-    return named | {
-        "lane_id": ranks % WARP_SIZE,
-        "warp_id": ranks // WARP_SIZE,
-        "warpgroup_id": ranks // WARPGROUP,
-        "warp_id_in_wg": ranks % WARPGROUP // WARP_SIZE,
-    }
+@dataclass(frozen=True)
+class _Vector:
+    """CUDA's `threadIdx` and its kin. An axis is worked out when it is asked for."""
+
+    name: str
+    frame: Frame = field(repr=False)
+
+    def __getattr__(self, axis: str) -> Any:
+        if axis not in AXES:
+            raise AttributeError(f"`{self.name}` has `x`, `y` and `z`")
+        geometry, threads, at = (
+            self.frame.moment.launch.geometry,
+            self.frame.threads,
+            AXES.index(axis),
+        )
+        blocks = threads // geometry.threads  # it is quicker to look the rest up than to divide
+        if self.name == "threadIdx":
+            table = coordinate(np.arange(geometry.threads), geometry.block, at)
+            return table[threads - blocks * geometry.threads]
+        if self.name == "blockIdx":
+            table = geometry.block_index(np.arange(blocks[0], blocks[-1] + 1), at)
+            return table[blocks - blocks[0]]
+        return (geometry.block if self.name == "blockDim" else geometry.grid)[at]
 
 
+_RANKS: dict[str, Callable[[Values], Values]] = {
+    "lane_id": lambda ranks: ranks % WARP_SIZE,
+    "warp_id": lambda ranks: ranks // WARP_SIZE,
+    "warpgroup_id": lambda ranks: ranks // WARPGROUP,
+    "warp_id_in_wg": lambda ranks: ranks % WARPGROUP // WARP_SIZE,
+}
 _VECTOR_CALLS = {"thread_idx": "threadIdx", "block_idx": "blockIdx"}
 _VECTOR_CALLS |= {"thread_id": "threadIdx", "cta_id": "blockIdx"}
 
@@ -135,7 +147,7 @@ class _Evaluator:
                 return value
             case ast.Name(id=name):
                 return self.named(name)
-            case ast.Attribute(value=inner, attr=name):
+            case ast.Attribute(value=inner, attr=name) if not name.startswith("__"):
                 found = self.value(inner)
                 if isinstance(found, Region) and name != "shape":
                     raise error("undefined-name", f"the debugger knows no `.{name}` of a tensor")
@@ -166,12 +178,17 @@ class _Evaluator:
                 return self.call(last_name(node.func), node)
         raise error("unsupported-syntax", f"the debugger cannot evaluate `{ast.unparse(node)}`")
 
+    def rank(self, name: str) -> Values:
+        return _RANKS[name](self.frame.threads % self.frame.moment.launch.geometry.threads)
+
     def named(self, name: str) -> Any:
+        if name in ("threadIdx", "blockIdx", "blockDim", "gridDim"):
+            return _Vector(name, self.frame)
         try:
             found = self.frame.lookup(name)
         except TirxError:
-            if name in (positions := _positions(self.frame)):
-                return positions[name]
+            if name in _RANKS:
+                return self.rank(name)
             raise
         if not isinstance(found, Written):
             return found
@@ -217,15 +234,14 @@ class _Evaluator:
                 return range(*map(_first, args))[:_MOST_ELEMENTS]
             (value,) = args
             return cast(np.asarray(value), ir.as_dtype(name))
-        positions = _positions(self.frame)
         if name in _VECTOR_CALLS and len(call.args) == 1:
-            vector, given = vars(positions[_VECTOR_CALLS[name]]), call.args[0]
+            vector, given = _Vector(_VECTOR_CALLS[name], self.frame), call.args[0]
             if not isinstance(given, ast.List | ast.Tuple):
-                return vector[self.value(given)]
-            axes = tuple(vector.values())[: len(given.elts)]
+                return getattr(vector, self.value(given))
+            axes = tuple(getattr(vector, axis) for axis in AXES[: len(given.elts)])
             return axes if axes[1:] else axes[0]
-        if isinstance(positions.get(name), np.ndarray):
-            return positions[name]
+        if name in _RANKS:
+            return self.rank(name)
         raise error("unsupported-syntax", f"the debugger cannot call `{ast.unparse(call.func)}`")
 
 

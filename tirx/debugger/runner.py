@@ -135,7 +135,7 @@ class Runner(Movements):
         self.group, self.stops, self.is_between = group, self._stops.get(instruction, ()), True
         self._event()
         self.is_between = False
-        self.statements += instruction.starts_statement
+        self.statements += instruction.is_first
         group.run.named.clear()
         if self.watches:
             self._watch_variables(group, instruction)

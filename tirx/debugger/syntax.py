@@ -26,8 +26,8 @@ class Source:
         self.bindings = cache(_bindings)
         for node in ast.walk(self.tree):  # an inner statement comes later, and takes its lines
             if isinstance(node, ast.If | ast.For | ast.While):
-                for block in (node.body, node.orelse):
-                    self._block_ends |= {each: block[-1].end_lineno or 0 for each in block}
+                for block in filter(None, (node.body, node.orelse)):
+                    self._block_ends |= dict.fromkeys(block, block[-1].end_lineno or 0)
             if isinstance(node, ast.stmt):
                 first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
                 for line in range(first, (node.end_lineno or first) + 1):

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from tirx import ir
 from tirx.backend.c_names import identifier
 from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.diagnostics import Diagnostic, Location, error
@@ -75,6 +76,10 @@ class PtxLauncher(Launcher):
         loaded = self._loaded[name]
         params = zip(loaded.function.params, args, strict=True)
         loaded.set_parameters([_bytes_of(run.memory, *each) for each in params])
+        for param, var in zip(loaded.function.params, kernel.function.params, strict=True):
+            if isinstance(var.ty, ir.DType):  # a number goes by the name that the user gave it
+                made, _ = run.memory.split(int(run.memory.address(param)))
+                made.name, made.tensor = var.name, ir.Tensor(var.name, ir.TensorType((), var.ty))
         loaded.launch(run, geometry)
 
     def _load(self, memory: AddressSpace, kernel: Kernel, name: str) -> PtxKernel:

@@ -211,6 +211,8 @@ def _plain(value: Any) -> Any:
         if len(value.shape) == 1 and value.shape[0] and value[(0,)].mbarrier:
             return [_plain(value[(at,)]) for at in range(value.shape[0])]
         return value.unswizzled().read()[0]
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
     values = value.values if isinstance(value, Scalar) else value
     if isinstance(values, np.ndarray) and values.ndim > 1:  # a vector
         return values[:, 0]

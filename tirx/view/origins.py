@@ -58,7 +58,7 @@ def origin_data(origin: Origin, row_of: Callable[[Location | None], int | None])
         if loc
         else "",
         "inputs": [origin_data(each, row_of) for each in inputs] if is_known else None,
-        "omitted": origin.omitted,
+        "hasMore": origin.has_more,
     }
 
 
@@ -84,7 +84,7 @@ def _lines(origin: Origin) -> Iterator[str]:
     while pending:
         each, indent = pending.pop()
         more = " ..." * (each.has_inputs and not each.is_open)
-        more += f"; {each.omitted} more inputs" * bool(each.omitted)
+        more += "; only its first inputs follow" * each.has_more
         yield f"{indent}{each.name} = {values_text(each)}: {story_text(each)}{more}"
         for inner in each.inputs[::-1] if each.is_open else ():
             pending.append((inner, indent if is_earlier(inner, each) else f"{indent}  "))

@@ -16,13 +16,14 @@ from tirx.debugger.movements import Movements, Pieces, key_of, pieces_of
 from tirx.debugger.symbols import Symbols, assigned_by
 from tirx.driver.arrays import address
 from tirx.ir.stmt import operands_of
-from tirx.sim.core.access import READ, WRITE, Access
+from tirx.sim.core.access import READ, UPDATE, WRITE, Access
 from tirx.sim.core.allocation import Allocation
 from tirx.sim.core.findings import Halt
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import Event, Finished, Group, Instruction, Started, Touch
 from tirx.sim.core.space import AddressSpace
 from tirx.sim.core.values import Values
+from tirx.sim.ptx.described import register_number
 from tirx.sim.ptx.products import Multiplied
 from tirx.sim.ptx.shuffles import Shuffled
 from tirx.sim.sync.asynchronous import Issued, Operation
@@ -109,7 +110,7 @@ class Recording(Movements):
         self._current = np.empty(0, object)  # each thread's step
         self._issued: WeakKeyDictionary[Operation, list[Step]] = WeakKeyDictionary()
         self._since_issue: list[Use] = []
-        self._read_by = cache(self._registers_read_by)
+        self._read_by, self._started_by = cache(self._registers_read_by), cache(_started_by)
         with redirect_stdout(StringIO()):
             findings = symbols.replay.run(self, max_steps=max_steps)
         self.is_cut_short = any(each.code == "step-limit" for each in findings)
@@ -139,22 +140,22 @@ class Recording(Movements):
 
     def executed(self, group: Group, instruction: Instruction) -> None:
         self.time += 1
-        self._statements += instruction.starts_statement
+        self._statements += instruction.is_first
         if self.time > self.span.time or self._statements > self.span.statements:
             raise Halt
-        if not (self._is_on and instruction.starts_statement and instruction.statement):
+        if not (self._is_on and (stmt := self._started_by(instruction))):
             return
         if not (ids := self._own(group)).size:
             return
-        machine, stmt, registers = group.machine, instruction.statement, {}
+        machine, registers = group.machine, {}
         for var in self._read_by(stmt):
-            if (values := machine.registers.get(machine.launch.registers.get(var, -1))) is not None:
+            number = machine.launch.registers.get(var, register_number(var))
+            if (values := machine.registers.get(number)) is not None:
                 registers[var] = values[..., ids] if values.ndim else values
         step = Step(self.time, stmt, ids + machine.first_thread, registers)
         self._current[step.threads - self.threads.start] = step
-        for var in assigned_by(stmt):
-            if not isinstance(var, ir.Tensor) or var in self.symbols.in_registers:
-                self.writes.setdefault(var, []).append(step)
+        for var in filter(self._is_register, assigned_by(stmt)):
+            self.writes.setdefault(var, []).append(step)
         self._spend(ids.nbytes + sum(each.nbytes for each in registers.values()))
 
     def happened(self, event: Event) -> None:
@@ -184,7 +185,7 @@ class Recording(Movements):
         key = self.key(key_of(allocation))
         self.time += allocation.owner != "thread"
         if self._is_on and self._own(touch.group).size:
-            self._note(touch, key, pieces_of(touch, self.threads, rows), operation)
+            self._note(touch, key, rows, operation)
         if not allocation.owner and access.kind is not READ:
             self._shadow(touch, key, pieces_of(touch, rows=rows))
 
@@ -216,15 +217,17 @@ class Recording(Movements):
         return steps
 
     def _note(
-        self, touch: Touch, key: Hashable, pieces: Pieces, operation: Operation | None
+        self, touch: Touch, key: Hashable, rows: Values | None, operation: Operation | None
     ) -> None:
-        if not pieces.threads.size:
+        if not (pieces := pieces_of(touch, self.threads, rows)).threads.size:
             return
         access, data, stores = touch.access, None, None
         if access.kind is not WRITE:
             data = touch.data.take(pieces.indices).view(np.uint8).reshape(-1, access.size)
             if key in self._shadows:
                 stores = self._shadows[key][_items(touch, pieces)]
+        if access.kind is UPDATE and not touch.allocation.owner:
+            stores = self._after_rivals(touch, pieces, rows, stores)
         steps = self._issued[operation] if operation else self._steps(touch.group)
         use = Use(self.time, key, touch.allocation, access, pieces, data, stores, steps)
         for step in steps:
@@ -234,6 +237,17 @@ class Recording(Movements):
         if access.kind is not READ:
             self.writes.setdefault(key, []).append(use)
         self._spend(sum(e.nbytes for e in (*vars(pieces).values(), data, stores) if e is not None))
+
+    def _after_rivals(
+        self, touch: Touch, pieces: Pieces, rows: Values | None, stores: Values | None
+    ) -> Values:
+        """An atomic finds what earlier clusters have made of an element, in the same access."""
+        rivals = pieces_of(touch, range(self.threads.start), rows)
+        last = dict(zip(rivals.offsets.tolist(), rivals.threads.tolist(), strict=True))
+        threads = np.array([last.get(each, -1) for each in pieces.offsets.tolist()])[:, None]
+        words = (len(self._stores) + 1) << _STORE_SHIFT | threads
+        before = np.zeros_like(_items(touch, pieces)) if stores is None else stores
+        return np.where(threads < 0, before, words)
 
     def _shadow(self, touch: Touch, key: Hashable, pieces: Pieces) -> None:
         allocation = touch.allocation
@@ -266,7 +280,17 @@ class Recording(Movements):
         if not isinstance(stmt, ir.Bind | ir.TensorStore | ir.Evaluate):
             return []
         used = dict.fromkeys(var for each in operands_of(stmt) for var in ir.free_vars(each))
-        return [v for v in used if not isinstance(v, ir.Tensor) or v in self.symbols.in_registers]
+        return list(filter(self._is_register, used))
+
+    def _is_register(self, var: ir.Var) -> bool:
+        is_scalar = var in self.symbols.in_registers or register_number(var) >= 0
+        return is_scalar or not isinstance(var, ir.Tensor)
+
+
+def _started_by(instruction: Instruction) -> ir.Stmt | None:
+    if instruction.describe:
+        return instruction.describe()
+    return instruction.statement if instruction.starts_statement else None
 
 
 def _items(touch: Touch, pieces: Pieces) -> Values:

@@ -77,7 +77,7 @@ class Origin:
 
     _origins: "Origins"
     _elements: list[_Element]
-    omitted: int = field(default=0, init=False)  # inputs that there is no room for
+    has_more: bool = field(default=False, init=False)  # inputs that there is no room for
 
     @property
     def name(self) -> str:
@@ -147,10 +147,10 @@ class Origin:
 
     @cached_property
     def inputs(self) -> list["Origin"]:
-        found = self._origins.inputs_of(self._elements)
+        found, is_cut = self._origins.inputs_of(self._elements)
         while len(found) == 1 and found[0]._identity == self._identity:  # a copy onto itself
-            found = self._origins.inputs_of(found[0]._elements)
-        self.omitted = max(len(found) - _MOST_INPUTS, 0)
+            found, is_cut = self._origins.inputs_of(found[0]._elements)
+        self.has_more = is_cut or len(found) > _MOST_INPUTS
         return found[:_MOST_INPUTS]
 
 
@@ -192,10 +192,6 @@ class Origins:
         key, owner, offset, size = value.place
         is_global = isinstance(value, Region) and not value.allocation.owner
         thread = int(value.threads[0])
-        if not is_global and self._symbols.replay.runs_ptx and pause.launch != HOST:
-            raise error(
-                "not-supported", "this kernel runs as PTX, so only global memory has origins"
-            )
         span = Span(pause.launch, thread, statements=pause.statements, is_whole_run=is_global)
         recording, wanted = self._up_to(span), range(offset, offset + size)
         tile = Tile(value.name, np.dtype(np.uint8), ())
@@ -273,13 +269,11 @@ class Origins:
         text = text if writings or is_given else UNWRITTEN
         return _Element(tile, index, text, key, owner, wanted, None, writings, is_given, geometry)
 
-    def inputs_of(self, elements: list[_Element]) -> list[Origin]:
+    def inputs_of(self, elements: list[_Element]) -> tuple[list[Origin], bool]:
+        """Also whether there may be more, which were too far to look for."""
         found: dict[Hashable, _Element] = {}
-        pending, seen = (
-            [w for each in elements for w in self._all_writings(each)][::-1],
-            set[Writing](),
-        )
-        dtype = elements[0].tile.dtype
+        pending = [w for each in elements for w in self._all_writings(each)][::-1]
+        seen, dtype = set[Writing](), elements[0].tile.dtype
         while pending and len(seen) < _MOST_READS:
             item = pending.pop()
             if isinstance(item, _Element):
@@ -289,10 +283,9 @@ class Origins:
                 seen.add(item)
                 recording = self._recording(item.span.launch, item.thread, item.write.time)
                 reads = _sources(item, recording.geometry)
-                pending += [e for read in reads for e in self._resolved(recording, read, dtype)][
-                    ::-1
-                ]
-        return [Origin(self, run) for run in _runs(found.values())]
+                more = [e for read in reads for e in self._resolved(recording, read, dtype)]
+                pending += reversed(more)
+        return [Origin(self, run) for run in _runs(found.values())], bool(pending)
 
     def _all_writings(self, element: _Element) -> Iterable["Writing | _Element"]:
         if not (store := element.store):
@@ -344,9 +337,9 @@ class Origins:
                     if use.stores is None
                     else recording.store_of(int(use.stores[read.piece, item]))
                 )
-                yield _Element(
-                    tile, index, text, key, 0, wanted, store, (), not use.allocation.is_fresh
-                )
+                text = "a partial result" if store and store.time == use.time else text
+                is_given = not use.allocation.is_fresh
+                yield _Element(tile, index, text, key, 0, wanted, store, (), is_given)
 
 
 def _hits(

@@ -42,6 +42,12 @@ class Instruction:
     ends_round: bool = False  # of a loop
     operations: int = 0  # on floats, by each thread
     arrives: bool = False  # at an mbarrier
+    describe: Callable[[], ir.Stmt] | None = None  # on the first of a statement of compiled PTX
+
+    @property
+    def is_first(self) -> bool:
+        """Of a statement of either kind."""
+        return self.starts_statement or self.describe is not None
 
 
 @dataclass(frozen=True)

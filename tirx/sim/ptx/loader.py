@@ -6,7 +6,7 @@ import re
 from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from tirx.backend.cuda.ptx.form import Form
 from tirx.diagnostics import Location, TirxError, error
@@ -14,6 +14,7 @@ from tirx.sim.core.program import Label, Value, end_threads
 from tirx.sim.core.values import Values
 from tirx.sim.ptx import library, syntax
 from tirx.sim.ptx.accumulators import Loaded, watch_accumulators
+from tirx.sim.ptx.described import described
 from tirx.sim.ptx.operands import OperandLoader, Scope
 from tirx.sim.ptx.site import load
 from tirx.sim.ptx.speculation import as_in_source
@@ -214,6 +215,8 @@ class PtxLoader(OperandLoader):
             raise self.unsupported(f"`{opcode}` with these operands", hint)
         start = len(self.code)
         load(self, self.site(form, texts, scope))
+        for first in self.code[start : start + 1]:
+            first.describe = partial(described, self, form, texts, scope)
         self.loaded.append(Loaded(self.code[start:], form, texts, scope))
 
     def forms(self, opcode: str) -> list[Form]:

@@ -11,7 +11,7 @@
  * @typedef {{name: string, summary: string, ms: number, remarks: Note[],
  *   listing: Listing | null}} Step A step that changed nothing has no listing.
  * @typedef {{name: string, values: string, story: string, isLost: boolean, row: number | null,
- *   code: string, inputs: Origin[] | null, omitted: number}} Origin Null inputs are not yet known.
+ *   code: string, inputs: Origin[] | null, hasMore: boolean}} Origin Null inputs are not yet known.
  * @typedef {{index: number[], got: string, want: string, origin: Origin | null}} Wrong
  * @typedef {{title: string, rows: string[], columns: string[], palette: "hue" | "heat",
  *   cells: [row: number, column: number, text: string, shade: number | null, isBad: boolean][]}} Grid

@@ -1,7 +1,7 @@
 // Where a value came from, as a tree. What the page does not carry is asked for when it is opened.
 
 /** @import {Origin} from "./dom.js" */
-import { make, prose, some } from "./dom.js";
+import { make, prose } from "./dom.js";
 import { reasonOf } from "./hosts.js";
 import { leadingTo } from "./notes.js";
 
@@ -61,7 +61,7 @@ export function originTree(root, find) {
     if (!isLeaf) own.ariaExpanded = String(isOpen);
     if (!isOpen) return [own];
     const inputs = origin.inputs ?? [];
-    const note = notes.get(origin) ?? (origin.omitted ? some(origin.omitted, "more input") : "");
+    const note = notes.get(origin) ?? (origin.hasMore ? "Only its first inputs follow." : "");
     return [
       own,
       ...(note ? [row(depth + 1, make("span", "quiet", ...prose(note)))] : []),

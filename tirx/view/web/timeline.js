@@ -40,7 +40,11 @@ function chart(data, { title, columns, is_cut, rows }, status) {
     element.onpointerenter = () => {
       const source = row === null ? "" : textOf(data, data.source.lines[row]).trim();
       const line = row === null ? "" : `line ${data.places[row][1]}`;
-      status.replaceChildren(make("span", "", ...prose(text)), line, make("span", "", make("code", "", source)));
+      status.replaceChildren(
+        make("span", "", ...prose(text)),
+        line,
+        make("span", "", make("code", "", source)),
+      );
       for (const [other, each] of drawn)
         each.classList.toggle("linked", Boolean(barrier) && other.barrier === barrier);
     };
