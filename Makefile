@@ -68,7 +68,8 @@ bench: $(ENV) $(TORCH)
 	for name in $(BENCH); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit; done
 
 screenshots: $(ENV) vsix
-	TIRX_SCREENSHOTS=build/screenshots $(BIN)/pytest -q -m browser -k 'control or file_for_apache'
+	TIRX_SCREENSHOTS=build/screenshots $(BIN)/pytest -q -m browser -k 'control or file_for_apache or wrong_phase'
+	cp build/screenshots/lab-debugger.png docs/debugger.png
 	cp build/screenshots/lab-controls.png docs/notebook.png
 	cp build/screenshots/vscode-tvm.png docs/editor.png
 

@@ -99,6 +99,11 @@ def test_a_wrong_result_stops_at_the_end(client, save):
     stop = client.start(save(KERNEL.replace("63 - t]", "62 - t + t // 63]")), line=12)
     assert stop["description"] == "wrong result" and "`B` differs in 126" in stop["text"]
     assert [*client.children(client.console("why B[0]"))] == ["tile[62]"]
+    assert client.move("stepBack")["reason"] == "step" and client.lines() == [16]
+    assert client.console("lanes t * 2")["result"].startswith("0 2 4 ")
+    client.console("watch B[9]")
+    assert "`B[9]` to 106" in client.move("continue")["text"]
+    assert client.move("continue")["description"] == "wrong result"
     assert client.move("continue") == {"exitCode": 1}
 
 

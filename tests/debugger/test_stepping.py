@@ -163,6 +163,11 @@ def test_a_finding_stops_at_its_thread_before_the_access():
     assert not run["B"].any()
 
 
+def test_an_overflow_stops_at_the_thread_that_made_it_earlier():
+    run = tirx.debug(kernel(PAIR, THREAD + "at = t * 100_000_000\nB[at % 64] = 1")).resume()
+    assert (run.finding.code, run["t"]) == ("index-overflow", 22)
+
+
 def test_a_name_from_another_branch_has_no_value():
     body = THREAD + "if t == 0:\n    k = t + 1\n    B[k] = 0\nelse:\n    A[t] = 1"
     run = tirx.debug(kernel(PAIR, body)).break_at("A[t] = 1").resume()

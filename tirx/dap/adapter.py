@@ -4,20 +4,14 @@ import os
 import re
 import threading
 import traceback
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
+from tirx.dap import console
 from tirx.dap.connection import Connection, Json
 from tirx.dap.launching import Launched, launched
-from tirx.dap.stacks import Stacks, origin_item, thread_id
+from tirx.dap.stacks import Stacks, thread_id
 from tirx.debugger.breakpoints import Breakpoint
 from tirx.debugger.expressions import evaluate, parse
-from tirx.debugger.frames import Frame
-from tirx.debugger.inspection import Item, across, item_of, lanes_item
-from tirx.debugger.session import Session
+from tirx.debugger.session import Move, Session
 from tirx.debugger.watches import Watch
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.source import display_path
@@ -27,15 +21,6 @@ from tirx.view.debugger_page import Inspector, status_of
 
 _SUPPORTS = """ConfigurationDoneRequest ConditionalBreakpoints LogPoints DataBreakpoints StepBack
     EvaluateForHovers ExceptionInfoRequest""".split()
-_HELP = """Besides an expression, the console takes:
-  why C[3, 5]            where a value came from
-  lanes x                an expression in each lane of the warp
-  watch tile[3]          stop when it is written
-  block 2 warp 1 lane 5  choose a thread; any of these, or `thread 37`
-  other side             go back to the other access of a race"""
-_CHOICE = re.compile(r"(block|warp|lane|thread)\s+(\d+(?:\s*,\s*\d+)*)\s*")
-
-Move = Callable[[Session], object]
 
 
 class Adapter:
@@ -249,7 +234,7 @@ class Adapter:
                 has_moved = session.pause.order != before.order
                 self._stopped(session.pause.reason if has_moved else "goto", status_of(session))
             elif was_over or not (wrong := self._report_end()) or self._launch.get("noDebug"):
-                self._end(int(bool(session.outcome()[0] or self._mismatches())))
+                self._end(int(bool(session.outcome()[0] or self._mismatches)))
             else:  # so that the user can ask why
                 self._stopped("exception", f"The run has ended, and {wrong}.")
         except Exception as problem:
@@ -279,22 +264,14 @@ class Adapter:
         self._connection.event("exited", exitCode=status)
         self._connection.event("terminated")
 
+    @property
     def _mismatches(self) -> list[str]:
-        """Of the run that is over, against the file's example."""
         assert self._launched
-        sample, params = self._launched.sample, self._launched.compilation.model.entry.params
-        names = (each.name for each in self.session.symbols.replay.module.entry.params)
-        left = dict(zip(names, self.session.outcome()[1], strict=True))
-        args = [
-            _as_given(left.get(p.name), arg) for p, arg in zip(params, sample.args, strict=True)
-        ]
-        done = replace(sample, args=args)
-        texts = ((at, done.mismatch(at)) for at in sample.expected if args[at] is not None)
-        return [f"`{params[at].name}` {text}" for at, text in texts if text]
+        return self._launched.mismatches(self.session)
 
     def _report_end(self) -> str:
         """What is wrong with the result, if no finding has said so."""
-        findings, wrong = self.session.outcome()[0], self._mismatches()
+        findings, wrong = self.session.outcome()[0], self._mismatches
         if self._launch.get("noDebug"):
             self._connection.output("".join(f"{each}\n" for each in findings), "stderr")
         self._connection.output("\n".join([status_of(self.session), *wrong, ""]))
@@ -320,7 +297,7 @@ class Adapter:
 
     def on_exception_info(self, arguments: Json) -> Json:
         if (finding := self.stacks.scene.pause.finding) is None:
-            wrong = "\n".join(self._mismatches()) if self.session.is_over else ""
+            wrong = "\n".join(self._mismatches) if self.session.is_over else ""
             advice = "Type `why` and an element in the debug console to see where it came from."
             return {
                 "exceptionId": "wrong-result",
@@ -333,46 +310,16 @@ class Adapter:
 
     def on_evaluate(self, arguments: Json) -> Json:
         text, stacks = arguments["expression"].strip(), self.stacks
-        if arguments.get("context") == "repl" and (said := self._command(text)):
+        if arguments.get("context") == "repl" and (done := console.command(text, stacks.scene)):
+            said, self._after = done
             return {"result": said, "variablesReference": 0}
-        item = self._item(text, stacks.frame(arguments.get("frameId")))
+        frame = stacks.frame(arguments.get("frameId"))
+        item = console.inspected(text, frame, self.inspector, self._watch)
         return {"result": item.text, **stacks.details(item)}
 
-    def _command(self, text: str) -> str:
-        if text == "help":
-            return _HELP
-        if text == "other side":
-            self.session.require_race()
-            self._after = Session.other_side
-            return "Going back to it."
-        if not text or _CHOICE.sub("", text):
-            return ""
-        given: dict[str, Any] = {}
-        for word, numbers in _CHOICE.findall(text):
-            position = tuple(map(int, numbers.split(",")))
-            given[word] = position if position[1:] else position[0]
-        scene = self.stacks.scene
-        if "lane" in given:
-            given["thread"] = given.pop("lane")
-            given.setdefault("warp", scene.position[1])
-        if (thread := scene.thread_at(**given)) != scene.pause.thread:
-            self._after = lambda session: session.choose(thread)
-        return f"Chose {scene.describe(thread)}."
-
-    def _item(self, text: str, frame: Frame) -> Item:
-        word, rest = (*text.split(maxsplit=1), "", "")[:2]
-        if not re.match(r"[\w(]", rest) or re.match(r"(and|or|if|in|not)\b", rest):
-            word = ""  # it is an expression, such as `lanes + 1`
-        if word == "why":
-            return origin_item(self.inspector.origin_of(evaluate(parse(rest), frame)))
-        if word == "lanes":
-            evaluate(node := parse(rest), frame)
-            return lanes_item(rest, across(node, self.stacks.scene.lanes(frame)))
-        if word == "watch":
-            self._typed_watches.append(watch := Watch.on(evaluate(parse(rest), frame)))
-            self.session.watches.append(watch)
-            return Item(rest, f"The run will stop when {watch.value.name} is written.")
-        return item_of(text, evaluate(parse(text), frame), frame)
+    def _watch(self, watch: Watch) -> None:
+        self._typed_watches.append(watch)
+        self.session.watches.append(watch)
 
     def on_tirx_view(self, question: Json) -> Json:
         """For our extension's panel, which draws what a notebook does."""
@@ -381,12 +328,3 @@ class Adapter:
         if (self.session.pause.order, self.session.pause.thread) != (before.order, before.thread):
             self._after = lambda session: None  # the editor is told that another thread is chosen
         return answer | {"sourceLines": self.inspector.sources.places}
-
-
-def _as_given(array: Any, given: Any) -> Any:
-    """An argument after the run, which may have been passed as its bytes."""
-    if not (isinstance(array, np.ndarray) and isinstance(given, np.ndarray)):
-        return array
-    if array.dtype == given.dtype and array.shape == given.shape:
-        return array
-    return array.view(given.dtype).reshape(given.shape) if array.nbytes == given.nbytes else None

@@ -1,11 +1,14 @@
 """Builds the kernel that a `launch` request names, and finds its inputs."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from tirx.dap.connection import Json
 from tirx.debugger.frames import Surroundings
+from tirx.debugger.session import Session
 from tirx.debugger.syntax import Source
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.files import read_source
@@ -27,6 +30,25 @@ class Launched:
     compilation: Compilation
     sample: Sample
     surroundings: Surroundings
+
+    def mismatches(self, session: Session) -> list[str]:
+        """Of a run that is over, against the file's example."""
+        params, given = self.compilation.model.entry.params, self.sample.args
+        names = (each.name for each in session.symbols.replay.module.entry.params)
+        left = dict(zip(names, session.outcome()[1], strict=True))
+        args = [_as_given(left.get(p.name), arg) for p, arg in zip(params, given, strict=True)]
+        done = replace(self.sample, args=args)
+        texts = ((at, done.mismatch(at)) for at in done.expected if args[at] is not None)
+        return [f"`{params[at].name}` {text}" for at, text in texts if text]
+
+
+def _as_given(array: Any, given: Any) -> Any:
+    """An argument after the run, which may have been passed as its bytes."""
+    if not (isinstance(array, np.ndarray) and isinstance(given, np.ndarray)):
+        return array
+    if array.dtype == given.dtype and array.shape == given.shape:
+        return array
+    return array.view(given.dtype).reshape(given.shape) if array.nbytes == given.nbytes else None
 
 
 def launched(arguments: Json) -> Launched:

@@ -9,7 +9,7 @@ from tirx.debugger.movements import HOST
 from tirx.debugger.runner import Runner
 from tirx.debugger.symbols import Stop, calls_of
 from tirx.debugger.watches import Write
-from tirx.diagnostics import Diagnostic, Label
+from tirx.diagnostics import Diagnostic, Label, error
 from tirx.sim.core.machine import Reported
 from tirx.sim.sanitizers.updates import with_lost_updates
 
@@ -45,6 +45,11 @@ class Pause:
         """At a race."""
         is_race = self.finding and self.finding.code == "data-race"
         return next(iter(self.finding.related), None) if self.finding and is_race else None
+
+    def require_race(self) -> Label:
+        if self.other_access is None:
+            raise error("bad-call", "the run is not stopped at a race between two accesses")
+        return self.other_access
 
 
 def here(runner: Runner, reason: Reason, thread: int, index: int = BEFORE_STOPS) -> Pause:

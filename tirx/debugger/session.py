@@ -20,13 +20,14 @@ from tirx.debugger.runner import Runner
 from tirx.debugger.scene import Scene
 from tirx.debugger.symbols import Line, Stop, Symbols
 from tirx.debugger.watches import Watch
-from tirx.diagnostics import Diagnostic, Label, error
+from tirx.diagnostics import Diagnostic
 from tirx.diagnostics.source import display_path
 from tirx.driver.replay import Replay
 from tirx.sim.core.values import Values
 
 Step = Literal["in", "over", "out"]
 IsWanted = Callable[[Stop], bool]
+Move = Callable[["Session"], object]
 
 _LOOK_BACK, _MOST_MOMENTS, _MOST_BYTES = 24, 64, 1 << 29
 
@@ -112,14 +113,9 @@ class Session:
         """To the last breakpoint, write or finding before now, or else to the first line."""
         return self._back_to(lambda: self._reasons(None, BEFORE_STOPS, is_quiet=True))
 
-    def require_race(self) -> Label:
-        if (other := self.pause.other_access) is None:
-            raise error("bad-call", "the run is not stopped at a race between two accesses")
-        return other
-
     def other_side(self) -> Pause:
         """From a race, back to its other access."""
-        now, line = self.pause, self.symbols.line_of(self.require_race().loc)
+        now, line = self.pause, self.symbols.line_of(self.pause.require_race().loc)
         wanted = now.named[1:2] or self.scene.moment.threads  # a bulk copy is nobody's
 
         def visits() -> Iterator[Pause]:

@@ -1,6 +1,6 @@
 """`tirx.debug`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import prod
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from tirx.debugger.breakpoints import Breakpoint
 from tirx.debugger.expressions import evaluate, parse
 from tirx.debugger.frames import Frame, Surroundings
 from tirx.debugger.inspection import variables
-from tirx.debugger.session import Session
+from tirx.debugger.session import Move, Session
 from tirx.debugger.storage import Region, Scalar
 from tirx.debugger.symbols import Line
 from tirx.debugger.watches import Watch
@@ -25,7 +25,7 @@ from tirx.view.debugger_page import Inspector, status_of
 from tirx.view.origins import Explanation
 
 _MOST_ELEMENTS, _MOST_PRINTED = 1 << 24, 20_000
-_MOVES: dict[str, Callable[[Session], object]] = {
+_MOVES: dict[str, Move] = {
     "resume": Session.resume,
     "step": lambda session: session.step("over"),
     "step_in": lambda session: session.step("in"),
@@ -48,7 +48,7 @@ class Debugger:
         self._inspector = Inspector(compilation, self._session)
         self._session.to_first_line()
 
-    def _move(self, move: Callable[[Session], object]) -> Self:
+    def _move(self, move: Move) -> Self:
         with channel.lock:
             move(self._session)
             self._inspector.forget()

@@ -4,71 +4,28 @@ A compiler's own temporaries are passed through, and neighbours that one store w
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from tirx import ir
 from tirx.arith.arrays import numpy_type
-from tirx.backend.cuda import ops as cuda
-from tirx.backend.cuda.ops import WARP_SIZE
-from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.debugger.inspection import UNWRITTEN, number_text, text_of
 from tirx.debugger.movements import HOST
 from tirx.debugger.naming import Naming
-from tirx.debugger.origins.flows import Flow, Read, overlap, read_of, shifted
-from tirx.debugger.origins.instructions import Instruction
-from tirx.debugger.origins.recording import Recording, Span, Step, Store, Use
+from tirx.debugger.origins.elements import Element, Writing, runs_of
+from tirx.debugger.origins.flows import Read, overlap
+from tirx.debugger.origins.recording import Recording, Span, Step, Store
+from tirx.debugger.origins.sources import hits, sources_of
 from tirx.debugger.pauses import Pause
 from tirx.debugger.storage import Region, Scalar
 from tirx.debugger.symbols import Symbols
 from tirx.debugger.tiles import Index, Tile
 from tirx.diagnostics import Location, error
-from tirx.sim.core.access import UPDATE
-from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.values import NumpyType
 
 _KEPT_RECORDINGS, _MOST_INPUTS, _MOST_READS = 3, 96, 4096
-
-
-class Writing(NamedTuple):
-    """Some bytes that a thread wrote, in a recording that has its statement."""
-
-    span: Span
-    key: Hashable
-    write: Use | Step
-    piece: int  # of a use
-    thread: int
-    wanted: range
-
-
-@dataclass(frozen=True, eq=False)
-class _Element:
-    tile: Tile
-    index: Index
-    text: str
-    key: Hashable
-    owner: int
-    wanted: range  # those of its bytes that are being followed
-    store: Store | None = None  # in global memory, its writer, whose recording may not be made yet
-    writings: tuple[Writing, ...] = ()  # elsewhere
-    is_given: bool = False  # if nothing wrote it, it is an input
-    geometry: Geometry | None = None  # None on the host
-
-    @property
-    def writer(self) -> tuple[int, int] | None:
-        """A time and a thread."""
-        if self.store:
-            return self.store.time, self.store.thread
-        return next(((each.write.time, each.thread) for each in self.writings), None)
-
-    def joined(self, other: "_Element") -> "_Element":
-        """With other bytes of the same element."""
-        ends = (self.wanted.start, self.wanted.stop, other.wanted.start, other.wanted.stop)
-        writings = tuple(dict.fromkeys(self.writings + other.writings))
-        return replace(self, wanted=range(min(ends), max(ends)), writings=writings)
 
 
 @dataclass(eq=False)
@@ -76,7 +33,7 @@ class Origin:
     """Elements that were read together, and that one statement of one thread had written."""
 
     _origins: "Origins"
-    _elements: list[_Element]
+    _elements: list[Element]
     has_more: bool = field(default=False, init=False)  # inputs that there is no room for
 
     @property
@@ -182,7 +139,7 @@ class Origins:
         text, store = number_text(data.view(tile.dtype)[0]), recording.last_store(key, offset)
         is_given = recording.globals[key].is_constant
         wanted = range(offset, offset + size)
-        return Origin(self, [_Element(tile, index, text, key, 0, wanted, store, (), is_given)])
+        return Origin(self, [Element(tile, index, text, key, 0, wanted, store, (), is_given)])
 
     def of_value(self, value: object, pause: Pause) -> Origin:
         """Of a variable or an element, as it is at a pause."""
@@ -198,7 +155,7 @@ class Origins:
         if isinstance(value, Region) and is_global:
             key, is_given = recording.key(key), value.allocation.is_constant
             store = recording.last_store(key, offset) if key in recording.globals else None
-            element = _Element(tile, (), text_of(value), key, 0, wanted, store, (), is_given)
+            element = Element(tile, (), text_of(value), key, 0, wanted, store, (), is_given)
         else:
             element = self._private(
                 recording, recording.time, tile, (), text_of(value), key, owner, wanted
@@ -240,7 +197,7 @@ class Origins:
         left, span = set(wanted), recording.span
         while True:
             for write in recording.writes_before(key, time):
-                for piece, thread, written in _hits(write, owner, wanted, recording.geometry):
+                for piece, thread, written in hits(write, owner, wanted, recording.geometry):
                     if own := sorted(left.intersection(written)):
                         left.difference_update(own)
                         yield Writing(span, key, write, piece, thread, range(own[0], own[-1] + 1))
@@ -261,33 +218,33 @@ class Origins:
         key: Hashable,
         owner: int,
         wanted: range,
-    ) -> _Element:
+    ) -> Element:
         """One of a block's or a thread's. A variable that the kernel never sets is the host's."""
         writings = tuple(self._writings(recording, time, key, owner, wanted))
         is_given = isinstance(key, ir.Var) and not isinstance(key, ir.Tensor)
         geometry = None if recording.span.launch == HOST else recording.geometry
         text = text if writings or is_given else UNWRITTEN
-        return _Element(tile, index, text, key, owner, wanted, None, writings, is_given, geometry)
+        return Element(tile, index, text, key, owner, wanted, None, writings, is_given, geometry)
 
-    def inputs_of(self, elements: list[_Element]) -> tuple[list[Origin], bool]:
+    def inputs_of(self, elements: list[Element]) -> tuple[list[Origin], bool]:
         """Also whether there may be more, which were too far to look for."""
-        found: dict[Hashable, _Element] = {}
+        found: dict[Hashable, Element] = {}
         pending = [w for each in elements for w in self._all_writings(each)][::-1]
         seen, dtype = set[Writing](), elements[0].tile.dtype
         while pending and len(seen) < _MOST_READS:
             item = pending.pop()
-            if isinstance(item, _Element):
+            if isinstance(item, Element):
                 key = item.key, item.owner, item.index, item.tile.name, item.writer
                 found[key] = found[key].joined(item) if key in found else item
             elif item not in seen:
                 seen.add(item)
                 recording = self._recording(item.span.launch, item.thread, item.write.time)
-                reads = _sources(item, recording.geometry)
+                reads = sources_of(item, recording.geometry)
                 more = [e for read in reads for e in self._resolved(recording, read, dtype)]
                 pending += reversed(more)
-        return [Origin(self, run) for run in _runs(found.values())], bool(pending)
+        return [Origin(self, run) for run in runs_of(found.values())], bool(pending)
 
-    def _all_writings(self, element: _Element) -> Iterable["Writing | _Element"]:
+    def _all_writings(self, element: Element) -> Iterable["Writing | Element"]:
         if not (store := element.store):
             return element.writings
         recording = self._recording(store.launch, store.thread, store.time)
@@ -295,7 +252,7 @@ class Origins:
 
     def _resolved(
         self, recording: Recording, read: Read, reader: NumpyType
-    ) -> Iterator["Writing | _Element"]:
+    ) -> Iterator["Writing | Element"]:
         """The user's elements that a read has, or else the writes of a compiler's temporary."""
         key, use, threads = read.key, read.use, recording.geometry.threads
         if use is None:
@@ -339,89 +296,4 @@ class Origins:
                 )
                 text = "a partial result" if store and store.time == use.time else text
                 is_given = not use.allocation.is_fresh
-                yield _Element(tile, index, text, key, 0, wanted, store, (), is_given)
-
-
-def _hits(
-    write: Use | Step, owner: int, wanted: range, geometry: Geometry
-) -> Iterator[tuple[int, int, range]]:
-    """The pieces of a write that have some of a place, the last first, with threads and bytes."""
-    if isinstance(write, Step):
-        if write.position(owner) is not None:
-            instruction = _instruction(Flow(write, owner, owner % geometry.threads % WARP_SIZE))
-            if instruction is None or instruction.has_run:
-                yield 0, owner, wanted
-        return
-    pieces, size = write.pieces, write.access.size
-    is_near = (pieces.offsets < wanted.stop) & (pieces.offsets > wanted.start - size)
-    for at in np.flatnonzero(is_near & (pieces.owners == owner))[::-1].tolist():
-        start = int(pieces.offsets[at])
-        yield at, int(pieces.threads[at]), overlap(wanted, range(start, start + size))
-
-
-def _instruction(flow: Flow) -> Instruction | None:
-    match flow.step.stmt:
-        case ir.Evaluate(value=ir.Call(op=PtxOp()) as call):
-            return Instruction(flow, call)
-    return None
-
-
-def _sources(writing: Writing, geometry: Geometry) -> Iterator[Read]:
-    write = writing.write
-
-    def flow_of(thread: int) -> Flow | None:
-        steps = [write] if isinstance(write, Step) else write.steps
-        return Flow.among(steps, thread, thread % geometry.threads % WARP_SIZE)
-
-    if isinstance(write, Step):
-        flow = flow_of(writing.thread)
-        if flow and (instruction := _instruction(flow)):
-            assert isinstance(writing.key, ir.Var)
-            yield from instruction.result(writing.key, writing.wanted)
-        elif flow and isinstance(write.stmt, ir.Bind | ir.TensorStore):
-            yield from flow.of(write.stmt.value, writing.wanted)
-        return
-    pieces, is_update = write.pieces, write.access.kind is UPDATE
-    # An atomic has the values of all the threads that were at the element together.
-    chosen = np.flatnonzero(pieces.places == pieces.places[writing.piece]).tolist()
-    for piece in chosen if is_update else [writing.piece]:
-        if (flow := flow_of(int(pieces.threads[piece]))) is None:
-            continue
-        part, stmt = shifted(writing.wanted, -int(pieces.offsets[piece])), flow.step.stmt
-        if (instruction := _instruction(flow)) and write.access.subject is None:
-            yield from instruction.stored(write, piece, part)
-        elif instruction:
-            yield from instruction.result(write, part)
-        elif is_update:
-            atomics = (
-                c for c in ir.find(stmt, ir.Call) if c.op in (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS)
-            )
-            for call in (each for each in atomics if each.loc == write.access.loc):
-                yield from (read for arg in call.args[1:] for read in flow.of(arg))
-        elif isinstance(stmt, ir.TensorStore):
-            yield from flow.of(
-                stmt.value, shifted(part, int(pieces.slots[piece]) * write.access.size)
-            )
-    if is_update:
-        yield read_of(write, writing.piece, writing.wanted)
-
-
-def _runs(elements: Iterable[_Element]) -> Iterator[list[_Element]]:
-    """Neighbours along one axis that have one writer."""
-    run: list[_Element] = []
-    for each in elements:
-        if run and not _follows(each, run):
-            yield run
-            run = []
-        run.append(each)
-    if run:
-        yield run
-
-
-def _follows(element: _Element, run: list[_Element]) -> bool:
-    last = run[-1]
-    if last.key is not element.key or (last.tile, last.writer) != (element.tile, element.writer):
-        return False
-    step = np.subtract(element.index, last.index)
-    is_alike = len(run) == 1 or np.array_equal(step, np.subtract(run[1].index, run[0].index))
-    return bool(is_alike and last.owner == element.owner and step.sum() == np.abs(step).sum() == 1)
+                yield Element(tile, index, text, key, 0, wanted, store, (), is_given)

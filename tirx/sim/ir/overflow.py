@@ -146,6 +146,7 @@ def reported(value: Value, use: Location | None) -> Value:
             is_apart = use and first.loc and use.line != first.loc.line
             hint = "convert an operand first, as in `T.int64(i) * n`"
             related = [(use, "it is used here")] if is_apart else []
+            group.run.named[:] = [group.machine.first_thread + int(first.ids[0])]
             group.run.report("index-overflow", first.loc, first.message, hint, related)
         return result
 
