@@ -48,7 +48,12 @@ def steps(path, line):
             client.request("threads")
             client.values()
 
-        return [[seconds(answer, each) for _ in range(20)] for each in ("next", "stepBack")]
+        moves = {
+            "a first step back, which replays": ["stepBack"],
+            "a step": ["next"] * 40,
+            "a step back": ["stepBack"] * 20,
+        }
+        return {name: [seconds(answer, each) for each in moves[name]] for name in moves}
 
 
 def report(path):
@@ -58,7 +63,7 @@ def report(path):
     print(
         f"  no breakpoint {bare:.2f} times that; a false condition on line {line} {conditional:.2f}"
     )
-    for name, times in zip(("step", "step back"), steps(path, line), strict=True):
+    for name, times in steps(path, line).items():
         print(
             f"  {name}: {1e3 * statistics.median(times):.0f} ms, and at most {1e3 * max(times):.0f}"
         )

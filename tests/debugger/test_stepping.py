@@ -164,7 +164,7 @@ def test_a_finding_stops_at_its_thread_before_the_access():
 
 
 def test_an_overflow_stops_at_the_thread_that_made_it_earlier():
-    run = tirx.debug(kernel(PAIR, THREAD + "at = t * 100_000_000\nB[at % 64] = 1")).resume()
+    run = tirx.debug(kernel(PAIR, THREAD + "at = t * 100_000_000\nB[at % 60] = 1")).resume()
     assert (run.finding.code, run["t"]) == ("index-overflow", 22)
 
 

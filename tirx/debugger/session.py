@@ -30,6 +30,7 @@ IsWanted = Callable[[Stop], bool]
 Move = Callable[["Session"], object]
 
 _LOOK_BACK, _MOST_MOMENTS, _MOST_BYTES = 24, 64, 1 << 29
+_BATCH_BYTES = 1 << 26  # a step moves a whole batch, so large blocks go fewer at a time
 
 
 class Session:
@@ -43,7 +44,8 @@ class Session:
         max_steps: int | None = None,
     ) -> None:
         """`write` gets what the kernel and the log points print, and problems with conditions."""
-        self.symbols, self.surroundings = Symbols(replay), surroundings or Surroundings()
+        self.symbols = Symbols(replace(replay, batch_bytes=_BATCH_BYTES))
+        self.surroundings = surroundings or Surroundings()
         self.breakpoints: dict[Line, Breakpoint] = {}
         self.watches: list[Watch] = []
         self.stops_at_findings = True

@@ -27,6 +27,7 @@ class Replay:
     args: Sequence[Any]
     launcher: Callable[[], Launcher] = Launcher
     placements: Mapping[ir.Tensor, Placement] = field(default_factory=dict)
+    batch_bytes: int | None = None
 
     def __post_init__(self) -> None:
         bind(self.module, self.args)
@@ -52,4 +53,5 @@ class Replay:
                 max_steps=max_steps,
                 sanitize=sanitize,
                 observers=[observer],
+                batch_bytes=self.batch_bytes,
             )

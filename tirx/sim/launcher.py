@@ -35,6 +35,7 @@ def simulate(
     observers: Sequence[Observer] = (),
     show_progress: Callable[[float | None], None] | None = None,
     on_end: OnEnd | None = None,
+    batch_bytes: int | None = None,
 ) -> list[Diagnostic]:
     """Run the module's entry on flat storage for its tensors and numbers for the rest."""
     run = Run(
@@ -44,6 +45,7 @@ def simulate(
         observers,
         show_progress,
     )
+    run.batch_bytes = batch_bytes
     findings = with_lost_updates(carry_out(module, values, run, launcher or Launcher()), module)
     if on_end:
         on_end(findings, run.halted_by)

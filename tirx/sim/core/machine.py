@@ -101,6 +101,7 @@ class Run(Findings):
         self.memory, self.sanitizer = memory or AddressSpace(), sanitizer
         self.observers, self.show_progress = observers, show_progress or (lambda share: None)
         self.changes = 0  # counts whatever could release a thread that is waiting in a loop
+        self.batch_bytes: int | None = None  # if fewer blocks than usual are to run together
         self.machine: Machine | None = None  # the one that is running
         self.named: list[int] = []  # the threads that the finding being worded has described
 

@@ -26,10 +26,12 @@ def run_host(run: Run, program: Program, registers: dict[int, Values]) -> None:
     _Scheduler(Machine(run, launch, registers, launch.take(1))).execute()
 
 
-def _batch(program: Program, geometry: Geometry, private_bytes: int, shared_bytes: int) -> int:
+def _batch(
+    run: Run, program: Program, geometry: Geometry, private_bytes: int, shared_bytes: int
+) -> int:
     """How many clusters run together."""
     size = max(private_bytes * geometry.threads + _SHADOWED * shared_bytes, 1)
-    blocks = min(_BATCH_THREADS // geometry.threads, _BATCH_BYTES // size)
+    blocks = min(_BATCH_THREADS // geometry.threads, (run.batch_bytes or _BATCH_BYTES) // size)
     each = min(_SM_THREADS // geometry.threads, _SM_BYTES // max(shared_bytes, 1), _SM_BLOCKS)
     whole = geometry.clusters * geometry.cluster_size
     if program.reads_flags and whole <= min(_SMS * each, 4 * _BATCH_BYTES // size):
@@ -48,7 +50,7 @@ def run_blocks(
 ) -> None:
     """`private_bytes` are a thread's. `shared_sizes` has a key for each allocation of a block's."""
     launch = Launch(program.code, geometry, shared_layout(shared_sizes), False, program.registers)
-    batch = _batch(program, geometry, private_bytes, sum(shared_sizes.values()))
+    batch = _batch(run, program, geometry, private_bytes, sum(shared_sizes.values()))
     while left := geometry.clusters - launch.started:
         # After a few batches, the cheapest says whether the rest is hopeless.
         to_come = launch.batch_steps * (left // batch) / 4 if launch.started >= 8 * batch else 0
