@@ -168,6 +168,37 @@ def test_an_overflow_stops_at_the_thread_that_made_it_earlier():
     assert (run.finding.code, run["t"]) == ("index-overflow", 22)
 
 
+FACTORIES = """
+from __future__ import annotations
+import tirx
+from tirx.script import tirx as T
+BIAS = 1
+
+def make(width):
+    @T.function
+    def fill(A: T.Tensor((width,), "int32")):
+        A[0] = width + BIAS
+    return fill
+
+@T.jit
+def scale(A: T.Tensor((N,), "int32"), *, N: T.constexpr):
+    A[0] = N
+
+named = make(4)
+BIAS = 2
+runs = [tirx.debug(named)]
+runs.append(tirx.debug(make(width=BIAS * 4)))
+runs.append(tirx.debug(scale.specialize(N=16)))
+"""
+
+
+def test_a_factorys_arguments_are_known_and_a_changed_constant_is_refused(tmp_path):
+    (tmp_path / "k.py").write_text(FACTORIES)
+    named, direct, specialized = tirx.load(tmp_path / "k.py").runs
+    assert (named["width"], direct["width + BIAS"], specialized["N"]) == (4, 10, 16)
+    assert "assigned again" in failure(named.__getitem__, "BIAS").message
+
+
 def test_a_name_from_another_branch_has_no_value():
     body = THREAD + "if t == 0:\n    k = t + 1\n    B[k] = 0\nelse:\n    A[t] = 1"
     run = tirx.debug(kernel(PAIR, body)).break_at("A[t] = 1").resume()

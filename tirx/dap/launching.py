@@ -9,7 +9,6 @@ import numpy as np
 from tirx.dap.connection import Json
 from tirx.debugger.frames import Surroundings
 from tirx.debugger.session import Session
-from tirx.debugger.syntax import Source
 from tirx.diagnostics import TirxError, error
 from tirx.diagnostics.files import read_source
 from tirx.diagnostics.location import whole_line
@@ -73,11 +72,7 @@ def launched(arguments: Json) -> Launched:
 def _named(path: str, name: str, dialect: Dialect) -> tuple[Any, Surroundings]:
     found = programs(file := load_as(path, dialect))
     program = pick(path, name, found, how="give `kernel`")
-    source = Source(path)
-    bindings = source.bindings(source.tree)
-    own = (bindings.get(each, []) for each, value in found.items() if value is program)
-    callers = tuple(whole_line(path, each[0].lineno) for each in own if len(each) == 1)
-    return program, Surroundings(callers, vars(file))
+    return program, Surroundings.of(program, path, vars(file))
 
 
 def _at_line(

@@ -27,7 +27,7 @@ class Breakpoint:
 
     @staticmethod
     def at(line: Line, condition: str = "", message: str = "") -> "Breakpoint":
-        test = parse(condition) if condition.strip() else None
+        test = parse(condition) if str(condition).strip() else None
         return Breakpoint(
             line, (condition, message), test, list(_parts(message)) if message else None
         )

@@ -62,6 +62,8 @@ _LONGEST, _DEEPEST, _MOST_BITS, _MOST_ELEMENTS = 2000, 200, 4096, 1 << 22
 
 
 def parse(text: str) -> ast.expr:
+    if not isinstance(text, str):
+        raise error("bad-call", f"an expression is given as text, not as `{text!r}`")
     if len(text) > _LONGEST:
         raise error("too-large", f"an expression may have {_LONGEST:,} characters")
     try:

@@ -18,7 +18,7 @@ from tirx.arith.arrays import evaluate_all
 from tirx.debugger.moment import Moment
 from tirx.debugger.storage import Region, Scalar
 from tirx.debugger.symbols import Calls, Definition, Symbols
-from tirx.debugger.syntax import Scope, argument, assigned_value, last_name
+from tirx.debugger.syntax import Scope, Source, argument, assigned_value, callee, last_name
 from tirx.debugger.tiles import TENSOR_MEMORY, Tile, tile_of
 from tirx.diagnostics import Location, TirxError, error, nearest
 from tirx.diagnostics.ipython import ipython_shell
@@ -34,6 +34,17 @@ class Surroundings:
 
     callers: tuple[Location, ...] = ()
     names: Mapping[str, Any] | None = None
+
+    @staticmethod
+    def of(
+        program: object, path: str, names: Mapping[str, Any], use: Location | None = None
+    ) -> "Surroundings":
+        """In a file that gives the program a name, or that builds it where it is used."""
+        source = Source(path)
+        bindings = source.bindings(source.tree)
+        own = (bindings.get(name, []) for name, value in names.items() if value is program)
+        callers = tuple(whole_line(path, each[0].lineno) for each in own if len(each) == 1)
+        return Surroundings(callers or ((use,) if use else ()), names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +139,11 @@ class Frame:
         if name in (generated := self.generated()) and self._is_size(generated[name]):
             return self.value_of(generated[name])
         if name in (names := self._globals()):
+            if self._is_changed_since_built(source, name):
+                message = (
+                    f"`{name}` is assigned again after the kernel is built, so its value is lost"
+                )
+                raise error("undefined-name", message)
             return names[name]
         if written := self._assigned(source.tree, name, None):
             return written
@@ -137,6 +153,12 @@ class Frame:
         if name == TENSOR_MEMORY.name and (found := self.tensor_memory()):
             return found
         raise error("undefined-name", f"`{name}` is not defined", help=nearest(name, self.names()))
+
+    def _is_changed_since_built(self, source: Source, name: str) -> bool:
+        builders = (*self.surroundings.callers, self.symbols.replay.module.entry.loc)
+        line = next((each.line for each in builders if each and each.path == source.path), None)
+        lines = [each.lineno for each in source.bindings(source.tree).get(name, [])]
+        return line is not None and len(lines) > 1 and max(lines) > line
 
     def _is_size(self, definition: Definition) -> bool:
         return definition.var in set(self.symbols.replay.module.entry.dynamic_vars)
@@ -178,9 +200,7 @@ class Frame:
             sites = [(each,) for each in self.surroundings.callers]
         for calls in sites:
             call = self.symbols.source(calls[-1].path).call_at(calls[-1], function)
-            is_its_call = call and (
-                len(calls) < len(self.calls) or last_name(call.func) == function.name
-            )
+            is_its_call = call and (len(calls) < len(self.calls) or callee(call) == function.name)
             if call and is_its_call and (node := argument(function, call, name)):
                 return Written(node, replace(self, calls=calls), is_lazy=True)
         return None

@@ -118,10 +118,6 @@ class Copier:
     def __init__(self) -> None:
         self._globals: dict[Hashable, Allocation] = {}
 
-    @property
-    def global_bytes(self) -> int:
-        return sum(each.size for each in self._globals.values())
-
     def copy(self, machine: Machine, last: Group | None, is_running: bool, thread: int) -> Moment:
         """The `last` group to run may have been parked since, unless it `is_running`."""
         size = machine.geometry.cluster_threads

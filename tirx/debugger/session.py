@@ -106,7 +106,7 @@ class Session:
         if not (visits := earlier()):
             return now
         if all(time != visits[-1].time for time, _ in self._moments):
-            for each in visits[-min(_LOOK_BACK, self._room - 1) :]:  # so that the next are quick
+            for each in visits[-_LOOK_BACK:]:  # so that the next are quick
                 self._seek(each.time)
                 self._copy(now.thread)
         return self._arrive(visits[-1], keeps_path=True)
@@ -278,9 +278,11 @@ class Session:
             runner.advance(lambda: runner.time >= time, self.interrupt)
 
     @property
-    def _room(self) -> int:
-        """How many moments are kept. Each may have a copy of all that the kernel writes."""
-        return min(max(_MOST_BYTES // max(self._copier.global_bytes, 1), 2), _MOST_MOMENTS)
+    def _is_crowded(self) -> bool:
+        """Moments share a copy of a tensor for as long as the kernel does not write it."""
+        every = (each for moment in self._moments.values() for each in moment.memory.allocations)
+        size = sum({id(each): each.data.nbytes for each in every if not each.is_constant}.values())
+        return len(self._moments) > (2 if size > _MOST_BYTES else _MOST_MOMENTS)
 
     def _moment_of(self, thread: int) -> Moment:
         for (time, _), moment in reversed(self._moments.items()):
@@ -294,6 +296,6 @@ class Session:
         moment = self._copier.copy(runner.machine, runner.group, runner.is_between, thread)
         moment.swizzles = runner.live().swizzles
         self._moments[runner.time, moment.threads.start] = moment
-        while len(self._moments) > self._room:
+        while self._is_crowded:
             self._moments.popitem(last=False)
         return moment

@@ -71,7 +71,7 @@ class Source:
         """The call of `function` in the statement there, if it is plain which that is."""
         around = self.statement(loc.line) or self.tree
         calls = [node for node in _own_nodes(around) if isinstance(node, ast.Call)]
-        named = [each for each in calls if last_name(each.func) == function.name]
+        named = [each for each in calls if callee(each) == function.name]
         if len(named) == 1:
             return named[0]
         here = (loc.line, loc.column, loc.end_line, loc.end_column)
@@ -85,6 +85,14 @@ class Source:
 def last_name(node: ast.expr) -> str:
     """Of `f`, or of `a.b.f`."""
     return str(getattr(node, "attr", getattr(node, "id", "")))
+
+
+def callee(call: ast.Call) -> str:
+    """`f.specialize(...)` gives arguments to `f`."""
+    match call.func:
+        case ast.Attribute(value=function, attr="specialize"):
+            return last_name(function)
+    return last_name(call.func)
 
 
 def parameters(function: ast.FunctionDef) -> list[str]:

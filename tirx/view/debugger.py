@@ -1,5 +1,6 @@
 """`tirx.debug`."""
 
+import traceback
 from collections.abc import Mapping
 from math import prod
 from typing import Any, Self
@@ -16,12 +17,12 @@ from tirx.debugger.symbols import Line
 from tirx.debugger.watches import Watch
 from tirx.diagnostics import Diagnostic, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
-from tirx.diagnostics.ipython import ipython_shell
+from tirx.diagnostics.location import instruction_location, is_user_frame
 from tirx.diagnostics.source import display_path, source_line
 from tirx.driver.samples import at_random
 from tirx.engines import Compilation, compilation_of
 from tirx.view import channel, page
-from tirx.view.debugger_page import Inspector, status_of
+from tirx.view.debugger_page import Inspector, findings_at, status_of
 from tirx.view.origins import Explanation
 
 _MOST_ELEMENTS, _MOST_PRINTED = 1 << 24, 20_000
@@ -40,10 +41,10 @@ _MOVES: dict[str, Move] = {
 class Debugger:
     """A run that is stopped, and that displays itself in a notebook. Each move returns it."""
 
-    def __init__(self, compilation: Compilation, args: list[Any], max_steps: int | None) -> None:
+    def __init__(
+        self, compilation: Compilation, args: list[Any], around: Surroundings, max_steps: int | None
+    ) -> None:
         self._printed: list[str] = []
-        # A copy, since a later cell may change a constant that this kernel was built with.
-        around = Surroundings(names=(shell := ipython_shell()) and dict(shell.user_ns))
         self._session = Session(compilation.replay(args), self._printed.append, around, max_steps)
         self._inspector = Inspector(compilation, self._session)
         self._session.to_first_line()
@@ -195,7 +196,7 @@ class Debugger:
         for frame in [] if self._session.is_over else scene.frames():
             text = source_line(frame.loc.path, frame.loc.line).strip()
             lines.append(f"  {display_path(frame.loc.path)}:{frame.loc.line}  {text}")
-        lines += [str(self.finding)] * bool(self.finding)
+        lines += map(str, findings_at(self._session))
         for frame in scene.frames()[:1]:
             numbers = (each for each in variables(frame) if isinstance(each.value, Scalar))
             lines.append(", ".join(f"{each.name} = {each.text}" for each in numbers))
@@ -219,14 +220,26 @@ def _plain(value: Any) -> Any:
     return values.item(0) if isinstance(values, np.ndarray | np.generic) else values
 
 
+def _surroundings(program: object) -> Surroundings:
+    """The caller's names are copied, since it may go on to change a constant of the kernel's."""
+    for frame in filter(is_user_frame, (each for each, _ in traceback.walk_stack(None))):
+        use = instruction_location(frame.f_code, frame.f_lasti)
+        return Surroundings.of(program, use.path, dict(frame.f_globals), use)
+    return Surroundings()
+
+
 @entry_point
 def debug(
-    program: Any, *args: Any, sizes: Mapping[str, float] | None = None, max_steps: int | None = None
+    program: Any,
+    *args: Any,
+    target: object = None,
+    sizes: Mapping[str, float] | None = None,
+    max_steps: int | None = None,
 ) -> Debugger:
     """Simulate `program`, stopped at its first line.
 
     It runs on copies of `args`, or else on random inputs, whose dynamic sizes `sizes` can set.
     """
-    compilation = compilation_of(program, prefers="cuda")
+    compilation = compilation_of(program, target=target, prefers="cuda")
     given = list(args or at_random(compilation.model.entry, sizes or {}).args)
-    return Debugger(compilation, given, max_steps)
+    return Debugger(compilation, given, _surroundings(program), max_steps)

@@ -11,7 +11,7 @@ from tirx.debugger.pictures.grids import LANES_IN_A_ROW, Grid, lanes_grid, matri
 from tirx.debugger.session import Session
 from tirx.debugger.storage import Region
 from tirx.debugger.watches import Watch
-from tirx.diagnostics import TirxError
+from tirx.diagnostics import Diagnostic, TirxError
 from tirx.engines import Compilation
 from tirx.view.channel import Json
 from tirx.view.origins import descendant, open_some, origin_data
@@ -35,6 +35,11 @@ def status_of(session: Session) -> str:
         else _STOPPED.get(pause.reason, "Stopped")
     )
     return f"{what}, in {who}" + ", which has ended" * (not scene.frames()) + "."
+
+
+def findings_at(session: Session) -> list[Diagnostic]:
+    """The one that it is stopped at, or all those of a run that is over."""
+    return session.outcome()[0] if session.is_over else [*filter(None, [session.pause.finding])]
 
 
 class Inspector:
@@ -138,7 +143,6 @@ class Inspector:
         session, encoder = self.session, SourceEncoder(self.sources)
         scene, pause = session.scene, session.pause
         frames, rows = scene.frames(), self.sources.rows
-        findings = session.outcome()[0] if session.is_over else filter(None, [pause.finding])
         if self._origin:
             open_some(self._origin, 40, replays=2)
         data = {
@@ -148,7 +152,7 @@ class Inspector:
             "status": status_of(session),
             "isOver": session.is_over,
             "isRace": pause.other_access is not None,
-            "findings": list(map(encoder.note, findings)),
+            "findings": list(map(encoder.note, findings_at(session))),
             "chosen": None if scene.moment.launch.is_host else scene.position,
             "depth": self.depth,
             "frames": [{"name": each.name, "row": encoder.row(each.loc)} for each in frames],
