@@ -8,6 +8,28 @@ import sys
 import threading
 from contextlib import contextmanager
 
+REVERSE = """import numpy as np
+from tirx.script import tirx as T
+print("loading")
+@T.inline
+def put(tile, at, value):
+    tile[at] = value * 2
+
+@T.function
+def reverse(A: T.Tensor((128,), "int32"), B: T.Tensor((128,), "int32")):
+    T.device_entry(launch=T.cuda.LaunchConfig(grid=2, block=64))
+    b, t = T.cuda.block_idx("x"), T.cuda.thread_idx("x")
+    tile = T.alloc_shared((64,), "int32")
+    put(tile, t, A[b * 64 + t])
+    # The halves meet.
+    T.cuda.cta_sync()
+    B[b * 64 + t] = tile[63 - t]
+
+def example(rng):
+    a = np.arange(128, dtype="int32")
+    return [a, np.zeros_like(a)], {1: 2 * a.reshape(2, 64)[:, ::-1].ravel()}
+"""
+
 
 class Refused(Exception):
     pass

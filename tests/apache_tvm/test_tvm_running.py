@@ -209,7 +209,7 @@ def test_a_finding_in_one_of_tvms_classes_is_on_the_users_line(tmp_path, device)
     (found,) = tirx.run(case.kernel, *args, device=device).findings
     lines = {found.line, *(label.loc.line for label in found.related)}
     assert found.code == "deadlock" and line_of(text, "operands.empty.wait") in lines
-    assert "`operands[0]`" in found.message or "`results[0]`" in found.message
+    assert "`operands.empty[0]`" in found.message or "`results.full[0]`" in found.message
 
 
 def test_an_assumption_is_verified_by_the_simulator(tmp_path):

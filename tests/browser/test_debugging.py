@@ -10,34 +10,10 @@ from playwright.sync_api import TimeoutError as NotYet
 from playwright.sync_api import expect
 from vscode_support import click_lens, last_panel, open_file, run_command
 
+from dap_client import REVERSE
 from support import ROOT
 
 pytestmark = pytest.mark.browser
-
-REVERSE = """import numpy as np
-
-from tirx.script import tirx as T
-
-
-@T.inline
-def put(tile, at, value):
-    tile[at] = value * 2
-
-
-@T.function
-def reverse(A: T.Tensor((128,), "int32"), B: T.Tensor((128,), "int32")):
-    T.device_entry(launch=T.cuda.LaunchConfig(grid=2, block=64))
-    b, t = T.cuda.block_idx("x"), T.cuda.thread_idx("x")
-    tile = T.alloc_shared((64,), "int32")
-    put(tile, t, A[b * 64 + t])
-    T.cuda.cta_sync()
-    B[b * 64 + t] = tile[63 - t]
-
-
-def example(rng):
-    a = np.arange(128, dtype="int32")
-    return [a, np.zeros_like(a)], {1: 2 * a.reshape(2, 64)[:, ::-1].ravel()}
-"""
 
 
 def console(page, text):
@@ -66,18 +42,18 @@ def test_f5_a_condition_steps_either_way_and_another_thread(page, screenshot, op
     expect(stack).to_contain_text("thread 5 · block 1, warp 0")
 
     page.keyboard.press("F11")
-    expect_stopped_at(page, 8)
+    expect_stopped_at(page, 6)
     expect(variables).to_contain_text(re.compile(r"value\s*=\s*69"))
     screenshot("vscode-debug-helper")
     page.keyboard.press("Shift+F11")
-    expect_stopped_at(page, 17)
+    expect_stopped_at(page, 15)
     page.keyboard.press("F10")
-    expect_stopped_at(page, 18)
+    expect_stopped_at(page, 16)
     expect(console(page, "tile[63 - t] + 1000")).to_contain_text("1244")
     expect(console(page, "tiel[0]")).to_contain_text("did you mean `tile`?")
-    expect(console(page, "why tile[58]")).to_contain_text("by thread 58 of block 1 on line 8")
+    expect(console(page, "why tile[58]")).to_contain_text("by thread 58 of block 1 on line 6")
     page.get_by_role("button", name="Step Back").click()
-    expect_stopped_at(page, 17)
+    expect_stopped_at(page, 15)
 
     page.get_by_role("button", name="Choose Thread").click()
     page.locator(".quick-input-box input").fill("block 0 warp 1 lane 2")

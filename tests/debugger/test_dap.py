@@ -2,30 +2,8 @@
 
 import pytest
 
-from dap_client import Refused, adapter
+from dap_client import REVERSE, Refused, adapter
 from support import ROOT
-
-KERNEL = """import numpy as np
-from tirx.script import tirx as T
-print("loading")
-@T.inline
-def put(tile, at, value):
-    tile[at] = value * 2
-
-@T.function
-def reverse(A: T.Tensor((128,), "int32"), B: T.Tensor((128,), "int32")):
-    T.device_entry(launch=T.cuda.LaunchConfig(grid=2, block=64))
-    b, t = T.cuda.block_idx("x"), T.cuda.thread_idx("x")
-    tile = T.alloc_shared((64,), "int32")
-    put(tile, t, A[b * 64 + t])
-    # The halves meet.
-    T.cuda.cta_sync()
-    B[b * 64 + t] = tile[63 - t]
-
-def example(rng):
-    a = np.arange(128, dtype="int32")
-    return [a, np.zeros_like(a)], {1: 2 * a.reshape(2, 64)[:, ::-1].ravel()}
-"""
 
 
 @pytest.fixture
@@ -50,7 +28,7 @@ def test_breakpoints_frames_variables_and_the_console(client, save):
         {"line": 16, "condition": "t =="},
         {"line": 20},
     ]
-    assert client.start(save(KERNEL, "utf-8-sig", "\r\n"), *breakpoints)["reason"] == "breakpoint"
+    assert client.start(save(REVERSE, "utf-8-sig", "\r\n"), *breakpoints)["reason"] == "breakpoint"
     placed = [(each["verified"], each["line"]) for each in client.placed["breakpoints"]]
     assert placed == [(True, 6), (True, 15), (False, 16), (False, 20)]
     assert [(each["name"], each["line"]) for each in client.stack()] == [
@@ -78,7 +56,7 @@ def test_breakpoints_frames_variables_and_the_console(client, save):
 
 
 def test_a_race_has_both_threads(client, save):
-    assert client.start(save(KERNEL.replace("T.cuda.cta_sync()", "pass")))["reason"] == "exception"
+    assert client.start(save(REVERSE.replace("T.cuda.cta_sync()", "pass")))["reason"] == "exception"
     assert client.request("exceptionInfo", threadId=client.thread)["exceptionId"] == "data-race"
     (rival,) = (e for e in client.request("threads")["threads"] if "other side" in e["name"])
     assert (client.lines()[0], client.lines(rival["id"])[0]) == (16, 6)
@@ -96,7 +74,7 @@ def test_a_deadlock_has_every_waiter(client, save):
 
 
 def test_a_wrong_result_stops_at_the_end(client, save):
-    stop = client.start(save(KERNEL.replace("63 - t]", "62 - t + t // 63]")), line=12)
+    stop = client.start(save(REVERSE.replace("63 - t]", "62 - t + t // 63]")), line=12)
     assert stop["description"] == "wrong result" and "`B` differs in 126" in stop["text"]
     assert [*client.children(client.console("why B[0]"))] == ["tile[62]"]
     assert client.move("stepBack")["reason"] == "step" and client.lines() == [16]
@@ -110,7 +88,7 @@ def test_a_wrong_result_stops_at_the_end(client, save):
 def test_a_long_run_can_be_paused(client, save):
     loop = "for i in range(10**6):\n        B[b * 64 + t] += i"
     client.start(
-        save(KERNEL.replace("T.cuda.cta_sync()", loop)), {"line": 16, "condition": "i == 5"}
+        save(REVERSE.replace("T.cuda.cta_sync()", loop)), {"line": 16, "condition": "i == 5"}
     )
     client.request("continue", threadId=client.thread)
     client.request("pause", threadId=client.thread)
@@ -123,7 +101,7 @@ def test_what_cannot_be_launched_says_why(client, save, tmp_path):
     for launch, says in [
         ({}, "needs `program`"),
         ({"program": str(tmp_path / "none.py")}, "none.py"),
-        ({"program": str(save(KERNEL)), "kernel": "revers"}, "did you mean `reverse`"),
+        ({"program": str(save(REVERSE)), "kernel": "revers"}, "did you mean `reverse`"),
     ]:
         with pytest.raises(Refused, match=says):
             client.request("launch", **launch)
@@ -133,7 +111,7 @@ def test_what_cannot_be_launched_says_why(client, save, tmp_path):
     ]:
         for launch in ({}, {"line": 12}):
             with pytest.raises(Refused, match=says):
-                client.request("launch", program=str(save(KERNEL.replace(old, new))), **launch)
+                client.request("launch", program=str(save(REVERSE.replace(old, new))), **launch)
     assert (
         "16 |     B[b * 64 + t] = tile[63 - t\n" in client.output and "_half" not in client.output
     )
