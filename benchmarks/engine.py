@@ -84,7 +84,7 @@ def explore_times(path):
 
     return (
         median(theirs),
-        uncached(compiled._binary),
+        uncached(lambda: compiled._compile(may_alias=False)),
         uncached(lambda: tirx.explore(program).html()),
     )
 

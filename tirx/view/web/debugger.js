@@ -21,7 +21,7 @@ const MOVES = [
 const NO_KERNEL =
   "This needs the debugger running in JupyterLab. Elsewhere, call its methods in a cell.";
 
-/** @typedef {{tab?: string, top?: number, edited?: number, printed?: string}} Look */
+/** @typedef {{tab?: string, top?: number, edited?: number, printed?: string, draft?: string}} Look */
 
 /** @param {Paused} data @param {Act} act */
 function threadChooser({ chosen }, act) {
@@ -105,6 +105,7 @@ export function renderDebugger(host, data, options = {}) {
     try {
       const answer = await ask(question);
       look.printed = answer.printed;
+      if (answer.shown?.expression !== data.shown?.expression) look.draft = undefined;
       renderDebugger(host, answer, { ask, look, onJump });
     } catch (problem) {
       root.ariaBusy = null;
@@ -146,7 +147,7 @@ export function renderDebugger(host, data, options = {}) {
       source?.element,
       make("section", "pane state", tabs.element, make("div", "scroll", side)),
     ),
-    valueView(data, act, ask),
+    valueView(data, act, ask, look),
     ...(look.printed ? [make("pre", "printed", look.printed)] : []),
     status,
   );

@@ -72,10 +72,17 @@ export function mbarriersView({ mbarriers }) {
   return [listed(titles, rows, "This block has set up no mbarrier.")];
 }
 
-/** An expression's value, and where that came from. @param {Paused} data @param {Act} act @param {import("./hosts.js").Ask} ask */
-export function valueView({ shown, origin, watches }, act, ask) {
+/**
+ * An expression's value, and where that came from.
+ * @param {Paused} data
+ * @param {Act} act
+ * @param {import("./hosts.js").Ask} ask
+ * @param {{draft?: string}} look It keeps what is being typed, if the view is drawn again.
+ */
+export function valueView({ shown, origin, watches }, act, ask, look) {
   const box = make("input", "expression");
-  [box.value, box.ariaLabel] = [shown?.expression ?? "", "Expression"];
+  [box.value, box.ariaLabel] = [look.draft ?? shown?.expression ?? "", "Expression"];
+  box.oninput = () => (look.draft = box.value);
   box.placeholder = "An expression, such as tile[0, 8:24]";
   box.onkeydown = ({ key }) => void (key === "Enter" && act({ do: "show", expression: box.value }));
   /** @param {string} what */
