@@ -4,6 +4,7 @@ import os
 import re
 import threading
 import traceback
+from functools import cached_property
 
 from tirx.dap import console
 from tirx.dap.connection import Connection, Json
@@ -264,8 +265,9 @@ class Adapter:
         self._connection.event("exited", exitCode=status)
         self._connection.event("terminated")
 
-    @property
+    @cached_property
     def _mismatches(self) -> list[str]:
+        """Asked for once the run is over, and it always ends the same."""
         assert self._launched
         return self._launched.mismatches(self.session)
 

@@ -136,8 +136,8 @@ class Frame:
         for function in self.functions:
             if name in source.bindings(function):
                 return self._in_function(function, name)
-        if name in (generated := self.generated()) and self._is_size(generated[name]):
-            return self.value_of(generated[name])
+        if size := self._size(name):
+            return self.value_of(size)
         if name in (names := self._globals()):
             if self._is_changed_since_built(source, name):
                 message = (
@@ -160,8 +160,10 @@ class Frame:
         lines = [each.lineno for each in source.bindings(source.tree).get(name, [])]
         return line is not None and len(lines) > 1 and max(lines) > line
 
-    def _is_size(self, definition: Definition) -> bool:
-        return definition.var in set(self.symbols.replay.module.entry.dynamic_vars)
+    def _size(self, name: str) -> Definition | None:
+        """One of the program's dynamic sizes."""
+        found, sizes = self.generated().get(name), self.symbols.replay.module.entry.dynamic_vars
+        return found if found and found.var in set(sizes) else None
 
     def _globals(self) -> Mapping[str, Any]:
         path, given = self.loc.path, self.surroundings.names
@@ -175,8 +177,8 @@ class Frame:
         home = self._frame_of(function)
         if home and (found := home.among(home.definitions, name)) is not None:
             return found
-        if name in (generated := self.generated()) and self._is_size(generated[name]):
-            return self.value_of(generated[name])
+        if size := self._size(name):
+            return self.value_of(size)
         statements = self.symbols.source(self.loc.path).bindings(function)[name]
         if statements == [function] and (given := self._argument(function, name, home)):
             return given

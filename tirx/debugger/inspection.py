@@ -12,7 +12,7 @@ from tirx import ir
 from tirx.debugger.expressions import evaluate, parse
 from tirx.debugger.frames import Frame, Members
 from tirx.debugger.storage import Region, Scalar
-from tirx.debugger.tiles import TENSOR_MEMORY, Tile, accumulators
+from tirx.debugger.tiles import TENSOR_MEMORY, Tile
 from tirx.diagnostics import TirxError
 from tirx.sim.core.values import Values
 
@@ -96,7 +96,7 @@ def as_matrix(region: Region, frame: Frame) -> Tile | None:
     is_plain = region.is_whole and region.allocation.owner == "thread" and not region.tile.iters
     if not is_plain or region.tensor is None:
         return None
-    return accumulators(frame.symbols.replay.module).get(region.tensor)
+    return frame.symbols.accumulators.get(region.tensor)
 
 
 def item_of(name: str, value: Any, frame: Frame) -> Item:

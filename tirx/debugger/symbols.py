@@ -8,12 +8,13 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 
 from tirx import ir
 from tirx.analysis.accesses import register_scalars
 from tirx.debugger.syntax import Source
+from tirx.debugger.tiles import Tile, accumulators
 from tirx.diagnostics import Location, error
 from tirx.driver.replay import Replay
 from tirx.ir.node import defined_vars
@@ -92,6 +93,10 @@ class Symbols:
                 visible = self.parameters if function is entry else self._signature(function)
                 self._declare(function.body, visible)
                 self._mark(function.body, ())
+
+    @cached_property
+    def accumulators(self) -> dict[ir.Tensor, Tile]:
+        return accumulators(self.replay.module)
 
     def line_of(self, loc: Location) -> Line:
         return loc.path, self.source(loc.path).first_line(loc.line)

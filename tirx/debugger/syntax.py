@@ -6,7 +6,7 @@ from functools import cache
 
 from tirx.diagnostics import Location
 from tirx.diagnostics.source import source_lines
-from tirx.script.parser.source import locate, parse_file
+from tirx.script.parser.source import locate, parameters_of, parse_file
 
 Scope = ast.FunctionDef | ast.Module
 
@@ -95,12 +95,6 @@ def callee(call: ast.Call) -> str:
     return last_name(call.func)
 
 
-def parameters(function: ast.FunctionDef) -> list[str]:
-    args = function.args
-    every = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
-    return [each.arg for each in every if each]
-
-
 def argument(function: ast.FunctionDef, call: ast.Call, name: str) -> ast.expr | None:
     """What a call gives for a parameter, or else its default. None if that cannot be told."""
     if any(isinstance(arg, ast.Starred) for arg in call.args):
@@ -149,7 +143,7 @@ def _bindings(scope: Scope) -> dict[str, list[ast.stmt]]:
     """For each name of a scope, the statements that bind it. A parameter's is the `def`."""
     found: dict[str, list[ast.stmt]] = {}
     if isinstance(scope, ast.FunctionDef):
-        found = {name: [scope] for name in parameters(scope)}
+        found = {param.arg: [scope] for param in parameters_of(scope)}
     pending: list[ast.AST] = list(scope.body)
     while pending:
         if isinstance(node := pending.pop(), ast.FunctionDef | ast.ClassDef):

@@ -29,7 +29,8 @@ _THREADS = {
     "warpid": (WARP_SIZE, _BLOCK),
     "wgid": (WARPGROUP, _BLOCK),
 }
-_PIECE, _LINE = 16, 128  # bytes: what a swizzle moves, and the row of banks within which it does
+# What a swizzle moves, and the row of banks within which it does.
+PIECE_BYTES, LINE_BYTES = 16, 128
 _LARGEST_TABLE = 1 << 24
 
 Index = tuple[int, ...]
@@ -79,12 +80,12 @@ class Tile:
 
     @property
     def swizzle_bytes(self) -> int:
-        return _PIECE << self.swizzle.bits if self.swizzle else 0
+        return PIECE_BYTES << self.swizzle.bits if self.swizzle else 0
 
     def swizzled(self, width: int) -> "Tile":
         """As TMA and the tensor cores do it, with lines of `width` bytes. 0 is for none."""
-        kept, bits = (_PIECE // self.dtype.itemsize).bit_length() - 1, width.bit_length() - 5
-        distance = (_LINE // _PIECE).bit_length() - 1
+        kept, bits = (PIECE_BYTES // self.dtype.itemsize).bit_length() - 1, width.bit_length() - 5
+        distance = (LINE_BYTES // PIECE_BYTES).bit_length() - 1
         return replace(self, swizzle=Swizzle(kept, bits, distance) if width else None)
 
     @cached_property

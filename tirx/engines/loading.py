@@ -79,10 +79,8 @@ def pick(path: str, name: str, found: dict[str, Any], how: str = "") -> Any:
     if (name or default) not in found:
         if not found:
             raise error("no-program", f"`{path}` has no TIRx function at its top level")
-        what, how = (
-            f"no program `{name}`" if name else "several programs",
-            how or f"write `{path}::NAME`",
-        )
+        what = f"no program `{name}`" if name else "several programs"
+        how = how or f"write `{path}::NAME`"
         hint = nearest(name, found) or f"{how} with one of: {', '.join(found)}"
         raise error("no-program", f"`{path}` has {what}", help=hint)
     return found[name or default]

@@ -11,8 +11,8 @@ from tirx.diagnostics import Location
 from tirx.diagnostics.location import whole_line
 from tirx.diagnostics.source import remember, split_lines
 from tirx.ide.definitions import Binding, Imported, Project, Source, Value, passes_keywords_on
-from tirx.ide.scopes import bound_name, parameters_of
-from tirx.script.parser.source import locate
+from tirx.ide.scopes import bound_name
+from tirx.script.parser.source import locate, parameters_of
 
 _LIBRARIES = re.compile(r"(tirx\w*|tvm\w*)\b")  # they call no function with the user's keywords
 # The keywords that `tirx.run` and `controls` keep for themselves.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from tirx.ide.syntax import Definition, is_script
+from tirx.script.parser.source import parameters_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -33,12 +34,6 @@ def evaluated_outside(node: ast.AST) -> list[ast.expr]:
         if not is_script(node):
             parts += [each.annotation for each in parameters_of(node)]
     return [each for each in parts if each]
-
-
-def parameters_of(function: Function) -> list[ast.arg]:
-    args = function.args
-    every = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
-    return [each for each in every if each]
 
 
 class Scopes:

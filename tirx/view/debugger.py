@@ -50,12 +50,18 @@ class Debugger:
         self._session.to_first_line()
 
     def _move(self, move: Move) -> Self:
-        with channel.lock:
-            move(self._session)
-            self._inspector.forget()
-        print("".join(self._printed), end="")
-        self._printed.clear()
+        print(self._carry_out(move), end="")
         return self
+
+    def _carry_out(self, move: Move | None) -> str:
+        """Gives what has been printed."""
+        with channel.lock:
+            if move:
+                move(self._session)
+                self._inspector.forget()
+            printed = "".join(self._printed)
+            self._printed.clear()
+        return printed
 
     @entry_point
     def resume(self) -> Self:
@@ -178,11 +184,7 @@ class Debugger:
 
     def answer(self, question: Mapping[str, Any]) -> channel.Json:
         """For its own page."""
-        if (move := _MOVES.get(str(question.get("do")))) is not None:
-            move(self._session)
-            self._inspector.forget()
-        printed = "".join(self._printed)
-        self._printed.clear()
+        printed = self._carry_out(_MOVES.get(str(question.get("do"))))
         return self._inspector.answer(question) | {"printed": printed[-_MOST_PRINTED:]}
 
     def _repr_html_(self) -> str:

@@ -10,14 +10,14 @@ from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.debugger.movements import pieces_of
 from tirx.debugger.naming import Holder, Naming
 from tirx.debugger.pictures.grids import Cell, Grid, Picture, labels
-from tirx.debugger.tiles import Tile
+from tirx.debugger.tiles import LINE_BYTES, PIECE_BYTES, Tile
 from tirx.sim.core.access import READ, Access
 from tirx.sim.core.machine import Touch
 from tirx.sim.core.values import Values
 from tirx.sim.profile import BANKS, SECTOR, WORD, phases_of
 
 _MOST_PICTURES, _MOST_SITES, _WIDEST = 48, 2000, 64
-_PIECE, _LINE, _SWIZZLES = 16, 128, (128, 64, 32)
+_SWIZZLES = 128, 64, 32
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class AccessLog:
         summary = f"{who} with {_conflict(ways)}."
         grids.append(_banks("Banks", request, request.offsets))
         others = {"without the swizzle": request.toggled(tile)} if tile.swizzle else {}
-        if not tile.swizzle and ways > 1 and tile.dtype.itemsize <= _PIECE:
+        if not tile.swizzle and ways > 1 and tile.dtype.itemsize <= PIECE_BYTES:
             others = {
                 f"with a {width}-byte swizzle": request.toggled(tile.swizzled(width))
                 for width in _SWIZZLES
@@ -222,9 +222,9 @@ def _banks(title: str, request: _Request, offsets: Values) -> Grid:
 
 def _pieces(title: str, width: int, other: int | None) -> Grid:
     def moved(width: int, line: int, piece: int) -> int:
-        return piece ^ line % max(width // _PIECE, 1)
+        return piece ^ line % max(width // PIECE_BYTES, 1)
 
-    count, cells = _LINE // _PIECE, []
+    count, cells = LINE_BYTES // PIECE_BYTES, []
     for line, piece in np.ndindex(count, count):
         own = moved(width, line, piece)
         cells.append(
@@ -236,5 +236,5 @@ def _pieces(title: str, width: int, other: int | None) -> Grid:
                 other is not None and own != moved(other, line, piece),
             )
         )
-    places = [str(_PIECE * at) for at in range(count)]
+    places = [str(PIECE_BYTES * at) for at in range(count)]
     return Grid(title, [f"row {at}" for at in range(count)], places, cells)

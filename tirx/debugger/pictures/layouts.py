@@ -8,17 +8,17 @@ from tirx import ir
 from tirx.debugger.naming import Naming
 from tirx.debugger.pictures.grids import Cell, Grid, Picture, labels
 from tirx.debugger.symbols import Symbols
-from tirx.debugger.tiles import Tile, accumulators
+from tirx.debugger.tiles import Tile
 from tirx.sim.profile import BANKS, WORD
 
 _MOST_PICTURES, _MOST_CELLS = 24, 1024
 
 
 def layouts_of(symbols: Symbols, naming: Naming) -> list[Picture]:
-    implied, found = accumulators(symbols.replay.module), dict[object, Picture]()
+    found: dict[object, Picture] = {}
     for var, definition in symbols.definitions.items():
         if isinstance(var, ir.Tensor) and var.shape and definition.function:
-            tile = implied.get(var) or naming.tile(var)
+            tile = symbols.accumulators.get(var) or naming.tile(var)
             if tile and all(tile.shape) and (picture := _picture(var, tile)):
                 found.setdefault((picture.name, picture.loc), picture)
     return list(found.values())[:_MOST_PICTURES]

@@ -7,8 +7,9 @@ and a variable needs each statement that assigns it. We follow these until one f
 import ast
 from collections.abc import Iterator
 
-from tirx.ide.scopes import Scopes, parameters_of, scopes_of
+from tirx.ide.scopes import Scopes, scopes_of
 from tirx.ide.syntax import defines_program, is_script, root_name, statements_in
+from tirx.script.parser.source import parameters_of
 
 Loop = ast.For | ast.While
 _Needs = Iterator[ast.AST | None]  # None is for what may differ from thread to thread

@@ -36,6 +36,12 @@ class ParsedFile:
     definitions: dict[int, Definition]  # by first line, which is a decorator's if there is one
 
 
+def parameters_of(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> list[ast.arg]:
+    args = function.args
+    every = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
+    return [each for each in every if each]
+
+
 def locate(path: str, node: ast.stmt | ast.expr | ast.arg | ast.keyword | ast.alias) -> Location:
     return from_offsets(path, node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
 

@@ -67,16 +67,16 @@ def _from_shared(
 
 
 def _tell(group: Group, operations: int, a: _Shared | None, b: _Shared) -> None:
-    def factors(at: int, row: int, column: int) -> list[Factors]:
-        start = SHARED_BASE + (int(group.cluster_ranks[at]) << RANK_SHIFT)
-        return [
-            Factors(start + matrix.row(int(descriptors[at // WARPGROUP]), line), matrix.element)
-            for (matrix, descriptors), line in zip(layouts, (column, row), strict=False)
-        ][::-1]
+    # An observer may keep `factors`, so it must not hold on to the values.
+    sides = [(each.matrix, each.descriptors, each is a) for each in (a, b) if each]
 
-    layouts = [
-        each[1:] for each in (b, a) if each
-    ]  # without the values, which an observer may keep
+    def factors(at: int, row: int, column: int) -> list[Factors]:
+        start, found = SHARED_BASE + (int(group.cluster_ranks[at]) << RANK_SHIFT), []
+        for matrix, descriptors, is_a in sides:
+            offsets = matrix.row(int(descriptors[at // WARPGROUP]), row if is_a else column)
+            found.append(Factors(start + offsets, matrix.element))
+        return found
+
     group.run.tell(Multiplied(group.machine, group, operations, factors))
 
 
