@@ -5,6 +5,7 @@ import pytest
 
 import tirx
 from dap_client import adapter
+from support import failure
 from tvm_support import KERNELS, kernel, line_of, loaded
 
 pytestmark = pytest.mark.tvm
@@ -32,6 +33,16 @@ B[t // 8, t % 8] = t"""
     assert (run.step_out().line - first, run["A[40]"]) == (4, 69)
     assert "tile[23] = 23.0" in repr(run.why("A[40]"))
     assert run.step_back()["A[40]"] == 40
+
+
+def test_a_buffer_of_one_element_is_indexed_as_it_is_written(tmp_path):
+    body = 'x = T.alloc_local((1,), "float32")\nx[0] = A[t]\nx[0] = x[0] + 1\nA[t] = x[0]'
+    program = loaded(tmp_path, kernel(body)).kernel
+    run = tirx.debug(program, np.arange(64, dtype="float32"), np.zeros((8, 8), "int32"))
+    assert run.break_at("x[0] + 1", "x[0] == 40").resume()["t"] == 40
+    assert run.watch("x[0]").resume()["x[0]"] == 41
+    assert failure(run.__getitem__, "x[1]").code == "out-of-bounds"
+    assert "not a tensor" in failure(run.__getitem__, "t[0]").message
 
 
 @pytest.mark.newer_tvm

@@ -173,6 +173,8 @@ class _Evaluator:
                 return slice(*(each and _first(self.number(each)) for each in (lower, upper)))
             case ast.Subscript(value=inner, slice=key):
                 found, keys = self.value(inner), self.number(key)
+                if isinstance(found, Scalar):
+                    return _only_element(found, keys)
                 if not isinstance(found, Region):
                     return found[keys if isinstance(keys, slice | str) else _first(keys)]
                 return found[tuple(map(_index, keys if isinstance(keys, tuple) else (keys,)))]
@@ -259,6 +261,16 @@ def _apply(op: ast.AST, a: Any, b: Any) -> Any:
     if isinstance(op, ast.FloorDiv | ast.Mod) and not np.all(b):
         raise ZeroDivisionError("it divides by zero")
     return _OPERATORS[type(op)](a, b)
+
+
+def _only_element(scalar: Scalar, keys: Any) -> Scalar:
+    """A local buffer of one element, which TVM's users write as `x[0]`, is a scalar to us."""
+    indices = map(_index, keys if isinstance(keys, tuple) else (keys,))
+    if not isinstance(scalar.var, ir.Tensor):
+        raise error("type-mismatch", f"`{scalar.name}` is not a tensor")
+    if any(np.any(each) for each in indices):
+        raise error("out-of-bounds", f"`{scalar.name}` has one element")
+    return scalar
 
 
 def _index(value: Any) -> Any:
