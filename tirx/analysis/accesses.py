@@ -47,10 +47,13 @@ def written_tensors(function: ir.Function, module: ir.IRModule | None = None) ->
     """The parameters and allocations that may be written. A pointer given to an operator may be."""
     roots = storage_roots(function)
     written: list[ir.Expr] = [UNKNOWN]
+    keeping: list[ir.Call] = []
     for node in ir.find(function, ir.TensorStore | ir.Call | ir.Launch):
         match node:
             case ir.TensorStore():
                 written.append(node.tensor)
+            case ir.Call() if node.op.keeps_pointer:
+                keeping.append(node)
             case ir.Call(ty=ir.DType()):
                 args = (arg for at, arg in enumerate(node.args) if at not in node.op.read_only)
                 written += [pointer_base(a) for a in args if not isinstance(a.ty, ir.DType)]
@@ -60,7 +63,14 @@ def written_tensors(function: ir.Function, module: ir.IRModule | None = None) ->
                 written += [a for a, p in zip(node.args, kernel.params, strict=True) if p in inside]
             case ir.Launch():
                 written += node.args
-    return {roots[var] for var in written if isinstance(var, ir.Var) and var in roots}
+    found = {roots[var] for var in written if isinstance(var, ir.Var) and var in roots}
+    holders = set()
+    for call in keeping:  # a tensor map's tensor is written only if a store goes through the map
+        holder, held = (roots[pointer_base(arg)] for arg in call.args[:2])
+        holders.add(holder)
+        if holder in found and 1 not in call.op.read_only:
+            found.add(held)
+    return found | holders
 
 
 def register_scalars(root: ir.Node) -> set[Tensor]:

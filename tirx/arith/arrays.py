@@ -25,7 +25,7 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 
         extension: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype.name))
         return extension
-    return np.dtype("V16" if dtype.bits == 128 else dtype.name)
+    return np.dtype(f"V{dtype.bytes}" if dtype.bits > 64 else dtype.name)
 
 
 def is_float(values: Values) -> bool:

@@ -78,18 +78,18 @@ class CStatements(CExpressions):
         restrict = f" {self.RESTRICT}" if function.attrs.get("tirx.noalias") else ""
         declared = [*extra]
         for var in params:
-            ty = (
-                self.pointer_type(var) + restrict
-                if isinstance(var, Tensor)
-                else self.ctype(var.dtype)
-            )
-            declared.append(f"{ty} {self.names.define(var)}")
+            declared.append(f"{self.parameter_type(var, restrict)} {self.names.define(var)}")
         if len(whole := f"{head}({', '.join(declared)}) {{") <= _WIDTH:
             self.line(function.loc, whole)
             return
         self.line(function.loc, f"{head}(")
         for at, text in enumerate(declared, 1):
             self.line(function.loc, f"    {text}", "," if at < len(declared) else ") {")
+
+    def parameter_type(self, var: ir.Var, restrict: str) -> str:
+        if isinstance(var, Tensor):
+            return self.pointer_type(var) + restrict
+        return self.ctype(var.dtype)
 
     def pointer_type(self, var: ir.Var) -> str:
         return f"{'' if self.roots[var] in self.written else 'const '}{self.ctype(var.dtype)}*"

@@ -1,6 +1,6 @@
 """Adds the backends' names to `T`."""
 
-from tirx.backend.cuda import axis, library, script
+from tirx.backend.cuda import axis, library, script, tensor_maps
 from tirx.backend.cuda import thread_scope as cuda_scopes
 from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
 from tirx.backend.cuda.tile import script as tile
@@ -13,12 +13,17 @@ def register() -> None:
         "T.cuda",
         **{name: getattr(script, name) for name in script.__all__},
         **library.NAMES,
+        TensorMapEncodeTiledAttr=tensor_maps.TensorMapEncodeTiledAttr,
+        tensormap_encode_tiled=tensor_maps.tensormap_encode_tiled,
         Axis=axis.Axis,
         ThreadScope=cuda_scopes.ThreadScope,
         tile=Namespace("T.cuda.tile", apply=tile.apply, ewise=tile.ewise),
     )
     names = {
         **script.UNDER_T,
+        "TensorMap": tensor_maps.TensorMap,
+        "call_packed": tensor_maps.call_packed,
+        "stack_alloca": tensor_maps.stack_alloca,
         "cuda": cuda,
         "ptx": PtxNamespace(),
         "trn": Namespace("T.trn", ThreadScope=trn_scopes.ThreadScope),

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from tirx import ir
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
+from tirx.backend.cuda.tensor_maps import EncodeTiled
 from tirx.ir import Effect
 from tirx.ir.ops import UNKNOWN
-from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS, ENCODE_TILED
 
 _ORDERING = {"acquire", "release", "acq_rel"}
 # The compiler must not move accesses across these, but no thread learns anything from them.
@@ -102,7 +102,7 @@ def is_handshake(call: ir.Call) -> bool:
 
 
 def encodes_map(call: ir.Call) -> bool:
-    return call.op in (ENCODE_TILED, ENCODE_FOR_LOADS)
+    return isinstance(call.op, EncodeTiled)
 
 
 def edits_map(call: ir.Call) -> bool:

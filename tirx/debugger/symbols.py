@@ -13,6 +13,7 @@ from itertools import groupby
 
 from tirx import ir
 from tirx.analysis.accesses import register_scalars
+from tirx.backend.cuda.tensor_maps import EncodeTiled
 from tirx.debugger.syntax import Source
 from tirx.debugger.tiles import Tile, accumulators
 from tirx.diagnostics import Location, error
@@ -21,7 +22,6 @@ from tirx.ir.node import defined_vars
 from tirx.ir.stmt import operands_of
 from tirx.ir.traversal import deep_recursion
 from tirx.sim.core.machine import Instruction
-from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS, ENCODE_TILED
 
 Line = tuple[str, int]  # a path, and the first line of a statement
 Calls = tuple[Location, ...]  # a place in the kernel, then one in each helper that is called
@@ -242,7 +242,7 @@ class Symbols:
         return tuple(stops)
 
     def _hoisted(self, block: ir.SeqStmt) -> set[ir.Stmt]:
-        """What TVM sets up early for a later line, such as the tensor map of a copy."""
+        """What a compiler sets up early for a later line, such as the tensor map of a copy."""
         found: set[ir.Stmt] = set()
         later: set[tuple[Line, ...]] = set()
         runs = groupby(block.seq[::-1], lambda stmt: self.lines_of(calls_of(stmt.loc)))
@@ -257,7 +257,7 @@ class Symbols:
     def _is_setting_up(self, stmt: ir.Stmt) -> bool:
         match stmt:
             case ir.Evaluate(value=ir.Call(op=op)):
-                return op in (ENCODE_TILED, ENCODE_FOR_LOADS)
+                return isinstance(op, EncodeTiled)
             case ir.Bind(var=var) | ir.AllocTensor(tensor=var) | ir.DeclTensor(tensor=var):
                 return not (self.is_users(var) and self.definitions[var].is_certain)
             case ir.TensorStore(tensor=tensor, indices=()):

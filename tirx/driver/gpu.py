@@ -9,13 +9,13 @@ from tirx.backend.cuda import devices
 from tirx.backend.cuda.devices import Gpu, Stopwatch
 from tirx.backend.cuda.driver import DriverError, Status
 from tirx.backend.cuda.runtime import KernelLaunch, LoadedModule, encode_tensor_map
+from tirx.backend.cuda.tiling import Tiling, driver_modes
 from tirx.diagnostics import Location, TirxError, error
 from tirx.driver.dlpack import GpuArray, gpu_index
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.values import Values
-from tirx.sim.ir.tensor_maps import driver_modes
 from tirx.sim.ptx import parameters
-from tirx.sim.ptx.tensor_maps import TensorMap, Tiling
+from tirx.sim.ptx.tensor_maps import TensorMap
 
 
 def gpu_of(args: Iterable[object]) -> int | None:
@@ -67,10 +67,10 @@ def copied_to_gpu(buffers: Sequence[parameters.Buffer], stream: int) -> Iterator
             devices.wait_for(stream)
 
 
-def encode_tiling(tiling: Tiling, tensor_address: int) -> bytes:
+def encode_tiling(tiling: Tiling, tensor_address: int, l2_promotion: int = 0) -> bytes:
     """A tensor map in the GPU's own format."""
-    sizes = tiling.dims, tiling.strides, tiling.box, tiling.element_strides
-    return encode_tensor_map(tensor_address, driver_modes(tiling), *sizes, tiling.im2col)
+    sizes = tiling.dims, tiling.strides, tiling.box, tiling.element_strides, tiling.im2col
+    return encode_tensor_map(tensor_address, driver_modes(tiling), *sizes, l2_promotion)
 
 
 def prepared(

@@ -25,6 +25,7 @@ from tirx.driver.dlpack import GpuArray, library_of
 from tirx.driver.gpu import gpu_error, on_stream
 from tirx.driver.launch_plans import PACKED, Plan, forwarded_numbers, record
 from tirx.ir import INT32, Tensor
+from tirx.ir.ops import PRINT
 from tirx.transform.lower_vectors import WIDEST_ACCESS
 from tirx.transform.widen_indices import offset_type
 
@@ -86,7 +87,7 @@ class GpuProgram:
         self._repeats: dict[Hashable, _Repeat] = {}
         self._forwarded = forwarded_numbers(self._host)
         calls = ir.find(self._host, ir.Call)
-        self._prints = any(call.op.effects & ir.Effect.VISIBLE for call in calls)
+        self._prints = any(call.op is PRINT for call in calls)
 
     def repeat(self, args: Sequence[Any]) -> bool:
         """Start a call, if one like it has been made. Otherwise it has to go through `bind`."""

@@ -10,25 +10,31 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import lru_cache
 from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from tirx import ir
+from tirx.analysis.accesses import pointer_base
 from tirx.backend.cuda import devices
 from tirx.backend.cuda.codegen import kernel_symbol
 from tirx.backend.cuda.runtime import KernelLaunch, LoadedModule
+from tirx.backend.cuda.tensor_maps import EncodeTiled
 from tirx.diagnostics import Diagnostic
 from tirx.driver.arguments import Arguments
-from tirx.driver.gpu import prepared
+from tirx.driver.gpu import encode_tiling, prepared
 from tirx.ir import Tensor, Var
+from tirx.ir.dtype import TENSOR_MAP
 from tirx.sim import Launcher, simulate
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import Run
 from tirx.sim.core.values import Values
 from tirx.sim.ir.launches import Kernel
+from tirx.sim.ptx.tensor_maps import MAP_BYTES, USED_BYTES, BadMap, decode
 
+_KEPT_MAPS = 64  # for each argument of a launch, by the address of its tensor
 _POINTER = Struct("Q")
 PACKED = {  # the types of number that `struct` writes, and refuses, as `bind` would
     name: Struct(code)
@@ -102,6 +108,11 @@ class _Recorder(Launcher):
         self._forwarded = forwarded
         self._indices: dict[int, int] = {}  # of values, by the address of their stand-ins
         self._stand_ins: list[Values] = []
+        self._l2_promotions: dict[Var | None, int] = {  # which mean nothing to the simulator
+            pointer_base(call.args[0]): call.op.options.l2_promotion
+            for call in ir.find(host, ir.Call)
+            if isinstance(call.op, EncodeTiled)
+        }
 
     def stand_in(self, index: int, size: int) -> Values:
         """For memory on the GPU. It takes one byte, whose address tells it from the others."""
@@ -110,7 +121,7 @@ class _Recorder(Launcher):
         return np.broadcast_to(byte, (max(size, 1),))
 
     def allocate(self, run: Run, stmt: ir.AllocTensor, size: int) -> Values:
-        if stmt.tensor.scope != "global":
+        if stmt.tensor.scope != "global" or stmt.tensor.dtype is TENSOR_MAP:
             return super().allocate(run, stmt, size)
         self.plan.workspaces.append(size)
         return self.stand_in(len(self._positions) + len(self.plan.workspaces) - 1, size)
@@ -125,19 +136,42 @@ class _Recorder(Launcher):
     ) -> None:
         function = kernel.function
         assert function  # code has been generated, so the split has happened
-        passed = [value.tobytes() for value in args]
+        passed = [
+            bytes(MAP_BYTES) if param.dtype is TENSOR_MAP else value.tobytes()
+            for param, value in zip(function.params, args, strict=True)
+        ]
         launch = prepared(self._loaded, kernel_symbol(function.name), passed, geometry)
         patches: list[Patch] = []
         for position, (param, offset) in enumerate(
             zip(function.params, launch.offsets, strict=True)
         ):
-            if isinstance(param, Tensor):
-                allocation, added = run.memory.split(int(args[position]))
-                index = self._indices[allocation.data.ctypes.data]
-                patches.append((_POINTER.pack_into, offset, index, added))
+            if param.dtype is TENSOR_MAP:
+                patches.append(self._map_patch(run, int(args[position]), offset, param))
+            elif isinstance(param, Tensor):
+                patches.append((_POINTER.pack_into, offset, *self._place(run, int(args[position]))))
             elif (var := self._forwarded.get((function.name, position))) is not None:
                 patches.append((PACKED[var.dtype].pack_into, offset, self._positions[var], 0))
         self.plan.launches.append((launch, patches))
+
+    def _place(self, run: Run, address: int) -> tuple[int, int]:
+        """Which of the plan's values a simulated address is in, and how far."""
+        allocation, added = run.memory.split(address)
+        return self._indices[allocation.data.ctypes.data], added
+
+    def _map_patch(self, run: Run, address: int, offset: int, param: Var) -> Patch:
+        """The driver encodes the map again whenever its tensor has another address."""
+        allocation, _ = run.memory.split(address)
+        try:
+            tensor_address, tiling = decode(allocation.data[:USED_BYTES].tobytes())
+        except BadMap as problem:
+            run.halt("bad-call", param.loc, f"`{param}` is no tensor map: {problem}")
+        promotion = self._l2_promotions.get(allocation.tensor, 0)
+        encoded = lru_cache(_KEPT_MAPS)(lambda start: encode_tiling(tiling, start, promotion))
+
+        def pack_into(arguments: Any, at: int, start: int) -> None:
+            arguments[at : at + MAP_BYTES] = encoded(start)
+
+        return pack_into, offset, *self._place(run, tensor_address)
 
 
 def record(

@@ -26,6 +26,7 @@ _FLOATS = {
     "float8_e5m2": (3, -14, 57344.0),
 }
 _OPAQUE = ("int128", "uint128")  # they are stored and given to PTX, but have no arithmetic
+_UNNAMED_BITS = {"bool": 8, "tensormap": 1024}
 SCALAR_NAMES = ("bool", *INTEGER_NAMES, *_FLOATS, *_OPAQUE)
 TYPE_NAME = re.compile(rf"({'|'.join(SCALAR_NAMES)})(?:x([1-9][0-9]?))?")
 
@@ -117,7 +118,7 @@ class DType(str):
 def _dtype(name: str, lanes: int) -> DType:
     made = DType(name if lanes == 1 else f"{name}x{lanes}")
     made.name, made.lanes = name, lanes
-    made.bits = 8 if name == "bool" else int(re.sub(r"_.*|\D", "", name) or 0)
+    made.bits = _UNNAMED_BITS.get(name) or int(re.sub(r"_.*|\D", "", name) or 0)
     made.is_int, made.is_float = name in INTEGER_NAMES, name in _FLOATS
     made.is_unsigned, made.is_bool = name.startswith("uint"), name == "bool"
     made.lowest = -(1 << made.bits - 1) if name.startswith("int") else 0
@@ -150,3 +151,4 @@ UINT32 = _dtype("uint32", 1)
 UINT64 = _dtype("uint64", 1)
 FLOAT32 = _dtype("float32", 1)
 FLOAT64 = _dtype("float64", 1)
+TENSOR_MAP = _dtype("tensormap", 1)  # a tensor of rank 0 holds one; it is never a value

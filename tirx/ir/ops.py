@@ -39,6 +39,7 @@ class Op:
     spells_type: bool = False  # its result type is written as `ty=`
     outputs: tuple[int, ...] = ()  # arguments that are the address of an element to write
     read_only: tuple[int, ...] = ()  # pointer arguments that it does not write through
+    keeps_pointer: bool = False  # it puts its second pointer in what its first one points at
     keywords: tuple[str, ...] = ()  # the names that its last arguments are given by
     fixed: tuple[str, str] = ("", "")  # text that it is written with, before and after those
     namespace: str = "T."

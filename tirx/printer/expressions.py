@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from tirx import ir
 from tirx.ir import BOOL, INT32, Expr
+from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.layout import MEMORY
 from tirx.ir.ops import INVOKE, PRINT
 from tirx.printer.document import ATOM, Doc, joined
@@ -76,6 +77,8 @@ class ExprPrinter:
         return args
 
     def type(self, ty: ir.DType | ir.PointerType | ir.TensorType) -> Doc:
+        if not isinstance(ty, ir.DType) and ty.element is TENSOR_MAP:
+            return Doc(["T.Ptr(T.TensorMap())"])
         if isinstance(ty, ir.TensorType):
             return call("T.Tensor", self.tensor_arguments(ty), ty)
         if isinstance(ty, ir.DType):
@@ -150,6 +153,8 @@ class ExprPrinter:
                 return call(f"T.{type(expr).__name__}", [*parts, str(expr.lanes)], expr)
             case ir.TensorLoad():
                 return self.element(expr.tensor, parts[1:], expr)
+            case ir.AddressOf() if expr.dtype is TENSOR_MAP:
+                return call("T.address_of", parts, expr)
             case ir.AddressOf():
                 return call("T.address_of", [self.element(expr.tensor, parts[1:], None)], expr)
             case ir.TensorData():

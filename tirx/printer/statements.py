@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tirx import ir
 from tirx.ir import Node, SeqStmt, Stmt
+from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.equality import is_update
 from tirx.printer.document import Doc, Printed, joined
 from tirx.printer.expressions import ExprPrinter, call, literal, symbol
@@ -163,7 +164,9 @@ class Printer(ExprPrinter):
                 value = self.expr(stmt.value)
                 self.line(stmt, self.defined(stmt.var), " = ", value)
             case ir.AllocTensor(tensor=tensor):
-                if tensor.scope not in ("local", "shared"):
+                if tensor.dtype is TENSOR_MAP:
+                    value = Doc([f'T.stack_alloca("{TENSOR_MAP}", 1)'])
+                elif tensor.scope not in ("local", "shared"):
                     value = Doc(["T.alloc_tensor(ty_args=[", self.type(tensor.ty), "])"])
                 else:
                     arguments = self.tensor_arguments(tensor.ty, tensor.scope)

@@ -100,6 +100,7 @@ from tirx.script.ir_builder.storage import (
     decl_scalar,
     decl_tensor,
     dynamic,
+    handle,
     local_scalar,
     ptr_byte_offset,
     shared_scalar,

@@ -54,6 +54,8 @@ def Shuffle(vectors: Any, indices: Any) -> Any:
 def Sub(a: Any, b: Any) -> Any: ...
 def Tensor(shape: Any, dtype: Any = ..., scope: Any = ..., align: Any = ..., layout: Any = ...) -> Any:
     """The type of a tensor. `align` is in bytes, and `layout` is a `T.TileLayout`."""
+def TensorMap() -> Any:
+    """The type of a tensor map."""
 ThreadScope: Any
 def TileLayout(spec: Any) -> Any:
     """Strides and offsets count elements, unless they name a thread axis with `@`."""
@@ -102,6 +104,8 @@ bool: Any
 boolean: Any
 def break_() -> Any: ...
 def broadcast(value: Any, lanes: Any) -> Any: ...
+def call_packed(name: Any, *args: Any) -> Any:
+    """Only 'runtime.cuTensorMapEncodeTiled', which is `T.cuda.tensormap_encode_tiled`."""
 def cast(value: Any, dtype: Any = ..., *, ty: Any = ...) -> Any: ...
 def ceil(x: Any) -> Any: ...
 def ceildiv(a: Any, b: Any) -> Any:
@@ -124,6 +128,7 @@ class cuda:
     @staticmethod
     def LaunchConfig(*, grid: Any = ..., block: Any = ..., cluster: Any = ..., dynamic_smem_bytes: Any = ..., **others: Any) -> Any:
         """`grid` and `cluster` count blocks and `block` threads; each is one to three extents."""
+    TensorMapEncodeTiledAttr: Any
     @staticmethod
     def ThreadScope(name: Any) -> Any:
         """The CUDA scope with this name, qualified name or tag."""
@@ -263,6 +268,9 @@ class cuda:
     def syncthreads_or(predicate: Any) -> Any:
         """`cta_sync`, giving 1 if `predicate` holds in any thread."""
     @staticmethod
+    def tensormap_encode_tiled(tensor_map: Any, data: Any, *sizes: Any, attrs: Any = ..., **options: Any) -> Any:
+        """Fill in a map. `sizes` are the extents, strides in bytes, box and steps, fastest first."""
+    @staticmethod
     def thread_fence() -> Any:
         """Make this thread's writes so far visible to the whole GPU before its later ones."""
     @staticmethod
@@ -369,6 +377,8 @@ def gpu_warp_shuffle_xor(mask: Any, value: Any, offset: Any, width: Any, warp_si
 def grid(*extents: Any) -> Any:
     """A nest of loops, outermost first. Each extent is a number or a `(start, extent)` pair."""
 def gt_(a: Any, b: Any) -> Any: ...
+def handle(dtype: Any = ..., storage_scope: Any = ...) -> Any:
+    """The type of a pointer. `T.handle('tensormap')` is that of a tensor map."""
 def handle_add_byte_offset(pointer: Any, offset: Any, *, ty: Any = ...) -> Any:
     """`pointer`, moved on by `offset` bytes, and seen as `ty` if that is given."""
 def hypot(x: Any, y: Any) -> Any: ...
@@ -468,6 +478,8 @@ def sigmoid(x: Any) -> Any: ...
 def sin(x: Any) -> Any: ...
 def sinh(x: Any) -> Any: ...
 def sqrt(x: Any) -> Any: ...
+def stack_alloca(dtype_str: Any, num: Any = ...) -> Any:
+    """`T.stack_alloca('tensormap', 1)` is room for a tensor map, on the host."""
 def static_assert(condition: Any, message: Any = ...) -> Any:
     """Refuse to build the function unless `condition` holds."""
 def tan(x: Any) -> Any: ...

@@ -2,7 +2,7 @@ from itertools import count
 
 from tirx import ir
 from tirx.analysis import storage_roots
-from tirx.analysis.accesses import full_launch
+from tirx.analysis.accesses import full_launch, pointer_base
 from tirx.ir import Tensor, Var
 from tirx.ir.function import FUSES
 from tirx.ir.node import defined_vars, inherit_location
@@ -25,6 +25,8 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
     defined = [*host.params, *host.dynamic_vars]
     defined += [var for stmt in ir.statements(host) for var in defined_vars(stmt)]
     order: dict[object, int] = {var: at for at, var in enumerate(defined)}
+    keeping = (call for call in ir.find(host, ir.Call) if call.op.keeps_pointer)
+    behind_maps = [[roots[pointer_base(arg)] for arg in call.args[:2]] for call in keeping]
 
     def position(var: Var) -> tuple[int, int]:
         """Parameters keep the host's order; a view goes where its storage does."""
@@ -39,6 +41,7 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
         needed = sorted(_needs(region.body), key=position)
         kernel, args = _kernel(name, region, needed)
         storage = [roots[var] for var in needed if var in roots and not _is_host_scalar(var)]
+        storage += {held for holder, held in behind_maps if holder in set(storage)}
         attrs = {key: host.attrs[key] for key in ("target", FUSES) if key in host.attrs}
         attrs["tirx.kernel"] = True
         if all(isinstance(extent, ir.IntImm) for extent in region.launch.block):

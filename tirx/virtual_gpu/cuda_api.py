@@ -14,10 +14,10 @@ from typing import Any
 from tirx.backend.cuda import driver
 from tirx.backend.cuda.devices import capability_of
 from tirx.backend.cuda.driver import FunctionAttribute, Status
+from tirx.backend.cuda.tiling import tiling_from_driver
 from tirx.diagnostics import error
 from tirx.sim.core.geometry import Geometry
-from tirx.sim.ir.tensor_maps import tiling_from_driver
-from tirx.sim.ptx.tensor_maps import MAP_BYTES
+from tirx.sim.ptx.tensor_maps import MAP_BYTES, encode
 from tirx.virtual_gpu import refusals
 from tirx.virtual_gpu.device import NO_TIME, VirtualGpu
 from tirx.virtual_gpu.kernels import Kernel, Module
@@ -281,7 +281,7 @@ class CudaApi:
                 raise ValueError("its tensor is not on the GPU")
         except ValueError as problem:
             raise error("bad-argument", f"illegal tensor map: {problem}") from None
-        ctypes.memmove(place, tiling.encode(address).tobytes(), MAP_BYTES)
+        ctypes.memmove(place, encode(tiling, address).tobytes(), MAP_BYTES)
 
     def cuTensorMapEncodeIm2col(self, *_: int) -> None:
         raise refusals.refusal("takes no im2col tensor map", 'use `device="sim"`')

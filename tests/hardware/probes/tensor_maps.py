@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
-from tirx.sim.ptx.tensor_maps import Tiling
+from tirx.backend.cuda.tiling import Tiling
 
 _PLAIN = Tiling("u16", (64, 20, 3), (256, 8192), (16, 8, 1), (1, 1, 1))
 

@@ -17,6 +17,7 @@ from tirx.backend.cuda.ptx.script import constants
 from tirx.backend.cuda.ptx.targets import satisfies
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT64, DType
+from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.ops import POPCOUNT, PRINT
 from tirx.ir.templates import escaped
 from tirx.ir.traversal import deep_recursion, few_collections
@@ -71,6 +72,7 @@ __device__ __forceinline__ void tirx_mbarrier_wait(unsigned mbarrier, int parity
                  : "=r"(done) : "r"(mbarrier), "r"(parity) : "memory");
   } while (!done);
 }"""
+_TENSOR_MAP = "struct __align__(64) tirx_tensor_map { unsigned long long opaque[16]; };"
 _COPY_TYPES = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 
 
@@ -100,7 +102,21 @@ class _Emitter(CStatements):
     def ctype(self, dtype: DType) -> str:
         if dtype in _HEADERS:
             self.headers.add(_HEADERS[dtype])
+        if dtype is TENSOR_MAP:
+            self.helpers["tirx_tensor_map"] = _TENSOR_MAP
+            return "tirx_tensor_map"
         return super().ctype(dtype)
+
+    def parameter_type(self, var: ir.Var, restrict: str) -> str:
+        if var.dtype is not TENSOR_MAP:
+            return super().parameter_type(var, restrict)
+        self.scalars.add(var)
+        return f"const __grid_constant__ {self.ctype(TENSOR_MAP)}"
+
+    def pointer_type(self, var: ir.Var) -> str:
+        if var.dtype is TENSOR_MAP:  # it is constant, even if its tensor is not
+            return f"const {self.ctype(TENSOR_MAP)}*"
+        return super().pointer_type(var)
 
     def function(self, function: ir.Function) -> None:
         if not function.is_kernel:

@@ -39,6 +39,7 @@ def encode_tensor_map(
     box: Sequence[int],
     element_strides: Sequence[int],
     corners: Sequence[Sequence[int]],
+    l2_promotion: int = 0,
 ) -> bytes:
     """`modes` is the driver's numbers for the type, the interleave, the swizzle and the fill.
 
@@ -50,8 +51,8 @@ def encode_tensor_map(
     else:
         name, window = "cuTensorMapEncodeTiled", [_array(c_uint32, box)]
     tensor = data_type, len(dims), address, _array(c_uint64, dims), _array(c_uint64, strides)
-    steps, no_promotion = _array(c_uint32, element_strides), 0
-    call(name, made, *tensor, *window, steps, interleave, swizzle, no_promotion, fill)
+    steps = _array(c_uint32, element_strides)
+    call(name, made, *tensor, *window, steps, interleave, swizzle, l2_promotion, fill)
     return bytes(made)
 
 

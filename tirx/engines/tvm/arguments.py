@@ -13,13 +13,14 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tirx import ir
+from tirx.backend.cuda.tensor_maps import encoder_of
+from tirx.backend.cuda.tiling import Tiling
 from tirx.driver.arguments import bad_argument, shared_as
 from tirx.driver.arrays import is_array, is_on_gpu, strided
 from tirx.engines.tvm.model import Model, pointers, tensor_maps
 from tirx.script.ir_builder.builder import capture, emit
 from tirx.sim.core.values import Values
-from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS, ENCODE_TILED, numbers_of
-from tirx.sim.ptx.tensor_maps import TensorMap, Tiling
+from tirx.sim.ptx.tensor_maps import TensorMap
 
 _BYTE = ir.as_dtype("uint8")
 
@@ -65,9 +66,8 @@ def adapted(
 
 def _encoded(name: str, tiling: Tiling, tensor: ir.Expr, is_written: bool) -> ir.Expr:
     """A pointer to a new map over the memory at `tensor`."""
-    place, numbers = tensor_maps.allocate(name), map(ir.INT64, numbers_of(tiling))
-    op = ENCODE_TILED if is_written else ENCODE_FOR_LOADS
-    emit(ir.Evaluate(ir.Call(op, (place, tensor, *numbers), ir.VOID)))
+    place, (op, sizes) = tensor_maps.allocate(name), encoder_of(tiling, not is_written)
+    emit(ir.Evaluate(ir.Call(op, (place, tensor, *map(ir.INT64, sizes)), ir.VOID)))
     return place
 
 

@@ -19,6 +19,7 @@ from tirx import ir
 from tirx.diagnostics import caller_location, error, nearest
 from tirx.diagnostics.location import building_location, variant_hooks
 from tirx.ir import INT32, Effect, Expr, operators
+from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.expr import Region
 from tirx.ir.node import set_field
 from tirx.script.ir_builder import control, frames, storage, text, views
@@ -88,6 +89,10 @@ def size_(name: str, dtype: Any) -> Any:
     return _name(name, storage.dynamic(name, dtype))
 
 
+def _is_tensor_map(ty: object) -> bool:
+    return ty is TENSOR_MAP or (isinstance(ty, ir.PointerType) and ty.element is TENSOR_MAP)
+
+
 def arg_(name: str, annotation: Any) -> Any:
     """Declare the next parameter."""
     is_private = frames.function_frame().attrs.get("tirx.private")
@@ -95,6 +100,8 @@ def arg_(name: str, annotation: Any) -> Any:
     if isinstance(annotation, str) and annotation == ir.VOID:
         frames.function_frame().params.append(ir.Var(name, ir.VOID))
         return _name(name, None)
+    if _is_tensor_map(annotation):
+        annotation = ir.TensorType((), TENSOR_MAP)
     if isinstance(annotation, ir.TensorType):
         if annotation.scope != "global" and not is_private:
             raise error("type-mismatch", f"a parameter is in global memory, not {annotation.scope}")
@@ -176,10 +183,10 @@ def bind_(value: Any, name: str) -> Any:
 class Let:
     """The annotation of an immutable binding: `x: T.let`, or `x: T.let[T.int32]`."""
 
-    dtype: ir.DType | None = None
+    dtype: ir.DType | ir.PointerType | None = None
 
     def __getitem__(self, dtype: object) -> "Let":
-        return Let(ir.as_dtype(dtype))
+        return Let(dtype if isinstance(dtype, ir.PointerType) else ir.as_dtype(dtype))
 
 
 def annotation_(base: Any, key: Any) -> Any:
@@ -191,6 +198,10 @@ def declare_(annotation: Any, *value: Any, name: str) -> Any:
     """`name: annotation`, or `name: annotation = value`."""
     if isinstance(annotation, Let) and value:
         wanted, given = annotation.dtype, value[0]
+        if isinstance(wanted, ir.PointerType):
+            if _is_tensor_map(wanted) and isinstance(given, ir.Tensor):
+                return bind_(given, name)
+            return _name(name, named(name, storage.as_pointer(given)))
         if wanted and isinstance(given, Expr) and given.ty is not wanted:
             message = f"`{name}` is declared {wanted}, but its value is {given.dtype}"
             raise error("type-mismatch", message, help=f"convert it with `T.{wanted}(...)`")

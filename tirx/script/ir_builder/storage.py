@@ -7,6 +7,7 @@ from tirx import ir
 from tirx.arith import evaluate
 from tirx.diagnostics import caller_location, error, nearest
 from tirx.ir import ops
+from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.expr import SCOPES, number_type
 from tirx.ir.layout import product
 from tirx.ir.operators import as_indices, integer, note_rounding
@@ -53,6 +54,11 @@ def Ptr(element_type: Any, scope: str = "global") -> ir.PointerType:
     """The type of a pointer, for a parameter of a private function or for `T.reinterpret`."""
     ty = Tensor((), element_type, scope)
     return ir.PointerType(ty.element.element, ty.scope)
+
+
+def handle(dtype: Any = "uint8", storage_scope: str = "global") -> ir.PointerType:
+    """The type of a pointer. `T.handle("tensormap")` is that of a tensor map."""
+    return Ptr(TENSOR_MAP if dtype == TENSOR_MAP else dtype, storage_scope)
 
 
 def Optional(annotation: Any) -> Any:
@@ -160,6 +166,15 @@ def ptr_byte_offset(pointer: Any, offset: Any, *, ty: Any = None) -> ir.Expr:
     moved = ir.Call(ops.PTR_BYTE_OFFSET, (base, distance), base.ty)
     wanted = ty if ty is None or isinstance(ty, ir.PointerType) else Ptr(ty, base.ty.scope)
     return moved if wanted in (None, base.ty) else reinterpret(moved, ty=wanted)
+
+
+def as_pointer(value: Any) -> ir.Expr:
+    """A tensor stands for its start."""
+    pointer = value.data if isinstance(value, ir.Tensor) else ir.as_expr(value)
+    if not isinstance(pointer.ty, ir.PointerType):
+        hint = "take one with `A.ptr_to([i])`"
+        raise error("type-mismatch", f"`{value}` is not a pointer", help=hint)
+    return pointer
 
 
 def address_of(element: ir.Expr) -> ir.Expr:

@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 
+from tirx.backend.cuda.tiling import ELEMENTS, Element, Tiling
 from tirx.sim.core.values import Values
 from tirx.sim.ptx.conversions import tf32_bits
-from tirx.sim.ptx.tensor_maps import ELEMENTS, Element, Tiling
 
 PIECE, LINE = 16, 128  # bytes: what a swizzle moves at least, and what it permutes at most
 _LINES = 8  # after which every swizzle repeats

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tirx.backend.cuda.tiling import Tiling
 from tirx.diagnostics import Location
 from tirx.sim.core import memory
 from tirx.sim.core.access import ACCESS_COST, WRITE, Access
@@ -20,7 +21,6 @@ from tirx.sim.ptx.tensor_maps import (
     MAP_BYTES,
     USED_BYTES,
     BadMap,
-    Tiling,
     decode,
     with_field,
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tirx.backend.cuda.tiling import Tiling
 from tirx.diagnostics import error
 from tirx.sim.core.access import ACCESS_COST, READ, UPDATE, WRITE, Kind
 from tirx.sim.core.machine import Group
@@ -13,7 +14,6 @@ from tirx.sim.core.values import Values
 from tirx.sim.ptx.boxes import LINE, PIECE, Box, box_of
 from tirx.sim.ptx.map_accesses import name_of, read_maps
 from tirx.sim.ptx.site import Site, instruction
-from tirx.sim.ptx.tensor_maps import Tiling
 from tirx.sim.ptx.transfers import Bytes, Reduction, access_of, deliveries, widest_piece
 from tirx.sim.sync.asynchronous import AsyncWork, Operation, Queue
 

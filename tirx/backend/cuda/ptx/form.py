@@ -152,9 +152,14 @@ def op_for(form: Form, guarded: bool) -> PtxOp:
         f"ptx{form.spelling}",
         Effect.DEVICE | Effect.WRITE | (Effect.READ | Effect.SYNC) * form.touches_memory,
         outputs=tuple(at for at, each in operands if each.is_result),
-        read_only=tuple(
-            at for at, each in operands if each.slot.kind == "addr" and "w" not in each.slot.rw
-        ),
+        read_only=tuple(at for at, each in operands if _is_only_read(form, each)),
         keywords=("pred",) * guarded,
         form=form,
     )
+
+
+def _is_only_read(form: Form, operand: Operand) -> bool:
+    """A store through a tensor map counts as a write of the map, which leads to its tensor."""
+    if operand.slot.name == "map" and form.modifiers.get("to") == "global":
+        return False
+    return operand.slot.kind == "addr" and "w" not in operand.slot.rw

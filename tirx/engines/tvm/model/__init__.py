@@ -8,7 +8,7 @@ from tirx.diagnostics import Location, error
 from tirx.driver.replay import Placement
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
-from tirx.engines.tvm.model.adjustments import only_loaded, with_constant_tensors
+from tirx.engines.tvm.model.adjustments import only_loaded
 from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap
 from tirx.engines.tvm.model.launches import HostTranslator
 from tirx.engines.tvm.model.statements import Translator
@@ -49,7 +49,6 @@ def model_of(
             with deep_recursion(), few_collections():
                 function = translator.function(theirs, name, own)
             loaded = only_loaded(function)
-            function = with_constant_tensors(function, loaded)
             functions.append(function.replace(attrs={"target": target, FUSES: False}))
             model.gaps += translator.gaps
             model.placements |= translator.placements

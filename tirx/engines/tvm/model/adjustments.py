@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from tirx import ir
-from tirx.analysis.accesses import pointer_base
 from tirx.arith import simplify
 from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
+from tirx.backend.cuda.tensor_maps import EncodeTiled
 from tirx.ir.node import inherit_location
 from tirx.ir.stmt import operands_of
-from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS, ENCODE_TILED
 from tirx.transform.lower_vectors import WIDEST_ACCESS
 
 _ONLY_LOAD = ("cp_async_bulk_tensor_load", "cp_async_bulk_prefetch", "prefetch", "fence")
@@ -83,7 +82,7 @@ def only_loaded(function: ir.Function) -> set[ir.Var]:
         if isinstance(stmt, ir.AllocTensor):
             continue
         call = stmt.value if isinstance(stmt, ir.Evaluate) else None
-        if isinstance(call, ir.Call) and call.op is ENCODE_TILED:
+        if isinstance(call, ir.Call) and isinstance(call.op, EncodeTiled):
             used.update(ir.free_vars(call.args[1]))
             continue
         op = getattr(call, "op", None)
@@ -91,15 +90,3 @@ def only_loaded(function: ir.Function) -> set[ir.Var]:
         for operand in operands_of(stmt):
             (loaded if loads else used).update(ir.free_vars(operand))
     return {var for var in loaded - used if not isinstance(var.ty, ir.DType)}
-
-
-def with_constant_tensors(function: ir.Function, loaded: set[ir.Var]) -> ir.Function:
-    """Says which maps are only `loaded` through, which spares their tensors the sanitizers."""
-
-    def rule(call: ir.Node) -> ir.Node:
-        if isinstance(call, ir.Call) and call.op is ENCODE_TILED:
-            if pointer_base(call.args[0]) in loaded:
-                return call.replace(op=ENCODE_FOR_LOADS)
-        return call
-
-    return function.replace(body=ir.rewrite(function.body, rule, ir.Call))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tirx import ir
 from tirx.analysis import storage_roots, written_tensors
 from tirx.analysis.accesses import UNKNOWN, pointer_base
+from tirx.backend.cuda.tensor_maps import EncodeTiled, encoder
 from tirx.engines.tvm import nodes
 from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.model import pointers, tensor_maps
@@ -12,7 +13,6 @@ from tirx.engines.tvm.model.gaps import unknown
 from tirx.engines.tvm.model.statements import Geometry, Translator
 from tirx.engines.tvm.nodes import Node
 from tirx.script.ir_builder.builder import emit
-from tirx.sim.ir.tensor_maps import ENCODE_FOR_LOADS
 
 
 class HostTranslator(Translator):
@@ -42,8 +42,9 @@ class HostTranslator(Translator):
         if name in self.functions:
             self.launch(name, node)
         elif (call := tensor_maps.encoding(node, self.value)) is not None:
+            assert isinstance(call.op, EncodeTiled)
             is_constant = self.owner(call.args[1]).name in self.unwritten
-            emit(ir.Evaluate(call.replace(op=ENCODE_FOR_LOADS) if is_constant else call))
+            emit(ir.Evaluate(call.replace(op=encoder(call.op.options, is_constant))))
         else:
             super().evaluate(node)
 
