@@ -5,6 +5,7 @@ from tirx.backend.cuda import thread_scope as cuda_scopes
 from tirx.backend.cuda.ptx.script import Namespace as PtxNamespace
 from tirx.backend.cuda.tile import script as tile
 from tirx.backend.trn import thread_scope as trn_scopes
+from tirx.script.ir_builder.storage import decl_tmem
 from tirx.script.registry import Namespace, register_script_namespace
 
 
@@ -15,6 +16,7 @@ def register() -> None:
         **library.NAMES,
         TensorMapEncodeTiledAttr=tensor_maps.TensorMapEncodeTiledAttr,
         tensormap_encode_tiled=tensor_maps.tensormap_encode_tiled,
+        decl_tmem=decl_tmem,
         Axis=axis.Axis,
         ThreadScope=cuda_scopes.ThreadScope,
         tile=Namespace("T.cuda.tile", apply=tile.apply, ewise=tile.ewise),

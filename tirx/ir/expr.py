@@ -13,7 +13,7 @@ from tirx.ir.dtype import BOOL, VOID, DType
 from tirx.ir.node import Node, node, set_field
 from tirx.ir.ops import Effect, Op
 
-SCOPES = ("global", "shared", "shared.dyn", "local")
+SCOPES = ("global", "shared", "shared.dyn", "local", "tmem")
 
 
 @dataclass(frozen=True, slots=True)
@@ -648,6 +648,10 @@ def access_type(tensor: Tensor, indices: tuple[Expr, ...], loc: Location | None)
         if lanes > 1:
             raise error("type-mismatch", "only the last index may be a vector", loc)
         lanes = ty.lanes
+    if tensor.scope == "tmem":
+        hint = "move it to or from registers with `tcgen05.ld` or `tcgen05.st`"
+        message = f"`{tensor}` is in tensor memory, so it cannot be indexed"
+        raise error("type-mismatch", message, loc, help=hint)
     if (layout := tensor.ty.layout) is not None and layout.is_spread:
         hint = f'this thread\'s own are in `{tensor}.view(count, layout="default")`'
         message = f"the elements of `{tensor}` are spread over threads, so it cannot be indexed"

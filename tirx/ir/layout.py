@@ -13,6 +13,7 @@ from tirx.ir.node import node
 from tirx.ir.operators import as_indices, const, convert
 
 MEMORY = "m"  # the axis of a stride that names no other
+LANE, COLUMN = "TLane", "TCol"  # those of tensor memory; a step along a lane is one element
 
 
 class Iter(NamedTuple):

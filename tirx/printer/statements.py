@@ -174,7 +174,11 @@ class Printer(ExprPrinter):
                 self.line(stmt, self.defined(tensor), " = ", value)
             case ir.DeclTensor(tensor=tensor):
                 view = Doc(["ty_args=[", self.type(tensor.ty), "]"])
-                value = call("T.decl_tensor", [self.expr(stmt.data), view])
+                match stmt.data:
+                    case ir.Call(args=(address,)) if tensor.scope == "tmem":
+                        value = call("T.cuda.decl_tmem", [self.expr(address), view])
+                    case _:
+                        value = call("T.decl_tensor", [self.expr(stmt.data), view])
                 self.line(stmt, self.defined(tensor), " = ", value)
             case ir.TensorStore():
                 self.store(stmt)

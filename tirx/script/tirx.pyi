@@ -195,6 +195,9 @@ class cuda:
     def cvta_generic_to_shared(pointer: Any) -> Any:
         """The 32-bit address that PTX uses for a place in shared memory."""
     @staticmethod
+    def decl_tmem(address: Any, *, ty_args: Any) -> Any:
+        """A tensor of the type `ty_args[0]` at an address that `tcgen05.alloc` gave."""
+    @staticmethod
     def elect_sync() -> Any:
         """1 in one lane of the warp, and 0 in the others."""
     @staticmethod

@@ -31,7 +31,9 @@ def _to_storage(function: ir.Function, chosen: Callable[[ir.Tensor], bool]) -> i
     # The caller and a launched kernel go on seeing these with their own shapes.
     kept = {*function.params, *(arg for n in ir.find(function, ir.Launch) for arg in n.args)}
     used = [n.tensor for n in ir.find(function, Access)] + [t for t in owners if t not in kept]
-    flat = {t: _storage(t, function) for t in dict.fromkeys(used) if chosen(t)}
+    flat = {
+        t: _storage(t, function) for t in dict.fromkeys(used) if chosen(t) and t.scope != "tmem"
+    }
 
     def view(tensor: ir.Tensor) -> ir.Stmt:
         return inherit_location(ir.DeclTensor(flat[tensor], tensor.data), tensor.loc)

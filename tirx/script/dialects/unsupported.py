@@ -33,7 +33,7 @@ _IN_CUDA = """
     MemSyncDomainMap NVSHMEMGetMemNBINamespace NVSHMEMNamespace NVSHMEMPutMemNBINamespace
     NVSHMEMPutMemSignalNBINamespace PTXLegacyNamespace PTXNamespace ProgrammaticEvent STIRNamespace
     TCGen05InstrDescriptorAttrs TCGen05InstrDescriptorBlockScaledAttrs
-    bmma_sync decl_tmem get_tmem_addr grid_sync iket iket_mark iket_official_event iket_range_end
+    bmma_sync get_tmem_addr grid_sync iket iket_mark iket_official_event iket_range_end
     iket_range_pop iket_range_push iket_range_start iket_sentinel_token layout mma_fill mma_store
     runtime_instr_desc sm100_2sm_leader_smem_addr tcgen05 tcgen05_encode_instr_descriptor
     tcgen05_encode_instr_descriptor_block_scaled tcgen05_encode_matrix_descriptor

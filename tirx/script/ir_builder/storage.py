@@ -9,10 +9,10 @@ from tirx.diagnostics import caller_location, error, nearest
 from tirx.ir import ops
 from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.expr import SCOPES, number_type
-from tirx.ir.layout import product
+from tirx.ir.layout import COLUMN, LANE, product, strided
 from tirx.ir.operators import as_indices, integer, note_rounding
 from tirx.script.ir_builder.arithmetic import reinterpret
-from tirx.script.ir_builder.builder import as_place, as_scalar, current_builder, emit
+from tirx.script.ir_builder.builder import as_place, as_scalar, current_builder, emit, named
 
 
 def dynamic(name: str, dtype: Any = "int32") -> ir.Var:
@@ -29,8 +29,6 @@ def Tensor(
         ty = number_type(extent, None)
         if not ty.is_int or ty.lanes > 1 or (evaluate(extent, {}) or 0) < 0:
             raise error("type-mismatch", f"an extent is an integer from 0, not `{extent}`")
-    if scope == "tmem":
-        raise error("not-supported", "tensors in tensor memory are not supported")
     if scope not in SCOPES:
         raise error(
             "bad-call", f"`{scope}` is not a memory scope", help=nearest(str(scope), SCOPES)
@@ -41,13 +39,24 @@ def Tensor(
         sizes = [evaluate(product(parts), {}) for parts in (extents, layout.extents)]
         if None not in sizes and sizes[0] != sizes[1]:
             raise error("bad-call", f"the tensor has {sizes[0]} elements, its layout {sizes[1]}")
-        if layout.is_spread and scope != "local":
-            raise error(
-                "type-mismatch", f"only a local tensor is spread over threads, not a {scope} one"
-            )
+        _check_axes(layout, scope)
     elif layout not in (None, "default"):
         raise error("type-mismatch", 'a layout is a `T.TileLayout` or "default"')
+    elif scope == "tmem" and extents:  # a row to a lane
+        rows, ones = product(extents[:-1]), as_indices((1, 1))
+        layout = strided((rows, extents[-1]), ones).replace(axes=(LANE, COLUMN))
     return ir.TensorType(extents, element, scope, align, None if layout == "default" else layout)
+
+
+def _check_axes(layout: ir.StridedLayout, scope: str) -> None:
+    moving = {each.axis for each in layout.iters if evaluate(each.stride, {}) != 0}
+    if scope == "tmem" and moving - {LANE, COLUMN}:
+        hint = "write `T.TileLayout(T.S[(128, n) : (1 @ TLane, 1 @ TCol)])`, or leave it out"
+        message = "the layout of a tensor in tensor memory steps along `TLane` and `TCol` alone"
+        raise error("type-mismatch", message, help=hint)
+    if layout.is_spread and scope not in ("local", "tmem"):
+        message = f"only a local tensor is spread over threads, not a {scope} one"
+        raise error("type-mismatch", message)
 
 
 def Ptr(element_type: Any, scope: str = "global") -> ir.PointerType:
@@ -98,7 +107,10 @@ def with_known_sizes(ty: ir.TensorType) -> ir.TensorType:
 
 def alloc_tensor(*, ty_args: Sequence[ir.TensorType]) -> ir.Tensor:
     """New storage of the type `ty_args[0]`."""
-    return emit(ir.AllocTensor(ir.Tensor("", with_known_sizes(_only_type(ty_args))))).tensor
+    if (ty := with_known_sizes(_only_type(ty_args))).scope == "tmem":
+        hint = "use a `TMEMPool`, or `tcgen05.alloc` and then `T.cuda.decl_tmem`"
+        raise error("bad-call", "tensor memory is allocated while the kernel runs", help=hint)
+    return emit(ir.AllocTensor(ir.Tensor("", ty))).tensor
 
 
 def alloc_shared(
@@ -121,6 +133,19 @@ def decl_tensor(data: ir.Expr, *, ty_args: Sequence[ir.TensorType]) -> ir.Tensor
     if isinstance(pointer.ty, ir.PointerType) and pointer.ty.scope.startswith(ty.scope):
         ty = ty.replace(scope=pointer.ty.scope)  # "shared" will do for "shared.dyn"
     return emit(ir.DeclTensor(ir.Tensor("", ty), pointer)).tensor
+
+
+def decl_tmem(address: Any, *, ty_args: Sequence[ir.TensorType]) -> ir.Tensor:
+    """A tensor of the type `ty_args[0]` at an address that `tcgen05.alloc` gave."""
+    ty, start = _only_type(ty_args), ir.as_expr(address)
+    if ty.scope != "tmem":
+        raise error("type-mismatch", 'a tensor in tensor memory has `scope="tmem"`')
+    if not number_type(start, None).is_int:
+        raise error("type-mismatch", f"an address in tensor memory is a uint32, not {start.dtype}")
+    if (start := ir.convert(start, ir.UINT32)).effects:
+        start = named("tmem_address", start)
+    pointer = ir.Call(ops.POINTER_CAST, (start,), ir.PointerType(ty.element, ty.scope))
+    return decl_tensor(pointer, ty_args=[ty])
 
 
 def alloc_scalar(dtype: Any = "float32", scope: str = "global") -> ir.TensorLoad:

@@ -12,6 +12,7 @@ from tirx.diagnostics import TirxError, error
 from tirx.ir import Expr, Tensor
 from tirx.ir.expr import Region, number_type
 from tirx.ir.layout import (
+    COLUMN,
     MEMORY,
     Iter,
     StridedLayout,
@@ -116,12 +117,15 @@ def _retyped(ty: ir.TensorType, dtype: ir.DType) -> ir.TensorType:
     if ty.layout is not None:
         layout, (*outer, inner) = layout_of(ty), layout_of(ty).iters
         kept = layout.swizzle.kept + old.bit_length() - new.bit_length() if layout.swizzle else 0
-        if inner.axis != MEMORY or _constant(inner.stride) != 1 or kept < 0:
+        along = COLUMN if ty.scope == "tmem" else MEMORY
+        if inner.axis != along or _constant(inner.stride) != 1 or kept < 0:
             raise _cannot(ty, f"seen as {dtype}")
-        outer = [e._replace(stride=scaled(e.stride)) if e.axis == MEMORY else e for e in outer]
+        outer = [e._replace(stride=scaled(e.stride)) if e.axis == along else e for e in outer]
         layout = layout.with_iters([*outer, inner._replace(extent=scaled(inner.extent))])
         swizzle = layout.swizzle and replace(layout.swizzle, kept=kept)
-        layout = layout.replace(offset=scaled(layout.offset), swizzle=swizzle)
+        moved = zip(layout.shifts, layout.shift_axes, strict=True)
+        shifts = tuple(scaled(shift) if axis == along else shift for shift, axis in moved)
+        layout = layout.replace(offset=scaled(layout.offset), shifts=shifts, swizzle=swizzle)
     return storage.Tensor(shape, dtype, ty.scope, ty.align, layout)
 
 
