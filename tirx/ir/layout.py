@@ -72,6 +72,11 @@ class StridedLayout(Layout):
     def is_spread(self) -> bool:
         return any(axis != MEMORY for axis in self.axes)
 
+    @property
+    def tile_layout(self) -> StridedLayout:
+        """Without its swizzle."""
+        return self.replace(swizzle=None)
+
     def with_iters(self, iters: Sequence[Iter]) -> StridedLayout:
         extents, strides, axes = (tuple(each[at] for each in iters) for at in range(3))
         return self.replace(extents=extents, strides=strides, axes=axes)

@@ -12,6 +12,28 @@ def is_new_scalar(value: object) -> TypeGuard[ir.TensorLoad]:
     return isinstance(value, ir.TensorLoad) and not value.indices and not value.tensor.name
 
 
+class Holder:
+    """An object of ours whose tensors and scalars are named after it, as `ring.full` is."""
+
+    _is_named = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if isinstance(tensor := getattr(value, "tensor", value), ir.Tensor):
+            set_field(tensor, "name", tensor.name or name)
+        elif isinstance(value, Holder):
+            value.name_members(name)
+
+    def name_members(self, prefix: str) -> None:
+        for name, value in reversed(vars(self).items()):  # the first of two names is kept
+            if isinstance(value, Holder):
+                value.name_members(f"{prefix}.{name}")
+            elif isinstance(value, ir.Tensor):  # its storage, which it stands for
+                set_field(value, "name", prefix)
+            elif isinstance(value, ir.TensorLoad) and not name.startswith("_"):
+                set_field(value.tensor, "name", f"{prefix}.{name}")
+
+
 def _is_scalar(value: object) -> bool:
     return isinstance(value, ir.Expr) and value in current_builder().scalars
 
@@ -50,6 +72,9 @@ def kept_as(name: str, value: Any) -> Any:
             else:
                 for key, item in read.items():
                     value[key] = item
+    if isinstance(value, Holder) and not value._is_named:
+        value._is_named = True
+        value.name_members(name)
     adopt(name, value)
     if isinstance(value, CONTAINER):
         builder.containers.watch(name, value, current_frame().depth)

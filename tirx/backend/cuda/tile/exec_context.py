@@ -1,11 +1,14 @@
 """Which threads of a block reach a statement, found by trying its conditions on every thread."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from math import prod
+from typing import cast
 
 import numpy as np
 
 from tirx import ir
+from tirx.arith import Facts, evaluate, simplify
 from tirx.arith.arrays import Values, evaluate_all
 from tirx.backend.cuda import ops
 from tirx.backend.cuda.ops import WARP_SIZE
@@ -30,6 +33,7 @@ class ExecContext:
     def __init__(self, around: Surroundings, loc: Location | None) -> None:
         if around.launch is None:
             raise error("wrong-side", "a tile operation works only inside a kernel", loc)
+        self.around = around
         self.loc, self._bindings, self._cluster = loc, around.bindings, around.launch.cluster
         self._values: dict[ir.Node, Values] = {}
         self._block = [self.values(extent) for extent in around.launch.block if not extent.effects]
@@ -43,6 +47,35 @@ class ExecContext:
     def values(self, expr: Expr) -> Values:
         """`expr` in each thread, or None."""
         return evaluate_all(expr, self._leaf, self._values)
+
+    def written_out(self, expr: Expr, names: Container[ir.Var] | None = None) -> Expr:
+        """With each name that is bound replaced by its value, or only each of `names`."""
+        done: dict[ir.Node, Expr] = {}
+
+        def rule(var: ir.Node) -> ir.Node:
+            if var not in self._bindings or not (names is None or var in names):
+                return var
+            if var not in done:
+                done[var] = ir.rewrite(self._bindings[cast(ir.Var, var)], rule, ir.Var)
+            return done[var]
+
+        return ir.rewrite(expr, rule, ir.Var)
+
+    def is_multiple(self, expr: Expr, factor: int) -> bool:
+        """Whether that is certain."""
+        if isinstance(expr, ir.IntImm) or factor == 1:
+            return factor == 1 or int(expr) % factor == 0
+        facts = Facts()
+        for var, value in self._bindings.items():
+            facts.bind(var, value)
+        return evaluate(simplify(expr % factor, facts), {}) == 0
+
+    def views_under(self, tensor: ir.Tensor) -> list[ir.Tensor]:
+        """`tensor`, what it is a view of, and so on, as long as all start at one place."""
+        chain = [tensor]
+        while isinstance(data := self.around.views.get(chain[-1]), ir.TensorData):
+            chain.append(data.tensor)
+        return chain
 
     def _leaf(self, expr: Expr) -> Values:
         if isinstance(expr, ir.Var):

@@ -1,6 +1,6 @@
 """How a thread reaches its own elements of a tile operation's tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -16,6 +16,8 @@ from tirx.ir.layout import MEMORY, layout_of
 from tirx.ir.operators import as_indices
 from tirx.script.ir_builder import control, storage
 from tirx.script.ir_builder.builder import emit
+
+Issue = Callable[..., Any]  # emits one instruction, given its operands
 
 _MOST_POINTS = 1 << 22
 
@@ -41,16 +43,28 @@ class Tiles:
             raise error("thread-scope", message, self.context.loc)
         return self.group[:-1], self.group[-1]
 
-    def repeats(
+    def name_of(self, operand: Expr) -> str:
+        """For a message. A view that has no name goes by that of what it is a view of."""
+        chain = self.context.views_under(operand) if isinstance(operand, Tensor) else []
+        return f"`{next((each.name for each in chain if each.name), operand)}`"
+
+    def noting(self, view: Tensor, base: Tensor) -> Tensor:
+        """A view that has just been made of an operand."""
+        self.context.around.views[view] = base.data
+        return view
+
+    def shape_between(
         self, tensor: Expr, leading: Sequence[ir.Var], atom: Sequence[int], scope: str = ""
     ) -> tuple[int, ...]:
         """The axes of an operand between its group's and those of one instruction."""
         if not isinstance(tensor, Tensor):
             raise self.wrong(f"`{tensor}` has to be a tensor or a region")
         if scope and not tensor.scope.startswith(scope):
-            raise self.wrong(f"`{tensor}` has to be in {scope} memory, not {tensor.scope}")
+            raise self.wrong(
+                f"{self.name_of(tensor)} has to be in {scope} memory, not {tensor.scope}"
+            )
         if not all(isinstance(extent, ir.IntImm) for extent in tensor.shape):
-            raise self.wrong(f"the shape of `{tensor}` has to be constant")
+            raise self.wrong(f"the shape of {self.name_of(tensor)} has to be constant")
         shape, lead = tuple(map(int, tensor.shape)), tuple(self._extents[var] for var in leading)
         middle = shape[len(lead) : len(shape) - len(atom)]
         if shape != (*lead, *middle, *atom):
@@ -60,7 +74,19 @@ class Tiles:
                 f"its axes are {threads}any repeats"
                 + ", and then one instruction's share" * bool(atom)
             )
-            raise self.wrong(f"`{tensor}` has shape {shape}, but needs ({wanted})", hint)
+            raise self.wrong(
+                f"{self.name_of(tensor)} has shape {shape}, but needs ({wanted})", hint
+            )
+        return middle
+
+    def repeats(
+        self, tensor: Expr, leading: Sequence[ir.Var], atom: Sequence[int], scope: str = ""
+    ) -> tuple[int, ...]:
+        """The same, for an operand of which `element` is to give this thread's."""
+        middle = self.shape_between(tensor, leading, atom, scope)
+        assert isinstance(tensor, Tensor)
+        if tensor.scope == "tmem":
+            raise self.wrong(f"{self.name_of(tensor)} is in tensor memory, which needs `tcgen05`")
         if tensor.layout is not None and tensor.layout.is_spread and tensor not in self._own:
             ty = tensor.ty.replace(layout=layout_of(tensor.ty).in_memory())
             self._own[tensor] = emit(
@@ -71,9 +97,8 @@ class Tiles:
     def agree(self, *repeats: tuple[Expr, tuple[int, ...]]) -> tuple[int, ...]:
         for tensor, shape in repeats:
             if shape != repeats[0][1]:
-                raise self.wrong(
-                    f"`{repeats[0][0]}` repeats as {repeats[0][1]}, but `{tensor}` as {shape}"
-                )
+                first, other = map(self.name_of, (repeats[0][0], tensor))
+                raise self.wrong(f"{first} repeats as {repeats[0][1]}, but {other} as {shape}")
         return repeats[0][1]
 
     @contextmanager
@@ -113,7 +138,7 @@ class Tiles:
         offsets = self._positions(tensor, as_indices((*start, step)))[MEMORY]
         del self._extents[step]
         if offsets is not None and np.any(np.diff(offsets) != 1):
-            raise self.wrong(f"the last axis of `{tensor}` has to be contiguous")
+            raise self.wrong(f"the last axis of {self.name_of(tensor)} has to be contiguous")
         return storage.address_of(self.element(tensor, *start, 0))
 
     def _at_every_point(self, expr: Expr) -> Values:

@@ -1,16 +1,13 @@
 """For each family of instructions, what each thread gives each instruction of a tile."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from tirx import ir
 from tirx.backend.cuda.ptx.form import Form
 from tirx.backend.cuda.ptx.registers import type_bits
-from tirx.backend.cuda.tile.operands import Tiles
+from tirx.backend.cuda.tile.operands import Issue, Tiles
 from tirx.ir import Expr
-
-Issue = Callable[..., Any]  # emits one instruction, given its operands
 
 
 def registers(tiles: Tiles, form: Form, issue: Issue, *operands: Expr) -> None:
@@ -46,7 +43,10 @@ def load_or_store(tiles: Tiles, form: Form, issue: Issue, dst: Expr, src: Expr) 
         issue(*((*values, address) if is_load else (address, *values)))
 
 
-def async_copy(tiles: Tiles, form: Form, issue: Issue, dst: Expr, src: Expr, size: Expr) -> None:
+def async_copy(
+    tiles: Tiles, form: Form, issue: Issue, dst: Expr, src: Expr, *, chunk_bytes: Expr
+) -> None:
+    size = chunk_bytes
     counts = {tensor: max(int(size) // tensor.dtype.bytes, 1) for tensor in (dst, src)}
     shape = tiles.agree(
         (dst, tiles.repeats(dst, tiles.group, (counts[dst],), "shared")),

@@ -1,19 +1,22 @@
 """`T.cuda.tile.apply` and `T.cuda.tile.ewise`."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from tirx import ir
 from tirx.backend.cuda.ptx.form import Form, op_for
 from tirx.backend.cuda.ptx.script import Path, literal_operand, text_of
 from tirx.backend.cuda.thread_scope import ThreadScope
+from tirx.backend.cuda.tile import options
 from tirx.diagnostics import error
 from tirx.ir import VOID, Effect, Expr, ops, thread_scope
-from tirx.ir.operators import as_condition
 from tirx.ir.stmt import ends_in_jump
+from tirx.printer.expressions import literal
 from tirx.script.ir_builder import storage
-from tirx.script.ir_builder.builder import capture, current_builder, emit, folded, perform
+from tirx.script.ir_builder.builder import capture, current_builder, emit, perform
 from tirx.script.ir_builder.calls import callee
 from tirx.script.ir_builder.frames import CaseFrame, RegionFrame
 from tirx.script.ir_builder.views import as_tensor
@@ -23,41 +26,67 @@ _EFFECTS = Effect.PINNED | Effect.DEVICE | Effect.EXPANDS
 _WARPS = ("warp", "warpgroup", "cta", "cluster")
 _ANY = ("thread", *_WARPS)
 
-# By the start of an opcode: its scopes, its pattern, and how many tensors it takes.
-_FAMILIES: dict[str, tuple[tuple[str, ...], str, int]] = {
-    "tcgen05.ld.": (("warpgroup",), "", 0),
-    "tcgen05.st.": (("warpgroup",), "", 0),
-    "tcgen05.": (("thread",), "", 0),
-    "cp.async.bulk.": (("thread",), "", 0),
-    "cp.reduce.async.bulk.": (("thread",), "", 0),
-    "cp.async.c": (_ANY, "async_copy", 2),
-    "ld.": (_ANY, "load_or_store", 2),
-    "st.": (_ANY, "load_or_store", 2),
-    "ldmatrix.": (_WARPS, "matrix_move", 2),
-    "stmatrix.": (_WARPS, "matrix_move", 2),
-    "mma.sync.": (_WARPS, "multiply", 4),
+
+class _Family(NamedTuple):
+    scopes: tuple[str, ...]
+    pattern: str = ""  # as "module.function", which is imported on first use
+    operands: int = 2
+
+
+_ONE, _BY_WARPS = ("thread",), ("warpgroup", "warp", "cta")
+# By the start of an opcode.
+_FAMILIES = {
+    "tcgen05.ld.sync": _Family(_BY_WARPS, "tensor_memory.load_or_store"),
+    "tcgen05.st.": _Family(_BY_WARPS, "tensor_memory.load_or_store"),
+    "tcgen05.ld.": _Family(_BY_WARPS),
+    "tcgen05.cp.": _Family(_ONE, "tensor_memory.copy"),
+    "tcgen05.mma.": _Family(_ONE, "products.tensor_memory_product", 3),
+    "tcgen05.": _Family(_ONE),
+    "wgmma.mma_async.": _Family(("warpgroup",), "products.warpgroup_product", 3),
+    "cp.async.bulk.tensor.": _Family(_ONE, "bulk_copies.boxes"),
+    "cp.reduce.async.bulk.tensor.": _Family(_ONE, "bulk_copies.boxes"),
+    "cp.async.bulk.": _Family(_ONE, "bulk_copies.chunks"),
+    "cp.reduce.async.bulk.": _Family(_ONE, "bulk_copies.chunks"),
+    "cp.async.c": _Family(_ANY, "patterns.async_copy"),
+    "ld.": _Family(_ANY, "patterns.load_or_store"),
+    "st.": _Family(_ANY, "patterns.load_or_store"),
+    "ldmatrix.": _Family(_WARPS, "patterns.matrix_move"),
+    "stmatrix.": _Family(_WARPS, "patterns.matrix_move"),
+    "mma.sync.": _Family(_WARPS, "patterns.multiply", 4),
 }
 
 
-def supported_scopes(form: Form) -> tuple[thread_scope.ThreadScope, ...]:
-    return tuple(map(ThreadScope, _family(form)[0]))
+def _family(form: Form) -> _Family:
+    found = next((each for start, each in _FAMILIES.items() if form.opcode.startswith(start)), None)
+    if found is None:
+        count = sum(operand.slot.kind != "text" for operand in form.operands)
+        is_plain = not form.touches_memory and count and form.operands[0].is_result
+        return _Family(
+            _ANY, "patterns.registers" if is_plain and ".sync" not in form.opcode else "", count
+        )
+    is_copy = "from" in form.modifiers and "to" in form.modifiers
+    if "sp" in form.opcode.split(".") or (found.pattern.startswith("bulk") and not is_copy):
+        return found._replace(pattern="")
+    more = 2 * ("block_scale" in form.tokens) + ("16x32bx2" in form.tokens)
+    return found._replace(operands=found.operands + more)
 
 
-def _family(form: Form) -> tuple[tuple[str, ...], str, int]:
-    for start, family in _FAMILIES.items():
-        if form.opcode.startswith(start):
-            return family
-    count = sum(operand.slot.kind != "text" for operand in form.operands)
-    is_plain = not form.touches_memory and count and form.operands[0].is_result
-    return _ANY, "registers" if is_plain and ".sync" not in form.opcode else "", count
+def _pattern(form: Form) -> Callable[..., None]:
+    module, _, name = _family(form).pattern.partition(".")
+    pattern: Callable[..., None] = getattr(import_module(f"{__package__}.{module}"), name)
+    return pattern
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _CudaTileOp(TileOp):
     form: Form | None = field(kw_only=True)  # None for `ewise`
+    constants: options.Constants = field(kw_only=True)
 
     def exists_on(self, arch: str) -> bool:
         return self.form is None or self.form.exists_on(arch)
+
+    def is_new_since(self, arch: str) -> bool:
+        return self.form is not None and op_for(self.form, False).is_new_since(arch)
 
     def check_target(self, call: ir.Call, target: ir.Target) -> None:
         if self.form:
@@ -74,31 +103,32 @@ class _CudaTileOp(TileOp):
         def build() -> None:
             name = f"`{self.form.opcode if self.form else self}`"
             tiles = Tiles(name, context, context.group(self.scope))
-            args = [_once(arg) for arg in call.args]
-            _apply(tiles, self.form, args, self.keywords) if self.form else _ewise(tiles, *args)
+            count = len(call.args) - len(self.keywords)
+            args = [*map(_once, ("operand",) * count + self.keywords, call.args)]
+            if self.form:
+                given = dict(zip(self.keywords, args[count:], strict=True))
+                _apply(tiles, self.form, args[:count], given | dict(self.constants))
+            else:
+                _ewise(tiles, *args)
 
         return capture(build, call.loc)[0]
 
 
-def _once(arg: Expr) -> Expr:
-    if not arg.CHILDREN:
-        return arg
-    return emit(ir.Bind(ir.Var("operand", arg.ty), arg)).var
+def _once(name: str, arg: Expr) -> Any:
+    if isinstance(arg, ir.Call) and arg.op is options.TUPLE:
+        return [_once(name, each) for each in arg.args]
+    is_simple = not arg.CHILDREN or (isinstance(arg, ir.AddressOf) and not arg.effects)
+    return arg if is_simple else emit(ir.Bind(ir.Var(name, arg.ty), arg)).var
 
 
-def _apply(tiles: Any, form: Form, args: list[Expr], keywords: tuple[str, ...]) -> None:
-    from tirx.backend.cuda.tile import patterns
+def _apply(tiles: Any, form: Form, operands: list[Expr], given: dict[str, Any]) -> None:
+    pred = given.pop("pred", None)
+    last = [given.pop(name) for name in options.LAST_OPERANDS if name in given]
 
-    operands = args[: len(args) - len(keywords)]
-    options = dict(zip(keywords, args[len(operands) :], strict=True))
-    pred = options.pop("pred", None)
-    if "chunk_bytes" in options:
-        operands.append(options.pop("chunk_bytes"))
+    def issue(*first: Expr) -> None:
+        Path(form.opcode)(*first, *last, pred=pred)
 
-    def issue(*given: Expr) -> None:
-        Path(form.opcode)(*given, *options.values(), pred=pred)
-
-    getattr(patterns, _family(form)[1])(tiles, form, issue, *operands)
+    _pattern(form)(tiles, form, issue, *operands, **given)
 
 
 def _ewise(tiles: Any, function: Expr, dst: Expr, *inputs: Expr) -> None:
@@ -112,18 +142,23 @@ def _ewise(tiles: Any, function: Expr, dst: Expr, *inputs: Expr) -> None:
 
 @cache
 def _operator(
-    form: Form | None, scope: thread_scope.ThreadScope, keywords: tuple[str, ...]
+    form: Form | None,
+    scope: thread_scope.ThreadScope,
+    keywords: tuple[str, ...] = (),
+    constants: options.Constants = (),
 ) -> ir.Op:
-    instruction = f"T.ptx{form.spelling}" if form else ""
-    written = f'scope="{scope.local_name}"' * (scope.local_name != "thread")
+    written = [f"{name}={literal(value)}" for name, value in constants]
+    if scope.local_name != "thread":
+        written.append(f'scope="{scope.local_name}"')
     return _CudaTileOp(
         f"cuda.tile.{'apply' if form else 'ewise'}",
         _EFFECTS,
         keywords=keywords,
-        fixed=(instruction, written),
+        fixed=(f"T.ptx{form.spelling}" if form else "", ", ".join(written)),
         expanded_by="dispatch_tiles",
         scope=scope,
         form=form,
+        constants=constants,
     )
 
 
@@ -137,17 +172,20 @@ def _resolved(what: str, scope: object, supported: tuple[str, ...]) -> thread_sc
 
 def _surroundings() -> Surroundings:
     """Those of the statement that is being built."""
-    builder, launch, conditions = current_builder(), None, list[Expr]()
+    builder = current_builder()
+    around = Surroundings(None, bindings={each.var: each.value for each in builder.bindings})
     for frame in builder.frames:
+        tests = [*around.conditions]
         if isinstance(frame, RegionFrame):
-            launch, conditions = frame.launch, []
+            around, tests = replace(around, launch=frame.launch, before_launch=[]), []
         elif isinstance(frame, CaseFrame):
-            conditions.append(
-                frame.choice.condition if frame.side else ir.Not(frame.choice.condition)
-            )
-        guards = (s for s in frame.body if isinstance(s, ir.If) and ends_in_jump(s.then_case))
-        conditions += [ir.Not(guard.condition) for guard in guards]
-    return Surroundings(launch, tuple(conditions), {b.var: b.value for b in builder.bindings})
+            tests.append(frame.choice.condition if frame.side else ir.Not(frame.choice.condition))
+        for stmt in frame.body:
+            around.note(stmt)
+            if isinstance(stmt, ir.If) and ends_in_jump(stmt.then_case):
+                tests.append(ir.Not(stmt.condition))
+        around = replace(around, conditions=tuple(tests))
+    return around
 
 
 def _perform(op: ir.Op, args: list[Expr]) -> ir.Stmt:
@@ -159,18 +197,7 @@ def _perform(op: ir.Op, args: list[Expr]) -> ir.Stmt:
     return perform(call)
 
 
-def apply(
-    instruction: Path,
-    *operands: Any,
-    scope: object = None,
-    pred: Any = None,
-    preserve_dst: bool = True,  # a false `pred` always leaves the destination as it was
-    chunk_bytes: Any = None,
-    src_size: Any = None,
-    ignore_src: Any = None,
-    cache_policy: Any = None,
-    **others: Any,
-) -> ir.Stmt:
+def apply(instruction: Path, *operands: Any, scope: object = None, **given: Any) -> ir.Stmt:
     """Run a PTX instruction over tiles, whose axes are the group's, repeats, and its own."""
     from tirx.backend.cuda.ptx.lookup import forms
 
@@ -179,18 +206,14 @@ def apply(
             "bad-call", '`apply` takes an instruction first, such as `T.ptx["ld.global.b32"]`'
         )
     candidates = forms(text_of(instruction))
-    form = next((f for f in candidates if _family(f)[2] == len(operands)), candidates[0])
+    form = next((f for f in candidates if _family(f).operands == len(operands)), candidates[0])
     supported, pattern, count = _family(form)
     tag = _resolved(f"`{form.opcode}`", scope, supported)
     if not pattern:
         hint = "write the instruction itself, with `T.ptx`"
         raise error("not-supported", f"`{form.opcode}` is not supported on tiles", help=hint)
-    if others:
-        raise error("bad-call", f"`{form.opcode}` on tiles has no option `{min(others)}`")
     if len(operands) != count:
         raise error("tile-operand", f"`{form.opcode}` takes {count} operands, not {len(operands)}")
-    if (chunk_bytes is None) == (pattern == "async_copy"):
-        raise error("bad-call", "`chunk_bytes=` goes with `cp.async`, which needs it")
 
     def operand(at: int, value: Any) -> Expr:
         if isinstance(value := as_tensor(value), Expr):
@@ -201,18 +224,9 @@ def apply(
             value,
         )
 
-    conversions: dict[str, tuple[Any, Any]] = {
-        "chunk_bytes": (chunk_bytes, lambda size: folded(ir.as_expr(size))),
-        "src_size": (src_size, ir.UINT32),
-        "ignore_src": (ignore_src, as_condition),
-        "cache_policy": (cache_policy, ir.UINT64),
-        "pred": (pred, as_condition),
-    }
-    options = {
-        name: read(value) for name, (value, read) in conversions.items() if value is not None
-    }
     args = [operand(at, value) for at, value in enumerate(operands)]
-    return _perform(_operator(form, tag, tuple(options)), [*args, *options.values()])
+    values, constants = options.read(form, _pattern(form), given)
+    return _perform(_operator(form, tag, tuple(values), constants), [*args, *values.values()])
 
 
 def ewise(function: Any, dst: Any, *inputs: Any, scope: object = None) -> ir.Stmt:
@@ -230,4 +244,4 @@ def ewise(function: Any, dst: Any, *inputs: Any, scope: object = None) -> ir.Stm
             message = f"`{given}` holds {given.dtype}, but `{definition.name}` has {dtype} there"
             raise error("tile-operand", message, related=[(definition.loc, "defined here")])
         args.append(given if isinstance(given, ir.Tensor) else ir.convert(given, dtype))
-    return _perform(_operator(None, tag, ()), args)
+    return _perform(_operator(None, tag), args)
