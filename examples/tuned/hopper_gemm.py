@@ -12,7 +12,7 @@ from tirx.script import tirx as T
 ROWS, COLUMNS, DEPTH = 128, 256, 64  # a block makes ROWS x COLUMNS of C, by DEPTH of K at a time
 STAGES, STRIP = 4, 64  # C goes back through shared memory in strips of this many columns
 STAGE_BYTES = (ROWS + COLUMNS) * DEPTH * 2
-CONSUMER_WARPS = 8
+CONSUMER_WARPS = 8  # the third warpgroup loads, and gives most of its registers to these
 RTOL = ATOL = 2e-3
 
 load = T.ptx["cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"]
@@ -31,7 +31,7 @@ def gemm_of(M=256, N=512, K=320, blocks=2):
         B: T.Tensor((N, K), "float16"),
         C: T.Tensor((M, N), "float16"),
     ):
-        T.device_entry(launch=T.cuda.LaunchConfig(grid=blocks, block=32 * (CONSUMER_WARPS + 1)))
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=blocks, block=384))
         warp, lane = T.cuda.warp_id(), T.cuda.lane_id()
         pool = SMEMPool()
         a_tiles = pool.alloc_mma((STAGES, ROWS, DEPTH), "float16")
@@ -96,6 +96,7 @@ def gemm_of(M=256, N=512, K=320, blocks=2):
                     T.ptx.cp.async_.bulk.commit_group()
 
         if warp < CONSUMER_WARPS:
+            T.ptx.setmaxnreg.inc.sync.aligned.u32(232)
             sums = T.alloc_local((64, COLUMNS), layout=wgmma_register_layout("D", (64, COLUMNS)))
             at = PipelineState(STAGES, phase=0)
             while tile.valid():
@@ -103,8 +104,10 @@ def gemm_of(M=256, N=512, K=320, blocks=2):
                 write_back(sums, warp // 4)
                 tile.next_tile()
             T.ptx.cp.async_.bulk.wait_group(0)
-        elif lane == 0:
-            produce()
+        else:
+            T.ptx.setmaxnreg.dec.sync.aligned.u32(40)
+            if warp == CONSUMER_WARPS and lane == 0:
+                produce()
 
     return gemm
 

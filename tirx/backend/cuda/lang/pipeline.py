@@ -78,7 +78,7 @@ class MBarrier(Holder):
 
     def arrive(self, stage: Any, remote: Any = None, pred: Any = None, count: Any = None) -> None:
         """`remote` is the rank in the cluster of the block whose barrier is meant."""
-        self._arrive("arrive", stage, remote, pred, UINT32(1 if count is None else count))
+        self._arrive("arrive", stage, remote, pred, count)
 
     def ptr_to(self, idx: Any) -> Expr:
         """For a remote view, this is an address in the cluster's shared memory."""
@@ -99,10 +99,11 @@ class MBarrier(Holder):
         _ptx["mapa.shared::cluster.u32"](mapped, own, UINT32(rank))
         return mapped
 
-    def _arrive(self, how: str, stage: Any, remote: Any, pred: Any, operand: Expr) -> None:
+    def _arrive(self, how: str, stage: Any, remote: Any, pred: Any, count: Any) -> None:
         rank = self._rank if remote is None else remote
         space = "shared" if rank is None else "shared::cluster"
-        _ptx[f"mbarrier.{how}.{space}.b64"](self._address([stage], rank), operand, pred=pred)
+        counts = [] if count is None else [UINT32(count)]
+        _ptx[f"mbarrier.{how}.{space}.b64"](self._address([stage], rank), *counts, pred=pred)
 
     def _require_local(self, action: str) -> None:
         if self._rank is not None:
@@ -119,7 +120,7 @@ class TMABar(MBarrier):
         if tx_count is None:
             super().arrive(stage, remote, pred)
         else:
-            self._arrive("arrive.expect_tx", stage, remote, pred, UINT32(tx_count))
+            self._arrive("arrive.expect_tx", stage, remote, pred, tx_count)
 
 
 class TCGen05Bar(MBarrier):

@@ -58,7 +58,7 @@ class Registers(Operand):
             )
         size = storage_size(self.tensor.ty, ir.INT32)
         own = Tensor(f"{self.whole.name}_own", self.tensor.ty.replace(shape=(size,), layout=None))
-        self._own = emit(ir.DeclTensor(own, self.tensor.data)).tensor
+        self._own = emit(ir.DeclTensor(own, self.whole.data)).tensor
         self._warps = [ir.as_expr(0)] * len(warps)
 
     def _threads(self, layout: ir.StridedLayout) -> Values:

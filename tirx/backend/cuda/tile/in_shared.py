@@ -73,8 +73,8 @@ class SharedTile(Operand):
         """To where one instruction's share starts before the swizzle."""
         distance = self.in_units(add(self.shift(MEMORY), self.start(at, MEMORY)), 8)
         if isinstance(distance, ir.IntImm) and not distance.value:
-            return self.tensor.data
-        return storage.ptr_byte_offset(self.tensor.data, distance)
+            return self.whole.data
+        return storage.ptr_byte_offset(self.whole.data, distance)
 
 
 class SharedMatrix(SharedTile):
@@ -98,7 +98,7 @@ class SharedMatrix(SharedTile):
                 raise tiles.wrong(message, f'write `{role}_major="{major}"`')
             raise self.misplaced("be in blocks of 8 lines that a descriptor can walk", self._advice)
         self.require_aligned(PIECE_BITS // 8)
-        address = cvta_generic_to_shared(self.tensor.data)
+        address = cvta_generic_to_shared(self.whole.data)
         if not ir.structural_equal(shift := self.shift(MEMORY), ir.as_expr(0)):
             address = address + UINT32(self.in_units(shift, 8))
         first = descriptors.matrix_descriptor(family, address, *strides, self.mode)

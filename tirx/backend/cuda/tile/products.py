@@ -64,7 +64,7 @@ def _held_by_warpgroup(tiles: Tiles, role: str, tensor: Expr, columns: int) -> R
     assert isinstance(tiled, Tensor)
     words = columns * dtype.bits // 32
     fragment = layouts.quad_fragment(words, 2 if role == "D" and dtype.bits == 32 else 1)
-    if dtype.bits < 32:
+    if dtype.bits < 32 or role == "A":
         if not tiled.layout:
             raise tiles.wrong(
                 f"{tiles.name_of(tensor)} has to be spread over threads",

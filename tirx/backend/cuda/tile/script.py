@@ -13,6 +13,7 @@ from tirx.backend.cuda.thread_scope import ThreadScope
 from tirx.backend.cuda.tile import options
 from tirx.diagnostics import error
 from tirx.ir import VOID, Effect, Expr, ops, thread_scope
+from tirx.ir.node import defined_vars
 from tirx.ir.stmt import ends_in_jump
 from tirx.printer.expressions import literal
 from tirx.script.ir_builder import storage
@@ -111,12 +112,28 @@ class _CudaTileOp(TileOp):
             else:
                 _ewise(tiles, *args)
 
-        return capture(build, call.loc)[0]
+        return _without_unused(capture(build, call.loc)[0])
+
+
+def _without_unused(body: ir.SeqStmt) -> ir.SeqStmt:
+    """The names and views that only served to find the operands would clutter the stage."""
+    kept: list[ir.Stmt] = []
+    used: set[ir.Node] = set()
+    for stmt in reversed(body.seq):
+        is_idle = isinstance(stmt, ir.DeclTensor) or (
+            isinstance(stmt, ir.Bind) and not stmt.value.effects & Effect.PINNED
+        )
+        if not is_idle or not used.isdisjoint(defined_vars(stmt)):
+            kept.append(stmt)
+            used.update(ir.find(stmt, ir.Var))
+            for var in defined_vars(stmt):
+                used.update(ir.free_vars(var.ty) if isinstance(var, ir.Tensor) else ())
+    return body.replace(seq=tuple(reversed(kept)))
 
 
 def _once(name: str, arg: Expr) -> Any:
     if isinstance(arg, ir.Call) and arg.op is options.TUPLE:
-        return [_once(name, each) for each in arg.args]
+        return [_once(name.removesuffix("s"), each) for each in arg.args]
     is_simple = not arg.CHILDREN or (isinstance(arg, ir.AddressOf) and not arg.effects)
     return arg if is_simple else emit(ir.Bind(ir.Var(name, arg.ty), arg)).var
 

@@ -100,9 +100,8 @@ def _require_own_lanes(tiles: Tiles, cells: Cells, warps: Sequence[ir.Var], rows
     context = tiles.context
 
     def allocated(load: ir.Node) -> ir.Node:  # what `tcgen05.alloc` gives starts at lane 0
-        assert isinstance(load, ir.TensorLoad)
-        is_answer = load.tensor.scope.startswith("shared")
-        return ir.const(0, ir.UINT32) if is_answer and load.dtype is ir.UINT32 else load
+        is_answer = isinstance(load, ir.TensorLoad) and load.tensor.scope.startswith("shared")
+        return ir.const(0, load.dtype) if is_answer and isinstance(load, Expr) else load
 
     base = context.values(ir.rewrite(context.written_out(cells.base), allocated, ir.TensorLoad))
     shift = context.values(cells.shift(LANE))
