@@ -20,7 +20,7 @@ Values = Any  # a NumPy array, or a NumPy scalar that stands for all of its elem
 @cache
 def numpy_type(dtype: DType) -> np.dtype[Any]:
     """The type of one lane."""
-    if dtype.name == "bfloat16" or dtype.is_float8:
+    if dtype.name == "bfloat16" or dtype.is_narrow_float:
         import ml_dtypes
 
         extension: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype.name))
@@ -48,11 +48,12 @@ def maximum(a: Values, b: Values) -> Values:
 
 def cast(values: Values, dtype: DType) -> Values:
     target = numpy_type(dtype)
+    if values.itemsize == 1 and is_float(values):
+        values = _widened(values)
     if dtype.is_bool:
         return values != 0
-    if dtype.is_float8:
-        most = dtype.largest_float
-        return rounding.narrow(np.clip(values.astype(np.float64), -most, most), target)
+    if dtype.is_narrow_float:
+        return _narrowed(values.astype(np.float64), dtype)
     if dtype.name == "bfloat16":
         return rounding.narrow(values.astype(np.float64), target)
     if not (dtype.is_int and is_float(values)):
@@ -62,6 +63,24 @@ def cast(values: Values, dtype: DType) -> Values:
     inside = np.where(is_nan | too_high, 0, np.maximum(exact, float(dtype.lowest))).astype(target)
     result = np.where(too_high, target.type(dtype.highest), inside)
     return np.where(is_nan, target.type(dtype.saturate(math.nan, 8 * values.itemsize)), result)
+
+
+def _widened(narrow: Values) -> Values:
+    """A GPU ignores the spare bits of a 4- or 6-bit float's byte, and NumPy does not."""
+    used = {"float4": 0x0F, "float6": 0x3F}.get(narrow.dtype.name[:6], 0xFF)
+    return np.asarray(unsigned(narrow) & used).view(narrow.dtype).astype(np.float32)
+
+
+def _narrowed(wide: Values, dtype: DType) -> Values:
+    """`DType.round`, for arrays."""
+    most = dtype.largest_float
+    if dtype.is_scale:
+        fraction, exponent = np.frexp(np.clip(abs(wide), dtype.smallest_normal, most))
+        codes = np.where(np.isnan(wide), 0xFF, exponent - (fraction == 0.5) + 127)
+        return codes.astype(np.uint8).view(numpy_type(dtype))
+    if not dtype.has_nan:
+        wide = np.where(np.isnan(wide), most, wide)
+    return rounding.narrow(np.clip(wide, -most, most), numpy_type(dtype))
 
 
 def unsigned(values: Values) -> Values:
@@ -147,6 +166,8 @@ FUNCTIONS: dict[ir.Op, Callable[..., Values]] = {
 
 def function_for(call: ir.Call) -> Callable[..., Values] | None:
     """What a call with no effects computes from its arguments."""
+    if call.op is ops.REINTERPRET and 4 in (call.dtype.bits, call.args[0].dtype.bits):
+        return lambda values: np.asarray(unsigned(values) & 0x0F).view(numpy_type(call.dtype))
     if call.op is ops.REINTERPRET:
         return lambda values: np.asarray(values).view(numpy_type(call.dtype))
     function = FUNCTIONS.get(call.op)

@@ -33,7 +33,7 @@ def _to_odd(near: Values, shortfall: Values) -> Values:
 
 def narrow(wide: Values, dtype: np.dtype[Any], mode: str = "rn") -> Values:
     """Round float64 values to `dtype`."""
-    if dtype.name.startswith(("bfloat16", "float8")):
+    if dtype.name.startswith(("bfloat16", "float8", "float6_", "float4_")):
         # NumPy would round to float32 first, and so round twice.
         single = wide.astype(np.float32)
         near = _to_odd(single, wide - single).astype(dtype)

@@ -77,8 +77,8 @@ def infix(a: Doc, symbol: str, b: Doc) -> Doc:
 
 
 def short_name(dtype: DType) -> str:
-    if dtype.is_float8:
-        return dtype.removeprefix("float8_")
+    if dtype.is_narrow_float:
+        return dtype.partition("_")[2]
     return f"{'bf' if dtype == 'bfloat16' else dtype[0]}{dtype.bits}"
 
 
@@ -119,6 +119,8 @@ class CExpressions:
         if len(indices) > 1 or tensor.ty.layout is not None:
             raise needs_pass(access, "flatten" if tensor.ty.layout is None else "lower_layouts")
         name = self.names.of[tensor]
+        if tensor.dtype.is_packed and indices:  # the byte that it is in
+            indices = [infix(indices[0], ">>", Doc(["1"]))]
         return Doc([name] if tensor in self.scalars else [name, "[", *(indices or "0"), "]"])
 
     def as_type(self, dtype: DType, value: Doc) -> Doc:

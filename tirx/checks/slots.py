@@ -14,7 +14,7 @@ from tirx.arith import evaluate
 from tirx.checks.calls import fills_slot
 from tirx.checks.touches import Touch, Touches
 from tirx.ir import INT64, Tensor
-from tirx.ir.layout import storage_size
+from tirx.ir.sizes import storage_bytes
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Slots:
             if (view := self._touches.view_of(place)) is None:
                 return None
             start = self._touches.start_of(view)
-            size = storage_size(view.ty, INT64) * view.dtype.bytes
+            size = storage_bytes(view.ty, INT64)
         first, count = _constant(start), _constant(size)
         return None if first is None or count is None else _Span(touch.root, first, first + count)
 

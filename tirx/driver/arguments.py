@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations
 from numbers import Integral, Real
@@ -13,11 +13,15 @@ import numpy as np
 from tirx import ir
 from tirx.analysis import written_tensors
 from tirx.arith import evaluate
+from tirx.arith.arrays import numpy_type
 from tirx.diagnostics import TirxError, error
+from tirx.driver import packing
 from tirx.driver.arrays import address, downloaded, is_array, is_on_gpu, strided, upload
 from tirx.driver.dlpack import row_major, shared
 from tirx.ir import INT64, Tensor, Var
 from tirx.ir.layout import keeps_axes, layout_of, storage_size
+
+_BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Arguments:
     values: dict[Var, Any]
     written: set[Tensor]
     twins: dict[Tensor, Tensor]  # a parameter that is the same array as an earlier one
+    unpacked: dict[Tensor, Any]  # arrays of 4-bit floats, of which `values` has a packed copy
 
     @contextmanager
     def staged(self, is_usable: Any, bring: Any, put_back: Any) -> Iterator[dict[Var, Any]]:
@@ -39,15 +44,23 @@ class Arguments:
             if tensor in values and values[tensor] is not self.values[tensor]:
                 put_back(self.values[tensor], values[tensor])
 
-    def on_host(self) -> Any:
+    def unpack(self) -> None:
+        """After a run, give the caller's arrays what was written to their packed copies."""
+        for tensor in self.written & self.unpacked.keys():
+            packing.unpack(self.values[tensor], self.unpacked[tensor])
+
+    @contextmanager
+    def on_host(self) -> Iterator[dict[Var, Any]]:
         def put_back(original: Any, copy: Any) -> None:
             upload(original, copy) if is_on_gpu(original) else np.copyto(original, copy)
 
-        return self.staged(
+        with self.staged(
             lambda _, array: not is_on_gpu(array) and array.flags.aligned,
             lambda array: downloaded(array) if is_on_gpu(array) else array.copy(),
             put_back,
-        )
+        ) as values:
+            yield values
+        self.unpack()
 
 
 def bad_argument(var: Var, problem: str, help: str = "") -> TirxError:
@@ -86,7 +99,7 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
     numbers = {var: _number(var, arg) for var, arg in given.items() if var not in arrays}
     sizes = _Sizes(numbers)
     for tensor, array in arrays.items():
-        sizes.learn(tensor, array)
+        sizes.learn(tensor, _outline(tensor, array))
     for var in function.free_strides:  # of axes of length 1: this is how a flat alias broadcasts
         numbers.setdefault(var, 0)
     for var in function.dynamic_vars:
@@ -98,7 +111,11 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
     for tensor, array in arrays.items():
         if tensor in written and not array.flags.writeable:
             raise bad_argument(tensor, "is read-only, but the function writes to it")
-    return Arguments({**numbers, **storage}, written, _twins(module, storage, written))
+    twins = _twins(module, storage, written)
+    unpacked = {t: each for t, each in storage.items() if t.dtype.is_packed and each.dtype != _BYTE}
+    for tensor, elements in unpacked.items():
+        storage[tensor] = storage[twins[tensor]] if tensor in twins else packing.packed(elements)
+    return Arguments({**numbers, **storage}, written, twins, unpacked)
 
 
 # A program is called again and again, and these take longer than a small kernel.
@@ -135,9 +152,21 @@ def as_array(tensor: Tensor, value: Any) -> Any:
         hint = "pass a NumPy array, or anything with DLPack, such as a PyTorch tensor"
         raise bad_argument(tensor, f"is a tensor, so it cannot be a `{type(value).__name__}`", hint)
     array = shared_as(tensor, value)
+    if tensor.dtype.is_narrow_float and array.dtype == _BYTE:  # few libraries have all of those
+        if tensor.dtype.is_packed:
+            return array
+        dtype = numpy_type(tensor.dtype)
+        return replace(array, dtype=dtype) if is_on_gpu(array) else array.view(dtype)
     if array.dtype.name != tensor.dtype or not array.dtype.isnative:
-        raise bad_argument(tensor, f"must have dtype {tensor.dtype}, not {array.dtype}")
+        hint = "its bytes will do too, as uint8" * tensor.dtype.is_narrow_float
+        raise bad_argument(tensor, f"must have dtype {tensor.dtype}, not {array.dtype}", hint)
     return array
+
+
+def _outline(tensor: Tensor, array: Any) -> Any:
+    """What has the shape and the strides of the tensor's elements."""
+    is_packed = tensor.dtype.is_packed and array.dtype == _BYTE
+    return packing.outline_of_elements(array, len(tensor.shape)) if is_packed else array
 
 
 def _written(extents: Sequence[object]) -> str:
@@ -176,6 +205,11 @@ class _Sizes:
         return tuple(evaluate(expr, self.numbers) for expr in exprs)
 
     def storage(self, tensor: Tensor, array: Any) -> Any:
+        count = self._span(tensor, outline := _outline(tensor, array))
+        return strided(array, (count if outline is array else -(-count // 2),), (array.itemsize,))
+
+    def _span(self, tensor: Tensor, array: Any) -> int:
+        """How many elements there are from the array's first to its last."""
         if array.shape != (shape := self.values(tensor.shape)):
             used = dict.fromkeys(var for extent in tensor.shape for var in ir.free_vars(extent))
             reasons = [
@@ -183,6 +217,8 @@ class _Sizes:
                 + (f", from `{self.sources[var]}`" if var in self.sources else "")
                 for var in used
             ]
+            if tensor.dtype.is_packed and array.dtype == _BYTE:
+                reasons.append("each uint8 counts as two elements")
             raise bad_argument(
                 tensor, f"must have shape {shape}, not {array.shape}", "; ".join(reasons)
             )
@@ -199,7 +235,7 @@ class _Sizes:
         needed = evaluate(_size_of(tensor), self.numbers) if array.size else 0
         if needed is None or needed > span or any(n > 1 and got < 0 for n, got, _ in axes):
             raise bad_argument(tensor, "has a layout that reaches outside its array")
-        return strided(array, (span,), (array.itemsize,))
+        return int(span)
 
 
 def _twins(

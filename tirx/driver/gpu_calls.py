@@ -137,6 +137,7 @@ class GpuProgram:
                 plan.start([v.address if is_on_gpu(v) else v for v in values], stream)
             if waits:
                 devices.wait_for(stream)
+        arguments.unpack()
         if not self._prints and all(_is_usable(*each) for each in arrays.items()):
             self._remember(plan, gpu, args, arguments)
         return [], stopwatch.seconds if waits else math.nan
@@ -174,9 +175,10 @@ class GpuProgram:
 def _arrays(host: ir.Function, arguments: Arguments) -> dict[Tensor, Any]:
     arrays = {var: array for var, array in arguments.values.items() if isinstance(var, Tensor)}
     for tensor, array in arrays.items():
-        if not INT32.holds(array.size) and offset_type(tensor, host) is INT32:
+        count = array.size * (2 if tensor.dtype.is_packed else 1)
+        if not INT32.holds(count) and offset_type(tensor, host) is INT32:
             hint = 'declare one of its sizes with `T.dynamic(name, "int64")`'
-            problem = f"has {array.size:,} elements, too many for int32 offsets"
+            problem = f"has {count:,} elements, too many for int32 offsets"
             raise bad_argument(tensor, problem, hint)
     return arrays
 

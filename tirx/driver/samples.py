@@ -11,7 +11,7 @@ import numpy as np
 from tirx import ir
 from tirx.analysis import written_tensors
 from tirx.arith import evaluate
-from tirx.arith.arrays import numpy_type
+from tirx.arith.arrays import cast, numpy_type
 from tirx.diagnostics import TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
 from tirx.driver.arguments import bad_argument, required_strides
@@ -19,6 +19,7 @@ from tirx.driver.arrays import copies, strided
 from tirx.driver.tolerance import Tolerance, require_valid, tolerance_for
 from tirx.ir.layout import storage_size
 from tirx.transform.pipeline import in_core_language
+from tirx.transform.split_elements import of_lanes
 
 SEED = 0
 DEFAULT_SIZE = 100  # not a multiple of a warp, so that a missing guard shows
@@ -163,6 +164,8 @@ def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
 
 
 def _random_array(tensor: ir.Tensor, values: Mapping[ir.Var, int], rng: Any) -> Any:
+    tensor = of_lanes(tensor) if tensor.dtype.lanes > 1 else tensor
+
     def known(expr: ir.Expr) -> int:
         return max(evaluate(expr, values) or 0, 0)
 
@@ -176,6 +179,7 @@ def _random_array(tensor: ir.Tensor, values: Mapping[ir.Var, int], rng: Any) -> 
         if tensor.dtype.is_float
         else rng.integers(1, 4, count)
     )
+    flat = cast(flat, tensor.dtype) if tensor.dtype.is_narrow_float else flat
     shape, strides = [known(extent) for extent in tensor.shape], required_strides(tensor)
     if strides is None:
         return flat.astype(dtype)[: np.prod(shape, dtype=int)].reshape(shape)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tirx.diagnostics import error
+from tirx.ir.dtype import NARROW_FLOAT_NAMES, as_dtype
 
 # For each float type: the error allowed as a share of the element, and as a share of a typical
 # element. A sum whose terms cancel is small, but it keeps the rounding errors of its terms.
@@ -16,8 +17,12 @@ _SHARES = {
     "float32": (1e-4, 3e-5),
     "float16": (4e-3, 2e-2),
     "bfloat16": (1.6e-2, 8e-2),
-    "float8_e4m3fn": (0.125, 0.02),
-    "float8_e5m2": (0.25, 0.02),
+}
+# A narrow float may be off by one step. With fewer digits than e5m2 has, a step is too much.
+_SHARES |= {
+    str(dtype): (2.0 ** (1 - dtype.significant_bits), 0.02)
+    for dtype in map(as_dtype, NARROW_FLOAT_NAMES)
+    if dtype.significant_bits >= 3
 }
 
 

@@ -24,9 +24,19 @@ _FLOATS = {
     "float64": (53, -1022, sys.float_info.max),
     "float8_e4m3fn": (4, -6, 448.0),
     "float8_e5m2": (3, -14, 57344.0),
+    "float8_e8m0fnu": (1, -127, 2.0**127),
+    "float6_e2m3fn": (4, 0, 7.5),
+    "float6_e3m2fn": (3, -2, 28.0),
+    "float4_e2m1fn": (2, 0, 6.0),
+    "float8_e3m4": (5, -2, 15.5),
+    "float8_e4m3": (4, -6, 240.0),
+    "float8_e4m3fnuz": (4, -7, 240.0),
+    "float8_e4m3b11fnuz": (4, -10, 30.0),
+    "float8_e5m2fnuz": (3, -15, 57344.0),
 }
+NARROW_FLOAT_NAMES = tuple(name for name in _FLOATS if "_" in name)
 _OPAQUE = ("int128", "uint128")  # they are stored and given to PTX, but have no arithmetic
-_UNNAMED_BITS = {"bool": 8, "tensormap": 1024}
+_UNNAMED_BITS = {"bool": 8, "float6_e2m3fn": 8, "float6_e3m2fn": 8, "tensormap": 1024}
 SCALAR_NAMES = ("bool", *INTEGER_NAMES, *_FLOATS, *_OPAQUE)
 TYPE_NAME = re.compile(rf"({'|'.join(SCALAR_NAMES)})(?:x([1-9][0-9]?))?")
 
@@ -38,7 +48,7 @@ class DType(str):
     """
 
     name: str  # of one lane
-    bits: int
+    bits: int  # that a lane is stored in, so 8 for a float6
     lanes: int
     is_int: bool  # signed or not, but not bool
     is_unsigned: bool
@@ -62,16 +72,39 @@ class DType(str):
 
     @property
     def bytes(self) -> int:
-        return self.bits * self.lanes // 8
+        """Of one value on its own. A tensor that `is_packed` needs less for each element."""
+        return (self.bits * self.lanes + 7) // 8
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether a tensor has two elements in each byte, the first in the low bits."""
+        return self.bits * self.lanes == 4
+
+    @property
+    def significant_bits(self) -> int:
+        return _FLOATS[self.name][0]
+
+    @property
+    def smallest_normal(self) -> float:
+        return math.ldexp(1, _FLOATS[self.name][1])
 
     @property
     def largest_float(self) -> float:
         return _FLOATS[self.name][2]
 
     @property
-    def is_float8(self) -> bool:
+    def is_narrow_float(self) -> bool:
         """These are stored and converted; arithmetic on them is done in float32."""
-        return self.is_float and self.bits == 8
+        return self.is_float and self.bits <= 8
+
+    @property
+    def is_scale(self) -> bool:
+        """Whether its numbers are the powers of two, with no sign and no zero."""
+        return self.name == "float8_e8m0fnu"
+
+    @property
+    def has_nan(self) -> bool:
+        return self.is_float and not self.name.startswith(("float4_", "float6_"))
 
     def with_lanes(self, lanes: int) -> DType:
         return _dtype(self.name, lanes)
@@ -93,10 +126,24 @@ class DType(str):
         return int(min(max(value, self.lowest), self.highest))
 
     def round(self, value: float) -> float:
-        """The nearest number of this floating type, ties to even. A float8 saturates."""
+        """The nearest number of this floating type, ties to even. Narrow floats saturate."""
+        if self.is_narrow_float:
+            return self._round_narrow(value)
+        return self._nearest(value)
+
+    def _round_narrow(self, value: float) -> float:
+        """As CUDA's constructors do."""
+        if math.isnan(value):
+            return value if self.has_nan else self.largest_float
+        size = min(abs(value), self.largest_float)
+        if self.is_scale:  # it rounds up, so that what is divided by it cannot overflow
+            fraction, exponent = math.frexp(max(size, self.smallest_normal))
+            return math.ldexp(1, exponent - (fraction == 0.5))
+        near = self._nearest(math.copysign(size, value))
+        return near + 0.0 if self.name.endswith("uz") else near  # those have no negative zero
+
+    def _nearest(self, value: float) -> float:
         digits, exponent, largest = _FLOATS[self.name]
-        if self.is_float8 and abs(value) > largest:
-            return math.copysign(largest, value)
         if self.bits == 64 or value == 0 or not math.isfinite(value):
             return float(value)
         if abs(value) < 2 * largest:
@@ -108,7 +155,8 @@ class DType(str):
 
     def shortest(self, value: float) -> str:
         """The fewest digits that read back as the finite `value`."""
-        for digits in range(1, 17):
+        # Far-off numbers round to a narrow float too, as 100 does to a scale of 128.
+        for digits in () if self.is_narrow_float else range(1, 17):
             if self.round(near := float(f"{value:.{digits}g}")) == value:
                 return repr(near)
         return repr(value)
@@ -133,7 +181,7 @@ def as_dtype(spec: object) -> DType:
     text = spec.__name__ if isinstance(spec, type) else str(spec)
     if parts := TYPE_NAME.fullmatch(text):
         return _dtype(parts[1], int(parts[2] or 1))
-    if re.match(r"float[468]_|e\dm\d_float8|u?int[124](x|$)|\w+xvscale|custom\[", text):
+    if re.match(r"e\dm\d_float8|u?int[124](x|$)|\w+xvscale|custom\[", text):
         raise error("not-supported", f"the type `{text}` is not supported")
     raise TirxError(unknown_type(text, SCALAR_NAMES))
 

@@ -260,8 +260,8 @@ class Binary(Expr):
 
 
 _ACCEPTS: dict[str, Callable[[DType], bool]] = {
-    "anything": lambda ty: not ty.is_float8,
-    "numbers": lambda ty: not (ty.is_bool or ty.is_float8),
+    "anything": lambda ty: not ty.is_narrow_float,
+    "numbers": lambda ty: not (ty.is_bool or ty.is_narrow_float),
     "integers": lambda ty: ty.is_int,
     "integers or booleans": lambda ty: not ty.is_float,
     "booleans": lambda ty: ty.is_bool,

@@ -13,11 +13,13 @@ from dataclasses import dataclass
 from tirx import ir
 from tirx.analysis.accesses import UNKNOWN
 from tirx.arith import evaluate
-from tirx.backend.c_expressions import call, infix, prefixed, short_name
-from tirx.backend.cpu.soft_floats import SoftFloats
+from tirx.backend.c_expressions import C_TYPES, call, infix, prefixed, short_name
+from tirx.backend.soft_floats import SoftFloats
 from tirx.diagnostics import error
 from tirx.ir import INT64, DType, ops
+from tirx.ir.dtype import NARROW_FLOAT_NAMES
 from tirx.ir.layout import storage_size
+from tirx.ir.sizes import storage_bytes
 from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.printer.document import Doc, Printed, joined
 
@@ -83,7 +85,7 @@ def _overhanging_views(function: ir.Function) -> set[ir.Tensor]:
     for stmt in ir.statements(function):
         match stmt:
             case ir.DeclTensor(tensor=view, data=ir.TensorData(tensor=base)) if base not in found:
-                ours, theirs = (storage_size(t.ty, INT64) * t.dtype.bytes for t in (view, base))
+                ours, theirs = (storage_bytes(t.ty, INT64) for t in (view, base))
                 room = evaluate(theirs - ours, {})
                 if not ir.structural_equal(ours, theirs) and (room is None or room < 0):
                     found.add(view)
@@ -93,6 +95,10 @@ def _overhanging_views(function: ir.Function) -> set[ir.Tensor]:
 
 
 class _Emitter(SoftFloats):
+    SOFT = ("bfloat16", *NARROW_FLOAT_NAMES)
+    TYPES = C_TYPES | {"float16": "_Float16", "bfloat16": "unsigned short"}
+    TYPES |= dict.fromkeys(NARROW_FLOAT_NAMES, "unsigned char")
+
     def __init__(self) -> None:
         super().__init__()
         self.sites: list[ir.Node] = []
@@ -155,6 +161,11 @@ class _Emitter(SoftFloats):
             return plain
         return prefixed("*", self.within(access, prefixed("&", plain)))
 
+    def nibble(self, load: ir.TensorLoad, indices: list[Doc]) -> list[Doc]:
+        if load.tensor not in self.unchecked or not indices:
+            return super().nibble(load, indices)
+        return [prefixed("&", self.element(load, indices)), infix(indices[0], "&", Doc(["1"]))]
+
     def vector_start(self, access: ir.Expr) -> Doc:
         start = super().vector_start(access)
         assert isinstance(access, ir.TensorLoad)
@@ -165,7 +176,8 @@ class _Emitter(SoftFloats):
         if (root := self.roots[access.tensor]) is UNKNOWN:
             message = "on the CPU, a pointer that is made from an integer is not supported"
             raise error("not-supported", message, access.loc)
-        storage = self.expr(root.data), self.expr(storage_size(root.ty, INT64))
+        size = storage_bytes if root.dtype.is_packed else storage_size
+        storage = self.expr(root.data), self.expr(size(root.ty, INT64))
         return call(
             "TIRX_WITHIN",
             [pointer, str(access.ty.bytes), *storage, self.check("TIRX_WITHIN", access)],
@@ -177,9 +189,10 @@ class _Emitter(SoftFloats):
 
     def allocate(self, stmt: ir.AllocTensor) -> None:
         tensor = stmt.tensor
-        ty, sizes = self.ctype(tensor.dtype), [self.expr(size) for size in tensor.shape]
+        shape = self.array_shape(tensor)
+        ty, sizes = self.ctype(tensor.dtype), [self.expr(size) for size in shape]
         name = self.names.define(tensor)
-        match tensor.shape:
+        match shape:
             case ():
                 self.line(stmt.loc, f"{ty} {name};")
             case (ir.IntImm(value=size),) if size * tensor.dtype.bytes <= _LARGEST_ON_STACK:
@@ -278,6 +291,8 @@ class _Emitter(SoftFloats):
         )
 
     def reinterpret(self, source: DType, target: DType, value: Doc) -> Doc:
+        if 4 in (source.bits, target.bits):
+            return self.as_type(target, infix(value, "&", Doc(["15"])))
         both = f"union {{ {self.ctype(source)} from; {self.ctype(target)} to; }}"
         name = self.helper(
             f"bits_as_{short_name(target)}", target, {"x": source}, f"(({both}){{x}}).to"

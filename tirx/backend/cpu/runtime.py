@@ -63,7 +63,10 @@ class NativeFunction:
 
     def __call__(self, values: Mapping[ir.Var, Any]) -> list[Diagnostic]:
         """Run on aligned storage for the tensors and numbers for the rest."""
-        arrays = [np.asarray(values[var], numpy_type(var.dtype)) for var in self.program.params]
+        arrays = [
+            np.asarray(values[var], None if isinstance(var, ir.Tensor) else numpy_type(var.dtype))
+            for var in self.program.params
+        ]
         pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
         speaker = _Speaker(self.program.sites)
         fault = _Fault(say=_Say(speaker.say))

@@ -8,24 +8,26 @@ from tirx import ir
 from tirx.analysis.accesses import pointer_base
 from tirx.backend.c_expressions import call, prefixed, short_name
 from tirx.backend.c_names import identifier, string_literal
-from tirx.backend.c_statements import CStatements, Stepping
+from tirx.backend.c_statements import Stepping
 from tirx.backend.cuda import ops
 from tirx.backend.cuda.printing import printf
 from tirx.backend.cuda.ptx.form import PtxOp, op_for
 from tirx.backend.cuda.ptx.render import CUDA_TYPES, render_variant
 from tirx.backend.cuda.ptx.script import constants
 from tirx.backend.cuda.ptx.targets import satisfies
+from tirx.backend.soft_floats import SoftFloats
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT64, DType
-from tirx.ir.dtype import TENSOR_MAP
+from tirx.ir.dtype import NARROW_FLOAT_NAMES, TENSOR_MAP
 from tirx.ir.ops import POPCOUNT, PRINT
 from tirx.ir.templates import escaped
 from tirx.ir.traversal import deep_recursion, few_collections
 from tirx.printer.document import Doc, Printed
 
 _HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
-_HEADERS |= dict.fromkeys(("float8_e4m3fn", "float8_e5m2"), "cuda_fp8.h")
-_MENTIONS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", "fp8": "cuda_fp8.h"}
+_HEADERS |= {name: f"cuda_fp{name[5]}.h" for name in NARROW_FLOAT_NAMES if name in CUDA_TYPES}
+_MENTIONS = {"half": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+_MENTIONS |= {word: f"cuda_{word}.h" for word in ("fp8", "fp6", "fp4")}
 _REGISTERS = {
     ops.THREAD_IDX: "threadIdx",
     ops.BLOCK_IDX: "blockIdx",
@@ -72,8 +74,15 @@ __device__ __forceinline__ void tirx_mbarrier_wait(unsigned mbarrier, int parity
                  : "=r"(done) : "r"(mbarrier), "r"(parity) : "memory");
   } while (!done);
 }"""
+# The simulator knows the register's name: the other half of the byte need not have been written.
+_STORE_NIBBLE = f"""\
+__device__ __forceinline__ void tirx_merge_nibble(void* bytes, long long at, unsigned bits) {{
+  asm volatile("{{ .reg .b32 {ops.MERGED_BYTE}, both; ld.u8 {ops.MERGED_BYTE}, [%0];"
+               "  bfi.b32 both, %1, {ops.MERGED_BYTE}, %2, 4; st.u8 [%0], both; }}"
+               : : "l"((char*)bytes + (at >> 1)), "r"(bits), "r"(4 * (int)(at & 1)) : "memory");
+}}"""
 _TENSOR_MAP = "struct __align__(64) tirx_tensor_map { unsigned long long opaque[16]; };"
-_COPY_TYPES = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
+_COPY_TYPES = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 
 
 def kernel_symbol(name: str) -> str:
@@ -90,8 +99,9 @@ def generate(module: ir.IRModule) -> Printed:
     return emitter.finish("\n".join(f"#include <{name}>" for name in sorted(emitter.headers)))
 
 
-class _Emitter(CStatements):
-    TYPES = CUDA_TYPES
+class _Emitter(SoftFloats):
+    SOFT = tuple(name for name in NARROW_FLOAT_NAMES if name not in CUDA_TYPES)
+    TYPES = CUDA_TYPES | dict.fromkeys(SOFT, "unsigned char")
     INLINE = "__device__ __forceinline__"
     RESTRICT = "__restrict__"
 
@@ -189,9 +199,17 @@ class _Emitter(CStatements):
             return
         words = ["__shared__"] * (tensor.scope == "shared")
         words += [f"__align__({align})"] * (align > tensor.dtype.bytes)
-        size = "".join(f"[{max(int(extent), 1)}]" for extent in tensor.shape)
+        size = "".join(f"[{max(int(extent), 1)}]" for extent in self.array_shape(tensor))
+        if tensor.dtype.is_packed and tensor.shape and tensor.scope == "local":
+            size += " = {}"  # a store reads its byte first
         words += [self.ctype(tensor.dtype), f"{self.names.define(tensor)}{size};"]
         self.line(stmt.loc, " ".join(words))
+
+    def nibble_store(self, tensor: ir.Tensor) -> str:
+        if tensor.scope == "local":  # assembly would keep it out of registers
+            return super().nibble_store(tensor)
+        self.helpers["tirx_merge_nibble"] = _STORE_NIBBLE
+        return "tirx_merge_nibble"
 
     def assertion(self, stmt: ir.AssertStmt) -> None:
         if stmt.is_assumed:
@@ -347,8 +365,10 @@ class _Emitter(CStatements):
         return ("__popc" if op is POPCOUNT else "__clz") + ("ll" if bits == 64 else "")
 
     def reinterpret(self, source: DType, target: DType, value: Doc) -> Doc:
-        if source.bits == 8:
+        if source.bits <= 8:
             own = f"{self.ctype(target)} y; memcpy(&y, &x, 1);"
+            if source.is_packed:
+                own += " *(unsigned char*)&y &= 15;"
             return call(
                 self.helper(f"bits_as_{short_name(target)}", target, {"x": source}, "y", own),
                 [value],

@@ -9,7 +9,7 @@ from tirx.backend.cuda.devices import DEFAULT_ARCH
 from tirx.backend.cuda.occupancy import most_shared_bytes
 from tirx.backend.cuda.ops import AXES, MAX_THREADS
 from tirx.diagnostics import Location
-from tirx.ir.layout import storage_size
+from tirx.ir.sizes import storage_bytes
 
 STATIC_SHARED = 48 * 1024
 _MOST_BYTES = {"shared": STATIC_SHARED, "local": 512 * 1024}  # for a block, and for a thread
@@ -18,7 +18,7 @@ _MOST_BYTES = {"shared": STATIC_SHARED, "local": 512 * 1024}  # for a block, and
 def bytes_of(tensor: ir.Tensor) -> int:
     """Dynamic shared memory is counted with the launch instead."""
     is_dynamic = tensor.scope == "shared.dyn"
-    return 0 if is_dynamic else int(storage_size(tensor.ty, ir.INT64)) * tensor.dtype.bytes
+    return 0 if is_dynamic else int(storage_bytes(tensor.ty, ir.INT64))
 
 
 def broken(

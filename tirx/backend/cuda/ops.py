@@ -10,6 +10,7 @@ from tirx.transform.lower_intrinsics import lowering
 WARP_SIZE = 32
 MAX_THREADS = MAX_BLOCK[0]
 AXES = ("x", "y", "z")
+MERGED_BYTE = "tirx_merged"  # in PTX: a register for a byte of which half is about to be stored
 
 _Span = tuple[Expr | int, Expr | int]
 

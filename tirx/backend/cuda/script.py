@@ -129,7 +129,7 @@ def _shuffle(op: ir.Op) -> Callable[..., Expr]:
     def shuffle(mask: Any, value: Any, offset: Any, width: Any, warp_size: Any) -> Expr:
         """`value` as another lane has it. Lanes are counted within groups of `width`."""
         moved, rest = ir.as_expr(value), [_integer(x, INT32) for x in (offset, width, warp_size)]
-        if number_type(moved, None).lanes > 1 or moved.dtype.is_float8:
+        if number_type(moved, None).lanes > 1 or moved.dtype.is_narrow_float:
             raise error("type-mismatch", f"a shuffle moves one plain number, not a {moved.dtype}")
         if isinstance(rest[1], ir.IntImm) and rest[1].value not in (1, 2, 4, 8, 16, 32):
             raise error("bad-call", f"a shuffle's width is a power of two up to 32, not {rest[1]}")

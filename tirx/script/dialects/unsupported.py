@@ -1,12 +1,9 @@
 """Real TIRx names that this compiler does not implement. A file that uses one is not wrong."""
 
-import re
 from types import ModuleType
 
 from tirx.diagnostics.python_errors import real_attributes
 from tirx.script.dialects.real_names import is_in_class, is_in_module
-
-_NARROW_FLOATS = re.compile(r"float[468]_e\dm\d\w*")
 
 _IN_T = """
     AlreadyEmitted Any Bind Call CallEffectKind CallFFIKernelAttr DataTypeImm Func FuncType
@@ -57,7 +54,7 @@ def is_unsupported_classic(name: str) -> bool:
 
 def is_unsupported(namespace: str, name: str) -> bool:
     if namespace == "T":
-        return name in _IN_T.split() or bool(_NARROW_FLOATS.fullmatch(name))
+        return name in _IN_T.split()
     if namespace in ("te", "tir"):
         return is_in_module(namespace, name)
     return namespace == "T.trn" or (namespace == "T.cuda" and name in _IN_CUDA.split())

@@ -135,18 +135,21 @@ def reinterpret(value: Any, *, ty: Any) -> Expr:
                 raise error("type-mismatch", f"the bits of a pointer are a uint64, not a {each}")
         return ir.Call(ops.POINTER_CAST, (source,), wanted)
     given, dtype = number_type(source, None), ir.as_dtype(ty)
-    if given.bytes == dtype.bytes and given.lanes != dtype.lanes:
+    if given.bits * given.lanes == dtype.bits * dtype.lanes and given.lanes != dtype.lanes:
         from tirx.script.ir_builder.vectors import repack  # which is built on this module
 
         return repack(source, dtype)  # type: ignore[no-any-return]
-    if (given.bits, given.lanes) != (dtype.bits, dtype.lanes) or given.is_bool or dtype.is_bool:
+    # Lane by lane, a 4-bit float is the low half of a byte.
+    is_alike = (given.element.bytes, given.lanes) == (dtype.element.bytes, dtype.lanes)
+    if not is_alike or given.is_bool or dtype.is_bool:
         raise error("type-mismatch", f"the bits of a {given} are not a {dtype}")
     return ir.Call(ops.REINTERPRET, (source,), dtype)
 
 
 def min_value(ty: Any) -> Expr:
     """The lowest finite value of a type."""
-    dtype = ir.as_dtype(ty)
+    if (dtype := ir.as_dtype(ty)).is_scale:
+        return ir.const(dtype.smallest_normal, dtype)
     return ir.const(-dtype.largest_float if dtype.is_float else dtype.lowest, dtype)
 
 

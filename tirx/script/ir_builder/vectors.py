@@ -83,19 +83,16 @@ def repack(value: ir.Expr, dtype: str) -> ir.Expr:
     """`T.reinterpret`, between types with different numbers of lanes."""
     wanted = ir.as_dtype(dtype)
     source = _array(value)
-    size = max(value.dtype.bits, wanted.bits)
-    small = ir.as_dtype(f"uint{min(value.dtype.bits, wanted.bits)}")
-    wide, parts = ir.as_dtype(f"uint{size}"), size // small.bits
+    step, size = sorted((value.dtype.bits, wanted.bits))
+    small, wide = ir.as_dtype(f"uint{max(step, 8)}"), ir.as_dtype(f"uint{size}")
+    parts = size // step
     lanes: list[ir.Expr] = []
     for lane in range(wanted.lanes):
         if wanted.bits < size:
-            bits = ir.convert(
-                reinterpret(source[lane // parts], ty=wide) >> lane % parts * small.bits, small
-            )
+            whole = reinterpret(source[lane // parts], ty=wide)
+            bits = ir.convert(whole >> lane % parts * step, small)
         else:
             pieces = (reinterpret(source[lane * parts + at], ty=small) for at in range(parts))
-            bits = reduce(
-                or_, (ir.convert(p, wide) << at * small.bits for at, p in enumerate(pieces))
-            )
+            bits = reduce(or_, (ir.convert(p, wide) << at * step for at, p in enumerate(pieces)))
         lanes.append(reinterpret(bits, ty=wanted.element))
     return _part(_array(*lanes), 0, wanted.lanes)

@@ -100,7 +100,7 @@ def _permuted(ty: ir.TensorType, order: Sequence[int]) -> ir.TensorType:
 
 def _retyped(ty: ir.TensorType, dtype: ir.DType) -> ir.TensorType:
     """The last axis grows or shrinks."""
-    old, new = ty.element.bytes, dtype.bytes
+    old, new = (each.bits * each.lanes for each in (ty.element, dtype))
     if old == new:
         return ty.replace(element=dtype)
 

@@ -31,7 +31,7 @@ from tirx.sim.core.program import (
     reading,
 )
 from tirx.sim.core.values import Values, all_of, any_of, row_major, uniform
-from tirx.sim.ir import overflow
+from tirx.sim.ir import nibbles, overflow
 from tirx.sim.ir.sweeps import Sweeps
 
 Semantics = Callable[["ExprLoader", ir.Call], Value]
@@ -170,8 +170,23 @@ class ExprLoader(Program):
         self, access: Element, verb: str | None
     ) -> Callable[[Group], tuple[Values, Values | None]]:
         """The addresses, and a mask of those in bounds or None for all. No `verb`, no check."""
+        if access.tensor.dtype.is_packed:
+            nibble = self._nibble(access, verb)
+            return lambda group: ((found := nibble(group))[0] >> 1, found[1])
         subscript, locate = self._subscript(access), self._locator(access, verb)
         return lambda group: locate(group, *subscript(group))
+
+    def _nibble(
+        self, access: Element, verb: str | None
+    ) -> Callable[[Group], tuple[Values, Values | None]]:
+        """`element`, for a packed tensor, with addresses that count half bytes."""
+        subscript, locate = self._subscript(access), self._locator(access, verb)
+
+        def find(group: Group) -> tuple[Values, Values | None]:
+            base, indices, shape = subscript(group)
+            return locate(group, 2 * base, indices, shape)
+
+        return find
 
     def _subscript(self, access: Element) -> Callable[[Group], Subscript]:
         self.cost += ACCESS_COST
@@ -237,10 +252,6 @@ class ExprLoader(Program):
             )
         if load.tensor in self.variables.in_registers:
             return self.value(load.tensor)
-        subscript, locate = self._subscript(load), self._locator(load, "reads")
-        may_sweep = load.tensor.scope.startswith("shared") and not isinstance(
-            load.tensor.ty.layout, ir.StridedLayout
-        )
         access = Access(
             "reads",
             numpy_type(load.ty),
@@ -248,6 +259,13 @@ class ExprLoader(Program):
             goes_to_registers=True,
             may_be_unwritten=may_be_unwritten,
             subject=load,
+        )
+        if load.tensor.dtype.is_packed:
+            nibble = self._nibble(load, "reads")
+            return lambda group: nibbles.load(group, *nibble(group), access)
+        subscript, locate = self._subscript(load), self._locator(load, "reads")
+        may_sweep = load.tensor.scope.startswith("shared") and not isinstance(
+            load.tensor.ty.layout, ir.StridedLayout
         )
 
         def read(group: Group) -> Values:
@@ -271,9 +289,12 @@ class ExprLoader(Program):
                 group.write(written, uniform(np.True_))
 
             return assign
-        element = self.element(place, "writes")
         dtype = numpy_type(place.tensor.dtype)
         access = Access("writes", dtype, place.loc, kind=WRITE, subject=place)
+        if place.tensor.dtype.is_packed:
+            nibble = self._nibble(place, "writes")
+            return lambda group, values: nibbles.store(group, *nibble(group), values, access)
+        element = self.element(place, "writes")
 
         def write(group: Group, values: Values) -> None:
             addresses, active = element(group)

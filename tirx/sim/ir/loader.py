@@ -13,7 +13,7 @@ from tirx.analysis.accesses import full_launch, register_scalars
 from tirx.analysis.loops import has_own_jump
 from tirx.arith.arrays import numpy_type
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
-from tirx.ir.layout import storage_size
+from tirx.ir.sizes import byte_offset, storage_bytes
 from tirx.sim.core.allocation import Allocation, Part, unwritten
 from tirx.sim.core.findings import HOPELESS_ROUNDS
 from tirx.sim.core.machine import Component, Group, Machine
@@ -44,8 +44,8 @@ def parts_of(root: ir.Node) -> dict[Tensor, tuple[Part, ...]]:
         match pointer:
             case ir.TensorData(tensor=tensor):
                 return starts.get(tensor)
-            case ir.AddressOf(tensor=tensor, indices=(ir.IntImm(value=at),)) if not tensor.layout:
-                base, distance = starts.get(tensor), at * tensor.dtype.bytes
+            case ir.AddressOf(tensor=tensor, indices=(ir.IntImm() as at,)) if not tensor.layout:
+                base, distance = starts.get(tensor), int(byte_offset(at, tensor.dtype))
             case ir.Call(op=ir.ops.PTR_BYTE_OFFSET, args=(inner, ir.IntImm(value=distance))):
                 base = place(inner)
             case _:
@@ -59,10 +59,9 @@ def parts_of(root: ir.Node) -> dict[Tensor, tuple[Part, ...]]:
             starts[tensor] = tensor, 0
         elif found := place(stmt.data):
             starts[tensor] = pool, start = found
-            count, itemsize = storage_size(tensor.ty, INT64), tensor.dtype.bytes
-            if tensor.name and isinstance(count, ir.IntImm):
-                size = count.value * itemsize
-                part = Part(tensor.name, start, size, itemsize, known_shape(tensor), tensor)
+            size, itemsize = storage_bytes(tensor.ty, INT64), tensor.dtype.bytes
+            if tensor.name and isinstance(size, ir.IntImm):
+                part = Part(tensor.name, start, size.value, itemsize, known_shape(tensor), tensor)
                 parts[pool] = (*parts.get(pool, ()), part)
     return parts
 
@@ -178,12 +177,12 @@ class Loader(AccumulatorLoader):
             self.assign(self.register((tensor, "written")), constant(np.False_), stmt.loc)
         if tensor in self.variables.in_registers:
             return constant(unwritten(numpy_type(tensor.dtype)))
-        elements, shape = self.value(storage_size(tensor.ty, INT64)), known_shape(tensor)
+        needed, shape = self.value(storage_bytes(tensor.ty, INT64)), known_shape(tensor)
         itemsize = tensor.dtype.bytes
 
         def allocate(group: Group) -> Values:
             machine, run = group.machine, group.machine.run
-            size = int(elements(group)) * itemsize
+            size = int(needed(group))
             if tensor.scope == "shared.dyn":
                 size = machine.geometry.dynamic_bytes
             if machine.is_host:

@@ -33,6 +33,7 @@ def _access(site: Site, kind: Kind, operand: str) -> Access:
         releases=order in ("release", "acq_rel"),
         is_blind=kind is UPDATE and "d" not in site.results and order not in ("acquire", "acq_rel"),
         goes_to_registers=kind is READ,
+        may_be_unwritten=site.may_read_unwritten,
         skips_cache=m.get("cop") in ("cg", "cv"),
     )
 

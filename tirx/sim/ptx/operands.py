@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx.backend.cuda.ops import MERGED_BYTE
 from tirx.backend.cuda.ptx.form import Form, Operand
 from tirx.backend.cuda.ptx.registers import type_bits
 from tirx.diagnostics import Location, TirxError, error
@@ -93,7 +94,7 @@ class OperandLoader(Program):
         return len(form.operands) == len(texts) and all(map(matches, form.operands, texts))
 
     def site(self, form: Form, texts: list[str], scope: Scope) -> Site:
-        site = Site(form, self.loc)
+        site = Site(form, self.loc, may_read_unwritten=texts[:1] == [MERGED_BYTE])
         for operand, text in zip(form.operands, texts, strict=True):
             slot, items = operand.slot, self.items(text, scope)
             if operand.is_result:

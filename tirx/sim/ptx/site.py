@@ -62,6 +62,7 @@ class Site:
     loc: Location | None
     sources: dict[str, list[Value]] = field(default_factory=dict)
     results: dict[str, list[Store]] = field(default_factory=dict)
+    may_read_unwritten: bool = False  # a load that is the first step of a store to half a byte
 
     def __post_init__(self) -> None:
         self.modifiers = self.form.modifiers

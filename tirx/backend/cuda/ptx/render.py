@@ -16,6 +16,10 @@ CUDA_TYPES = C_TYPES | {
     "bfloat16": "nv_bfloat16",
     "float8_e4m3fn": "__nv_fp8_e4m3",
     "float8_e5m2": "__nv_fp8_e5m2",
+    "float8_e8m0fnu": "__nv_fp8_e8m0",
+    "float6_e2m3fn": "__nv_fp6_e2m3",
+    "float6_e3m2fn": "__nv_fp6_e3m2",
+    "float4_e2m1fn": "__nv_fp4_e2m1",
     "uint128": "unsigned __int128",
     "int128": "__int128",
 }

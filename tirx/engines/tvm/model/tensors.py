@@ -1,6 +1,5 @@
 """TVM's types and layouts as ours."""
 
-import re
 from collections.abc import Callable
 
 from tirx import ir
@@ -16,7 +15,8 @@ _SCOPES = {"global", "shared", "shared.dyn", "local"}
 
 def is_exact(ty: Node) -> bool:
     """Whether we have this type of number, and not just its bits."""
-    return bool(TYPE_NAME.fullmatch(nodes.dtype_name(ty)))
+    # TVM's store of one 4-bit float overwrites its neighbour, so ours does not stand for it.
+    return bool(TYPE_NAME.fullmatch(name := nodes.dtype_name(ty))) and "float4" not in name
 
 
 def is_packed(ty: Node) -> bool:
@@ -31,11 +31,9 @@ def two_to_a_byte(ty: ir.TensorType) -> ir.TensorType:
 
 
 def number_type(ty: Node) -> ir.DType:
-    """A float of 8 bits that we lack is held as a byte."""
-    name = re.sub(r"^float8_(?!e4m3fn(x|$)|e5m2(x|$))[^x]+", "uint8", nodes.dtype_name(ty))
-    if not TYPE_NAME.fullmatch(name):
-        raise Untranslatable(f"the type `{name}`")
-    return ir.as_dtype(name)
+    if not is_exact(ty):
+        raise Untranslatable(f"the type `{nodes.dtype_name(ty)}`")
+    return ir.as_dtype(nodes.dtype_name(ty))
 
 
 def value_type(ty: Node) -> ir.DType | ir.PointerType:
