@@ -2,8 +2,8 @@
 
 from tirx import ir
 from tirx.ir import Tensor
-from tirx.ir.layout import mul, storage_size
 from tirx.ir.operators import binary
+from tirx.ir.sizes import storage_bytes
 
 Access = ir.TensorLoad | ir.TensorStore | ir.AddressOf  # each has `tensor` and `indices`
 
@@ -86,7 +86,7 @@ def full_launch(region: ir.DeviceEntry) -> ir.LaunchConfig:
     launch = region.launch
     for stmt in ir.statements(region.body):
         if isinstance(stmt, ir.AllocTensor) and stmt.tensor.scope == "shared.dyn":
-            size = mul(storage_size(stmt.tensor.ty, ir.INT32), ir.as_expr(stmt.tensor.dtype.bytes))
+            size = storage_bytes(stmt.tensor.ty, ir.INT32)
             asked = launch.dynamic_bytes
             return launch.replace(
                 dynamic_bytes=size if asked is None else binary(ir.Max, size, asked)

@@ -30,8 +30,8 @@ class Indices:
 
     def spans(self, touch: Touch, facts: Facts) -> Spans:
         spans = _along_axes(touch, facts)
-        if spans and isinstance(touch.place, Access) and touch.is_one_element:
-            spans |= self._fused(touch.place.indices, facts)
+        if spans and isinstance(place := touch.place, Access) and touch.is_one_element:
+            spans |= {} if place.tensor.dtype.is_packed else self._fused(place.indices, facts)
         for way, (index, length) in list(spans.items()):
             if (counted := self._in_turns(index, facts)) != index:
                 spans["in turns", way] = counted, length
@@ -81,9 +81,15 @@ def _along_axes(touch: Touch, facts: Facts) -> Spans:
         has_twins = any(isinstance(each, ir.IntImm) and not each.value for each in layout.strides)
         if has_twins or layout.broadcasts or not touch.is_one_element:
             return {}
+    if is_packed := place.tensor.dtype.is_packed:  # threads race for a byte, not for an element
+        has_odd_rows = len(place.indices) > 1 and facts.divisor(place.tensor.shape[-1]) % 2
+        if layout is not None or has_odd_rows or not touch.is_one_element:
+            return {}
     spans: Spans = {}
     for axis, index in enumerate(place.indices):
         ends = ends_of(index) or []
+        if is_packed and axis == len(place.indices) - 1:
+            ends = [end // 2 for end in ends]
         length = (facts.value(ends[-1]) - facts.value(ends[0])).constant if ends else None
         if length is None or length < 0:
             return {}

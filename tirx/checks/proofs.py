@@ -23,7 +23,8 @@ from tirx.checks.initialization import doubtful_reads
 from tirx.checks.ownership import KernelOwnership, Ownership
 from tirx.checks.touches import TOUCHING, Touch, ends_of
 from tirx.ir import INT32, INT64, Effect, Expr, Tensor
-from tirx.ir.layout import product, storage_size
+from tirx.ir.layout import product
+from tirx.ir.sizes import storage_bytes
 from tirx.sim.ir import overflow
 
 _ROOM = 1 << 20  # for rounding a size up to whole blocks
@@ -283,7 +284,7 @@ def _fits_int32(expr: Expr, facts: Facts) -> bool:
 
 
 def _bytes(tensor: Tensor) -> Expr:
-    return storage_size(tensor.ty, INT64) * tensor.dtype.bytes
+    return storage_bytes(tensor.ty, INT64)
 
 
 def _is_zero(expr: Expr) -> bool:

@@ -11,7 +11,8 @@ from tirx.backend.cuda import ops as cuda
 from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.checks.calls import encodes_map, positions, steering, works_on_tiles
 from tirx.ir import INT64, Effect, Expr, Tensor
-from tirx.ir.layout import add, mul, storage_offset, storage_size
+from tirx.ir.layout import add, storage_offset, storage_size
+from tirx.ir.sizes import byte_offset
 from tirx.sim.ir.footprints import footprints
 from tirx.sim.ptx.tensor_maps import MAP_BYTES
 
@@ -147,7 +148,7 @@ class Touches:
             case ir.TensorLoad() | ir.TensorStore() | ir.AddressOf():
                 elements = ir.convert(storage_offset(place.tensor.ty, place.indices), INT64)
                 start = self.start_of(place.tensor)
-                distance = mul(elements, ir.const(place.tensor.dtype.bytes, INT64))
+                distance = byte_offset(elements, place.tensor.dtype)
             case ir.Call(op=ir.ops.PTR_BYTE_OFFSET, args=(inner, distance)):
                 start = self.offset_of(inner)
             case ir.Call(op=ir.ops.POINTER_CAST, args=(inner,)):

@@ -21,7 +21,7 @@ from tirx.checks.shortening import Loop
 from tirx.checks.skeleton import Detail, Skeleton
 from tirx.diagnostics import Diagnostic, Location, TirxError
 from tirx.ir import INT64, Tensor
-from tirx.ir.layout import storage_size
+from tirx.ir.sizes import storage_bytes
 from tirx.sim import Launcher, Profiler
 from tirx.sim.core.access import READ
 from tirx.sim.core.allocation import Allocation
@@ -164,8 +164,8 @@ def execute(
     spans: dict[object, int] = {}
     for param in function.params:
         if isinstance(param, Tensor):
-            count = max(evaluate(storage_size(param.ty, INT64), sizes) or 0, 0)
-            spans[param], dtype = count * param.dtype.bytes, numpy_type(param.dtype)
+            size = max(evaluate(storage_bytes(param.ty, INT64), sizes) or 0, 0)
+            spans[param], dtype = size, numpy_type(param.dtype)
             values[param] = fill(dtype, min(spans[param], _MOST_BYTES) // dtype.itemsize)
         elif isinstance(param.ty, ir.DType) and param.ty is not ir.VOID and param.ty.lanes == 1:
             values.setdefault(param, 1.5 if param.ty.is_float else 1)

@@ -105,12 +105,15 @@ class Region:
             index[at] = axis.start + key
         return replace(self, index=tuple(index))
 
+    def _indices(self) -> list[Values]:
+        who = slice(1) if self.shape else slice(None)
+        grid = iter(np.ix_(*(axis for axis in self.index if isinstance(axis, range))))
+        return [next(grid) if isinstance(axis, range) else axis[who] for axis in self.index]
+
     def locations(self) -> tuple[Values, Values]:
         """Owners and offsets: of each thread's element, or else of all the first thread's."""
         who = slice(1) if self.shape else slice(None)
-        grid = iter(np.ix_(*(axis for axis in self.index if isinstance(axis, range))))
-        indices = [next(grid) if isinstance(axis, range) else axis[who] for axis in self.index]
-        offsets, holders = self.tile.places(indices)
+        offsets, holders = self.tile.places(self._indices())
         owners = self.owners[who]
         if (sharers := self.tile.sharers) > 1 and self.allocation.owner == "thread":
             owners = owners - owners % self.moment.launch.geometry.threads % sharers + holders
@@ -119,7 +122,12 @@ class Region:
 
     def read(self) -> tuple[Values, Values]:
         """The elements, and which of them nothing has written."""
-        return self.moment.read(self.allocation, *self.locations(), self.tile.dtype)
+        values, unwritten = self.moment.read(self.allocation, *self.locations(), self.tile.dtype)
+        if self.tile.bits == 4:
+            along = self.tile.along(self._indices())
+            codes = values.view(np.uint8) >> along.get("TCol", along[MEMORY]) % 2 * 4 & 0x0F
+            values = codes.astype(np.uint8).view(self.tile.dtype)
+        return values, unwritten
 
     @property
     def place(self) -> Place:

@@ -62,12 +62,17 @@ class Tile:
     def places(self, indices: Sequence[Values | int]) -> tuple[Values, Values]:
         """Each element's offset in bytes, and its thread among the `sharers`."""
         along = self.along(indices)
-        offsets = along[MEMORY] * self.dtype.itemsize
+        offsets = along[MEMORY] * self.bits // 8
         if self.is_in_tensor_memory:
-            columns, within = np.divmod(along.get("TCol", offsets) * self.dtype.itemsize, 4)
+            columns, within = np.divmod(along.get("TCol", offsets) * self.bits // 8, 4)
             offsets = columns * COLUMN_BYTES + 4 * along.get("TLane", 0) + within
         steps = (along[axis] * step for axis, (step, _) in _THREADS.items() if axis in along)
         return offsets, sum(steps, offsets * 0)
+
+    @property
+    def bits(self) -> int:
+        """That an element is stored in."""
+        return 4 if self.dtype.name.startswith("float4") else 8 * self.dtype.itemsize
 
     @property
     def is_in_tensor_memory(self) -> bool:
@@ -84,7 +89,7 @@ class Tile:
 
     def swizzled(self, width: int) -> "Tile":
         """As TMA and the tensor cores do it, with lines of `width` bytes. 0 is for none."""
-        kept, bits = (PIECE_BYTES // self.dtype.itemsize).bit_length() - 1, width.bit_length() - 5
+        kept, bits = (8 * PIECE_BYTES // self.bits).bit_length() - 1, width.bit_length() - 5
         distance = (LINE_BYTES // PIECE_BYTES).bit_length() - 1
         return replace(self, swizzle=Swizzle(kept, bits, distance) if width else None)
 
@@ -98,13 +103,13 @@ class Tile:
 
     def index_at(self, offset: int, rank: int = 0) -> Index | None:
         """The element that has a byte. `rank` is the number in its block of the thread."""
-        size, count = self.dtype.itemsize, prod(self.shape)
-        number = offset // size
+        start, count = offset - offset % self.dtype.itemsize, prod(self.shape)
+        number = 8 * offset // self.bits
         if self.iters or self.swizzle:
             if not 0 < count <= _LARGEST_TABLE:
                 return None
             keys, order = self._table
-            at = int(np.searchsorted(keys, key := rank % self.sharers << 40 | number * size))
+            at = int(np.searchsorted(keys, key := rank % self.sharers << 40 | start))
             number = int(order[at]) if at < count and keys[at] == key else -1
         if not 0 <= number < count:
             return None

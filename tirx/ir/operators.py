@@ -144,7 +144,7 @@ def unify(*values: object, keep_narrow: bool = False, at_least: DType = BOOL) ->
 
 
 def _computed_as(ty: DType) -> DType:
-    return FLOAT32.with_lanes(ty.lanes) if ty.is_float8 else ty
+    return FLOAT32.with_lanes(ty.lanes) if ty.is_narrow_float else ty
 
 
 def note_rounding(value: object, ty: DType) -> None:
@@ -163,7 +163,10 @@ def _promote(value: object, ty: DType) -> Expr:
 
 
 def binary(kind: type[Binary], a: object, b: object) -> Expr:
-    if not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty) or a.dtype.is_float8:
+    if (
+        not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty)
+        or a.dtype.is_narrow_float
+    ):
         is_large = any(type(side) is int and not INT32.holds(side) for side in (a, b))
         a, b = unify(a, b, keep_narrow=issubclass(kind, Bitwise))
         if is_large and issubclass(kind, Bitwise) and a.ty is UINT32:

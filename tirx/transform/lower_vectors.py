@@ -54,10 +54,11 @@ class _Lowering:
         """How many lanes of `access` one instruction can move."""
         match access.indices:
             case (Ramp(stride=IntImm(value=1)) as ramp,) if not ramp.effects & Effect.PINNED:
-                if access.tensor.ty.layout is None and self.any_alignment:
+                element = access.tensor.dtype
+                if access.tensor.ty.layout is None and self.any_alignment and not element.is_packed:
                     return ramp.lanes
                 if access.tensor.ty.layout is None and access.tensor not in self.unaligned:
-                    most = WIDEST_ACCESS // access.tensor.dtype.bytes
+                    most = 8 * WIDEST_ACCESS // element.bits
                     return math.gcd(self.facts.divisor(ramp.base), ramp.lanes, most)
         return 1
 

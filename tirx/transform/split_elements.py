@@ -2,7 +2,6 @@ from dataclasses import replace
 
 from tirx import ir
 from tirx.analysis import Access
-from tirx.diagnostics import error
 from tirx.ir.layout import MEMORY, Iter, mul
 from tirx.ir.node import inherit_location
 from tirx.transform.base import function_pass
@@ -12,18 +11,16 @@ from tirx.transform.lower_vectors import WIDEST_ACCESS
 @function_pass
 def split_elements(function: ir.Function) -> ir.Function:
     """Give each tensor of vectors one more axis, for the lanes."""
-    for param in function.params:
-        if isinstance(param, ir.Tensor) and param.dtype.lanes > 1 and not function.is_private:
-            message = "a parameter that is a tensor of vectors is not supported"
-            hint = f'take one of {param.dtype.element}, and write `{param}.view("{param.dtype}")`'
-            raise error("not-supported", message, param.loc, help=hint)
     owners = (s for s in ir.statements(function) if isinstance(s, ir.AllocTensor | ir.DeclTensor))
+    tensors = (*function.params, *(s.tensor for s in owners))
     split: dict[ir.Expr, ir.Tensor] = {
-        s.tensor: _of_lanes(s.tensor) for s in owners if s.tensor.dtype.lanes > 1
+        t: of_lanes(t) for t in tensors if isinstance(t, ir.Tensor) and t.dtype.lanes > 1
     }
+    if not split:
+        return function
 
     def rule(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.Call) and any(arg in split for arg in node.args):
+        if isinstance(node, ir.Call | ir.Launch) and any(arg in split for arg in node.args):
             return node.replace(args=tuple(split.get(arg, arg) for arg in node.args))
         if (tensor := getattr(node, "tensor", None)) is None or tensor not in split:
             return node
@@ -33,10 +30,12 @@ def split_elements(function: ir.Function) -> ir.Function:
         last = zero if isinstance(node, ir.AddressOf) else ir.Ramp(zero, one, tensor.dtype.lanes)
         return node.replace(tensor=split[tensor], indices=(*node.indices, last))
 
-    return ir.rewrite(function, rule) if split else function
+    params = tuple(split.get(param, param) for param in function.params)
+    return function.replace(params=params, body=ir.rewrite(function.body, rule))
 
 
-def _of_lanes(tensor: ir.Tensor) -> ir.Tensor:
+def of_lanes(tensor: ir.Tensor) -> ir.Tensor:
+    """The tensor of scalars that a tensor of vectors becomes."""
     ty, lanes = tensor.ty, ir.as_expr(tensor.dtype.lanes)
     if isinstance(layout := ty.layout, ir.StridedLayout):
         iters = [

@@ -36,7 +36,7 @@ class SMEMPool:
             hint = 'for a run-time size, write `T.alloc_shared(shape, dtype, scope="shared.dyn")`'
             raise error("type-mismatch", "a pool's tensors have constant sizes", help=hint)
         start = self.offset + -self.offset % max(ty.align, ty.element.bytes)
-        self.move_base_to(start + count * ty.element.bytes)
+        self.move_base_to(start + -(-count * ty.element.bits * ty.element.lanes // 8))
         ty = ty.replace(align=max(ty.align, 16 * (start % 16 == 0)))
         return storage.decl_tensor(self._arena.ptr_to([start]), ty_args=[ty])
 

@@ -94,8 +94,10 @@ class Allocation:
         if self.naming:
             return self.naming(offset)
         inside = (part for part in self.parts if 0 <= offset - part.start < part.size)
-        part = next(inside, Part(self.name, 0, self.size, self.itemsize, self.shape))
+        part = next(inside, Part(self.name, 0, self.size, self.itemsize, self.shape, self.tensor))
         index, shape = (offset - part.start) // part.itemsize, part.shape
+        if part.tensor is not None and part.tensor.dtype.is_packed:
+            index *= 2  # the first of the two
         if shape is None or not 0 <= index < prod(shape):
             return f"{part.name}[{index}]"
         return part.name + (str([*map(int, np.unravel_index(index, shape))]) if shape else "")

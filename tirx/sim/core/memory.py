@@ -114,6 +114,8 @@ def _legal(
         elif not name:
             place = "an address that is in no tensor"
         elif not allocation.naming:
+            if allocation.tensor is not None and allocation.tensor.dtype.is_packed:
+                count *= 2
             place += f", and `{name}` has {count} element{'s' * (count != 1)}"
         message = f"{who} {access.verb} {size} byte{'s' * (size > 1)} at {place}"
         group.run.report(code, access.loc, message)
