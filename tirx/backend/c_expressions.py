@@ -205,6 +205,8 @@ class CExpressions:
         if op is ops.POINTER_CAST:
             star = "*" * isinstance(expr.ty, ir.PointerType)
             return prefixed(f"({self.ctype(expr.dtype)}{star})", args[0])
+        if op is ops.IS_NULL:
+            return infix(args[0], "==", Doc(["0"]))
         if op is ops.PTR_BYTE_OFFSET:
             moved = infix(prefixed("(char*)", args[0]), "+", args[1])
             return prefixed(f"({self.ctype(expr.dtype)}*)", moved)

@@ -15,29 +15,39 @@ from tirx.analysis import written_tensors
 from tirx.arith import evaluate
 from tirx.arith.arrays import numpy_type
 from tirx.diagnostics import TirxError, error
-from tirx.driver import packing
+from tirx.driver import packing, pointers
 from tirx.driver.arrays import address, downloaded, is_array, is_on_gpu, strided, upload
 from tirx.driver.dlpack import row_major, shared
 from tirx.ir import INT64, Tensor, Var
+from tirx.ir.dtype import TENSOR_MAP
+from tirx.ir.function import LOADED_MAPS
 from tirx.ir.layout import keeps_axes, layout_of, storage_size
+from tirx.sim.launcher import Pointer
+from tirx.sim.ptx.tensor_maps import TensorMap
 
 _BYTE = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True)
 class Arguments:
-    # A tensor's storage as a flat array, on the host or a GPU; otherwise a number.
+    # A tensor's storage as a flat array, on the host or a GPU; a `Pointer`; or a number.
     values: dict[Var, Any]
     written: set[Tensor]
     twins: dict[Tensor, Tensor]  # a parameter that is the same array as an earlier one
     unpacked: dict[Tensor, Any]  # arrays of 4-bit floats, of which `values` has a packed copy
+    may_alias: bool  # two parameters lead to the same memory
+
+    @property
+    def arrays(self) -> dict[Tensor, Any]:
+        tensors = ((var, each) for var, each in self.values.items() if isinstance(var, Tensor))
+        return {tensor: each for tensor, each in tensors if not isinstance(each, Pointer)}
 
     @contextmanager
     def staged(self, is_usable: Any, bring: Any, put_back: Any) -> Iterator[dict[Var, Any]]:
         """The values, with a copy in place of any array that a device cannot use as it is."""
         values = dict(self.values)
-        for var, array in self.values.items():
-            if isinstance(var, Tensor) and not is_usable(var, array):
+        for var, array in self.arrays.items():
+            if not is_usable(var, array):
                 values[var] = values[self.twins[var]] if var in self.twins else bring(array)
         yield values
         for tensor in self.written:
@@ -71,8 +81,9 @@ def bad_argument(var: Var, problem: str, help: str = "") -> TirxError:
 
 def require_runnable(function: ir.Function) -> None:
     odd = (p for p in function.params if isinstance(p.ty, ir.PointerType) or p.dtype.lanes > 1)
-    if function.returns is not ir.VOID or next(odd, None) is not None:
-        message = f"`{function.name}` returns a value or takes a pointer, so only TIRx can call it"
+    if function.returns is not ir.VOID or (param := next(odd, None)) is not None:
+        does = "returns a value" if function.returns is not ir.VOID else f"takes `{param}`"
+        message = f"`{function.name}` {does}, so only TIRx can call it"
         raise error("bad-call", message, function.loc, help="call it from another `@T.function`")
 
 
@@ -93,6 +104,7 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
     for var in [var for var in given if var.ty is ir.VOID]:
         if given.pop(var) is not None:
             raise bad_argument(var, "was specialized to None, so it has to be None")
+    pointed = {var: given.pop(var) for var in function.pointers if isinstance(var, Tensor)}
     arrays: dict[Any, Any] = {
         var: as_array(var, arg) for var, arg in given.items() if isinstance(var, Tensor)
     }
@@ -102,6 +114,7 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
         sizes.learn(tensor, _outline(tensor, array))
     for var in function.free_strides:  # of axes of length 1: this is how a flat alias broadcasts
         numbers.setdefault(var, 0)
+    numbers |= {size: 0 for var in pointed for size in var.shape if isinstance(size, Var)}
     for var in function.dynamic_vars:
         if var not in numbers:
             hint = "make it the whole extent of some axis, or a parameter"
@@ -111,11 +124,57 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
     for tensor, array in arrays.items():
         if tensor in written and not array.flags.writeable:
             raise bad_argument(tensor, "is read-only, but the function writes to it")
+    places = _pointers(function, pointed, storage, written) if pointed else {}
+    owners = [each.owner for each in places.values() if each.owner is not None]
+    written = written | {p.owner for p in places.values() if p.owner is not None and p.writes}
     twins = _twins(module, storage, written)
     unpacked = {t: each for t, each in storage.items() if t.dtype.is_packed and each.dtype != _BYTE}
     for tensor, elements in unpacked.items():
         storage[tensor] = storage[twins[tensor]] if tensor in twins else packing.packed(elements)
-    return Arguments({**numbers, **storage}, written, twins, unpacked)
+    for var, (owner, offset, *_) in places.items():
+        if owner is not None and var.shape and isinstance(size := var.shape[0], Var):
+            numbers[size] = 8 * (storage[owner].nbytes - offset) // var.dtype.bits
+    may_alias = bool(twins) or len({*arrays, *owners}) < len(arrays) + len(owners)
+    return Arguments({**numbers, **storage, **places}, written, twins, unpacked, may_alias)
+
+
+def _pointers(
+    function: ir.Function,
+    given: dict[Tensor, Any],
+    storage: dict[Tensor, Any],
+    written: set[Tensor],
+) -> dict[Tensor, Pointer]:
+    """Where each pointer and tensor map leads. `storage` gains what no tensor holds."""
+    loaded = {function.params[at] for at in function.attrs.get(LOADED_MAPS, ())}
+    arrays, tilings = {}, {}
+    for var, arg in given.items():
+        if isinstance(arg, TensorMap):
+            if var.dtype is not TENSOR_MAP and LOADED_MAPS not in function.attrs:
+                hint = 'declare it as `T.handle("tensormap")`'
+                raise bad_argument(var, "is a pointer, so it cannot be a tensor map", hint)
+            arg, tilings[var] = arg.array, arg.tiling
+        elif var.dtype is TENSOR_MAP:
+            problem = f"is a tensor map, so it cannot be a `{type(arg).__name__}`"
+            raise bad_argument(var, problem, "pass a `tirx.TensorMap`")
+        if arg is not None:
+            arrays[var] = _pointee(var, arg)
+    found = dict.fromkeys(given, Pointer(None))
+    for var, (owner, offset) in pointers.placed(arrays, storage).items():
+        writes = var in written and not (var in loaded and var in tilings)
+        if writes and not (arrays[var].flags.writeable and storage[owner].flags.writeable):
+            raise bad_argument(var, "is read-only, but the function writes to it")
+        found[var] = Pointer(owner, offset, writes, tilings.get(var))
+    return found
+
+
+def _pointee(var: Var, value: Any) -> Any:
+    if not is_array(value):
+        problem = f"is a pointer, so it cannot be a `{type(value).__name__}`"
+        raise bad_argument(var, problem, "pass an array, or None")
+    array = shared_as(var, value)
+    if array.dtype.hasobject or not array.dtype.isnative or min(array.strides, default=0) < 0:
+        raise bad_argument(var, "needs an array of numbers, with no negative stride")
+    return array
 
 
 # A program is called again and again, and these take longer than a small kernel.

@@ -1,6 +1,7 @@
 """What is done alike to a NumPy array and to one on a GPU, and copies between the two."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,16 @@ import numpy as np
 from tirx.backend.cuda import devices
 from tirx.driver.dlpack import GpuArray, shared
 from tirx.sim.core.values import Values
+from tirx.sim.ptx.tensor_maps import TensorMap
 
 
 def is_array(value: object) -> bool:
     return isinstance(value, GpuArray) or hasattr(value, "__dlpack__")
+
+
+def array_of(arg: Any) -> Any:
+    """The array behind a tensor map, and any other argument as it is."""
+    return arg.array if isinstance(arg, TensorMap) else arg
 
 
 def is_on_gpu(array: object) -> bool:
@@ -38,10 +45,9 @@ def byte_range(array: Any) -> range:
     return range(start, start + (array.size and sum(map(abs, reaches)) + array.itemsize))
 
 
-def _alike(array: Any) -> Values:
-    """New host memory, with the same strides."""
-    extent = byte_range(array)
-    memory, first = np.empty(len(extent), np.uint8), address(array) - extent.start
+def _alike(array: Any, memory: Values, start: int) -> Values:
+    """An array with the same strides in `memory`, which stands for the addresses from `start`."""
+    first = address(array) - start
     return np.ndarray(array.shape, array.dtype, memory, array.size and first, array.strides)
 
 
@@ -53,24 +59,42 @@ def _transfer(to: Any, source: Any, on_gpu: GpuArray) -> None:
 
 
 def downloaded(array: GpuArray) -> Values:
-    _transfer(copy := _alike(array), array, array)
-    return copy
+    extent = byte_range(array)
+    _transfer(made := _alike(array, np.empty(len(extent), np.uint8), extent.start), array, array)
+    return made
 
 
-def upload(array: GpuArray, copy: Values) -> None:
+def upload(array: GpuArray, values: Values) -> None:
     """Put back what `downloaded` gave."""
-    _transfer(array, copy, array)
+    _transfer(array, values, array)
 
 
 def copies(args: Sequence[Any]) -> list[Any]:
-    """NumPy copies that keep their strides. The same array twice stays one array."""
-    made = {id(arg): _copy(shared(arg)) if is_array(arg) else arg for arg in args}
-    return [made[id(arg)] for arg in args]
+    """NumPy copies that keep their strides. Arrays that overlap go on doing so."""
+    arrays = {id(each): shared(each) for each in map(array_of, args) if is_array(each)}
+    made: dict[int, Values] = {}
+    for extent, keys in _overlapping({key: byte_range(each) for key, each in arrays.items()}):
+        memory = np.empty(len(extent), np.uint8)
+        for key in keys:
+            made[key] = _alike(array := arrays[key], memory, extent.start)
+            made[key][...] = downloaded(array) if is_on_gpu(array) else array
+
+    def copy_of(arg: Any) -> Any:
+        if not isinstance(arg, TensorMap):
+            return made.get(id(arg), arg)
+        (moved := copy(arg)).array = made[id(arg.array)]
+        return moved
+
+    return [copy_of(arg) for arg in args]
 
 
-def _copy(array: Any) -> Values:
-    if is_on_gpu(array):
-        return downloaded(array)
-    made = _alike(array)
-    made[...] = array
-    return made
+def _overlapping(extents: dict[int, range]) -> list[tuple[range, list[int]]]:
+    """Each stretch of memory, with the keys of the extents in it."""
+    groups: list[tuple[range, list[int]]] = []
+    for key, extent in sorted(extents.items(), key=lambda item: item[1].start):
+        if groups and extent.start < groups[-1][0].stop:
+            whole, keys = groups.pop()
+            groups.append((range(whole.start, max(whole.stop, extent.stop)), [*keys, key]))
+        else:
+            groups.append((extent, [key]))
+    return groups

@@ -39,7 +39,7 @@ from tirx.driver.result import Result, raising
 from tirx.driver.vector_profile import vector_profile
 from tirx.printer import Printed
 from tirx.sim import Launcher, Profiler, PtxLauncher, simulate
-from tirx.sim.launcher import OnEnd
+from tirx.sim.launcher import OnEnd, Pointer
 from tirx.transform.pipeline import in_core_language
 
 _STARTED = Result("cuda", [], math.nan)
@@ -202,7 +202,7 @@ class Executable:
     ) -> Result:
         if device != "cpu":
             return self._run_simulated(device, args, max_steps, sanitize, profile)
-        module, args = self._adapted(self.launching, args)
+        module, args = self.launching, self._adapted(args)
         if self.target.kind != "cpu":  # host code alone, compiled for CUDA
             return run(self.simulated, *args, device=device)
         return self._run_on_cpu(bind(module, args))
@@ -216,11 +216,11 @@ class Executable:
         profile: bool = False,
         on_end: OnEnd | None = None,
     ) -> Result:
-        module, args = self._adapted(self.simulated if device == "sim" else self.launching, args)
+        module, args = self.simulated if device == "sim" else self.launching, self._adapted(args)
         if device == "sim" and not self._is_custom and profile:
             return _simulate_source(module, args, max_steps, sanitize, profile)
         arguments = bind(module, args)
-        launcher = self._ptx_launcher(bool(arguments.twins)) if device == "ptx" else None
+        launcher = self._ptx_launcher(arguments.may_alias) if device == "ptx" else None
         return _simulate(module, arguments, launcher, max_steps, sanitize, profile, on_end)
 
     def _ptx_launcher(self, may_alias: bool) -> PtxLauncher:
@@ -230,10 +230,10 @@ class Executable:
     def replay(self, args: Sequence[Any]) -> Replay:
         """Its simulation on copies of `args`: as IR, unless only its PTX can be run."""
         is_ir = self.device_for("sim") == "sim"
-        module, args = self._adapted(self.simulated if is_ir else self.launching, tuple(args))
+        module, args = self.simulated if is_ir else self.launching, self._adapted(tuple(args))
         if is_ir:
             return Replay(module, copies(args))
-        launcher = partial(self._ptx_launcher, bool(bind(module, args).twins))
+        launcher = partial(self._ptx_launcher, bind(module, args).may_alias)
         return Replay(module, copies(args), launcher)
 
     def _repeat(self, args: tuple[Any, ...]) -> bool:
@@ -250,17 +250,25 @@ class Executable:
             self._on_gpu = GpuProgram(self.launching, lambda alias: self._binary(alias).cubin)
         return Result("cuda", *self._on_gpu.run(gpu, args, arguments, waits))
 
-    def _adapted(
-        self, module: ir.IRModule, args: tuple[Any, ...]
-    ) -> tuple[ir.IRModule, tuple[Any, ...]]:
-        """For an engine whose programs take more than tensors and numbers."""
-        return module, args
+    def _adapted(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """For an engine whose model takes some tensors as another type than its program does."""
+        return args
 
     def _run_on_cpu(self, arguments: Arguments) -> Result:
         native = self._native
         with arguments.on_host() as values:
+            passed = {
+                v: _from(values, x) if isinstance(x, Pointer) else x for v, x in values.items()
+            }
             start = time.perf_counter()
-            return Result("cpu", native(values), time.perf_counter() - start)
+            return Result("cpu", native(passed), time.perf_counter() - start)
+
+
+def _from(values: dict[ir.Var, Any], pointer: Pointer) -> Any:
+    """The bytes from where it points."""
+    if pointer.owner is None:
+        return None
+    return values[pointer.owner].view("uint8")[pointer.offset :]
 
 
 def _simulate_source(

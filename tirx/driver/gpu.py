@@ -11,6 +11,7 @@ from tirx.backend.cuda.driver import DriverError, Status
 from tirx.backend.cuda.runtime import KernelLaunch, LoadedModule, encode_tensor_map
 from tirx.backend.cuda.tiling import Tiling, driver_modes
 from tirx.diagnostics import Location, TirxError, error
+from tirx.driver.arrays import array_of
 from tirx.driver.dlpack import GpuArray, gpu_index
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.values import Values
@@ -20,7 +21,7 @@ from tirx.sim.ptx.tensor_maps import TensorMap
 
 def gpu_of(args: Iterable[object]) -> int | None:
     """The index of the GPU that the tensors among `args` are on, if any is on one."""
-    indices = sorted({index for index in map(gpu_index, args) if index is not None})
+    indices = sorted({at for arg in args if (at := gpu_index(array_of(arg))) is not None})
     if len(indices) > 1:
         where = " and ".join(f"cuda:{index}" for index in indices)
         raise error("bad-argument", f"a call runs on one GPU, and its tensors are on {where}")

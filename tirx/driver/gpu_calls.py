@@ -20,12 +20,14 @@ from tirx.backend.cuda.driver import DriverError
 from tirx.backend.cuda.runtime import LoadedModule
 from tirx.diagnostics import Diagnostic
 from tirx.driver.arguments import Arguments, bad_argument
-from tirx.driver.arrays import address, is_on_gpu
+from tirx.driver.arrays import address, array_of, is_on_gpu
 from tirx.driver.dlpack import GpuArray, library_of
 from tirx.driver.gpu import gpu_error, on_stream
 from tirx.driver.launch_plans import PACKED, Plan, forwarded_numbers, record
 from tirx.ir import INT32, Tensor
 from tirx.ir.ops import PRINT
+from tirx.sim.launcher import Pointer
+from tirx.sim.ptx.tensor_maps import TensorMap
 from tirx.transform.lower_vectors import WIDEST_ACCESS
 from tirx.transform.widen_indices import offset_type
 
@@ -44,6 +46,14 @@ def _forwarding(pack: Callable[[Any], bytes]) -> Reader:
     return read
 
 
+def _reading_map(read_array: Reader) -> Reader:
+    def read(tensor_map: TensorMap) -> tuple[Hashable, Any]:
+        described, start = read_array(tensor_map.array)
+        return (tensor_map.tiling, described), start
+
+    return read
+
+
 def _read_number(number: Any) -> tuple[Hashable, Any]:
     return repr(number), 0  # unlike `==`, this tells -0.0 from 0.0 and finds a NaN again
 
@@ -51,7 +61,8 @@ def _read_number(number: Any) -> tuple[Hashable, Any]:
 def _described(readers: list[Reader], args: Sequence[Any]) -> tuple[Hashable, Any] | None:
     try:
         key, values = zip(*map(operator.call, readers, args), strict=True)
-    except (RuntimeError, struct.error, OverflowError):  # a sparse tensor, or a huge number
+    # A sparse tensor, a huge number, or a map over another library's array.
+    except (RuntimeError, struct.error, OverflowError, AttributeError):
         return None
     return (key, len(set(values))), values  # so a call in place has a plan beside the usual one
 
@@ -123,7 +134,7 @@ class GpuProgram:
             def put_back(original: Any, copy: GpuArray) -> None:
                 devices.copy(address(original), copy.address, copy.nbytes, stream)
 
-            key = gpu, bool(arguments.twins)
+            key = gpu, arguments.may_alias
             if key not in self._loaded:
                 self._loaded[key] = LoadedModule(self._cubin(key[1]))
             plan, findings = record(self._module, self._forwarded, self._loaded[key], arguments)
@@ -133,8 +144,7 @@ class GpuProgram:
                 arguments.staged(_is_usable, bring, put_back) as staged,
                 stopwatch.timing(stream) if waits else nullcontext(),
             ):
-                values: list[Any] = [staged.get(param) for param in host.params]
-                plan.start([v.address if is_on_gpu(v) else v for v in values], stream)
+                plan.start([_for_plan(staged, param) for param in host.params], stream)
             if waits:
                 devices.wait_for(stream)
         arguments.unpack()
@@ -144,12 +154,20 @@ class GpuProgram:
 
     def _remember(self, plan: Plan, gpu: Gpu, args: Sequence[Any], arguments: Arguments) -> None:
         params, forwarded = self._host.params, self._forwarded.values()
-        tensors = {param: at for at, param in enumerate(params) if isinstance(param, Tensor)}
-        numbers = [arg for param, arg in zip(params, args, strict=True) if param not in tensors]
-        library, *others = {library_of(args[at]) for at in tensors.values()} or {None}
+        owners = [_owner(arguments, param) for param in params]
+        tensors = {owner: at for at, owner in enumerate(owners) if owner is not None}
+        numbers = [arg for owner, arg in zip(owners, args, strict=True) if owner is None]
+        library, *others = {library_of(array_of(args[at])) for at in tensors.values()} or {None}
         if not library or others or not all(isinstance(each, _NUMBERS) for each in numbers):
             return
-        reader_of: dict[ir.Var, Reader] = dict.fromkeys(tensors, library.read)
+        if len(tensors) + len(numbers) < len(params):  # a pointer leads into another's array
+            return
+        reader_of: dict[ir.Var, Reader] = {
+            params[at]: _reading_map(library.read)
+            if isinstance(args[at], TensorMap)
+            else library.read
+            for at in tensors.values()
+        }
         reader_of |= {var: _forwarding(PACKED[var.dtype].pack) for var in forwarded}
         readers = [reader_of.get(param, _read_number) for param in params]
         sizes = {tensor: arguments.values[tensor].nbytes for tensor in tensors}
@@ -172,11 +190,28 @@ class GpuProgram:
         )
 
 
+def _owner(arguments: Arguments, param: ir.Var) -> Tensor | None:
+    """The tensor whose storage a parameter is given, if it is given any."""
+    if isinstance(value := arguments.values.get(param), Pointer):
+        return value.owner
+    return param if isinstance(param, Tensor) else None
+
+
+def _for_plan(values: dict[ir.Var, Any], param: ir.Var) -> Any:
+    if not isinstance(value := values.get(param), Pointer):
+        return value.address if isinstance(value, GpuArray) else value
+    return 0 if value.owner is None else values[value.owner].address + value.offset
+
+
 def _arrays(host: ir.Function, arguments: Arguments) -> dict[Tensor, Any]:
-    arrays = {var: array for var, array in arguments.values.items() if isinstance(var, Tensor)}
+    arrays = arguments.arrays
     for tensor, array in arrays.items():
         count = array.size * (2 if tensor.dtype.is_packed else 1)
-        if not INT32.holds(count) and offset_type(tensor, host) is INT32:
+        if (
+            not INT32.holds(count)
+            and tensor in set(host.params)
+            and offset_type(tensor, host) is INT32
+        ):
             hint = 'declare one of its sizes with `T.dynamic(name, "int64")`'
             problem = f"has {count:,} elements, too many for int32 offsets"
             raise bad_argument(tensor, problem, hint)

@@ -27,15 +27,19 @@ from tirx.driver.arguments import Arguments
 from tirx.driver.gpu import encode_tiling, prepared
 from tirx.ir import Tensor, Var
 from tirx.ir.dtype import TENSOR_MAP
+from tirx.ir.ops import POINTER_CAST
 from tirx.sim import Launcher, simulate
 from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import Run
+from tirx.sim.core.space import NOWHERE
 from tirx.sim.core.values import Values
 from tirx.sim.ir.launches import Kernel
+from tirx.sim.launcher import Pointer
 from tirx.sim.ptx.tensor_maps import MAP_BYTES, USED_BYTES, BadMap, decode
 
 _KEPT_MAPS = 64  # for each argument of a launch, by the address of its tensor
 _POINTER = Struct("Q")
+_ADDRESSES = ir.UINT64, ir.INT64
 PACKED = {  # the types of number that `struct` writes, and refuses, as `bind` would
     name: Struct(code)
     for name, code in zip(
@@ -108,6 +112,10 @@ class _Recorder(Launcher):
         self._forwarded = forwarded
         self._indices: dict[int, int] = {}  # of values, by the address of their stand-ins
         self._stand_ins: list[Values] = []
+        # An address may then reach a kernel as a number, and has to be the GPU's all the same.
+        self._casts_pointers = any(
+            call.op is POINTER_CAST and call.ty in _ADDRESSES for call in ir.find(host, ir.Call)
+        )
         self._l2_promotions: dict[Var | None, int] = {  # which mean nothing to the simulator
             pointer_base(call.args[0]): call.op.options.l2_promotion
             for call in ir.find(host, ir.Call)
@@ -147,15 +155,21 @@ class _Recorder(Launcher):
         ):
             if param.dtype is TENSOR_MAP:
                 patches.append(self._map_patch(run, int(args[position]), offset, param))
-            elif isinstance(param, Tensor):
-                patches.append((_POINTER.pack_into, offset, *self._place(run, int(args[position]))))
-            elif (var := self._forwarded.get((function.name, position))) is not None:
+            elif isinstance(param, Tensor) or (self._casts_pointers and param.dtype in _ADDRESSES):
+                # What is in no tensor, as a null pointer is, goes as it is.
+                if run.memory.split(address := int(args[position]))[0] is not NOWHERE:
+                    patches.append((_POINTER.pack_into, offset, *self._place(run, address, param)))
+                    continue
+            if (var := self._forwarded.get((function.name, position))) is not None:
                 patches.append((PACKED[var.dtype].pack_into, offset, self._positions[var], 0))
         self.plan.launches.append((launch, patches))
 
-    def _place(self, run: Run, address: int) -> tuple[int, int]:
+    def _place(self, run: Run, address: int, param: Var) -> tuple[int, int]:
         """Which of the plan's values a simulated address is in, and how far."""
         allocation, added = run.memory.split(address)
+        if allocation.data.ctypes.data not in self._indices:
+            message = f"`{param}` leads to memory of the host, which a kernel cannot reach"
+            run.halt("wrong-side", param.loc, message)
         return self._indices[allocation.data.ctypes.data], added
 
     def _map_patch(self, run: Run, address: int, offset: int, param: Var) -> Patch:
@@ -171,7 +185,7 @@ class _Recorder(Launcher):
         def pack_into(arguments: Any, at: int, start: int) -> None:
             arguments[at : at + MAP_BYTES] = encoded(start)
 
-        return pack_into, offset, *self._place(run, tensor_address)
+        return pack_into, offset, *self._place(run, tensor_address, param)
 
 
 def record(
@@ -179,8 +193,14 @@ def record(
 ) -> tuple[Plan, list[Diagnostic]]:
     """The plan for these arguments, and the findings of the host code."""
     host = module.entry
-    recorder, values = _Recorder(host, forwarded, loaded), dict(arguments.values)
+    recorder, given = _Recorder(host, forwarded, loaded), arguments.values
+    values = {var: value for var, value in given.items() if not isinstance(var, Tensor)}
     for position, param in enumerate(host.params):
-        if isinstance(param, Tensor):
-            values[param] = recorder.stand_in(position, values[param].nbytes)
+        if isinstance(value := given.get(param), Pointer):
+            values[param] = value
+            if value.owner is not None:  # the plan has a value for each pointer, and none for this
+                values[param] = value._replace(owner=(owner := value.owner.replace()), offset=0)
+                values[owner] = recorder.stand_in(position, 1)
+        elif isinstance(param, Tensor):
+            values[param] = recorder.stand_in(position, given[param].nbytes)
     return recorder.plan, simulate(module, values, launcher=recorder, sanitize=False)

@@ -15,8 +15,9 @@ from tirx.arith.arrays import cast, numpy_type
 from tirx.diagnostics import TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
 from tirx.driver.arguments import bad_argument, required_strides
-from tirx.driver.arrays import copies, strided
+from tirx.driver.arrays import array_of, copies, strided
 from tirx.driver.tolerance import Tolerance, require_valid, tolerance_for
+from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.layout import storage_size
 from tirx.transform.pipeline import in_core_language
 from tirx.transform.split_elements import of_lanes
@@ -48,7 +49,7 @@ class Sample:
         """None for a tensor that has to be exactly right."""
         got, want = np.asarray(self.args[position]), np.asarray(self.expected[position])
         others = (arg for at, arg in enumerate(self.args) if at not in self.expected)
-        inputs = (arg for arg in others if isinstance(arg, np.ndarray))
+        inputs = (arg for arg in map(array_of, others) if isinstance(arg, np.ndarray))
         return tolerance_for(got, want, inputs, self.rtol, self.atol)
 
     def wrong(self, position: int) -> Any:
@@ -135,9 +136,10 @@ def named_size(text: str) -> tuple[str, float]:
 
 def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
     """Random arrays. `sizes` sets dynamic sizes and scalar parameters by name."""
-    for pointer in (p for p in function.params if isinstance(p.ty, ir.PointerType)):
+    for pointer in function.pointers:
         hint = "a function `example(rng)` in the file can give the arguments"
-        raise bad_argument(pointer, "is a pointer, so no input can be made up for it", hint)
+        kind = "a tensor map" if pointer.dtype is TENSOR_MAP else "a pointer"
+        raise bad_argument(pointer, f"is {kind}, so no input can be made up for it", hint)
     rng = np.random.default_rng(SEED)
     scalars = [
         p for p in function.params if not isinstance(p, ir.Tensor) and p.ty is not ir.VOID

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tirx.diagnostics import TirxError
+from tirx.driver.arrays import array_of
 from tirx.driver.executable import Executable
 
 _FEWEST, _MOST, _PATIENCE = 3, 25, 0.5
@@ -28,7 +29,9 @@ class Timing:
 
 def time_runs(executable: Executable, args: Sequence[Any], device: str) -> Timing:
     """The first run warms up. Every run starts from the same values."""
-    arrays = [(arg, arg.copy()) for arg in args if hasattr(arg, "nbytes") and arg.ndim]
+    arrays = [
+        (arg, arg.copy()) for arg in map(array_of, args) if hasattr(arg, "nbytes") and arg.ndim
+    ]
     times, start = list[float](), time.monotonic()
     while len(times) <= _FEWEST or (len(times) <= _MOST and time.monotonic() - start < _PATIENCE):
         if (result := executable.run(*args, device=device)).findings:

@@ -8,9 +8,9 @@ from itertools import count
 from typing import Any, ClassVar, NamedTuple
 
 from tirx.diagnostics import TirxError, error, misspelt
-from tirx.ir.dtype import INT32, VOID, DType
+from tirx.ir.dtype import INT32, TENSOR_MAP, VOID, DType
 from tirx.ir.equality import structural_equal
-from tirx.ir.expr import Expr, FunctionName, IntImm, Tensor, Var
+from tirx.ir.expr import Expr, FunctionName, IntImm, PointerType, Tensor, Var
 from tirx.ir.layout import keeps_axes, row_major_strides
 from tirx.ir.node import Binds, Node, node, set_field
 from tirx.ir.stmt import LaunchConfig, SeqStmt
@@ -19,6 +19,9 @@ from tirx.ir.traversal import free_vars, rewrite, walk
 
 BROKEN = "tirx.broken"  # an attribute: it has errors, which have been reported
 FUSES = "tirx.fuse_multiply_add"  # an attribute: if false, each product and each sum is rounded
+POINTERS = "tirx.pointers"  # an attribute: the positions of the tensors that were pointers
+# An attribute, where any pointer may be given a tensor map: the positions of those that only load.
+LOADED_MAPS = "tirx.loaded_maps"
 
 
 class FuncType(NamedTuple):
@@ -40,8 +43,8 @@ class Function(Node):
 
     The compiler reads these attributes: `target`; `tirx.noalias`, a promise that the tensors do
     not overlap; `tirx.in_bounds`, a promise that no index needs a check; `tirx.private`;
-    `tirx.fuse_multiply_add`; `tirx.kernel`; and a kernel's `tirx.block`, `tirx.cluster` and other
-    limits, when they are constant.
+    `tirx.fuse_multiply_add`; `tirx.pointers`; `tirx.kernel`; and a kernel's `tirx.block`,
+    `tirx.cluster` and other limits, when they are constant.
     """
 
     name: str
@@ -73,6 +76,16 @@ class Function(Node):
         found = dict.fromkeys(part for ty in types for part in walk(ty) if isinstance(part, Var))
         explicit = set(self.params)
         return [var for var in found if var not in explicit]
+
+    @property
+    def pointers(self) -> list[Var]:
+        """The parameters that take any array, or a tensor map. They say nothing of its shape."""
+        tensors = self.attrs.get(POINTERS, ())
+        return [
+            param
+            for at, param in enumerate(self.params)
+            if at in tensors or isinstance(param.ty, PointerType) or param.dtype is TENSOR_MAP
+        ]
 
     @property
     def free_strides(self) -> dict[Var, Expr]:

@@ -81,6 +81,7 @@ REINTERPRET = Op("reinterpret", elementwise=True, spells_type=True)
 LIKELY = Op("likely")  # its argument; only classic TVMScript keeps it
 PTR_BYTE_OFFSET = Op("ptr_byte_offset")  # (pointer, bytes)
 POINTER_CAST = Op("reinterpret", spells_type=True)  # to or from a pointer
+IS_NULL = Op("isnullptr", read_only=(0,))
 PRINT = Op("print", Effect.WRITE, namespace="")  # (template, *values), as in `templates`
 # (function name, *arguments)
 INVOKE = Op("call", Effect.PINNED | Effect.EXPANDS, expanded_by="inline_calls")

@@ -72,7 +72,7 @@ class _Verifier:
         self.problems = problems
         self.visible: set[Var] = set()
         self.defined: set[Var] = set()
-        self.host_only: set[Var] = set()  # the host's local tensors and pointers
+        self.host_only: set[Var] = set()  # the host's local tensors, and pointers into them
 
     def function(self, function: Function) -> None:
         self.launches = contains(function, DeviceEntry | Launch)
@@ -117,8 +117,7 @@ class _Verifier:
             self.check(stmt, place)
         parts = children(stmt)
         for var in defined_vars(stmt):
-            is_local = isinstance(var, Tensor) and var.scope == "local"
-            if (is_local or isinstance(var.ty, PointerType)) and not place.on_device:
+            if getattr(var.ty, "scope", "") == "local" and not place.on_device:
                 self.host_only.add(var)
             if not place.on_device:
                 self.known_to_host.add(var)
@@ -142,7 +141,7 @@ class _Verifier:
                 if place.on_device and isinstance(node, Tensor) and node.shape:
                     self.not_the_hosts(node, stmt)
                 if place.on_device and isinstance(node.ty, PointerType) and node in self.host_only:
-                    message = f"`{node}` is a pointer of the host; take the address in the kernel"
+                    message = f"`{node}` points into the host's memory, which a kernel cannot reach"
                     raise error("wrong-side", message, stmt.loc)
             elif isinstance(node, AddressOf | TensorData) and place.on_device:
                 self.not_the_hosts(node.tensor, stmt)

@@ -101,6 +101,7 @@ from tirx.script.ir_builder.storage import (
     decl_tensor,
     dynamic,
     handle,
+    isnullptr,
     local_scalar,
     ptr_byte_offset,
     shared_scalar,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,19 +10,31 @@ from tirx import ir
 from tirx.analysis import written_tensors
 from tirx.arith import evaluate
 from tirx.arith.arrays import numpy_type
-from tirx.diagnostics import Diagnostic
+from tirx.backend.cuda.tiling import Tiling
+from tirx.diagnostics import Diagnostic, error
 from tirx.ir.traversal import deep_recursion
 from tirx.sim.core.allocation import Allocation
 from tirx.sim.core.findings import Halt
 from tirx.sim.core.machine import Observer, Run
 from tirx.sim.core.program import constant
 from tirx.sim.core.scheduler import run_host
+from tirx.sim.core.values import Values, uniform
 from tirx.sim.ir.launches import Launcher
 from tirx.sim.ir.loader import Loader, variables_of
+from tirx.sim.ptx.tensor_maps import encode
 from tirx.sim.sanitizers import Sanitizer
 from tirx.sim.sanitizers.updates import with_lost_updates
 
 OnEnd = Callable[[list[Diagnostic], Diagnostic | None], None]  # the findings, and what halted it
+
+
+class Pointer(NamedTuple):
+    """The value of a pointer or of a tensor map: a place in a tensor that has a value too."""
+
+    owner: ir.Tensor | None  # None for a null pointer
+    offset: int = 0  # in bytes
+    writes: bool = False
+    tiling: Tiling | None = None  # for a map
 
 
 def simulate(
@@ -58,10 +70,15 @@ def carry_out(
     function = module.entry
     loader = Loader(module, {}, variables_of(module, run.sanitizer is not None), launcher)
     written, registers = written_tensors(function, module), {}
+    pointers = {var: value for var, value in values.items() if isinstance(value, Pointer)}
+    written |= {each.owner for each in pointers.values() if each.owner is not None and each.writes}
     sizes = {var: value for var, value in values.items() if isinstance(value, int)}
     with deep_recursion(), np.errstate(all="ignore"):
         for var, value in values.items():
-            if isinstance(var, ir.Tensor):
+            if var in pointers:
+                assert isinstance(var, ir.Tensor)
+                loader.define(var, constant(_address(run, var, value)))
+            elif isinstance(var, ir.Tensor):
                 made = Allocation(var.name, value.view(np.uint8), value.nbytes, "", var.dtype.bytes)
                 made.is_constant, made.tensor = var not in written, var
                 if var.ty.layout is None:
@@ -73,3 +90,16 @@ def carry_out(
             loader.body(function.body)
             run_host(run, loader, registers)
     return run.causes()
+
+
+def _address(run: Run, var: ir.Tensor, pointer: Pointer) -> Values:
+    if pointer.owner is None:
+        return uniform(np.int64(0))
+    address = run.memory.address(pointer.owner) + pointer.offset
+    if pointer.tiling is None:
+        return address
+    if problem := pointer.tiling.problem(int(address)):
+        raise error("bad-argument", f"`{var.name}` is an illegal tensor map: {problem}")
+    data = encode(pointer.tiling, int(address))
+    made = Allocation(var.name, data, len(data), itemsize=var.dtype.bytes, tensor=var)
+    return run.memory.place(var, made)

@@ -17,6 +17,7 @@ from tirx.transform.lower_intrinsics import lower_intrinsics
 from tirx.transform.lower_vectors import lower_vectors
 from tirx.transform.narrow_indices import narrow_indices
 from tirx.transform.order_effects import order_effects
+from tirx.transform.pass_pointers import pass_pointers
 from tirx.transform.simplify import simplify
 from tirx.transform.split_elements import split_elements
 from tirx.transform.split_host_device import split_host_device
@@ -28,6 +29,7 @@ _TO_CORE = (
     inline_calls,
     dispatch_tiles,
     expand_operators,
+    pass_pointers,
     split_elements,
     order_effects,
     fuse_multiply_add,

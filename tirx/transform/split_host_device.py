@@ -4,6 +4,7 @@ from tirx import ir
 from tirx.analysis import storage_roots
 from tirx.analysis.accesses import full_launch, pointer_base
 from tirx.ir import Tensor, Var
+from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.function import FUSES
 from tirx.ir.node import defined_vars, inherit_location
 from tirx.transform.base import module_pass
@@ -39,7 +40,8 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
         name = next(name for name in names if name not in taken)
         taken.add(name)
         needed = sorted(_needs(region.body), key=position)
-        kernel, args = _kernel(name, region, needed)
+        views = {var: _view_at(var) for var in needed if isinstance(var.ty, ir.PointerType)}
+        kernel, args = _kernel(name, region, needed, views)
         storage = [roots[var] for var in needed if var in roots and not _is_host_scalar(var)]
         storage += {held for holder, held in behind_maps if holder in set(storage)}
         attrs = {key: host.attrs[key] for key in ("target", FUSES) if key in host.attrs}
@@ -52,7 +54,8 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
         if len(set(storage)) == len(storage):
             attrs["tirx.noalias"] = True
         kernels.append(inherit_location(kernel.replace(attrs=attrs), region.loc))
-        return ir.Launch(name, full_launch(region), args)
+        declared = (ir.DeclTensor(view, pointer) for pointer, view in views.items())
+        return ir.SeqStmt((*declared, ir.Launch(name, full_launch(region), args)))
 
     return [ir.rewrite(host, rule, ir.DeviceEntry), *kernels]
 
@@ -71,8 +74,14 @@ def _needs(body: ir.SeqStmt) -> set[Var]:
     return needed
 
 
+def _view_at(pointer: Var) -> Tensor:
+    """A kernel takes only tensors and numbers, so a pointer goes as a view of where it points."""
+    shape = () if pointer.dtype is TENSOR_MAP else (ir.as_expr(1),)
+    return Tensor(pointer.name, ir.TensorType(shape, pointer.dtype))
+
+
 def _kernel(
-    name: str, region: ir.DeviceEntry, needed: list[Var]
+    name: str, region: ir.DeviceEntry, needed: list[Var], views: dict[Var, Tensor]
 ) -> tuple[ir.Function, tuple[ir.Expr, ...]]:
     """The kernel and its arguments. A mutable scalar of the host goes by value."""
     copies = {v: Var(v.name, v.dtype, loc=v.loc) for v in needed if _is_host_scalar(v)}
@@ -80,7 +89,10 @@ def _kernel(
     def rule(node: ir.Node) -> ir.Node:
         return copies.get(node.tensor, node) if isinstance(node, ir.TensorLoad) else node
 
+    needed = [views.get(var, var) for var in needed]
     params = tuple(copies.get(var, var) for var in needed)
     args = tuple(v[()] if isinstance(v, Tensor) and v in copies else v for v in needed)
     body = ir.rewrite(region.body, rule, ir.TensorLoad) if copies else region.body
+    if views:
+        body = ir.substitute(body, {pointer: view.data for pointer, view in views.items()})
     return ir.Function(name, params, body, loc=region.loc), args

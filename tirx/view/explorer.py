@@ -9,7 +9,7 @@ from typing import Any
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Severity, TirxError, error
 from tirx.diagnostics.diagnostic import entry_point
-from tirx.driver.arrays import copies
+from tirx.driver.arrays import array_of, copies, is_array
 from tirx.driver.executable import run
 from tirx.driver.replay import Replay
 from tirx.driver.samples import Sample, at_random, expecting
@@ -165,9 +165,7 @@ def bisect(
     if stopped := [each for each in source.findings if each.code == "step-limit"]:
         raise TirxError(*stopped)
     known = {(each.code, each.line) for each in source.findings}
-    expected = {
-        at: arg for at, arg in enumerate(right) if isinstance(module.entry.params[at], ir.Tensor)
-    }
+    expected = {at: each for at, each in enumerate(map(array_of, right)) if is_array(each)}
     for stage in (
         step.stage
         for at, step in enumerate(found.steps)

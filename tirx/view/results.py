@@ -78,7 +78,7 @@ def report_run(
     written = written_tensors(module.entry, module)
     inquiry = Inquiry(replay, bool(result.findings)) if replay else None
     for position, (param, arg) in enumerate(zip(module.entry.params, sample.args, strict=True)):
-        if isinstance(param, ir.Tensor):
+        if isinstance(param, ir.Tensor) and arg is not None:
             tensors.append(summary := summarize(param.name, arg, param in written))
             if position in sample.expected:
                 mismatch = sample.mismatch(position)

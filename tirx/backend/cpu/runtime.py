@@ -62,12 +62,13 @@ class NativeFunction:
         self._entry.restype = None
 
     def __call__(self, values: Mapping[ir.Var, Any]) -> list[Diagnostic]:
-        """Run on aligned storage for the tensors and numbers for the rest."""
+        """Run on aligned storage for the tensors, None for a null pointer, and numbers."""
         arrays = [
-            np.asarray(values[var], None if isinstance(var, ir.Tensor) else numpy_type(var.dtype))
-            for var in self.program.params
+            values[v] if isinstance(v, ir.Tensor) else np.asarray(values[v], numpy_type(v.dtype))
+            for v in self.program.params
         ]
-        pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        addresses = (None if array is None else array.ctypes.data for array in arrays)
+        pointers = (ctypes.c_void_p * len(arrays))(*addresses)
         speaker = _Speaker(self.program.sites)
         fault = _Fault(say=_Say(speaker.say))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tirx import ir
 from tirx.arith import evaluate
-from tirx.backend.cuda.tiling import MOST_AXES, Tiling, driver_modes, tiling_from_driver
+from tirx.backend.cuda.tiling import MOST_AXES, tiling_from_driver
 from tirx.diagnostics import error
 from tirx.ir import Effect, Expr
 from tirx.ir.dtype import TENSOR_MAP
@@ -21,6 +21,8 @@ _DATA_TYPES = {"uint8": 0, "uint16": 1, "uint32": 2, "int32": 3, "uint64": 4, "i
 _DATA_TYPES |= {"float16": 6, "float32": 7, "float64": 8, "bfloat16": 9, "tf32": 11}
 _DATA_TYPES |= {"float4_e2m1fn": 14, "float6_e2m3fn": 15, "float6_e3m2fn": 15}
 _CHOICES = {"interleave": 3, "swizzle": 7, "l2_promotion": 4, "oob_fill": 2, "force_cu_dtype": 16}
+
+TensorMap = storage.TensorMap
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,7 @@ class EncodeTiled(ir.Op):
 
 
 @cache
-def encoder(options: TensorMapEncodeTiledAttr, only_loads: bool = False) -> EncodeTiled:
-    """`only_loads` is for a map whose kernel cannot be looked into."""
+def encoder(options: TensorMapEncodeTiledAttr) -> EncodeTiled:
     written = [f'descriptor_dtype="{options.descriptor_dtype}"']
     for each in fields(options)[1:]:
         if (value := getattr(options, each.name)) != each.default:
@@ -75,28 +76,11 @@ def encoder(options: TensorMapEncodeTiledAttr, only_loads: bool = False) -> Enco
     return EncodeTiled(
         "cuda.tensormap_encode_tiled",
         Effect.WRITE,
-        read_only=(1,) if only_loads else (),
         keeps_pointer=True,
         fixed=("", ", ".join(written)),
         options=options,
         modes=(options.data_type, options.interleave, options.swizzle, options.oob_fill),
     )
-
-
-def encoder_of(tiling: Tiling, only_loads: bool) -> tuple[EncodeTiled, list[int]]:
-    """The operator that encodes `tiling`, and its arguments after the two pointers."""
-    if tiling.im2col:
-        message = "an im2col tensor map works only with `tirx.run_ptx`"
-        raise error("not-supported", message)
-    element, interleave, swizzle, fill = driver_modes(tiling)
-    options = TensorMapEncodeTiledAttr("", len(tiling.dims), interleave, swizzle, 0, fill, element)
-    sizes = *tiling.dims, *tiling.strides, *tiling.box, *tiling.element_strides
-    return encoder(options, only_loads), list(sizes)
-
-
-def TensorMap() -> ir.DType:
-    """The type of a tensor map."""
-    return TENSOR_MAP
 
 
 def stack_alloca(dtype_str: str, num: Any = 1) -> ir.Tensor:

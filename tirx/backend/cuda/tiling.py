@@ -40,6 +40,7 @@ _ELEMENT_OF = {
     "bfloat16": "bf16",
     "float32": "f32",
     "float64": "f64",
+    "float4_e2m1fn": "b4x16",
 }
 INTERLEAVES = (0, 16, 32)
 SWIZZLES = (0, 32, 64, 128)

@@ -32,6 +32,7 @@ from tirx.engines.tvm.model import Model, launches_of
 from tirx.engines.tvm.runtime import RuntimeProgram
 from tirx.printer import Printed
 from tirx.script.dialects import Dialect
+from tirx.transform.pass_pointers import pass_pointers
 from tirx.transform.pipeline import in_core_language
 
 
@@ -85,7 +86,7 @@ class TvmExecutable(Executable):
         split = self._lowering.after("SplitHostDevice")
         if self.target.kind != "cuda" or split is None:
             return self.simulated
-        return launches_of(self._lowering.engine, split, self._model())
+        return pass_pointers(launches_of(self._lowering.engine, split, self._model()))
 
     @cached_property
     def launches(self) -> dict[str, ir.LaunchConfig]:
@@ -117,10 +118,8 @@ class TvmExecutable(Executable):
     def replay(self, args: Sequence[Any]) -> Replay:
         return replace(super().replay(args), placements=self._model().placements)
 
-    def _adapted(
-        self, module: ir.IRModule, args: tuple[Any, ...]
-    ) -> tuple[ir.IRModule, tuple[Any, ...]]:
-        return adapted(module, self._model(), args)
+    def _adapted(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return adapted(self._model(), args)
 
     @cached_property
     def _in_runtime(self) -> RuntimeProgram:
@@ -138,6 +137,9 @@ class TvmExecutable(Executable):
         """Through TVM's runtime, on copies that are aligned as it requires."""
         entry, runtime = self.launching.entry, self._lowering.engine.package.runtime
         require_runnable(entry)
+        for pointer in entry.pointers:
+            message = f"`{pointer}` is a pointer, which TVM's code for the CPU cannot be given"
+            raise error("not-supported", message, pointer.loc, help='`device="sim"` can run it')
         theirs = nodes.functions_of(self.trace.program)[entry.name]
         function = self._lowering.built[str(nodes.attribute(theirs, "global_symbol"))]
         with arguments.on_host() as values:

@@ -20,10 +20,10 @@ from tirx.backend.cuda.runtime import aligned_map
 from tirx.diagnostics import TirxError, error
 from tirx.driver.arguments import bind, require_count, shared_as
 from tirx.driver.arrays import address, is_array, is_on_gpu
-from tirx.driver.dlpack import GpuArray, exported, gpu_index, is_torch
+from tirx.driver.dlpack import GpuArray, exported, gpu_index, is_torch, shared
 from tirx.driver.gpu import copied_to_gpu, encode_tiling, on_stream
 from tirx.engines.tvm import nodes
-from tirx.engines.tvm.arguments import as_bytes
+from tirx.engines.tvm.arguments import adapted
 from tirx.engines.tvm.engine import TvmEngine
 from tirx.engines.tvm.lowering import Lowering
 from tirx.engines.tvm.model import Model
@@ -82,7 +82,7 @@ class RuntimeProgram:
         """The kernels' seconds, if they are waited for."""
         entry, ffi = self._entry, sys.modules["tvm_ffi"]
         given = self._checked(args)
-        arrays = [each.array if isinstance(each, TensorMap) else each for each in given]
+        arrays = [shared(each.array) if isinstance(each, TensorMap) else each for each in given]
         buffers = merged([("", each) for each in arrays if isinstance(each, np.ndarray)])
         addresses = [address(each) for each in arrays if is_array(each)]
         function = self._function(may_alias=len(set(addresses)) < len(addresses))
@@ -112,12 +112,8 @@ class RuntimeProgram:
 
     def _checked(self, args: Sequence[Any]) -> list[Any]:
         """With each tensor as an array. A function that takes a pointer is left to TVM's checks."""
-        params, held_as_bytes = self._entry.params, self._model.held_as_bytes
         require_count(self._entry, args)
-        given = [
-            as_bytes(param, arg) if param.name in held_as_bytes else arg
-            for param, arg in zip(params, args, strict=True)
-        ]
+        params, given = self._entry.params, adapted(self._model, args)
         if not self._has_pointers:
             bind(self._model.module, given)
         return [

@@ -17,7 +17,7 @@ _IN_T = """
     external_kernel frame frame_scope free_workspace get_active_lane_mask gpu_active_thread_selector
     gpu_fill_fragment gpu_load_matrix_sync gpu_mma_sync gpu_store_matrix_sync gpu_thread_allreduce
     gpu_thread_filter gpu_thread_invariant ignore_loop_partition index_map ir ir_builder
-    isnullptr kernel_replace_point launch_thread llvm_lookup_intrinsic_id make_node masked_load
+    kernel_replace_point launch_thread llvm_lookup_intrinsic_id make_node masked_load
     masked_store metal module_attrs module_get_attr module_global_infos module_member_
     module_set_attr nki nvshmem op opencl parallel_launch prefetch ptx_legacy pyfunc region
     resolve_global_info_ resolve_global_info_args s_tir set_mutable_cell_ smem

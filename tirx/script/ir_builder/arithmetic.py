@@ -128,6 +128,8 @@ def Cast(ty: Any, value: Any) -> Expr:
 def reinterpret(value: Any, *, ty: Any) -> Expr:
     """The same bits as another type of the same size."""
     source = ir.as_expr(value)
+    if getattr(ty, "__name__", ty) == "handle":  # `T.handle`, or its name
+        ty = ir.PointerType(ir.as_dtype("uint8"), getattr(source.ty, "scope", "global"))
     if isinstance(ty, ir.PointerType) or isinstance(source.ty, ir.PointerType):
         wanted = ty if isinstance(ty, ir.PointerType) else ir.as_dtype(ty)
         for each in (source.ty, wanted):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from itertools import count
 from typing import Any
@@ -13,7 +13,7 @@ from tirx.diagnostics.collection import FollowOn
 from tirx.ir import VOID, Effect, Expr
 from tirx.ir.function import BROKEN, renaming_callees
 from tirx.ir.node import defined_vars, set_field
-from tirx.ir.ops import INVOKE
+from tirx.ir.ops import INVOKE, POINTER_CAST
 from tirx.script import registry
 from tirx.script.ir_builder.builder import capture, folded, is_building, is_classic, perform
 from tirx.script.ir_builder.frames import function_frame
@@ -62,6 +62,9 @@ def argument(function: ir.Function, param: ir.Var, value: Any) -> Expr:
     given = value if isinstance(value, Expr) else ir.as_expr(value)
     if isinstance(param.ty, ir.PointerType):
         given = given.data if isinstance(given, ir.Tensor) else given
+        if isinstance(given.ty, ir.PointerType) and param.dtype == "uint8" != given.dtype:
+            # A bare `T.handle` takes any pointer.
+            given = ir.Call(POINTER_CAST, (given,), replace(given.ty, element=param.dtype))
         fits = given.ty == param.ty
     else:
         if is_classic() and isinstance(given.ty, ir.PointerType) and not ir.free_vars(param.ty):

@@ -60,14 +60,30 @@ def _check_axes(layout: ir.StridedLayout, scope: str) -> None:
 
 
 def Ptr(element_type: Any, scope: str = "global") -> ir.PointerType:
-    """The type of a pointer, for a parameter of a private function or for `T.reinterpret`."""
-    ty = Tensor((), element_type, scope)
+    """The type of a pointer, for a parameter or for `T.reinterpret`."""
+    ty = Tensor((), as_type(element_type), scope)
     return ir.PointerType(ty.element.element, ty.scope)
 
 
-def handle(dtype: Any = "uint8", storage_scope: str = "global") -> ir.PointerType:
-    """The type of a pointer. `T.handle("tensormap")` is that of a tensor map."""
-    return Ptr(TENSOR_MAP if dtype == TENSOR_MAP else dtype, storage_scope)
+def handle(dtype: Any = None, storage_scope: str = "global") -> ir.PointerType:
+    """The type of a pointer, to bytes by default. `T.handle("tensormap")` is a tensor map's."""
+    element = "uint8" if dtype in (None, "", "void") else dtype
+    return Ptr(TENSOR_MAP if element == TENSOR_MAP else element, storage_scope)
+
+
+def TensorMap() -> ir.DType:
+    """The type of a tensor map."""
+    return TENSOR_MAP
+
+
+def as_type(annotation: Any) -> Any:
+    """`T.handle` and `T.TensorMap` are types without a call, too."""
+    return annotation() if annotation is handle or annotation is TensorMap else annotation
+
+
+def isnullptr(x: Any) -> ir.Expr:
+    """Whether a pointer is null, as a parameter is that a call gives None."""
+    return ir.Call(ops.IS_NULL, (as_pointer(x),), ir.BOOL)
 
 
 def Optional(annotation: Any) -> Any:
@@ -189,6 +205,7 @@ def ptr_byte_offset(pointer: Any, offset: Any, *, ty: Any = None) -> ir.Expr:
     if not isinstance(base.ty, ir.PointerType) or not number_type(distance, None).is_int:
         raise error("type-mismatch", "a byte offset is an integer, and is added to a pointer")
     moved = ir.Call(ops.PTR_BYTE_OFFSET, (base, distance), base.ty)
+    ty = as_type(ty)
     wanted = ty if ty is None or isinstance(ty, ir.PointerType) else Ptr(ty, base.ty.scope)
     return moved if wanted in (None, base.ty) else reinterpret(moved, ty=wanted)
 

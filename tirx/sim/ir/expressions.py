@@ -398,6 +398,11 @@ def _byte_offset(loader: ExprLoader, call: ir.Call) -> Value:
     return loader.apply(lambda pointer, offset: pointer + offset.astype(np.int64), call)
 
 
+@semantics(ops.IS_NULL)
+def _is_null(loader: ExprLoader, call: ir.Call) -> Value:
+    return loader.apply(lambda pointer: pointer == 0, call)
+
+
 @semantics(ops.POINTER_CAST)
 def _pointer_cast(loader: ExprLoader, call: ir.Call) -> Value:
     held_as = np.uint64 if call.ty is ir.UINT64 else np.int64

@@ -97,6 +97,9 @@ class Arguments:
         """By their offsets in the parameter. A tuple is a struct, laid out as C does it."""
         if isinstance(value, int | float) and not isinstance(value, np.generic):
             return {0: self._number(param, value)}
+        for each in value if isinstance(value, tuple) else (value,):
+            if isinstance(each, TensorMap) and not isinstance(each.array, np.ndarray):
+                raise self.refusal(param, "is a tensor map whose array is not on the host")
         if isinstance(value, TensorMap) and param.size == _POINTER_BYTES:
             self._stored.append((param, storage := np.zeros(_MAP_BYTES, np.uint8), value))
             value = storage

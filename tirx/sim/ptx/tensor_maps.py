@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -165,7 +165,7 @@ class TensorMap:
 
     def __init__(
         self,
-        array: Values,
+        array: Any,
         dims: Iterable[int],
         strides: Iterable[int],
         box: Iterable[int],
@@ -178,14 +178,11 @@ class TensorMap:
         nan_fill: bool = False,
         im2col: Iterable[Iterable[int]] = (),
     ) -> None:
-        if not isinstance(array, np.ndarray):
-            message = f"a tensor map needs a NumPy array, not a `{type(array).__name__}`"
-            raise error("bad-argument", message)
+        self.array, described = self._taken(array)
         dims = _integers("dims", dims)
         steps = (1,) * len(dims) if element_strides is None else element_strides
-        self.array = array
         self.tiling = Tiling(
-            element or element_for(array.dtype.name, array.itemsize),
+            element or element_for(described.dtype.name, described.itemsize),
             dims,
             _integers("strides", strides),
             _integers("box", box),
@@ -197,6 +194,17 @@ class TensorMap:
             tuple(_integers("im2col", corner) for corner in im2col),
         )
         self._check(0)
+
+    def _taken(self, array: Any) -> tuple[Any, Any]:
+        """The array to keep, and one that tells its type as NumPy's do."""
+        if not isinstance(array, np.ndarray):
+            message = f"a tensor map needs an array, not a `{type(array).__name__}`"
+            raise error("bad-argument", message)
+        return array, array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
+        """Its array stands for it where results are compared and shown."""
+        return np.array(self.array, dtype, copy=copy)
 
     def encode(self, address: int) -> Values:
         """The map's bytes, once its array is at `address` in simulated memory."""

@@ -13,7 +13,7 @@ from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap
 from tirx.engines.tvm.model.launches import HostTranslator
 from tirx.engines.tvm.model.statements import Translator
 from tirx.engines.tvm.nodes import Node
-from tirx.ir.function import FUSES
+from tirx.ir.function import FUSES, LOADED_MAPS
 from tirx.ir.traversal import deep_recursion, few_collections
 
 
@@ -22,7 +22,6 @@ class Model:
     module: ir.IRModule
     gaps: list[Gap] = field(default_factory=list)
     held_as_bytes: set[str] = field(default_factory=set)  # parameters whose floats we lack
-    loaded_maps: set[str] = field(default_factory=set)  # those that nothing is stored through
     has_users_cuda: bool = False
     placements: dict[ir.Tensor, Placement] = field(default_factory=dict)
 
@@ -49,13 +48,14 @@ def model_of(
             with deep_recursion(), few_collections():
                 function = translator.function(theirs, name, own)
             loaded = only_loaded(function)
-            functions.append(function.replace(attrs={"target": target, FUSES: False}))
+            positions = tuple(at for at, param in enumerate(function.params) if param in loaded)
+            attrs = {"target": target, FUSES: False, LOADED_MAPS: positions}
+            functions.append(function.replace(attrs=attrs))
             model.gaps += translator.gaps
             model.placements |= translator.placements
             model.has_users_cuda |= translator.has_users_cuda
             if name == entry:
                 model.held_as_bytes = translator.held_as_bytes
-                model.loaded_maps = {param.name for param in function.params if param in loaded}
     model.module = ir.IRModule(tuple(functions), loc=loc)
     return model
 
