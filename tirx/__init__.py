@@ -43,9 +43,9 @@ tirx = _import_module(__name__)
 # These need NumPy or Pygments, so they are imported on first use.
 if TYPE_CHECKING:
     from tirx.driver.ptx import run_ptx
+    from tirx.driver.tensor_maps import TensorMap
     from tirx.engines.calls import compile, run, trace
     from tirx.engines.loading import load
-    from tirx.sim.ptx.tensor_maps import TensorMap
     from tirx.te.building import build, lower
     from tirx.view.debugger import debug
     from tirx.view.explorer import bisect, explore
@@ -55,7 +55,7 @@ else:
         "compile": "engines.calls",
         "run": "engines.calls",
         "run_ptx": "driver.ptx",
-        "TensorMap": "sim.ptx.tensor_maps",
+        "TensorMap": "driver.tensor_maps",
         "load": "engines.loading",
         "trace": "engines.calls",
         "debug": "view.debugger",

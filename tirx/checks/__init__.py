@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tirx import ir
 from tirx.checks.forwarding import forwarded
 from tirx.checks.hardware import broken_limits, missing_instructions
+from tirx.checks.pointers import unknown_arrays, with_ample_arrays
 from tirx.checks.salvage import is_runnable, salvaged
 from tirx.checks.speed import slow_accesses
 from tirx.checks.witnesses import Witnesses
@@ -37,7 +38,7 @@ def check_module(
 
 
 def _check_function(function: ir.Function, hints: bool, round_sizes: bool) -> Iterator[Diagnostic]:
-    function, unknown = forwarded(function), set[ir.Tensor]()
+    function, unknown = forwarded(with_ample_arrays(function)), set[ir.Tensor]()
     for _ in range(_MOST_ROUNDS):
         profiler = Profiler(kernels_only=True) if hints else None
         witnesses = Witnesses(function, unknown, profiler)
@@ -53,3 +54,4 @@ def _check_function(function: ir.Function, hints: bool, round_sizes: bool) -> It
     if profiler:
         yield from slow_accesses(function, profiler)
         yield from () if BROKEN in function.attrs else witnesses.hints()
+        yield from unknown_arrays(function)

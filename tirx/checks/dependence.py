@@ -41,7 +41,7 @@ _EXTENTS = {
     cuda.THREAD_IDX: "block",
     cuda.BLOCK_DIM: "block",
 }
-_GIVES_DATA = (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS, cuda.FUNC_CALL, UNKNOWN)
+_GIVES_DATA = (cuda.ATOMIC_ADD, cuda.ATOMIC_CAS, cuda.FUNC_CALL, ir.ops.IS_NULL, UNKNOWN)
 _POSITIONS = {  # the special registers that say where a thread is
     THREAD: re.compile(r"tid\..|laneid|warpid|lanemask_.."),
     BLOCK: re.compile(r"n?(ctaid|clusterid|cluster_n?ctaid)\..|ntid\..|cluster_n?ctarank"),
@@ -146,7 +146,7 @@ class Dependence:
                 is_misplaced = op.effects & Effect.DEVICE and not self._launch
                 if op in _GIVES_DATA or is_misplaced or not self.runs(node):
                     return flags | DATA
-                if op is ir.ops.POINTER_CAST and not _is_known_address(node.args[0], flags):
+                if op is ir.ops.POINTER_CAST and not _is_known_address(node, flags):
                     return flags | DATA
                 if self._launch and op in _EXTENTS:
                     extents = getattr(self._launch, _EXTENTS[op])
@@ -236,8 +236,8 @@ class Dependence:
                 )
 
 
-def _is_known_address(value: Expr, flags: int) -> bool:
+def _is_known_address(cast: ir.Call, flags: int) -> bool:
     """There is no telling where a caller's tensor is, or what a number that it gives points at."""
-    if isinstance(value.ty, ir.PointerType):
-        return value.ty.scope.startswith("shared")
+    if isinstance(source := cast.args[0].ty, ir.PointerType):
+        return source.scope.startswith("shared") or isinstance(cast.ty, ir.PointerType)
     return not flags & (SCALARS | SIZES)

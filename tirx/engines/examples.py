@@ -8,6 +8,7 @@ from tirx.diagnostics import TirxError
 from tirx.driver.arguments import bind
 from tirx.driver.samples import Sample, at_random, from_example
 from tirx.engines import Compilation, compilation_of, program_in
+from tirx.transform.pipeline import in_core_language
 
 
 def is_example(name: str) -> bool:
@@ -47,7 +48,7 @@ def sample_for(compilation: Compilation, program: Any, names: Mapping[str, Any])
 
 def _misfit(compilation: Compilation, sample: Sample) -> str:
     try:
-        bind(compilation.model, sample.args)
+        bind(in_core_language(compilation.model), sample.args)
     except TirxError as problem:
         return problem.diagnostics[0].message
     return ""

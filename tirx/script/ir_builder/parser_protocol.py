@@ -97,6 +97,7 @@ def arg_(name: str, annotation: Any) -> Any:
     """Declare the next parameter."""
     is_private = frames.function_frame().attrs.get("tirx.private")
     annotation = next((each for each in get_args(annotation) if each is not NoneType), annotation)
+    annotation = storage.as_type(annotation)
     if isinstance(annotation, str) and annotation == ir.VOID:
         frames.function_frame().params.append(ir.Var(name, ir.VOID))
         return _name(name, None)
@@ -186,6 +187,7 @@ class Let:
     dtype: ir.DType | ir.PointerType | None = None
 
     def __getitem__(self, dtype: object) -> "Let":
+        dtype = storage.as_type(dtype)
         return Let(dtype if isinstance(dtype, ir.PointerType) else ir.as_dtype(dtype))
 
 
