@@ -1,12 +1,9 @@
 """Real TIRx names that this compiler does not implement. A file that uses one is not wrong."""
 
-import re
 from types import ModuleType
 
 from tirx.diagnostics.python_errors import real_attributes
 from tirx.script.dialects.real_names import is_in_class, is_in_module
-
-_NARROW_FLOATS = re.compile(r"float[468]_e\dm\d\w*")
 
 _IN_T = """
     AlreadyEmitted Any Bind Call CallEffectKind CallFFIKernelAttr DataTypeImm Func FuncType
@@ -20,7 +17,7 @@ _IN_T = """
     external_kernel frame frame_scope free_workspace get_active_lane_mask gpu_active_thread_selector
     gpu_fill_fragment gpu_load_matrix_sync gpu_mma_sync gpu_store_matrix_sync gpu_thread_allreduce
     gpu_thread_filter gpu_thread_invariant ignore_loop_partition index_map ir ir_builder
-    isnullptr kernel_replace_point launch_thread llvm_lookup_intrinsic_id make_node masked_load
+    kernel_replace_point launch_thread llvm_lookup_intrinsic_id make_node masked_load
     masked_store metal module_attrs module_get_attr module_global_infos module_member_
     module_set_attr nki nvshmem op opencl parallel_launch prefetch ptx_legacy pyfunc region
     resolve_global_info_ resolve_global_info_args s_tir set_mutable_cell_ smem
@@ -57,7 +54,7 @@ def is_unsupported_classic(name: str) -> bool:
 
 def is_unsupported(namespace: str, name: str) -> bool:
     if namespace == "T":
-        return name in _IN_T.split() or bool(_NARROW_FLOATS.fullmatch(name))
+        return name in _IN_T.split()
     if namespace in ("te", "tir"):
         return is_in_module(namespace, name)
     return namespace == "T.trn" or (namespace == "T.cuda" and name in _IN_CUDA.split())
