@@ -165,7 +165,7 @@ def test_a_matrix_product_on_tiles_stays_in_registers():
         (f'{STORE.replace("global", "shared")}, A[0:32], R, scope="warp"', "ptx-operand", "shared"),
         ('T.ptx["ldmatrix.sync.aligned.m8n8.x1.shared.b16"], R, A', "thread-scope", "warp"),
         (
-            'T.ptx["tcgen05.ld.sync.aligned.32x32b.x4.b32"], R, A, scope="warp"',
+            'T.ptx["tcgen05.ld.sync.aligned.32x32b.x4.b32"], R, A, scope="thread"',
             "thread-scope",
             "warpgroup",
         ),
@@ -174,7 +174,7 @@ def test_a_matrix_product_on_tiles_stays_in_registers():
             "thread-scope",
             '"thread"',
         ),
-        ('T.ptx["cp.async.bulk.global.shared::cta.bulk_group"], A, R', "not-supported", "tiles"),
+        ('T.ptx["prefetch.global.L2"], A, R', "not-supported", "tiles"),
     ],
 )
 def test_a_wrong_tile_operation_is_refused_on_its_line(call, code, words):

@@ -17,7 +17,6 @@ from tile_support import (
     with_tensor_memory,
 )
 
-
 POOL = "pool = SMEMPool()"
 
 
@@ -80,7 +79,9 @@ def on_hopper(inputs, sums, mode, majors=("k", "k"), options="", a_in_registers=
     """
     of_a = in_registers if a_in_registers else staged("A", (128, 128), dtype, mode, majors[0])
     of_b = staged("B", (64, 128), dtype, mode, majors[1])
-    return kernel_text(matrices(128, 64, 128, dtype, f'(128, 64), "{held}"'), POOL, of_a, of_b, product)
+    return kernel_text(
+        matrices(128, 64, 128, dtype, f'(128, 64), "{held}"'), POOL, of_a, of_b, product
+    )
 
 
 @thoroughly
@@ -121,7 +122,10 @@ def mended(tmp_path, text, right, wrong):
     [
         ('mma_shared_layout("float16", 2, (64, 128))', "None"),
         ('mma_shared_layout("float16", 2, (64, 128))', "TileLayout(S[(64, 128) : (136, 1)])"),
-        ('mma_shared_layout("float16", 2, (128, 128))', "ComposeLayout(3, 3, 3, TileLayout(S[(128, 128)]))"),
+        (
+            'mma_shared_layout("float16", 2, (128, 128))',
+            "ComposeLayout(3, 3, 3, TileLayout(S[(128, 128)]))",
+        ),
         ('T.cuda.layout.wgmma_register_layout("D", (128, 64), "float32")', "None"),
         (
             'T.cuda.layout.wgmma_register_layout("D", (128, 64), "float32")',
@@ -156,7 +160,13 @@ def test_a_wrong_wgmma_is_refused(tmp_path, old, new, code, words):
 
 # tcgen05.mma
 
-KINDS = {"float16": "f16", "bfloat16": "f16", "float32": "tf32", "int8": "i8", "float8_e5m2": "f8f6f4"}
+KINDS = {
+    "float16": "f16",
+    "bfloat16": "f16",
+    "float32": "tf32",
+    "int8": "i8",
+    "float8_e5m2": "f8f6f4",
+}
 
 
 def commit(blocks):
@@ -170,7 +180,9 @@ def on_blackwell(dtype, sums, m, blocks=1, ws=False, mode=3, majors=("k", "k"), 
     """One instruction's M by 128 by 128. `Out` gets each block's cells."""
     rows, depth, rank = m // blocks, 32 // np.dtype(dtype).itemsize, 'T.cuda.block_idx("x")'
     name = f"tcgen05.mma{'.ws' * ws}.cta_group::{blocks}.kind::{KINDS[dtype]}"
-    layout = f'tmem_mma_operand_layout("D", {rows, 128}, "{sums}", M={m}, cta_group={blocks}, ws={ws})'
+    layout = (
+        f'tmem_mma_operand_layout("D", {rows, 128}, "{sums}", M={m}, cta_group={blocks}, ws={ws})'
+    )
     formats = ', a_format="tf32", b_format="tf32"' * (dtype == "float32")
     product = f"""
         {"T.cuda.cluster_sync()" if blocks > 1 else "T.cuda.cta_sync()"}

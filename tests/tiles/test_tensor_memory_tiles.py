@@ -120,7 +120,9 @@ def test_the_halves_of_a_warp_load_two_parts(tmp_path, is_thorough):
         by_warp[:, :16, :4], by_warp[:, :16, 8:12], imm_half_splitoff=8, scope="warpgroup")"""
     (got,) = results(tmp_path, loading(call), zeros(), is_thorough)
     t = np.arange(128)[:, None]
-    np.testing.assert_array_equal(got[:, :4], CELLS[t - t % 32 // 16 * 16, t % 32 // 16 * 8 + np.arange(4)])
+    np.testing.assert_array_equal(
+        got[:, :4], CELLS[t - t % 32 // 16 * 16, t % 32 // 16 * 8 + np.arange(4)]
+    )
     problem = failure(ours, tmp_path, loading(call.replace("splitoff=8", "splitoff=4")))
     assert "`imm_half_splitoff` after" in problem.message
 
@@ -154,7 +156,10 @@ def test_a_wrong_layout_of_registers_is_refused_with_one_that_works(tmp_path, sh
         ("held, cells[:, 0:8:2]", "in the lanes and columns where the instruction has it"),
         ('held, cells.view("uint16")[:, :4]', "elements of 32 bits"),
         ("held.view(4, 32, 4), cells.view(32, 4, 64).permute(1, 0, 2)[:, :, :4]", "the lanes and"),
-        ("held.view(4, 32, 4), cells.rearrange('(a b r) c -> (b a) r c', a=2, b=2)[:, :, :4]", "warp 1"),
+        (
+            "held.view(4, 32, 4), cells.rearrange('(a b r) c -> (b a) r c', a=2, b=2)[:, :, :4]",
+            "warp 1",
+        ),
         ("held, Out[:, :4]", "`Out` has to be in tmem memory"),
         ("held, 3", "has to be a tensor"),
     ],
@@ -214,7 +219,9 @@ def copying(form, mode, layout):
 
 
 @thoroughly
-@pytest.mark.parametrize(("form", "mode"), [*zip(COPIES, (0, 1, 2, 3, 0), strict=True), ("128x256b", 3)])
+@pytest.mark.parametrize(
+    ("form", "mode"), [*zip(COPIES, (0, 1, 2, 3, 0), strict=True), ("128x256b", 3)]
+)
 def test_a_copy_puts_each_row_in_its_lanes(tmp_path, form, mode, is_thorough):
     _, words, layout, rows = COPIES[form]
     (got,) = results(tmp_path, copying(form, mode, layout), zeros(), is_thorough)

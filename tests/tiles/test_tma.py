@@ -77,10 +77,18 @@ def test_with_no_box_the_layout_decides_the_boxes(tmp_path, mode, rows):
 
 A = numbered((24, 64))
 CASES = {
-    "part": ("A[8:20, 16:]", "box=(8, 32), coords=(6, 4)", np.pad(A[14:20, 20:52], ((0, 2), (0, 0)))),
+    "part": (
+        "A[8:20, 16:]",
+        "box=(8, 32), coords=(6, 4)",
+        np.pad(A[14:20, 20:52], ((0, 2), (0, 0))),
+    ),
     "view": ("A.view(48, 32)", "box=(8, 32), coords=(3, 0)", A.reshape(48, 32)[3:11]),
     "steps": ("A", "box=(16, 32), coords=(1, 8), element_strides=(2, 1)", A[1:17:2, 8:40]),
-    "before": ("A", "box=(8, 32), coords=(-3, 0), l2_promotion=2", np.pad(A[:5, :32], ((3, 0), (0, 0)))),
+    "before": (
+        "A",
+        "box=(8, 32), coords=(-3, 0), l2_promotion=2",
+        np.pad(A[:5, :32], ((3, 0), (0, 0))),
+    ),
     "gather": ("A", "box=(1, 32), coords=(0, 4), gather4=(9, 2, 20, 2)", A[[9, 2, 20, 2], 4:36]),
 }
 
@@ -97,7 +105,9 @@ def test_a_box_has_the_elements_that_its_options_say(tmp_path, name, is_thorough
         want.nbytes,
     )
     if name == "gather":  # which needs Blackwell
-        text = text.replace("    tid, warp", "    T.ptx.tcgen05.fence__after_thread_sync()\n    tid, warp")
+        text = text.replace(
+            "    tid, warp", "    T.ptx.tcgen05.fence__after_thread_sync()\n    tid, warp"
+        )
     has_reference = name != "view"  # it cannot make a map of a view that the kernel declares
     _, got = results(tmp_path, text, [A, np.zeros_like(want)], is_thorough, has_reference)
     np.testing.assert_array_equal(got, want)
@@ -134,7 +144,9 @@ def test_a_store_is_cut_at_the_edge_of_a_tensor_of_any_size(tmp_path, adds, is_t
             T.ptx.cp.async_.bulk.commit_group()
             T.ptx.cp.async_.bulk.wait_group(0)
     """
-    text = kernel_text('Out: T.Tensor((m, n), "float32")', body, launch="grid=(m + 3) // 4, block=128")
+    text = kernel_text(
+        'Out: T.Tensor((m, n), "float32")', body, launch="grid=(m + 3) // 4, block=128"
+    )
     text = text.replace("@T.function", 'm, n = T.dynamic("m"), T.dynamic("n")\n@T.function')
     (got,) = results(tmp_path, text, [np.ones((6, 20), "float32")], is_thorough)
     np.testing.assert_array_equal(got, np.tile(numbered((4, 32)), (2, 1))[:6, :20] + adds)
@@ -177,7 +189,9 @@ def test_rows_are_copied_to_another_block(tmp_path, is_thorough):
         Out[rank, tid] = got[tid // 64, tid % 64]
         T.cuda.cluster_sync()
     """
-    text = kernel_text('Out: T.Tensor((2, 128), "int32")', body, launch="grid=2, block=128, cluster=2")
+    text = kernel_text(
+        'Out: T.Tensor((2, 128), "int32")', body, launch="grid=2, block=128, cluster=2"
+    )
     args = [np.zeros((2, 128), "int32")]
     (got,) = results(tmp_path, text, args, is_thorough, has_reference=False)  # which crashes on it
     row = np.r_[4:68, -4:-68:-1]

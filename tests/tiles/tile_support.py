@@ -27,7 +27,7 @@ apply = T.cuda.tile.apply
 """
 _serial = count()
 
-# Each case is simulated by default. The slow run adds the checker, the printer, our PTX and the reference.
+# Each case is simulated. The slow run adds the checker, the printer, our PTX and the reference.
 thoroughly = pytest.mark.parametrize(
     "is_thorough", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["sim", "thorough"]
 )
@@ -42,7 +42,10 @@ def kernel_text(params, *parts, launch="grid=1, block=128"):
 
 def with_tensor_memory(*parts, blocks=1):
     """`base` is 512 columns, and `done` an mbarrier for one commit."""
-    group, meet = f"cta_group::{blocks}", "T.cuda.cluster_sync()" if blocks > 1 else "T.cuda.cta_sync()"
+    group, meet = (
+        f"cta_group::{blocks}",
+        "T.cuda.cluster_sync()" if blocks > 1 else "T.cuda.cta_sync()",
+    )
     start = f"""
         slot, done = T.alloc_shared((1,), "uint32"), T.alloc_shared((1,), "uint64")
         if warp == 0:
@@ -113,7 +116,8 @@ def results(folder, text, args, is_thorough, has_reference=True):
         for name in ("source", "dispatch_tiles"):
             stage = trace[name]
             ir.assert_structural_equal(from_source(stage.text), stage.module)
-        assert not compiled.run(*(again := fresh()), device="ptx").findings
+        again = fresh()
+        assert not compiled.run(*again, device="ptx").findings
         assert_same_values(again, got)
         if has_reference:
             assert_same_values(run_clean(theirs(folder, text), fresh()), got)

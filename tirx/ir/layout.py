@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tirx.ir.dtype import DType
 from tirx.ir.equality import structural_equal
@@ -64,9 +64,14 @@ class StridedLayout(Layout):
     swizzle: Swizzle | None = None
     broadcasts: bool = False  # an axis of length 1 takes any index
 
+    # It needs the simplifier, so the builder supplies this.
+    DIGITS_BY_AXIS: ClassVar[Callable[[StridedLayout, Any], list[list[Iter]]]]
+
     @property
     def iters(self) -> list[Iter]:
         return [Iter(*each) for each in zip(self.extents, self.strides, self.axes, strict=True)]
+
+    shard = iters
 
     @property
     def is_spread(self) -> bool:
@@ -93,6 +98,43 @@ class StridedLayout(Layout):
         zero = as_indices(0)[0]
         iters = [each if each.axis == MEMORY else Iter(each.extent, zero) for each in self.iters]
         return self.with_iters(iters).replace(shifts=(), shift_axes=(), replicas=())
+
+    def size(self, axis_name: str | None = None) -> Expr:
+        """How many elements it places, or how many places it has along one axis."""
+        return product([each.extent for each in self.iters if axis_name in (None, each.axis)])
+
+    def span(self, axis_name: str = MEMORY) -> Expr:
+        """From its first place along an axis to just past its last."""
+        total = as_indices(1)[0]
+        for extent, stride, axis in self.iters:
+            if axis == axis_name:
+                total = add(total, mul(add(extent, as_indices(-1)[0]), stride))
+        return total
+
+    def canonicalize(self) -> StridedLayout:
+        """The same layout, with as few digits as it can have."""
+        (iters,) = StridedLayout.DIGITS_BY_AXIS(self, [self.size()])
+        return self.with_iters(iters or self.iters[:1])
+
+    def permute_dims(self, perm: Sequence[int]) -> StridedLayout:
+        return self.with_iters([self.iters[at] for at in perm])
+
+    def tile(self, outer: StridedLayout, outer_shape: Any, inner_shape: Any) -> StridedLayout:
+        """Copies of this layout, placed as `outer` places its elements."""
+        outside, inside = (
+            StridedLayout.DIGITS_BY_AXIS(layout, shape)
+            for layout, shape in ((outer, outer_shape), (self, inner_shape))
+        )
+        iters: list[Iter] = []
+        for coarse, fine in zip(outside, inside, strict=True):
+            iters += [e._replace(stride=mul(e.stride, self.span(e.axis))) for e in coarse] + fine
+        return self.with_iters(iters)
+
+    def tile_to(self, to_shape: Any, current_shape: Any) -> StridedLayout:
+        """Copies of this layout, row by row, that fill `to_shape`."""
+        pairs = zip(as_indices(to_shape), as_indices(current_shape), strict=True)
+        counts = as_indices([int(whole) // int(part) for whole, part in pairs])
+        return self.tile(strided(counts, row_major_strides(counts)), counts, current_shape)
 
     def apply(self, *indices: Any, shape: Any = None) -> dict[str, Expr]:
         """An element's position along each axis. One index on its own is a flat one."""

@@ -226,7 +226,8 @@ def runtime_instr_desc(desc: Any, sf_id: Any) -> ir.Stmt:
 def get_tmem_addr(addr: Any, row_offset: Any, col_offset: Any) -> Expr:
     """An address in tensor memory, some lanes and columns on."""
     base = UINT32(addr)
-    columns, lanes = base + UINT32(col_offset), (base >> 16) + UINT32(row_offset)
+    down, across = (UINT32(ir.INT32(each)) for each in (row_offset, col_offset))
+    columns, lanes = base + across, (base >> 16) + down
     return packed(UINT32, (columns, 0, 16), (lanes, 16, 16))
 
 

@@ -97,8 +97,7 @@ class _Iters:
 S, R = _Iters("shard"), _Iters("replica")
 
 
-def TileLayout(spec: LayoutSpec) -> StridedLayout:
-    """Strides and offsets count elements, unless they name a thread axis with `@`."""
+def _tile_layout(spec: LayoutSpec) -> StridedLayout:
     if not isinstance(spec, LayoutSpec):
         raise error("bad-call", "`TileLayout` takes `T.S[extents : strides]`")
     replicas = tuple((int(each.extent), int(each.stride), each.axis) for each in spec.replicas)
@@ -106,6 +105,26 @@ def TileLayout(spec: LayoutSpec) -> StridedLayout:
     for amount, axis in spec.offsets:
         layout = layout.shifted(amount, axis)
     return layout
+
+
+def Digit(extent: Any, stride: Any, axis: Any = MEMORY) -> Iter:
+    """One digit of a layout, for `T.TileLayout.from_iters`."""
+    return Iter(_integer(extent), _integer(stride), Axis.get(getattr(axis, "name", axis)).name)
+
+
+class _TileLayout:
+    """Strides and offsets count elements, unless they name a thread axis with `@`."""
+
+    def __call__(self, spec: LayoutSpec) -> StridedLayout:
+        return _tile_layout(spec)
+
+    def from_iters(self, shard: Any = (), replica: Any = (), offset: Any = None) -> StridedLayout:
+        """From lists of `T.Iter`, and a dict of offsets by axis."""
+        offsets = [Digit(1, by, axis)[1:] for axis, by in (offset or {}).items()]
+        return _tile_layout(LayoutSpec(tuple(shard), tuple(replica), tuple(offsets)))
+
+
+TileLayout = _TileLayout()
 
 
 def ComposeLayout(

@@ -49,7 +49,7 @@ def _cannot(ty: ir.TensorType, what: str) -> TirxError:
     return error("bad-call", message, help=f"it is {layout_of(ty)}, for the shape {ty.shape}")
 
 
-def _groups(ty: ir.TensorType) -> list[list[Iter]]:
+def digits_by_axis(ty: ir.TensorType) -> list[list[Iter]]:
     """For each axis, the digits of the layout that it covers."""
     layout = layout_of(ty)
     if keeps_axes(ty):
@@ -93,7 +93,7 @@ def _reshaped(ty: ir.TensorType, given: Any, layout: Any = None) -> ir.TensorTyp
 
 
 def _permuted(ty: ir.TensorType, order: Sequence[int]) -> ir.TensorType:
-    groups = _groups(ty)
+    groups = digits_by_axis(ty)
     layout = layout_of(ty).with_iters([each for axis in order for each in groups[axis]])
     return _typed(ty, [ty.shape[axis] for axis in order], layout)
 
@@ -230,7 +230,7 @@ def sub(tensor: Tensor, key: tuple[Any, ...], keeps_rank: bool = False) -> Tenso
         raise error("rank-mismatch", f"`{tensor}` has {rank} axes but is given {len(key)} indices")
     layout, shape, iters = layout_of(ty), [], []
     parts = (*key, *[slice(None)] * (rank - len(key)))
-    for part, extent, group in zip(parts, ty.shape, _groups(ty), strict=True):
+    for part, extent, group in zip(parts, ty.shape, digits_by_axis(ty), strict=True):
         start, length, step = span(part, extent)
         first, count, size = map(_constant, (start, length, extent))
         last = None if first is None or count is None else first + (count - 1) * step
@@ -279,4 +279,9 @@ def as_vector(region: Region) -> ir.TensorLoad:
     raise error("type-mismatch", "a slice that is stored to is the last index, and 1 to 64 long")
 
 
+def _digits_of(layout: StridedLayout, shape: Any) -> list[list[Iter]]:
+    return digits_by_axis(ir.TensorType(as_indices(shape), ir.INT32, layout=layout))
+
+
+StridedLayout.DIGITS_BY_AXIS = _digits_of
 Tensor.VIEWS.update(view=view, permute=permute, rearrange=rearrange, sub=sub, slice=sliced)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -245,7 +244,7 @@ def _tensor_map(
 
 def _strides(tiles: Tiles, tensor: Tensor) -> list[Expr]:
     layout, found = layout_of(tensor.ty), []
-    groups: Any = views._groups(tensor.ty)
+    groups = views.digits_by_axis(tensor.ty)
     if layout.swizzle or any(len(group) > 1 for group in groups):
         raise tiles.wrong(f"{tiles.name_of(tensor)} has to have one stride for each axis")
     stride: Expr = ir.as_expr(1)
