@@ -193,6 +193,9 @@ class StandInDriver(CudaApi):
         assert kernel.module.gpu == gpu
         assert all(self._homes.get(int.from_bytes(arg, "little"), gpu) == gpu for arg in args)
         launch = SimpleNamespace(args=args, geometry=geometry, gpu=gpu, stream=stream or 0)
+        given = driver.LaunchConfig.from_address(config)
+        attributes = given.attributes[: given.attribute_count] if given.attribute_count else ()
+        launch.attributes = [bytes(each) for each in attributes]
         self.launches.append(launch)
         self.queues[launch.stream].append(lambda: self.execute(kernel, args, geometry))
 

@@ -68,7 +68,7 @@ def pairs(array):
 
 def errors(program):
     found = check_module(ir.IRModule((program,)), ir.Target.of("cuda -arch=sm_90"), hints=True)
-    return [(each.code, each.line) for each in found if each.code != "uncoalesced-access"]
+    return [(each.code, each.line) for each in found if each.code != "uncoalesced"]
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -40,6 +40,7 @@ def test_our_declarations_are_those_of_nvidia_s_bindings():
     for enum, theirs, prefix in (
         (ours.DeviceAttribute, bindings.CUdevice_attribute, "CU_DEVICE_ATTRIBUTE_"),
         (ours.FunctionAttribute, bindings.CUfunction_attribute, "CU_FUNC_ATTRIBUTE_"),
+        (ours.LaunchAttributeId, bindings.CUlaunchAttributeID, "CU_LAUNCH_ATTRIBUTE_"),
         (ours.JitOption, bindings.CUjit_option, "CU_JIT_"),
         (ours.Status, bindings.CUresult, "CUDA_ERROR_"),
     ):

@@ -71,7 +71,7 @@ def uses_mbarrier(call: ir.Call) -> bool:
 def waits_for_block(call: ir.Call) -> bool:
     if isinstance(call.op, PtxOp):
         return call.op.form.entry.mnemonic.startswith("bar")
-    return call.op in (cuda.CTA_SYNC, cuda.SYNCTHREADS_AND, cuda.SYNCTHREADS_OR)
+    return call.op in (cuda.CTA_SYNC, cuda.GRID_SYNC, cuda.SYNCTHREADS_AND, cuda.SYNCTHREADS_OR)
 
 
 def is_spinning(loop: ir.While) -> bool:

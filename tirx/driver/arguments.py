@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import c_void_p
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import combinations
+from itertools import chain, combinations
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from tirx import ir
 from tirx.analysis import written_tensors
+from tirx.analysis.handles import handles_of
 from tirx.arith import evaluate
 from tirx.arith.arrays import numpy_type
 from tirx.diagnostics import TirxError, error
@@ -135,7 +137,8 @@ def bind(module: ir.IRModule, args: Sequence[Any]) -> Arguments:
         if owner is not None and var.shape and isinstance(size := var.shape[0], Var):
             numbers[size] = 8 * (storage[owner].nbytes - offset) // var.dtype.bits
     may_alias = bool(twins) or len({*arrays, *owners}) < len(arrays) + len(owners)
-    return Arguments({**numbers, **storage, **places}, written, twins, unpacked, may_alias)
+    values = dict(chain(numbers.items(), storage.items(), places.items()))
+    return Arguments(values, written, twins, unpacked, may_alias)
 
 
 def _pointers(
@@ -146,8 +149,13 @@ def _pointers(
 ) -> dict[Tensor, Pointer]:
     """Where each pointer and tensor map leads. `storage` gains what no tensor holds."""
     loaded = {function.params[at] for at in function.attrs.get(LOADED_MAPS, ())}
+    handles = {
+        var: _handle(var, given[var]) for var in _handles_of(function) if isinstance(var, Tensor)
+    }
     arrays, tilings = {}, {}
     for var, arg in given.items():
+        if var in handles:
+            continue
         if isinstance(arg, TensorMap):
             if var.dtype is not TENSOR_MAP and LOADED_MAPS not in function.attrs:
                 hint = 'declare it as `T.handle("tensormap")`'
@@ -158,13 +166,28 @@ def _pointers(
             raise bad_argument(var, problem, "pass a `tirx.TensorMap`")
         if arg is not None:
             arrays[var] = _pointee(var, arg)
-    found = dict.fromkeys(given, Pointer(None))
+    found = {var: Pointer(None, handles.get(var, 0)) for var in given}
     for var, (owner, offset) in pointers.placed(arrays, storage).items():
         writes = var in written and not (var in loaded and var in tilings)
         if writes and not (arrays[var].flags.writeable and storage[owner].flags.writeable):
             raise bad_argument(var, "is read-only, but the function writes to it")
         found[var] = Pointer(owner, offset, writes, tilings.get(var))
     return found
+
+
+def _handle(var: Var, value: Any) -> int:
+    """The driver's number for a stream or an event of PyTorch, CuPy, `cuda.core` or ctypes."""
+    number = 0 if value is None else value
+    if hasattr(value, "__cuda_stream__"):
+        _, number = value.__cuda_stream__()
+    elif isinstance(value, c_void_p):
+        number = value.value or 0
+    elif name := next((n for n in ("cuda_stream", "cuda_event", "ptr") if hasattr(value, n)), None):
+        number = getattr(value, name)
+    if isinstance(number, bool) or not isinstance(number, Integral) or not 0 <= int(number) < 2**56:
+        problem = f"is a stream or an event, so it cannot be this `{type(value).__name__}`"
+        raise bad_argument(var, problem, "pass a library's object, its handle as an int, or None")
+    return int(number)
 
 
 def _pointee(var: Var, value: Any) -> Any:
@@ -181,6 +204,9 @@ def _pointee(var: Var, value: Any) -> Any:
 @lru_cache(maxsize=32)
 def _written_by(module: ir.IRModule) -> set[Tensor]:
     return written_tensors(module.entry, module)
+
+
+_handles_of = lru_cache(maxsize=32)(handles_of)
 
 
 @lru_cache(maxsize=256)

@@ -77,7 +77,7 @@ def copies(args: Sequence[Any]) -> list[Any]:
         memory = np.empty(len(extent), np.uint8)
         for key in keys:
             made[key] = _alike(array := arrays[key], memory, extent.start)
-            made[key][...] = downloaded(array) if is_on_gpu(array) else array
+            made[key][...] = downloaded(array) if isinstance(array, GpuArray) else array
 
     def copy_of(arg: Any) -> Any:
         if not isinstance(arg, TensorMap):

@@ -1,6 +1,6 @@
 """Which GPU and stream a call goes to, and the arrays that have to be copied there."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -75,10 +75,14 @@ def encode_tiling(tiling: Tiling, tensor_address: int, l2_promotion: int = 0) ->
 
 
 def prepared(
-    module: LoadedModule, symbol: str, args: Sequence[bytes], geometry: Geometry
+    module: LoadedModule,
+    symbol: str,
+    args: Sequence[bytes],
+    geometry: Geometry,
+    options: Mapping[str, float],
 ) -> KernelLaunch:
     extents = geometry.grid, geometry.block, geometry.cluster
-    return KernelLaunch(module, symbol, args, *extents, geometry.dynamic_bytes)
+    return KernelLaunch(module, symbol, args, *extents, geometry.dynamic_bytes, options)
 
 
 def run_ptx_on_gpu(
@@ -99,7 +103,7 @@ def run_ptx_on_gpu(
         except DriverError as problem:
             raise error("ptx-assembler", f"the driver refused this PTX: {problem}", loc) from None
         with copied_to_gpu(arguments.buffers, stream) as addresses:
-            launch = prepared(loaded, kernel, arguments.packed(addresses, encode), geometry)
+            launch = prepared(loaded, kernel, arguments.packed(addresses, encode), geometry, {})
             for buffer, address in zip(arguments.buffers, addresses, strict=True):
                 if arguments.holds_map(buffer):  # which is only now filled in
                     devices.copy(address, buffer.start, buffer.end - buffer.start, stream)

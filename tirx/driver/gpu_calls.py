@@ -123,7 +123,7 @@ class GpuProgram:
         """The findings of the host code, and the kernels' seconds if they are waited for."""
         host, arrays = self._host, _arrays(self._host, arguments)
         waits = waits or not all(map(is_on_gpu, arrays.values()))
-        stopwatch = Stopwatch()
+        is_in_place, stopwatch = all(_is_usable(*each) for each in arrays.items()), Stopwatch()
         with on_stream(gpu, arrays.values(), host.name, host.loc) as stream, ExitStack() as stack:
 
             def bring(array: Any) -> GpuArray:
@@ -144,11 +144,12 @@ class GpuProgram:
                 arguments.staged(_is_usable, bring, put_back) as staged,
                 stopwatch.timing(stream) if waits else nullcontext(),
             ):
-                plan.start([_for_plan(staged, param) for param in host.params], stream)
+                values = [_for_plan(staged, param) for param in host.params]
+                plan.start(values, stream, keeps_in_step=waits or not is_in_place)
             if waits:
                 devices.wait_for(stream)
         arguments.unpack()
-        if not self._prints and all(_is_usable(*each) for each in arrays.items()):
+        if is_in_place and not self._prints:
             self._remember(plan, gpu, args, arguments)
         return [], stopwatch.seconds if waits else math.nan
 

@@ -20,6 +20,7 @@ from tirx import ir
 from tirx.analysis.accesses import pointer_base
 from tirx.backend.cuda import devices
 from tirx.backend.cuda.codegen import kernel_symbol
+from tirx.backend.cuda.driver import LaunchAttributeId
 from tirx.backend.cuda.runtime import KernelLaunch, LoadedModule
 from tirx.backend.cuda.tensor_maps import EncodeTiled
 from tirx.diagnostics import Diagnostic
@@ -27,6 +28,7 @@ from tirx.driver.arguments import Arguments
 from tirx.driver.gpu import encode_tiling, prepared
 from tirx.ir import Tensor, Var
 from tirx.ir.dtype import TENSOR_MAP
+from tirx.ir.launch_options import FIELDS
 from tirx.ir.ops import POINTER_CAST
 from tirx.sim import Launcher, simulate
 from tirx.sim.core.geometry import Geometry
@@ -86,21 +88,27 @@ class Plan:
     workspaces: list[int] = field(default_factory=list)  # their sizes; their values come last
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def start(self, values: Sequence[Any], stream: int) -> None:
+    def start(self, values: Sequence[Any], stream: int, keeps_in_step: bool = False) -> None:
+        """With `keeps_in_step`, a launch on a stream of its own is in order with `stream` too."""
         if not self.workspaces:
-            self._start(values, stream)
+            self._start(values, stream, keeps_in_step)
             return
         with ExitStack() as stack:
             made = [stack.enter_context(devices.allocated(n, stream)) for n in self.workspaces]
-            self._start([*values, *made], stream)
+            self._start([*values, *made], stream, True)
 
-    def _start(self, values: Sequence[Any], stream: int) -> None:
+    def _start(self, values: Sequence[Any], stream: int, keeps_in_step: bool) -> None:
         with self.lock:  # the arguments are written in place
             for launch, patches in self.launches:
                 arguments = launch.arguments
                 for pack_into, offset, index, added in patches:
                     pack_into(arguments, offset, values[index] + added if added else values[index])
-                launch.start(stream)
+                if keeps_in_step and launch.own_stream:
+                    devices.order_streams(stream, launch.own_stream)
+                    launch.start(stream)
+                    devices.order_streams(launch.own_stream, stream)
+                else:
+                    launch.start(stream)
 
 
 class _Recorder(Launcher):
@@ -148,8 +156,10 @@ class _Recorder(Launcher):
             bytes(MAP_BYTES) if param.dtype is TENSOR_MAP else value.tobytes()
             for param, value in zip(function.params, args, strict=True)
         ]
-        launch = prepared(self._loaded, kernel_symbol(function.name), passed, geometry)
-        patches: list[Patch] = []
+        launch = prepared(
+            self._loaded, kernel_symbol(function.name), passed, geometry, kernel.options
+        )
+        patches = self._option_patches(run, launch, kernel)
         for position, (param, offset) in enumerate(
             zip(function.params, launch.offsets, strict=True)
         ):
@@ -163,6 +173,24 @@ class _Recorder(Launcher):
             if (var := self._forwarded.get((function.name, position))) is not None:
                 patches.append((PACKED[var.dtype].pack_into, offset, self._positions[var], 0))
         self.plan.launches.append((launch, patches))
+
+    def _option_patches(self, run: Run, launch: KernelLaunch, kernel: Kernel) -> list[Patch]:
+        patches: list[Patch] = []
+        for name, value in kernel.options.items():
+            if FIELDS[name].dtype is not None or run.memory.split(int(value))[0] is NOWHERE:
+                continue
+            loc = kernel.function.loc if kernel.function else None
+            if FIELDS[name].is_handle:
+                run.halt("bad-call", loc, f"`{name}` is a handle, and is given an array's address")
+            window = launch.attribute(LaunchAttributeId.ACCESS_POLICY_WINDOW)
+
+            def pack_into(_: Any, at: int, start: int, window: Any = window) -> None:
+                _POINTER.pack_into(window, at, start)
+
+            patches.append(
+                (pack_into, 0, *self._place(run, int(value), Var(name, ir.UINT64, loc=loc)))
+            )
+        return patches
 
     def _place(self, run: Run, address: int, param: Var) -> tuple[int, int]:
         """Which of the plan's values a simulated address is in, and how far."""

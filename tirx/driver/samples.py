@@ -10,6 +10,7 @@ import numpy as np
 
 from tirx import ir
 from tirx.analysis import written_tensors
+from tirx.analysis.handles import handles_of
 from tirx.arith import evaluate
 from tirx.arith.arrays import cast, numpy_type
 from tirx.diagnostics import TirxError, error, nearest
@@ -136,21 +137,22 @@ def named_size(text: str) -> tuple[str, float]:
 
 def at_random(function: ir.Function, sizes: Mapping[str, float]) -> Sample:
     """Random arrays. `sizes` sets dynamic sizes and scalar parameters by name."""
-    for pointer in function.pointers:
+    handles = handles_of(function)  # for which None will do
+    for pointer in (each for each in function.pointers if each not in handles):
         hint = "a function `example(rng)` in the file can give the arguments"
         kind = "a tensor map" if pointer.dtype is TENSOR_MAP else "a pointer"
         raise bad_argument(pointer, f"is {kind}, so no input can be made up for it", hint)
     rng = np.random.default_rng(SEED)
-    scalars = [
-        p for p in function.params if not isinstance(p, ir.Tensor) and p.ty is not ir.VOID
-    ] + function.dynamic_vars
+    params = tuple(param for param in function.params if param not in handles)
+    scalars = [p for p in params if not isinstance(p, ir.Tensor) and p.ty is not ir.VOID]
+    scalars += function.replace(params=params).dynamic_vars
     strides = function.free_strides
     scalars = [var for var in scalars if var not in strides]
     if unknown := sizes.keys() - {var.name for var in scalars}:
         name = min(unknown)
         hint = nearest(name, [var.name for var in scalars])
         raise error("bad-argument", f"`{function.name}` has no size or scalar `{name}`", help=hint)
-    tensors = [param for param in function.params if isinstance(param, ir.Tensor)]
+    tensors = [param for param in params if isinstance(param, ir.Tensor)]
     extents = {var for tensor in tensors for var in ir.free_vars(tensor.ty)}
     values: dict[ir.Var, Any] = {}
     for var in scalars:

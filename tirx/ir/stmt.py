@@ -198,6 +198,22 @@ class LaunchConfig(Node):
     cluster: tuple[int, ...] = ()  # blocks in each cluster
     dynamic_bytes: Expr | None = None  # of shared memory, if more than the kernel allocates
     limits: tuple[tuple[str, int], ...] = ()  # for the compiler, as `KernelAttributes` names them
+    fields: tuple[str, ...] = ()  # of its other options, as `launch_options` names them
+    values: tuple[Expr, ...] = ()  # of those
+
+    @property
+    def extents(self) -> tuple[Expr, ...]:
+        """The grid, the block and any dynamic bytes."""
+        return self.under[: len(self.under) - len(self.values)]
+
+    @property
+    def options(self) -> dict[str, Expr]:
+        return dict(zip(self.fields, self.values, strict=True))
+
+    @property
+    def has_fixed_cluster(self) -> bool:
+        """Or else the GPU chooses between two sizes, cluster by cluster."""
+        return "preferred_cluster.x" not in self.fields
 
 
 class RegionStmt(Stmt):

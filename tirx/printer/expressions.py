@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 
 from tirx import ir
 from tirx.ir import BOOL, INT32, Expr
 from tirx.ir.dtype import TENSOR_MAP
+from tirx.ir.launch_options import CONSTRUCTORS, FIELDS, option_of
 from tirx.ir.layout import MEMORY
 from tirx.ir.ops import INVOKE, PRINT
 from tirx.printer.document import ATOM, Doc, joined
@@ -117,9 +119,23 @@ class ExprPrinter:
         args += [Doc([f"cluster={launch.cluster}"])] * bool(launch.cluster)
         if launch.dynamic_bytes is not None:
             args.append(Doc(["dynamic_smem_bytes=", self.expr(launch.dynamic_bytes)]))
+        for option, fields in groupby(launch.options.items(), lambda item: option_of(item[0])):
+            args.append(Doc([f"{option}=", self._launch_option(option, dict(fields))]))
         limits = ", ".join(f"{name}={value}" for name, value in launch.limits)
         attributes = f", kernel_attrs=T.cuda.KernelAttributes({limits})" * bool(limits)
         return Doc(["launch=", call("T.cuda.LaunchConfig", args, launch), attributes])
+
+    def _launch_option(self, option: str, fields: dict[str, Expr]) -> Doc:
+        parts = {
+            name.partition(".")[2]: Doc([literal(FIELDS[name].choices[value.value])], value)
+            if FIELDS[name].choices and isinstance(value, ir.IntImm)
+            else self.expr(value)
+            for name, value in fields.items()
+        }
+        if option in CONSTRUCTORS:
+            keywords = (Doc([f"{name}=", part]) for name, part in parts.items())
+            return call(f"T.cuda.{CONSTRUCTORS[option]}", keywords)
+        return parts[""] if "" in parts else _tuple([*parts.values()])
 
     def _combine(self, expr: Expr, parts: list[Doc]) -> Doc:
         match expr:

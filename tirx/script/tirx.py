@@ -23,6 +23,7 @@ from tirx.script.ir_builder.arithmetic import (
     checked_index,
     clz,
     fma,
+    gpu_thread_filter,
     infinity,
     ldexp,
     likely,
@@ -34,18 +35,17 @@ from tirx.script.ir_builder.arithmetic import (
     popcount,
     reinterpret,
     truncdiv,
+    undef,
 )
 from tirx.script.ir_builder.control import (
     assume,
     assume_aligned,
     assume_always,
     constexpr,
-    device_entry,
     evaluate,
     func_attr,
     gpu_thread_return,
     grid,
-    launch,
     meta_class,
     meta_var,
     parallel,
@@ -54,7 +54,10 @@ from tirx.script.ir_builder.control import (
     unroll,
     vectorized,
 )
+from tirx.script.ir_builder.launch_threads import launch_thread
+from tirx.script.ir_builder.launches import device_entry, launch
 from tirx.script.ir_builder.layouts import Axis, ComposeLayout, R, S, TileLayout
+from tirx.script.ir_builder.masks import get_active_lane_mask, masked_load, masked_store
 from tirx.script.ir_builder.parser_protocol import (
     and_,
     arg_,
@@ -105,6 +108,7 @@ from tirx.script.ir_builder.storage import (
     local_scalar,
     ptr_byte_offset,
     shared_scalar,
+    tensor_indices,
     tensor_store,
 )
 from tirx.script.ir_builder.vectors import (
@@ -127,6 +131,8 @@ void = _ir.VOID
 ptr, PrimType, dtype = Ptr, _ir.as_dtype, _ir.as_dtype
 ramp, broadcast, emit, func_ret = Ramp, Broadcast, emit_, func_ret_type_
 handle_add_byte_offset, tensor_data_ptr = ptr_byte_offset, address_of
+smem = alloc_shared
+gpu_thread_invariant = ignore_loop_partition = likely
 IntImm = FloatImm = _math.immediate
 
 bool = boolean = _ir.BOOL

@@ -31,7 +31,7 @@ OnEnd = Callable[[list[Diagnostic], Diagnostic | None], None]  # the findings, a
 class Pointer(NamedTuple):
     """The value of a pointer or of a tensor map: a place in a tensor that has a value too."""
 
-    owner: ir.Tensor | None  # None for a null pointer
+    owner: ir.Tensor | None  # None for a null pointer, or for a handle, which `offset` then is
     offset: int = 0  # in bytes
     writes: bool = False
     tiling: Tiling | None = None  # for a map
@@ -94,7 +94,7 @@ def carry_out(
 
 def _address(run: Run, var: ir.Tensor, pointer: Pointer) -> Values:
     if pointer.owner is None:
-        return uniform(np.int64(0))
+        return uniform(np.int64(pointer.offset))
     address = run.memory.address(pointer.owner) + pointer.offset
     if pointer.tiling is None:
         return address

@@ -48,7 +48,7 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
         attrs["tirx.kernel"] = True
         if all(isinstance(extent, ir.IntImm) for extent in region.launch.block):
             attrs["tirx.block"] = tuple(map(int, region.launch.block))
-        if region.launch.cluster:
+        if region.launch.cluster and region.launch.has_fixed_cluster:
             attrs["tirx.cluster"] = region.launch.cluster
         attrs |= {f"tirx.{name}": value for name, value in region.launch.limits}
         if len(set(storage)) == len(storage):

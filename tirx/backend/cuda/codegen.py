@@ -263,6 +263,9 @@ class _Emitter(SoftFloats):
             return self.as_type(INT32, Doc([_register(expr)]))
         if op in _FUNCTIONS:
             return call(_FUNCTIONS[op], args)
+        if op is ops.GRID_SYNC:
+            self.headers.add("cooperative_groups.h")
+            return call("cooperative_groups::this_grid().sync", [])
         if op in _SHUFFLES:
             whole_warp = ir.structural_equal(expr.args[3], ir.as_expr(ops.WARP_SIZE))
             moved = INT32 if ty.bits < 32 and not ty.is_float else ty
@@ -328,7 +331,11 @@ class _Emitter(SoftFloats):
         if re.search(r"int(\d+|ptr)_t", source):
             self.helpers["fixed-width types"] = _FIXED_WIDTH_TYPES
         self.headers.update(header for word, header in _MENTIONS.items() if word in source)
-        self.define(source.strip("\n"), expr)
+        if source:
+            self.define(source.strip("\n"), expr)
+        else:  # it is CUDA's own, and one of the headers may have it
+            for each in (expr, *expr.args):
+                self.headers.update([_HEADERS[each.dtype]] if each.dtype in _HEADERS else ())
         return call(name, args[1:-1])
 
     def atomic(self, name: str, ty: DType, args: list[Doc]) -> Doc:

@@ -2,20 +2,26 @@
 
 import operator
 from collections.abc import Callable
+from enum import Enum
+from functools import wraps
 from typing import Any
 
 from tirx import ir
+from tirx.backend.cuda import iket
 from tirx.backend.cuda import script as cuda
 from tirx.backend.cuda.ops import AXES, WARP_SIZE
 from tirx.backend.cuda.ptx.script import Namespace
 from tirx.diagnostics import error
 from tirx.ir import FLOAT32, INT32, UINT32, UINT64, Effect, Expr
+from tirx.ir.operators import as_condition
+from tirx.script import registry
 from tirx.script import tirx as T
 from tirx.script.ir_builder.builder import named
 from tirx.script.ir_builder.calls import defined_op
 from tirx.script.ir_builder.frames import current_launch
+from tirx.script.ir_builder.storage import as_pointer
 
-NAMES: dict[str, Callable[..., Any]] = {}
+NAMES: dict[str, Any] = {}
 
 _ALL_LANES, _WARPGROUP = 0xFFFFFFFF, 4 * WARP_SIZE
 _COMBINE: dict[str, Callable[[Any, Any], Expr]] = {"sum": operator.add, "max": T.max, "min": T.min}
@@ -24,7 +30,8 @@ _ptx = Namespace()
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
     """One that is written out where it is called."""
-    return NAMES.setdefault(function.__name__, function)
+    NAMES[function.__name__] = function
+    return function
 
 
 def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,20 +140,29 @@ def thread_in_warpgroup() -> Expr:
 
 @_plain
 def cluster_dim(axis: str) -> Expr:
-    cuda.block_idx(axis)  # which checks the axis
+    if (read := _if_chosen_by_gpu("cluster_nctaid", axis)) is not None:
+        return read
     return ir.as_expr((current_launch().cluster or (1, 1, 1))[AXES.index(axis)])
+
+
+def _if_chosen_by_gpu(register: str, axis: str) -> Expr | None:
+    """With a preferred cluster, only the special registers know which size a cluster has."""
+    cuda.block_idx(axis)  # which checks the axis
+    return None if current_launch().has_fixed_cluster else cuda.mov_sreg(32, f"{register}.{axis}")
 
 
 @_plain
 def cluster_id(axis: str) -> Any:
     """This block's cluster, among those of the grid."""
-    return cuda.block_idx(axis) // cluster_dim(axis)
+    read = _if_chosen_by_gpu("clusterid", axis)
+    return cuda.block_idx(axis) // cluster_dim(axis) if read is None else read
 
 
 @_plain
 def cluster_cta_id(axis: str) -> Any:
     """This block's position in its cluster."""
-    return cuda.block_idx(axis) % cluster_dim(axis)
+    read = _if_chosen_by_gpu("cluster_ctaid", axis)
+    return cuda.block_idx(axis) % cluster_dim(axis) if read is None else read
 
 
 @_plain
@@ -196,6 +212,50 @@ def mbarrier_wait_acquire_cluster(mbarrier: Expr, parity: Expr) -> None:
         )
 
 
+@_plain
+def wait_until(
+    dst: Any,
+    ptr: Any,
+    predicate: Any,
+    scope: str = "gpu",
+    space: str = "global",
+    ptx_type: str | None = None,
+    backoff_ns: Any = None,
+) -> None:
+    """Read the word at `ptr` into `dst` until `predicate` holds, and acquire what it publishes.
+
+    `predicate` is a function of the value, or a condition on `dst`.
+    """
+    if not isinstance(dst, ir.TensorLoad) or dst.tensor.scope != "local":
+        raise error("type-mismatch", "`wait_until` reads into a mutable scalar or a local element")
+    if space != "global" or (pointer := as_pointer(ptr)).ty != ir.PointerType(pointer.dtype):
+        hint = "within a block or a cluster, wait at an mbarrier"
+        raise error("type-mismatch", "`wait_until` waits on global memory", help=hint)
+    if scope not in ("cta", "cluster", "gpu", "sys"):
+        raise error("bad-call", '`scope` is "cta", "cluster", "gpu" or "sys"')
+    if not dst.ty.is_int or dst.ty.bits != pointer.dtype.bits:
+        raise error("type-mismatch", f"a word of {pointer.dtype} cannot be waited on as {dst.ty}")
+    word = f"{scope}.global.{ptx_type or 'su'[dst.ty.is_unsigned] + str(dst.ty.bits)}"
+    pointer = named("flag", pointer) if pointer.effects else pointer
+
+    def holds() -> Expr:
+        if callable(predicate):
+            return as_condition(predicate(dst.tensor[dst.indices]))
+        # Python has made the condition once, so its loads are made anew for each round.
+        return ir.rewrite(
+            as_condition(predicate),
+            lambda node: node.replace() if node.under else node,
+            ir.TensorLoad,
+        )
+
+    _ptx[f"ld.relaxed.{word}"](dst, pointer)
+    with T.while_(lambda: ir.Not(holds())):
+        if backoff_ns is not None:
+            nano_sleep(backoff_ns)
+        _ptx[f"ld.relaxed.{word}"](dst, pointer)
+    _result(f"ld.acquire.{word}", dst.ty, pointer)  # once, which costs less than in every round
+
+
 @_operator
 def nano_sleep(nanoseconds: Expr) -> None:
     _ptx["nanosleep.u32"](UINT32(nanoseconds))
@@ -216,6 +276,84 @@ def _shuffle(suffix: str) -> None:
 
 for _suffix in ("", "_up", "_down", "_xor"):
     _shuffle(_suffix)
+
+
+# Timing. A record is 32 bits of nanoseconds over a tag: the group, the event and its kind.
+
+_START, _END, _FINAL = 0, 1, 3
+
+
+def _first(pointer: Expr, dtype: ir.DType, offset: Any = 0) -> ir.TensorLoad:
+    if (start := as_pointer(pointer)).dtype is not dtype:
+        raise error("type-mismatch", f"a timer needs a pointer to {dtype} here, not {start.dtype}")
+    place = T.ptr_byte_offset(start, offset * dtype.bytes) if isinstance(offset, Expr) else start
+    return T.decl_tensor(place, ty_args=[T.Tensor((1,), dtype, getattr(start.ty, "scope", ""))])[0]
+
+
+@_operator
+def timer_init(
+    buffer: Expr, tag: Expr, write_offset: Expr, num_groups: Expr, group_id: Expr
+) -> None:
+    """Begin a group's records. Word 0 of `buffer` gets the counts of groups and of blocks."""
+    x, y, z = map(cuda.grid_dim, AXES)
+    block = (cuda.block_idx("z") * y + cuda.block_idx("y")) * x + cuda.block_idx("x")
+    with T.if_(T.logical_and(block == 0, cuda.linear_thread_id() == 0)), T.then_():
+        T.assign(_first(buffer, UINT64), UINT64(num_groups) << 32 | UINT64(x * y * z))
+    group = named("group", block * num_groups + group_id)
+    T.assign(_first(write_offset, UINT32), group + 1)
+    T.assign(_first(tag, UINT64), UINT64(group) << 12)
+
+
+def _record(event: Any, buffer: Expr, tag: Expr, offset: Expr, stride: Expr, leads: Expr) -> None:
+    with T.if_(leads), T.then_():
+        now = named("now", UINT32(cuda.mov_sreg(32, "globaltimer_lo")))
+        at = named("at", _first(offset, UINT32))
+        record = UINT64(now) << 32 | _first(tag, UINT64) | UINT64(event)
+        T.assign(_first(buffer, UINT64, ir.INT64(at)), record)
+        T.assign(_first(offset, UINT32), at + UINT32(stride))
+
+
+def _taking_an_event(function: Callable[..., None]) -> None:
+    """An event is a number, or a member of an `Enum` of numbers."""
+    construct = NAMES[_operator(function).__name__]
+
+    @wraps(function)
+    def of_event(event_type: Any, *args: Any, **keywords: Any) -> Any:
+        number = event_type.value if isinstance(event_type, Enum) else event_type
+        return construct(number, *args, **keywords)
+
+    NAMES[function.__name__] = of_event
+
+
+@_taking_an_event
+def timer_start(
+    event_type: Expr, buffer: Expr, tag: Expr, write_offset: Expr, stride: Expr, leader_cond: Expr
+) -> None:
+    """The thread in which `leader_cond` holds records that an event begins."""
+    _record(event_type << 2 | _START, buffer, tag, write_offset, stride, leader_cond)
+    _ptx["fence.acq_rel.cta"]()
+
+
+@_taking_an_event
+def timer_end(
+    event_type: Expr, buffer: Expr, tag: Expr, write_offset: Expr, stride: Expr, leader_cond: Expr
+) -> None:
+    """The thread in which `leader_cond` holds records that an event ends."""
+    _ptx["fence.acq_rel.cta"]()
+    _record(event_type << 2 | _END, buffer, tag, write_offset, stride, leader_cond)
+
+
+@_operator
+def timer_finalize(
+    buffer: Expr, tag: Expr, write_offset: Expr, stride: Expr, leader_cond: Expr
+) -> None:
+    """The thread in which `leader_cond` holds writes its group's last record."""
+    _ptx["fence.acq_rel.cta"]()
+    _record(_FINAL, buffer, tag, write_offset, stride, leader_cond)
+
+
+NAMES |= {f"iket_{name}": marker for name, marker in iket.MARKERS.items()}
+NAMES["iket"] = registry.Namespace("T.cuda.iket", **iket.MARKERS)
 
 
 # Bits and packed numbers. Two float32 travel as a uint64, and two 16-bit floats as a uint32.

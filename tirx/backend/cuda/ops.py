@@ -49,6 +49,7 @@ WARP_ID = _geometry("warp_id", lambda _, launch: (0, -(-_threads(launch) // WARP
 
 _COLLECTIVE = Effect.DEVICE | Effect.SYNC
 CTA_SYNC = Op("cuda.cta_sync", _COLLECTIVE)
+GRID_SYNC = Op("cuda.grid_sync", _COLLECTIVE)
 WARP_SYNC = Op("cuda.warp_sync", _COLLECTIVE)
 THREAD_FENCE = Op("cuda.thread_fence", _COLLECTIVE)
 SYNCTHREADS_AND = Op("cuda.syncthreads_and", _COLLECTIVE)

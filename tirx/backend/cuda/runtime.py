@@ -3,7 +3,7 @@
 import ctypes
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import c_int, c_uint32, c_uint64, c_void_p
 from itertools import accumulate
 from math import prod
@@ -11,8 +11,9 @@ from typing import Any
 
 from tirx.backend.cuda import driver
 from tirx.backend.cuda.driver import DriverError, FunctionAttribute, JitOption, call, check, query
+from tirx.backend.cuda.launch_attributes import attributes
+from tirx.ir.launch_options import PORTABLE_CLUSTER
 
-_PORTABLE_CLUSTER = 8  # blocks; more have to be asked for
 _TENSOR_MAP_BYTES, _TENSOR_MAP_ALIGNMENT = 128, 64
 _PTX_VERSION = re.compile(r"^([ \t]*\.version[ \t]+)\d+\.\d+", re.MULTILINE)
 _PTX_TOO_NEW = re.compile(r"Unsupported \.version \S+; current version is '(\d+\.\d+)'")
@@ -85,7 +86,7 @@ class LoadedModule:
         self._shared_bytes: dict[str, int] = {}
         weakref.finalize(self, driver.library().cuModuleUnload, self._module).atexit = False
 
-    def function(self, symbol: str, cluster: Sequence[int], shared_bytes: int) -> int:
+    def function(self, symbol: str, cluster_size: int, shared_bytes: int) -> int:
         """The kernel's handle, allowed what this launch needs as well as what earlier ones did."""
         found: int = query("cuModuleGetFunction", c_void_p, self._module, symbol.encode())
         # With the static memory it may be over 48 KiB, which has to be asked for.
@@ -93,7 +94,7 @@ class LoadedModule:
             key = FunctionAttribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", found, key, shared_bytes)
             self._shared_bytes[symbol] = shared_bytes
-        if prod(cluster) > _PORTABLE_CLUSTER:
+        if cluster_size > PORTABLE_CLUSTER:
             call(
                 "cuFuncSetAttribute", found, FunctionAttribute.NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1
             )
@@ -115,12 +116,15 @@ class KernelLaunch:
         block: Sequence[int],
         cluster: Sequence[int],
         shared_bytes: int,
+        options: Mapping[str, float],
     ) -> None:
-        self._module, self._function = module, module.function(symbol, cluster, shared_bytes)
+        preferred = prod(int(options.get(f"preferred_cluster.{axis}", 1)) for axis in "xyz")
+        self._function = module.function(symbol, max(prod(cluster), preferred), shared_bytes)
+        self._module, self.own_stream = module, int(options.get("stream", 0))
         self._config = driver.LaunchConfig(tuple(grid), tuple(block), shared_bytes)
-        if prod(cluster) > 1:
-            attribute = driver.LaunchAttribute(driver.CLUSTER_DIMENSION, 0, tuple(cluster))
-            self._config.attributes, self._config.attribute_count = ctypes.pointer(attribute), 1
+        if given := list(attributes(cluster, options)):
+            self._config.attributes = (driver.LaunchAttribute * len(given))(*given)
+            self._config.attribute_count = len(given)
         padded = [arg + bytes(-len(arg) % 8) for arg in args]
         self.offsets = list(accumulate(map(len, padded), initial=0))[:-1]
         self.arguments = ctypes.create_string_buffer(b"".join(padded))
@@ -129,7 +133,12 @@ class KernelLaunch:
         self._launch = driver.library().cuLaunchKernelEx
         self._config_address = ctypes.addressof(self._config)
 
+    def attribute(self, key: driver.LaunchAttributeId) -> Any:
+        """The bytes of an attribute's value, which may be changed between launches."""
+        given = self._config.attributes[: self._config.attribute_count]
+        return next(each.value for each in given if each.id == key)
+
     def start(self, stream: int) -> None:
         """It does not wait. The driver has copied the arguments by the time that this returns."""
-        self._config.stream = stream
+        self._config.stream = self.own_stream or stream
         check(self._launch(self._config_address, self._function, self._pointers, None))

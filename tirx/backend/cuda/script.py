@@ -6,18 +6,30 @@ from typing import Any
 
 from tirx import ir
 from tirx.backend.cuda import BackendConfig, ops
+from tirx.backend.cuda.launch import (
+    AccessPolicyWindow,
+    KernelAttributes,
+    LaunchCompletionEvent,
+    LaunchConfig,
+    MemSyncDomainMap,
+    ProgrammaticEvent,
+)
 from tirx.diagnostics import error
 from tirx.ir import INT32, UINT32, VOID, Call, Expr
 from tirx.ir.expr import number_type
 from tirx.ir.formats import conversions, passed_as
 from tirx.ir.operators import as_condition
-from tirx.script.ir_builder.builder import perform
-from tirx.script.ir_builder.control import KernelAttributes, LaunchConfig
+from tirx.script.ir_builder.builder import current_builder, perform
+from tirx.script.ir_builder.frames import RegionFrame, function_frame
 
 __all__ = [
+    "AccessPolicyWindow",
     "BackendConfig",
     "KernelAttributes",
+    "LaunchCompletionEvent",
     "LaunchConfig",
+    "MemSyncDomainMap",
+    "ProgrammaticEvent",
     "any_sync",
     "atomic_add",
     "atomic_cas",
@@ -28,6 +40,7 @@ __all__ = [
     "cvta_generic_to_shared",
     "func_call",
     "grid_dim",
+    "grid_sync",
     "lane_id",
     "linear_thread_id",
     "mbarrier_wait",
@@ -86,6 +99,11 @@ def warp_id() -> Expr:
 def cta_sync() -> ir.Stmt:
     """Wait for every thread of the block."""
     return perform(Call(ops.CTA_SYNC, (), VOID))
+
+
+def grid_sync() -> ir.Stmt:
+    """Wait for every thread of the grid. The launch has to be `cooperative`."""
+    return perform(Call(ops.GRID_SYNC, (), VOID))
 
 
 def warp_sync() -> ir.Stmt:
@@ -197,6 +215,15 @@ def func_call(name: str, *args: Any, ty: Any = None) -> Expr | ir.Stmt:
     return Call(ops.FUNC_CALL, operands, ir.as_dtype(ty))
 
 
+def call_extern(name: str, *args: Any, ty: Any = None) -> Expr | ir.Stmt:
+    """Call a device function that CUDA has, such as `__expf`. `ty` is what it returns."""
+    frames = current_builder().frames
+    in_kernel = any(isinstance(frame, RegionFrame) for frame in frames)
+    if not (in_kernel or function_frame().attrs.get("tirx.private")):
+        raise error("not-supported", "calling an external function on the host is not supported")
+    return func_call(name, *args, "", ty=ty)
+
+
 def mov_sreg(bits: int, reg_name: str) -> Expr:
     """A special register of PTX, such as "smid", of 32 or 64 bits."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*(\.[xyz])?", str(reg_name)) or int(bits) not in (32, 64):
@@ -236,3 +263,4 @@ def _storage_sync(storage_scope: str) -> ir.Stmt:
 
 UNDER_T: dict[str, Callable[..., Any]] = {op.name: _shuffle(op) for op in ops.SHUFFLES.values()}
 UNDER_T |= {"atomic_add": atomic_add, "gpu_storage_sync": _storage_sync}
+UNDER_T |= dict.fromkeys(("call_extern", "call_pure_extern"), call_extern)

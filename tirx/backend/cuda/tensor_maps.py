@@ -68,7 +68,8 @@ class EncodeTiled(ir.Op):
 
 
 @cache
-def encoder(options: TensorMapEncodeTiledAttr) -> EncodeTiled:
+def encoder(options: TensorMapEncodeTiledAttr, only_loads: bool = False) -> EncodeTiled:
+    """`only_loads` is for a map whose kernel cannot be looked into."""
     written = [f'descriptor_dtype="{options.descriptor_dtype}"']
     for each in fields(options)[1:]:
         if (value := getattr(options, each.name)) != each.default:
@@ -76,6 +77,7 @@ def encoder(options: TensorMapEncodeTiledAttr) -> EncodeTiled:
     return EncodeTiled(
         "cuda.tensormap_encode_tiled",
         Effect.WRITE,
+        read_only=(1,) if only_loads else (),
         keeps_pointer=True,
         fixed=("", ", ".join(written)),
         options=options,

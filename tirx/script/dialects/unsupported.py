@@ -10,31 +10,27 @@ _IN_T = """
     GenericConst IRModuleFrame Iter Lambda Layout Let LetAnnotation MISSING MemoryScope Missing
     MissingType Op Opaque Prim Range String StringImm StringType TensorLoad TensorRegion
     TensorRegionType Tuple Type Var abi_field_get abi_field_set add_to_parent alloc_workspace at_
-    call_cpacked call_cpacked_lowered call_extern call_ffi_kernel call_global_var_ call_intrin
-    call_kernel call_llvm_intrin call_llvm_pure_intrin call_packed_lowered
-    call_pure_extern call_spirv_pure_glsl450 check_well_formed_ compute_scope cpu_parallel_barrier
-    decl_function decl_mutable_cell_ device_context device_scope expose_script_op expose_script_type
-    external_kernel frame frame_scope free_workspace get_active_lane_mask gpu_active_thread_selector
-    gpu_fill_fragment gpu_load_matrix_sync gpu_mma_sync gpu_store_matrix_sync gpu_thread_allreduce
-    gpu_thread_filter gpu_thread_invariant ignore_loop_partition index_map ir ir_builder
-    kernel_replace_point launch_thread llvm_lookup_intrinsic_id make_node masked_load
-    masked_store metal module_attrs module_get_attr module_global_infos module_member_
-    module_set_attr nki nvshmem op opencl parallel_launch prefetch ptx_legacy pyfunc region
-    resolve_global_info_ resolve_global_info_args s_tir set_mutable_cell_ smem
-    stack_make_dltensor stack_make_shape static_handle supports_mutable_declarations target
-    tensor_indices throw_last_error tile tmem undef utils vscale webgpu with_at_group_
+    call_cpacked call_cpacked_lowered call_ffi_kernel call_global_var_ call_intrin call_kernel
+    call_llvm_intrin call_llvm_pure_intrin call_packed_lowered call_spirv_pure_glsl450
+    check_well_formed_ compute_scope cpu_parallel_barrier decl_function decl_mutable_cell_
+    device_context device_scope expose_script_op expose_script_type external_kernel frame
+    frame_scope free_workspace gpu_active_thread_selector gpu_fill_fragment gpu_load_matrix_sync
+    gpu_mma_sync gpu_store_matrix_sync gpu_thread_allreduce index_map ir ir_builder
+    kernel_replace_point llvm_lookup_intrinsic_id make_node metal module_attrs module_get_attr
+    module_global_infos module_member_ module_set_attr nki nvshmem op opencl parallel_launch
+    prefetch ptx_legacy pyfunc region resolve_global_info_ resolve_global_info_args s_tir
+    set_mutable_cell_ stack_make_dltensor stack_make_shape static_handle
+    supports_mutable_declarations target throw_last_error tile tmem utils vscale webgpu
+    with_at_group_
 """
 
 _IN_CUDA = """
-    AccessPolicyWindow CudaTcgen05Namespace CudaWgmmaNamespace IketNamespace LaunchCompletionEvent
-    MemSyncDomainMap NVSHMEMGetMemNBINamespace NVSHMEMNamespace NVSHMEMPutMemNBINamespace
-    NVSHMEMPutMemSignalNBINamespace PTXLegacyNamespace PTXNamespace ProgrammaticEvent STIRNamespace
-    TCGen05InstrDescriptorAttrs TCGen05InstrDescriptorBlockScaledAttrs
-    bmma_sync get_tmem_addr grid_sync iket iket_mark iket_official_event iket_range_end
-    iket_range_pop iket_range_push iket_range_start iket_sentinel_token layout mma_fill mma_store
-    runtime_instr_desc sm100_2sm_leader_smem_addr tcgen05 tcgen05_encode_instr_descriptor
-    tcgen05_encode_instr_descriptor_block_scaled tcgen05_encode_matrix_descriptor
-    timer_end timer_finalize timer_init timer_start wait_until wgmma
+    CudaTcgen05Namespace CudaWgmmaNamespace IketNamespace NVSHMEMGetMemNBINamespace NVSHMEMNamespace
+    NVSHMEMPutMemNBINamespace NVSHMEMPutMemSignalNBINamespace PTXLegacyNamespace PTXNamespace
+    STIRNamespace TCGen05InstrDescriptorAttrs TCGen05InstrDescriptorBlockScaledAttrs bmma_sync
+    get_tmem_addr iket_official_event layout mma_fill mma_store runtime_instr_desc
+    sm100_2sm_leader_smem_addr tcgen05 tcgen05_encode_instr_descriptor
+    tcgen05_encode_instr_descriptor_block_scaled tcgen05_encode_matrix_descriptor wgmma
     wgmma_encode_matrix_descriptor wgmma_noop_barrier
 """
 
@@ -57,6 +53,8 @@ def is_unsupported(namespace: str, name: str) -> bool:
         return name in _IN_T.split()
     if namespace in ("te", "tir"):
         return is_in_module(namespace, name)
+    if namespace == "T.cuda.iket":
+        return name == "official_event"
     return namespace == "T.trn" or (namespace == "T.cuda" and name in _IN_CUDA.split())
 
 

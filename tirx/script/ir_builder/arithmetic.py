@@ -110,6 +110,16 @@ def likely(condition: Any) -> Expr:
     return operators.as_condition(condition)
 
 
+def gpu_thread_filter(var: Any, pred: Any) -> Expr:
+    """`pred`, unchanged. It tells the reference's passes which threads a branch keeps."""
+    return operators.as_condition(pred)
+
+
+def undef(*, ty: Any = None) -> Expr:
+    """A value that does not matter. It is zero."""
+    return ir.const(0, ty or INT32)
+
+
 def cast(value: Any, dtype: Any = None, *, ty: Any = None) -> Expr:
     return operators.cast(value, dtype or ty)
 

@@ -1,4 +1,4 @@
-"""Loops, launches and function attributes."""
+"""Loops, function attributes and what is decided at build time."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,24 +7,15 @@ from numbers import Integral
 from typing import Any
 
 from tirx import ir
-from tirx.diagnostics import error, nearest
+from tirx.diagnostics import error
 from tirx.diagnostics.collection import note_difference
 from tirx.ir import INT32, INT64, ForKind
-from tirx.ir.expr import number_type
 from tirx.ir.node import set_field
-from tirx.ir.operators import as_condition, as_indices, unify
+from tirx.ir.operators import as_condition, unify
 from tirx.script.ir_builder.builder import as_scalar, emit, folded, is_building
-from tirx.script.ir_builder.calls import FunctionRef
 from tirx.script.ir_builder.containers import CONTAINER
-from tirx.script.ir_builder.frames import ForFrame, Range, RegionFrame, function_frame
+from tirx.script.ir_builder.frames import ForFrame, Range, function_frame
 from tirx.script.ir_builder.mutables import adopt
-
-_LAUNCH_OPTIONS = """
-    preferred_cluster stream cooperative programmatic_stream_serialization cluster_scheduling_policy
-    priority mem_sync_domain mem_sync_domain_map access_policy_window portable_cluster_size_mode
-    preferred_shared_memory_carveout nvlink_util_centric_scheduling shared_memory_mode
-    programmatic_event launch_completion_event
-"""
 
 
 def _range(start: Any, stop: Any, step: Any) -> Range:
@@ -73,87 +64,6 @@ def grid(*extents: Any) -> ForFrame:
         raise error("bad-call", "`T.grid` needs at least one extent, or `(start, extent)` pair")
     spans = [(e[0], e[0] + e[1]) if isinstance(e, tuple) else (0, e) for e in extents]
     return ForFrame([_range(start, stop, None) for start, stop in spans], ForKind.SERIAL)
-
-
-def _launch_extents(what: str, given: Any) -> tuple[ir.Expr, ...]:
-    extents = as_indices(given)
-    types = [number_type(extent, None) for extent in extents]
-    if not 1 <= len(extents) <= 3 or not all(ty.is_int and ty.lanes == 1 for ty in types):
-        raise error("type-mismatch", f"`{what}` is one to three integers")
-    return (*extents, *(ir.as_expr(1) for _ in range(3 - len(extents))))
-
-
-def LaunchConfig(
-    *,
-    grid: Any = None,
-    block: Any = None,
-    cluster: Any = None,
-    dynamic_smem_bytes: Any = None,
-    **others: Any,
-) -> ir.LaunchConfig:
-    """`grid` and `cluster` count blocks and `block` threads; each is one to three extents."""
-    for name in others:
-        if name in _LAUNCH_OPTIONS.split():
-            raise error("not-supported", f"the launch option `{name}` is not supported")
-        hint = nearest(name, ("grid", "block", "cluster")) or "it takes `grid` and `block`"
-        raise error("bad-call", f"`LaunchConfig` has no option `{name}`", help=hint)
-    if grid is None or block is None:
-        raise error("bad-call", "`LaunchConfig` needs both `grid` and `block`")
-    shape = () if cluster is None else tuple(map(int, _launch_extents("cluster", cluster)))
-    if shape and not (min(shape) >= 1 and math.prod(shape) <= 8):
-        raise error("launch-limit", f"a cluster has 1 to 8 blocks, not {shape}")
-    extra = None if dynamic_smem_bytes is None else _launch_extents("a size", dynamic_smem_bytes)[0]
-    return ir.LaunchConfig(
-        _launch_extents("grid", grid), _launch_extents("block", block), shape, extra
-    )
-
-
-def KernelAttributes(
-    *,
-    min_blocks_per_sm: int | None = None,
-    max_blocks_per_cluster: int | None = None,
-    max_registers_per_thread: int | None = None,
-    required_block_size: bool = False,  # a constant block is always given to the compiler
-) -> dict[str, int]:
-    """Limits for the CUDA compiler to work within."""
-    given = {
-        "min_blocks_per_sm": min_blocks_per_sm,
-        "max_blocks_per_cluster": max_blocks_per_cluster,
-        "max_registers_per_thread": max_registers_per_thread,
-    }
-    return {name: int(value) for name, value in given.items() if value is not None}
-
-
-def _checked(launch: object, kernel_attrs: Mapping[str, int] | None) -> ir.LaunchConfig:
-    if not isinstance(launch, ir.LaunchConfig):
-        raise error("bad-call", "`launch` is a `T.cuda.LaunchConfig(grid=..., block=...)`")
-    if not kernel_attrs:
-        return launch
-    return launch.replace(limits=tuple(KernelAttributes(**dict[str, Any](kernel_attrs)).items()))
-
-
-def device_entry(
-    *extents: Any,
-    launch: ir.LaunchConfig | None = None,
-    kernel_attrs: Mapping[str, int] | None = None,
-    backend_config: Any = None,  # the reference's compiler flags; ours come from the target
-) -> RegionFrame:
-    """Begin a kernel: a `with` block, or as a statement the rest of the enclosing block."""
-    if launch is None and len(extents) == 6:  # as the reference prints it
-        launch, extents = LaunchConfig(grid=extents[:3], block=extents[3:]), ()
-    return RegionFrame(_checked(None if extents else launch, kernel_attrs))
-
-
-def launch(
-    kernel: FunctionRef,
-    *args: Any,
-    launch: ir.LaunchConfig,
-    kernel_attrs: Mapping[str, int] | None = None,
-) -> ir.Launch:
-    """Launch another function of this module. The host/device split writes these."""
-    if not isinstance(kernel, FunctionRef):
-        raise error("bad-call", "`T.launch` takes a kernel of this module, such as `Module.name`")
-    return emit(ir.Launch(kernel.name, _checked(launch, kernel_attrs), as_indices(args)))
 
 
 def func_attr(attrs: Mapping[str, Any]) -> None:

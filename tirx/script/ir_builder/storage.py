@@ -9,7 +9,7 @@ from tirx.diagnostics import caller_location, error, nearest
 from tirx.ir import ops
 from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.expr import SCOPES, number_type
-from tirx.ir.layout import COLUMN, LANE, product, strided
+from tirx.ir.layout import COLUMN, LANE, digits, product, strided
 from tirx.ir.operators import as_indices, integer, note_rounding
 from tirx.script.ir_builder.arithmetic import reinterpret
 from tirx.script.ir_builder.builder import as_place, as_scalar, current_builder, emit, named
@@ -175,6 +175,14 @@ def decl_scalar(dtype: Any, data: ir.Expr, scope: str) -> ir.TensorLoad:
 
 def tensor_store(dest: ir.Tensor, indices: Any, value: Any) -> ir.TensorStore:
     return assign(ir.TensorLoad(dest, as_indices(indices)), value)
+
+
+def tensor_indices(tensor: ir.Tensor, index: Any) -> list[ir.Expr]:
+    """The indices of an element, given its row-major number or those indices."""
+    if not isinstance(tensor, ir.Tensor):
+        raise error("type-mismatch", "`T.tensor_indices` takes a tensor, and an index")
+    given = as_indices(index)
+    return digits(given[0], tensor.shape) if len(given) == 1 else list(given)
 
 
 def local_scalar(dtype: Any = "float32", init: Any = None) -> ir.TensorLoad:

@@ -11,7 +11,7 @@ from tirx.backend.cuda.ops import WARP_SIZE
 from tirx.sim.core import memory, printf
 from tirx.sim.core.access import UPDATE, Access, Scope
 from tirx.sim.core.addresses import from_shared, to_shared
-from tirx.sim.core.machine import Group
+from tirx.sim.core.machine import HANDED_OVER, Group
 from tirx.sim.core.program import NOTHING, Label, Value, constant, for_effect, reading
 from tirx.sim.core.values import Values
 from tirx.sim.ir.expressions import ExprLoader, semantics
@@ -21,6 +21,7 @@ from tirx.sim.ptx.mbarriers import poll
 from tirx.sim.ptx.shuffles import shuffle
 from tirx.sim.sync import collectives
 from tirx.sim.sync.fences import Fences
+from tirx.sim.sync.grid import GridBarrier, require_whole_grid
 from tirx.sim.sync.rendezvous import FULL_WARP, Meeting, MeetingPlace, meet
 
 _FIRST_BARRIER = constant(np.uint32(0))
@@ -78,6 +79,19 @@ def _collective(
 @semantics(ops.CTA_SYNC)
 def _block_barrier(loader: ExprLoader, call: ir.Call) -> Value:
     meet(loader, MeetingPlace(call.loc, among="barrier", together="block"), _FIRST_BARRIER)
+    return NOTHING
+
+
+@semantics(ops.GRID_SYNC)
+def _grid_barrier(loader: ExprLoader, call: ir.Call) -> Value:
+    def wait(group: Group) -> int:
+        require_whole_grid(group.machine, call.loc)
+        GridBarrier.of(group).wait(group)
+        return HANDED_OVER
+
+    loader.reads_flags = True
+    _block_barrier(loader, call)
+    loader.emit(wait, call.loc, 30)
     return NOTHING
 
 

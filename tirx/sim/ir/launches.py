@@ -1,7 +1,8 @@
 """What host code asks of the device: memory, and launches."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
 
 from tirx import ir
 from tirx.backend.cuda import limits
@@ -27,6 +28,8 @@ class Kernel:
     registers: int  # how many it adds to the host's
     cluster: tuple[int, ...]
     target: ir.Target | None
+    barrier: ir.Call | None = None  # a `grid_sync` in it
+    options: Mapping[str, float] = field(default_factory=dict)  # of this launch
 
 
 class Launcher:
@@ -62,7 +65,11 @@ class Launcher:
     def broken_limits(
         self, kernel: Kernel, extents: list[int], loc: Location | None
     ) -> Iterable[tuple[Location | None, str]]:
-        return limits.broken(extents, kernel.cluster, kernel.allocations, loc, kernel.target)
+        cluster, target = kernel.cluster, kernel.target
+        return chain(
+            limits.broken(extents, cluster, kernel.allocations, loc, target),
+            limits.broken_options(kernel.options, extents, cluster, kernel.barrier, loc, target),
+        )
 
     def execute(
         self,

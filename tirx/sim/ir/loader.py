@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import count, pairwise
 
 import numpy as np
@@ -12,6 +13,7 @@ from tirx import ir
 from tirx.analysis.accesses import full_launch, register_scalars
 from tirx.analysis.loops import has_own_jump
 from tirx.arith.arrays import numpy_type
+from tirx.backend.cuda.limits import grid_barrier_in
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.sizes import byte_offset, storage_bytes
 from tirx.sim.core.allocation import Allocation, Part, unwritten
@@ -280,8 +282,11 @@ class Loader(AccumulatorLoader):
         allocations = [each for each in ir.statements(body) if isinstance(each, ir.AllocTensor)]
         config = full_launch(stmt) if isinstance(stmt, ir.DeviceEntry) else stmt.launch
         added, target = len(self.registers) - before, self.module.entry.target
-        kernel = Kernel(inner, allocations, function, added, config.cluster, target)
-        extents = [self.value(extent) for extent in ir.children(config)]
+        kernel = Kernel(
+            inner, allocations, function, added, config.cluster, target, grid_barrier_in(body)
+        )
+        extents = [self.value(extent) for extent in config.extents]
+        options = {name: self.value(value) for name, value in config.options.items()}
         passed: dict[int, Value] = {}
         params = [self.register(param) for param in (function.params if function else ())]
         for register, param, arg in zip(
@@ -295,8 +300,9 @@ class Loader(AccumulatorLoader):
             sizes = [int(extent(group)) for extent in extents]
             registers = group.machine.registers | {r: value(group) for r, value in passed.items()}
             run = group.machine.run
+            chosen = replace(kernel, options={n: each(group).item() for n, each in options.items()})
             self.launcher.launch(
-                run, kernel, sizes, registers, [registers[r] for r in params], stmt.loc
+                run, chosen, sizes, registers, [registers[r] for r in params], stmt.loc
             )
 
         self.emit(launch, stmt.loc)

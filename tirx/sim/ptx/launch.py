@@ -9,6 +9,7 @@ import numpy as np
 from tirx import ir
 from tirx.backend.cuda import limits
 from tirx.diagnostics import Location, error
+from tirx.ir.launch_options import LARGEST_CLUSTER
 from tirx.sim.core.allocation import Allocation, Part
 from tirx.sim.core.geometry import Extents, Geometry
 from tirx.sim.core.machine import Group, Run
@@ -22,7 +23,6 @@ from tirx.sim.ptx.site import held_as
 from tirx.sim.ptx.syntax import Function, Module, Variable
 
 _LARGEST_VARIABLE = 1 << 28
-_LARGEST_CLUSTER = 16
 
 
 class PtxKernel:
@@ -138,7 +138,7 @@ def broken_limits(
             yield f"the {what} is {given}, and the kernel's `.{directive}` is {wanted}"
     if (most := required(function, "maxntid")) and prod(block) > prod(most):
         yield f"a block has {prod(block)} threads, and the kernel's `.maxntid` allows {prod(most)}"
-    largest = min([*function.directives.get("maxclusterrank", ()), _LARGEST_CLUSTER])
+    largest = min([*function.directives.get("maxclusterrank", ()), LARGEST_CLUSTER])
     if prod(cluster) > largest:
         yield f"a cluster has {prod(cluster)} blocks; it can have {largest}"
 

@@ -8,7 +8,8 @@ from tirx.backend.cuda import ops
 from tirx.diagnostics import Location
 from tirx.sim.core import memory, printf
 from tirx.sim.core.access import Access
-from tirx.sim.core.machine import Group
+from tirx.sim.core.allocation import Allocation
+from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.program import Value, constant
 from tirx.sim.core.space import AddressSpace
 from tirx.sim.core.values import NumpyType, Values, uniform
@@ -32,6 +33,13 @@ def _clock(group: Group) -> Values:
     return uniform(np.int64(group.machine.run.steps))
 
 
+class _GridWorkspace(Component):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        made = Allocation("the grid's barrier", np.zeros(8, np.uint8), 8, itemsize=4)
+        self.address = machine.run.memory.place(_GridWorkspace, made)
+
+
 _SPECIAL: dict[str, Value] = {
     "WARP_SZ": constant(np.int64(ops.WARP_SIZE)),
     "%laneid": lambda group: group.lanes,
@@ -52,8 +60,11 @@ _SPECIAL: dict[str, Value] = {
     "%clock_hi": lambda group: _clock(group) >> 32,
     "%gridid": constant(np.int64(1)),
     "%dynamic_smem_size": lambda group: uniform(np.int64(group.machine.geometry.dynamic_bytes)),
-    # The driver sets these only for a cooperative launch, and no counter is being kept.
     **{f"%envreg{n}": constant(np.int64(0)) for n in range(32)},
+    # The address that cooperative groups keep the grid's barrier at, as in a cooperative launch.
+    "%envreg1": lambda group: _GridWorkspace.of(group).address >> 32,
+    "%envreg2": lambda group: _GridWorkspace.of(group).address & 0xFFFFFFFF,
+    # No counter is being kept.
     **{f"%pm{n}{width}": constant(np.int64(0)) for n in range(8) for width in ("", "_64")},
 }
 
