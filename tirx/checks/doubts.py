@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tirx import ir
 from tirx.analysis.accesses import UNKNOWN
-from tirx.checks.calls import positions, works_on_tiles
+from tirx.checks.calls import is_fence, orders_threads, positions, works_on_tiles
 from tirx.diagnostics import Diagnostic, Location
 from tirx.ir import Tensor
 
@@ -31,6 +31,7 @@ class Doubts:
     _kernel: int = 0
     _positions: dict[Place, set[tuple[int, int]]] = field(default_factory=lambda: defaultdict(set))
     _orderings: dict[int, list[int]] = field(default_factory=dict)  # left out, in each kernel
+    _fences: dict[int, list[int]] = field(default_factory=dict)  # kept; one may pair with those
 
     def start_kernel(self) -> None:
         self._kernel += 1
@@ -41,6 +42,8 @@ class Doubts:
 
     def ran(self, call: ir.Call) -> None:
         self.stores.add(call.loc)
+        if is_fence(call) and orders_threads(call):
+            self._fences.setdefault(self._kernel, []).append(self.position)
         if works_on_tiles(call):
             self.indirect.add(call.loc)
         if positions(call, "metadata"):
@@ -76,7 +79,8 @@ class Doubts:
     def _may_be_ordered(self, places: Iterable[Place]) -> bool:
         """That takes a release after one access, and an acquire before the other."""
         found = [each for loc in places for each in self._positions.get(loc, ())]
-        for kernel, orderings in self._orderings.items():
+        for kernel, left_out in self._orderings.items():
+            orderings = left_out + self._fences.get(kernel, [])
             here = [position for which, position in found if which == kernel]
             if here and min(here) <= max(orderings) and max(here) >= min(orderings):
                 return True

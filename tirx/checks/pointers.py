@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tirx import ir
+from tirx.analysis.handles import handles_of
 from tirx.checks.coverage import RUN_IT
 from tirx.diagnostics import Diagnostic, not_checked
 from tirx.ir.dtype import TENSOR_MAP
@@ -25,7 +26,7 @@ def with_ample_arrays(function: ir.Function) -> ir.Function:
 
 def unknown_arrays(function: ir.Function) -> Iterator[Diagnostic]:
     pointers = [each for each in function.pointers if each.dtype is not TENSOR_MAP]
-    used = set(ir.free_vars(function.body)) if pointers else ()
+    used = set(ir.free_vars(function.body)) - handles_of(function) if pointers else ()
     if pointers := [each for each in pointers if each in used]:
         names = ", ".join(f"`{each}`" for each in pointers)
         said = f"a pointer's array is taken to be large enough, and to overlap no other: {names}"

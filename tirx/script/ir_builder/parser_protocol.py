@@ -159,6 +159,8 @@ def is_mutable(name: str) -> bool:
 
 def bind_(value: Any, name: str) -> Any:
     """`name = value`: a store if `name` is a mutable scalar, else a new binding."""
+    if isinstance(value, frames.RegionFrame):  # `T.launch_thread` takes the rest of the block
+        value.closes_with_parent, value = True, value.__enter__()
     scope = current_frame().scope
     if is_new_scalar(value):
         set_field(value.tensor, "name", name)
