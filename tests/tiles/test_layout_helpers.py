@@ -106,11 +106,14 @@ def test_a_layout_that_cannot_be_is_refused(call, words):
 
 PRODUCT = "M=128, N=80, trans_a=False"
 DESCRIPTORS = [
-    f'(desc, d_dtype="float32", a_dtype="bfloat16", b_dtype="bfloat16", {PRODUCT}, K=16, trans_b=True)',
-    f'(desc, d_dtype="float32", a_dtype="tf32", b_dtype="tf32", {PRODUCT}, K=8, trans_b=False, neg_b=True)',
+    f'(desc, d_dtype="float32", a_dtype="bfloat16", b_dtype="bfloat16", {PRODUCT}, K=16, '
+    "trans_b=True)",
+    f'(desc, d_dtype="float32", a_dtype="tf32", b_dtype="tf32", {PRODUCT}, K=8, '
+    "trans_b=False, neg_b=True)",
     '(desc, d_dtype="int32", a_dtype="int8", b_dtype="uint8", M=256, N=64, K=64, trans_a=True, '
     "trans_b=False, sat_d=True, is_sparse=True, n_cta_groups=2)",
-    f'(desc, d_dtype="float16", a_dtype="float4_e2m1fn", b_dtype="float6_e3m2fn", {PRODUCT}, K=32, trans_b=False)',
+    f'(desc, d_dtype="float16", a_dtype="float4_e2m1fn", b_dtype="float6_e3m2fn", {PRODUCT}, '
+    "K=32, trans_b=False)",
     *(
         f'_block_scaled(desc, d_dtype="float32", a_dtype="{a}", b_dtype="float4_e2m1fn", '
         f'sfa_dtype="{scale}", sfb_dtype="{scale}", {PRODUCT}, K={k}, trans_b=False, neg_a=True)'
@@ -217,7 +220,9 @@ RING = """
     rank = T.cuda.cluster_cta_id("x")
     pool = SMEMPool()
     slots = pool.alloc((2, 32), "int32")
-    ring = Pipeline(pool, 2, full="mbar", empty="mbar", init_full=32, init_empty=32, empty_phase_offset=1)
+    ring = Pipeline(
+        pool, 2, full="mbar", empty="mbar", init_full=32, init_empty=32, empty_phase_offset=1
+    )
     done = MBarrier(pool, 1)
     done.init(3)
     pool.commit()

@@ -56,26 +56,30 @@ def on_hopper(inputs, sums, mode, majors=("k", "k"), options="", a_in_registers=
     """128 x 64 x 128, with instructions of 64 x 32."""
     dtype, held = TYPES[inputs], TYPES[sums]
     depth, run = 32 // np.dtype(dtype).itemsize, 4 // np.dtype(dtype).itemsize
+    row = "m * 64 + warp * 16 + i * 8 + tid % 32 // 4"
+    part = ":" if a_in_registers else "k : k + 64"
     in_registers = f"""
-        a = T.alloc_local((128, 128), "{dtype}", layout=T.cuda.layout.wgmma_register_layout("A", (128, 128), "{dtype}"))
+        fragments = T.cuda.layout.wgmma_register_layout("A", (128, 128), "{dtype}")
+        a = T.alloc_local((128, 128), "{dtype}", layout=fragments)
         own_a = a.view(2, {32 // run}, 2, {run}, layout="default")
         for m, j, i, v in T.grid(2, {32 // run}, 2, {run}):
-            own_a[m, j, i, v] = A[m * 64 + warp * 16 + i * 8 + tid % 32 // 4, (j * 4 + tid % 4) * {run} + v]
+            own_a[m, j, i, v] = A[{row}, (j * 4 + tid % 4) * {run} + v]
     """
     product = f"""
         T.cuda.cta_sync()
-        d = T.alloc_local((128, 64), "{held}", layout=T.cuda.layout.wgmma_register_layout("D", (128, 64), "{held}"))
+        spread = T.cuda.layout.wgmma_register_layout("D", (128, 64), "{held}")
+        d = T.alloc_local((128, 64), "{held}", layout=spread)
         mma = T.ptx["wgmma.mma_async.sync.aligned.m64n32k{depth}.{sums}.{inputs}.{inputs}"]
         T.ptx.wgmma.fence.sync.aligned()
         for half in range(2):
             k = half * 64
-            apply(mma, d, a[:, {":" if a_in_registers else "k : k + 64"}], b[:, {":" if a_in_registers else "k : k + 64"}], scope="warpgroup",
-                a_major="{majors[0]}", b_major="{majors[1]}", accum=half > {int(a_in_registers)}{options})
+            apply(mma, d, a[:, {part}], b[:, {part}], scope="warpgroup", a_major="{majors[0]}",
+                b_major="{majors[1]}", accum=half > {int(a_in_registers)}{options})
         T.ptx.wgmma.commit_group.sync.aligned()
         T.ptx.wgmma.wait_group.sync.aligned(0)
         own = d.view(2, 8, 2, 2, layout="default")
         for m, j, i, v in T.grid(2, 8, 2, 2):
-            Out[m * 64 + warp * 16 + i * 8 + tid % 32 // 4, j * 8 + tid % 4 * 2 + v] = own[m, j, i, v]
+            Out[{row}, j * 8 + tid % 4 * 2 + v] = own[m, j, i, v]
     """
     of_a = in_registers if a_in_registers else staged("A", (128, 128), dtype, mode, majors[0])
     of_b = staged("B", (64, 128), dtype, mode, majors[1])
@@ -186,12 +190,14 @@ def on_blackwell(dtype, sums, m, blocks=1, ws=False, mode=3, majors=("k", "k"), 
     formats = ', a_format="tf32", b_format="tf32"' * (dtype == "float32")
     product = f"""
         {"T.cuda.cluster_sync()" if blocks > 1 else "T.cuda.cta_sync()"}
-        d = T.cuda.decl_tmem(base, ty_args=[T.Tensor({rows, 128}, "{sums}", scope="tmem", layout={layout})])
+        ty = T.Tensor({rows, 128}, "{sums}", scope="tmem", layout={layout})
+        d = T.cuda.decl_tmem(base, ty_args=[ty])
         tiled_a = a.rearrange("(i r) (j c) -> i j r c", i=1, c={depth})
         tiled_b = b.rearrange("(i r) (j c) -> i j r c", i=1, c={depth})
         if tid == 0 and {rank} == 0:
             apply(T.ptx["{name}"], d.view(1, 1, {rows}, 128), tiled_a, tiled_b,
-                instruction_shape={m, 128, depth}, a_major="{majors[0]}", b_major="{majors[1]}"{formats})
+                instruction_shape={m, 128, depth},
+                a_major="{majors[0]}", b_major="{majors[1]}"{formats})
             {commit(blocks)}
         T.cuda.mbarrier_wait(done.ptr_to([0]), 0)
     """
@@ -207,8 +213,7 @@ def on_blackwell(dtype, sums, m, blocks=1, ws=False, mode=3, majors=("k", "k"), 
         blocks=blocks,
     )
     params = matrices(m, 128, 128, dtype, f'({blocks}, 128, 128), "uint32"')
-    text = kernel_text(params, *parts, launch=f"grid={blocks}, block=128, cluster={blocks}")
-    return text
+    return kernel_text(params, *parts, launch=f"grid={blocks}, block=128, cluster={blocks}")
 
 
 def sums_in(cells, sums, rows, is_half):

@@ -197,9 +197,8 @@ COPIES = {
 def copying(form, mode, layout):
     rows, words, _, _ = COPIES[form]
     steps = f"""
-        staged = T.alloc_shared(
-            ({rows}, 32), "uint32", layout=mma_shared_layout("uint32", {mode}, ({rows}, 32)), align=1024
-        )
+        swizzled = mma_shared_layout("uint32", {mode}, ({rows}, 32))
+        staged = T.alloc_shared(({rows}, 32), "uint32", layout=swizzled, align=1024)
         if tid < {rows}:
             for j in range(32):
                 staged[tid, j] = T.uint32(tid * 1000 + j)
@@ -207,7 +206,8 @@ def copying(form, mode, layout):
         T.cuda.cta_sync()
         ty = T.Tensor((2, {rows}, {words}), "uint32", scope="tmem", layout=TileLayout({layout}))
         cells = T.cuda.decl_tmem(base, ty_args=[ty])
-        source = staged.rearrange("r (n c) -> n r c", c={words})[{16 // words} : {16 // words + 2}, :, :]
+        pieces = staged.rearrange("r (n c) -> n r c", c={words})
+        source = pieces[{16 // words} : {16 // words + 2}, :, :]
         if tid == 0:
             apply(T.ptx["tcgen05.cp.cta_group::1.{form}"], cells, source)
             T.ptx["tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64"](

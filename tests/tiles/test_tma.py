@@ -64,9 +64,10 @@ def test_a_swizzled_tile_is_loaded_in_boxes(tmp_path, dtype, mode, is_thorough):
 @pytest.mark.parametrize("rows", [8, 512])
 def test_with_no_box_the_layout_decides_the_boxes(tmp_path, mode, rows):
     shape = rows, 128
+    layout = f'mma_shared_layout("float16", {mode}, {shape})'
     text = loading(
         f'A: T.Tensor((3, 600, 256), "float16"), Out: T.Tensor({shape}, "float16")',
-        f'{shape}, "float16", scope="shared.dyn", layout=mma_shared_layout("float16", {mode}, {shape})',
+        f'{shape}, "float16", scope="shared.dyn", layout={layout}',
         f"apply({load(3)}, tile, A, coords=(2, 5, 8), mbar=landed)",
         256 * rows,
     )

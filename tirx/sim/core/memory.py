@@ -188,6 +188,25 @@ def _direct(group: Group, address: Values, access: Access, is_read: bool) -> Val
     return allocation.data[part].view(access.dtype)
 
 
+def local_words(group: Group, address: int, count: int, is_read: bool) -> Values | None:
+    """`_direct`, for some consecutive words of a local array: a view as [word, thread]."""
+    machine, run = group.machine, group.run
+    if machine.is_host or machine.tracker or machine.shows_locals:
+        return None
+    allocation, base = run.memory.nearest(address)
+    offset, size = address - base, count * WORD
+    if allocation.owner != "thread" or offset % WORD or not 0 <= offset <= allocation.size - size:
+        return None
+    part = slice(offset * machine.size, (offset + size) * machine.size)
+    if allocation.is_fresh and run.sanitizer:
+        written = allocation.written[part].view(np.uint32).reshape(count, -1)
+        if not is_read:
+            group.put(written, _WRITTEN_WORD)
+        elif not (group.pick(written) == _WRITTEN_WORD).all():
+            return None
+    return allocation.data[part].view(np.uint32).reshape(count, -1)
+
+
 def check(group: Group, addresses: Values, access: Access, active: Values | None = None) -> None:
     """Report a bad address, but touch nothing."""
     for touch in locate(group, group.ids, addresses, access, active):

@@ -13,6 +13,7 @@ from tirx.sim.core.machine import Group
 from tirx.sim.core.program import Label, Store, Value
 from tirx.sim.core.values import Values
 from tirx.sim.ir.expressions import ExprLoader, Variables
+from tirx.sim.ir.register_lists import are_consecutive
 from tirx.sim.ptx.in_flight import InFlight, Marks, is_product
 
 Place = ir.TensorLoad | ir.TensorStore | ir.AddressOf
@@ -31,7 +32,7 @@ class AccumulatorLoader(ExprLoader):
     def __init__(self, registers: dict[Hashable, int], variables: Variables) -> None:
         super().__init__(registers, variables)
         self._watched: set[ir.Tensor] = set()
-        self._own: list[Place] = []  # the accumulator of the `wgmma` that is being loaded
+        self._own: set[Hashable] = set()  # the accumulator of the `wgmma` that is being loaded
 
     def find_accumulators(self, body: ir.Stmt) -> None:
         for call in filter(_is_product, ir.find(body, ir.Call)):
@@ -45,9 +46,9 @@ class AccumulatorLoader(ExprLoader):
     def value(self, expr: ir.Expr) -> Value:
         if not (self._watched and isinstance(expr, ir.Call) and _is_product(expr)):
             return super().value(expr)
-        self._own, skipped = _places(expr, "d"), Label()
-        nothing = super().value(expr)
-        self._own = []
+        self._own = {(each.tensor, id(each.indices)) for each in _places(expr, "d")}
+        nothing, skipped = super().value(expr), Label()
+        self._own = set()
         if expr.op.keywords:  # `pred=`
             self.jump_unless(self.value(expr.args[-1]), skipped, expr.loc)
         for name in "da":
@@ -89,10 +90,15 @@ class AccumulatorLoader(ExprLoader):
 
         self.emit(issue, call.loc)
 
+    def is_watched(self, place: Place) -> bool:
+        return super().is_watched(place) or self._may_be_in_flight(place)
+
+    def _may_be_in_flight(self, place: Place) -> bool:
+        is_own = (place.tensor, id(place.indices)) in self._own
+        return place.tensor in self._watched and _is_register(place) and not is_own
+
     def _check(self, place: Place, is_write: bool) -> Callable[[Group], None] | None:
-        if place.tensor not in self._watched or not _is_register(place):
-            return None
-        if any(each.tensor is place.tensor and each.indices is place.indices for each in self._own):
+        if not self._may_be_in_flight(place):
             return None
         find = self._registers([place])
 
@@ -111,17 +117,20 @@ class AccumulatorLoader(ExprLoader):
             return lambda group: _Registers(
                 InFlight.of(group).marks(tensor, 1), only, lambda _: name
             )
+        count = -(-tensor.dtype.bytes // WORD)
+        if are_consecutive(places):
+            places, count = places[:1], len(places)
         elements = [self.element(place, None) for place in places]
-        words = np.arange(-(-tensor.dtype.bytes // WORD))[:, None, None]
+        words = np.arange(count)[:, None, None]
 
         def find(group: Group) -> _Registers:
             addresses = np.vstack(np.broadcast_arrays(*(each(group)[0] for each in elements)))
             allocation, base = group.run.memory.nearest(int(addresses.flat[0]))
-            count = allocation.size // WORD + 1  # the last stands for whatever is out of bounds
+            size = allocation.size // WORD + 1  # the last stands for whatever is out of bounds
             rows = ((addresses - base) // WORD + words).reshape(-1, addresses.shape[-1])
             return _Registers(
-                InFlight.of(group).marks(allocation, count),
-                rows.clip(-1, count - 1),
+                InFlight.of(group).marks(allocation, size),
+                rows.clip(-1, size - 1),
                 lambda row: f"`{allocation.describe(row * WORD)}`",
             )
 

@@ -135,6 +135,10 @@ class ExprLoader(Program):
             return self.load(expr, may_be_unwritten=True)
         return self.value(expr)
 
+    def is_watched(self, place: Element) -> bool:
+        """Whether a use of it takes more than an access to memory."""
+        return place.tensor in self.variables.in_registers
+
     def choice(self, expr: Expr, condition: Expr, if_true: Expr, if_false: Expr) -> Value:
         test, effects = self.value(condition), if_true.effects | if_false.effects
         if effects & Effect.SYNC:
@@ -173,14 +177,14 @@ class ExprLoader(Program):
         if access.tensor.dtype.is_packed:
             nibble = self._nibble(access, verb)
             return lambda group: ((found := nibble(group))[0] >> 1, found[1])
-        subscript, locate = self._subscript(access), self._locator(access, verb)
+        subscript, locate = self.subscript(access), self._locator(access, verb)
         return lambda group: locate(group, *subscript(group))
 
     def _nibble(
         self, access: Element, verb: str | None
     ) -> Callable[[Group], tuple[Values, Values | None]]:
         """`element`, for a packed tensor, with addresses that count half bytes."""
-        subscript, locate = self._subscript(access), self._locator(access, verb)
+        subscript, locate = self.subscript(access), self._locator(access, verb)
 
         def find(group: Group) -> tuple[Values, Values | None]:
             base, indices, shape = subscript(group)
@@ -188,7 +192,7 @@ class ExprLoader(Program):
 
         return find
 
-    def _subscript(self, access: Element) -> Callable[[Group], Subscript]:
+    def subscript(self, access: Element) -> Callable[[Group], Subscript]:
         self.cost += ACCESS_COST
         base = self.value(access.tensor)
         indices = [overflow.reported(self.index(index), access.loc) for index in access.indices]
@@ -263,7 +267,7 @@ class ExprLoader(Program):
         if load.tensor.dtype.is_packed:
             nibble = self._nibble(load, "reads")
             return lambda group: nibbles.load(group, *nibble(group), access)
-        subscript, locate = self._subscript(load), self._locator(load, "reads")
+        subscript, locate = self.subscript(load), self._locator(load, "reads")
         may_sweep = load.tensor.scope.startswith("shared") and not isinstance(
             load.tensor.ty.layout, ir.StridedLayout
         )

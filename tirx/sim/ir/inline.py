@@ -10,6 +10,7 @@ from tirx.sim.core.machine import Group
 from tirx.sim.core.program import NOTHING, Label, Store, Value
 from tirx.sim.ir.expressions import ExprLoader, semantics
 from tirx.sim.ir.footprints import Footprint, footprints
+from tirx.sim.ir.register_lists import register_list
 from tirx.sim.ptx.library import special_register
 from tirx.sim.ptx.site import Site, load, moved
 
@@ -22,25 +23,36 @@ def _call(loader: ExprLoader, call: ir.Call) -> Value:
         _check_indices(loader, footprint, call.loc)
     if call.op.is_guarded:
         loader.jump_unless(loader.value(call.args[-1]), skipped, call.loc)
+    given: dict[str, list[ir.Expr]] = {}
     for (_, operand), arg in zip(site.form.arguments, call.args, strict=False):
-        name = operand.slot.name
-        if operand.is_result:
-            assert isinstance(arg, ir.AddressOf)
-            site.results.setdefault(name, []).append(_store(loader, arg))
-            if "r" in operand.slot.rw:
-                held = ir.TensorLoad(arg.tensor, arg.indices, loc=call.loc)
-                site.sources.setdefault(name, []).append(loader.value(held))
-            continue
-        is_moved = site.form.entry.mnemonic == "shfl.sync" and name == "a"
-        value = loader.passed(arg) if is_moved else loader.value(arg)
-        if isinstance(arg.ty, ir.PointerType) and operand.space == "shared":
-            value = _shortened(value)
-        if arg.effects & ir.Effect.VISIBLE:  # a semantics may ask for an operand twice
-            value = loader.assign(loader.register(), value, call.loc)
-        site.sources.setdefault(name, []).append(value)
+        given.setdefault(operand.slot.name, []).append(arg)
+    for name, args in given.items():
+        together, cost = register_list(loader, args), loader.cost
+        for arg in args:
+            _give(loader, site, name, arg)
+        if together:
+            site.lists[name], loader.cost = together, cost + len(args)
     load(loader, site)
     loader.place(skipped)
     return NOTHING
+
+
+def _give(loader: ExprLoader, site: Site, name: str, arg: ir.Expr) -> None:
+    operand = site.operands[name]
+    if operand.is_result:
+        assert isinstance(arg, ir.AddressOf)
+        site.results.setdefault(name, []).append(_store(loader, arg))
+        if "r" in operand.slot.rw:
+            held = ir.TensorLoad(arg.tensor, arg.indices, loc=site.loc)
+            site.sources.setdefault(name, []).append(loader.value(held))
+        return
+    is_moved = site.form.entry.mnemonic == "shfl.sync" and name == "a"
+    value = loader.passed(arg) if is_moved else loader.value(arg)
+    if isinstance(arg.ty, ir.PointerType) and operand.space == "shared":
+        value = _shortened(value)
+    if arg.effects & ir.Effect.VISIBLE:  # a semantics may ask for an operand twice
+        value = loader.assign(loader.register(), value, site.loc)
+    site.sources.setdefault(name, []).append(value)
 
 
 def _check_indices(loader: ExprLoader, footprint: Footprint, loc: Location | None) -> None:

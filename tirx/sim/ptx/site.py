@@ -54,6 +54,10 @@ def packed(elements: Values) -> Values:
     return np.ascontiguousarray(elements).view(held_as(f"b{8 * size}"))[..., 0]
 
 
+# Of a group, and whether it reads: [register, thread of the machine], or None to go one by one.
+RegisterList = Callable[[Group, bool], Values | None]
+
+
 @dataclass
 class Site:
     """`sources` and `results` have a function for each argument, under its operand's name."""
@@ -62,6 +66,7 @@ class Site:
     loc: Location | None
     sources: dict[str, list[Value]] = field(default_factory=dict)
     results: dict[str, list[Store]] = field(default_factory=dict)
+    lists: dict[str, RegisterList] = field(default_factory=dict)  # a quicker way to some operands
     may_read_unwritten: bool = False  # a load that is the first step of a store to half a byte
 
     def __post_init__(self) -> None:
@@ -78,7 +83,14 @@ class Site:
         dtype = held_as(operand.type)
         if operand.lanes is None:
             return lambda group: moved(parts[0](group), dtype)
-        return lambda group: np.array([group.spread(moved(part(group), dtype)) for part in parts])
+        together = self.lists.get(name)
+
+        def read(group: Group) -> Values:
+            if together and (registers := together(group, True)) is not None:
+                return moved(group.pick(registers), dtype)
+            return np.array([group.spread(moved(part(group), dtype)) for part in parts])
+
+        return read
 
     def optional(self, name: str) -> Value | None:
         return self.source(name) if name in self.sources else None
@@ -90,9 +102,18 @@ class Site:
             dtype = held_as(operand.type)
             is_number = values.dtype.kind in "biu" and dtype.kind in "biu"
             values = values.astype(dtype, copy=False) if is_number else moved(values, dtype)
-            lanes = [values] if operand.lanes is None else values
-            for store, lane in zip(self.results[name], lanes, strict=True):
-                store(group, lane)
+            if operand.lanes is None:
+                self.results[name][0](group, values)
+            else:
+                self.write_lanes(group, name, values)
+
+    def write_lanes(self, group: Group, name: str, values: Values) -> None:
+        together = self.lists.get(name) if values.ndim == 2 else None
+        if together and (registers := together(group, False)) is not None:
+            group.put(registers, moved(values, registers.dtype))
+            return
+        for store, lane in zip(self.results[name], values, strict=True):
+            store(group, lane)
 
     def unsupported(self) -> TirxError:
         message = f"the simulator cannot run `{self.form.opcode}`"

@@ -12,8 +12,9 @@ import numpy as np
 from tirx.sim.core import memory
 from tirx.sim.core.access import Access
 from tirx.sim.core.machine import Group, Touch
-from tirx.sim.core.program import Store, Value
+from tirx.sim.core.program import Value
 from tirx.sim.core.values import Values
+from tirx.sim.ptx.site import Site
 from tirx.sim.sanitizers import Sanitizer
 from tirx.sim.sanitizers.undefined import Undefined
 
@@ -153,14 +154,13 @@ def from_registers(group: Group, sources: list[Value], values: Values) -> Bits:
     return Bits(values, ones_where(origins != 0, np.uint32), int(origins.max()))
 
 
-def to_registers(group: Group, stores: list[Store], bits: Bits) -> None:
+def to_registers(group: Group, site: Site, name: str, bits: Bits) -> None:
     """`bits` is [register, thread]."""
     if bits.unwritten is None:
-        for store, row in zip(stores, bits.values, strict=True):
-            store(group, row)
+        site.write_lanes(group, name, bits.values)
         return
     undefined = Undefined.of(group)
-    for store, row, mask in zip(stores, bits.values, bits.unwritten, strict=True):
+    for store, row, mask in zip(site.results[name], bits.values, bits.unwritten, strict=True):
         undefined.take(group.ids, (mask != 0) * bits.origin)
         store(group, row)
         undefined.discard()

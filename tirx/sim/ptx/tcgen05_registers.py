@@ -148,9 +148,9 @@ def _load(program: Program, site: Site) -> None:
         warps = first_lanes(group)
         issue = Issue(warps, site.loc, partial(_loaded, warps))
         loaded = rearranged(fragment.from_cells, fragment.cells(group, issue, "reads", READ).read())
-        to_registers(group, site.results["d"], loaded)
+        to_registers(group, site, "d", loaded)
         if "extreme" in site.results:
-            to_registers(group, site.results["extreme"], _extreme(site, loaded))
+            to_registers(group, site, "extreme", _extreme(site, loaded))
 
     by_warps(program, site.loc, run, orders=True)
 
