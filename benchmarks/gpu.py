@@ -16,9 +16,12 @@ from tirx.backend.cuda.devices import default_arch, require_gpu
 
 RUNS, ROWS, SIDE = 21, 32768, 4096
 LEAST = {"the reference": 0.97, "a copy's bandwidth": 0.85, "cuBLAS": 0.5}
+LEAST_OF = {"hopper_gemm": {"cuBLAS": 0.8}}
+# They use helpers that the reference lacks.
+TIED = {"hopper_gemm": "sm_90a", "blackwell_gemm": "sm_100a"}
 
 
-def cases(cp):
+def cases(cp, gpu):
     """Each example with its program, its arguments, and the same work in CuPy."""
 
     def random(*shape, dtype="float32"):
@@ -44,6 +47,14 @@ def cases(cp):
     yield "transpose", lambda f: f["transpose"], [x, turned], lambda a, b: cp.copyto(b, a.T)
     operands = [*halves(square, square), random(*square)]
     yield "gemm", lambda f: f["gemm_of"](SIDE, SIDE, SIDE), operands, lambda a, b, c: a @ b.T
+    blocks = cp.cuda.Device().attributes["MultiProcessorCount"]
+    for name in (name for name, arch in TIED.items() if gpu.runs(arch)):
+        yield (
+            name,
+            lambda f: f["gemm_of"](SIDE, SIDE, SIDE, blocks),
+            halves(square, square, square),
+            lambda a, b, c: a @ b.T,
+        )
 
 
 def on_the_reference(path, pick, folder):
@@ -76,22 +87,26 @@ def main(folder):
     source = cp.zeros(ROWS * SIDE, "float32")
     bandwidth = 2 * source.nbytes / timed(cp.copyto, cp.empty_like(source), source)
     print(f"a copy moves {bandwidth / 1e9:.0f} GB/s")
-    for name, pick, args, in_cupy in cases(cp):
+    for name, pick, args, in_cupy in cases(cp, gpu):
         path = ROOT / f"examples/tuned/{name}.py"
         # The reference uses fast math.
         built = tirx.compile(pick(vars(tirx.load(path))), {"kind": "cuda", "fast_math": True})
         times = [built.run(*args, device="cuda").seconds for _ in range(RUNS + 1)]
         ours = statistics.median(times[1:])
-        peers = {"cuBLAS" if name == "gemm" else "CuPy": timed(in_cupy, *args)}
-        if name != "gemm":
+        if name.endswith("gemm"):
+            cp.testing.assert_allclose(args[2], in_cupy(*args), rtol=1e-2, atol=0.5)
+            peers = {"cuBLAS": timed(in_cupy, *args)}
+        else:
+            peers = {"CuPy": timed(in_cupy, *args)}
             peers["a copy's bandwidth"] = sum(arg.nbytes for arg in args) / bandwidth
-        if importlib.util.find_spec("tvm_tirx"):
+        if name not in TIED and importlib.util.find_spec("tvm_tirx"):
             theirs, convert = on_the_reference(path, pick, folder)
             peers["the reference"] = timed(theirs, *map(convert, args))
         speeds = {peer: seconds / ours for peer, seconds in peers.items()}
         said = ", ".join(f"{speed:.0%} of {peer}" for peer, speed in speeds.items())
         print(f"{name}: {ours * 1e6:.0f} us; its speed is {said}", flush=True)
-        missed += [f"{name} ({peer})" for peer in speeds if speeds[peer] < LEAST.get(peer, 0)]
+        least = LEAST | LEAST_OF.get(name, {})
+        missed += [f"{name} ({peer})" for peer in speeds if speeds[peer] < least.get(peer, 0)]
     return f"Under its target: {', '.join(missed)}" if missed else 0
 
 

@@ -263,3 +263,17 @@ def test_a_pool_aligns_its_tensors_and_can_reuse_storage():
 def test_a_view_that_cannot_be_is_refused_on_its_line(line, code):
     problem = failure(kernel, 'A: T.Tensor((4, 6), "int32")', line)
     assert (problem.code, problem.line) == (code, 4)
+
+
+def test_a_view_that_moves_with_an_unrolled_loop_reads_back_at_every_stage():
+    body = """t = T.cuda.thread_idx("x")
+for i in T.unroll(2):
+    j = i * 2
+    even, odd = A.sub[j], A.sub[i * 2 + 1]
+    even[t] = odd[t]"""
+    rows = np.arange(128, dtype="float32").reshape(4, 32)
+    check_every_stage(
+        kernel('A: T.Tensor((4, 32), "float32")', body),
+        lambda: [rows.copy()],
+        lambda got: np.testing.assert_array_equal(got[0], rows[[1, 1, 3, 3]]),
+    )

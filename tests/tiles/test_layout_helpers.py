@@ -216,6 +216,42 @@ def test_tiles_go_down_the_columns_of_each_group(tmp_path, rows, is_constant):
     assert order(tmp_path, scheduled(make, TILE, 2), rows=rows) == [100 * m + n for m, n in want]
 
 
+STEALING = """
+    rank, lane = T.cuda.cluster_cta_id("x"), T.cuda.lane_id()
+    pool = SMEMPool()
+    tiles = ClusterLaunchControlScheduler(pool, 5, 60, 2, cta_group=2, finish_arrivals=2 * 3)
+    T.cuda.cluster_sync()
+    if warp < 4:
+        mine = tiles.worker("mine")
+        mine.init(T.cuda.block_idx("x") // 2)
+        while mine.valid():
+            Out[mine.m_idx, mine.n_idx, rank, tid] += 1
+            mine.consume_wg(0, warp, lane)
+            mine.advance_coords()
+            mine.mark_done_if_drained()
+    elif warp == 4:
+        tiles.run_scheduler(rank)
+    elif lane == 0:
+        counter = tiles.worker("counter")
+        counter.reset()
+        while counter.valid():
+            Turns[T.cuda.block_idx("x")] += 1
+            counter.consume()
+            counter.mark_done_if_drained()
+    T.cuda.cluster_sync()
+"""
+
+
+@thoroughly
+def test_clusters_take_over_the_tiles_of_those_that_have_not_started(tmp_path, is_thorough):
+    params = 'Out: T.Tensor((5, 60, 2, 128), "int32"), Turns: T.Tensor((600,), "int32")'
+    text = kernel_text(params, STEALING, launch="grid=600, block=192, cluster=2")
+    text = text.replace("import TMABar", "import ClusterLaunchControlScheduler")
+    args = [np.zeros((5, 60, 2, 128), np.int32), np.zeros(600, np.int32)]
+    out, turns = results(tmp_path, text, args, is_thorough, has_reference=False)
+    assert (out == 1).all() and turns.sum() == 600 and turns.max() > 1
+
+
 RING = """
     rank = T.cuda.cluster_cta_id("x")
     pool = SMEMPool()

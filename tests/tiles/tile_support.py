@@ -120,7 +120,10 @@ def results(folder, text, args, is_thorough, has_reference=True):
         assert not compiled.run(*again, device="ptx").findings
         assert_same_values(again, got)
         if has_reference:
-            assert_same_values(run_clean(theirs(folder, text), fresh()), got)
+            other = tirx.compile(theirs(folder, text))  # nor for what the reference makes of it
+            again = fresh()
+            assert not other.run(*again, device="sim").findings
+            assert_same_values(again, got)
     return got
 
 

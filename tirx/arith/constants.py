@@ -1,7 +1,7 @@
 """Constant folding, in Python's own numbers."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tirx import ir
@@ -90,3 +90,26 @@ def evaluate(expr: Expr, values: Mapping[ir.Var, int]) -> int | None:
 
     result = ir.rewrite(expr, rule)
     return result.value if isinstance(result, IntImm) else None
+
+
+def known_values(bindings: Iterable[ir.Bind]) -> dict[ir.Var, int]:
+    """Of those bindings, in order, that are constant integers."""
+    known: dict[ir.Var, int] = {}
+    for bind in bindings:
+        if (value := evaluate(bind.value, known)) is not None:
+            known[bind.var] = value
+    return known
+
+
+def may_fold(ty: ir.TensorType) -> bool:
+    return ty.layout is not None or not all(isinstance(extent, IntImm) for extent in ty.shape)
+
+
+def folded_type(ty: ir.TensorType, known: Mapping[ir.Var, int]) -> ir.TensorType:
+    def rule(node: ir.Node) -> ir.Node:
+        if isinstance(node, Expr) and not isinstance(node, IntImm):
+            if (value := evaluate(node, known)) is not None:
+                return IntImm(node.dtype, value, loc=node.loc)
+        return node
+
+    return ir.rewrite(ty, rule)

@@ -36,7 +36,7 @@ _RESERVED = re.compile("|".join([*_WORDS.split(), f"({'|'.join(_MATH.split())})f
 
 def identifier(name: str) -> str:
     """An ASCII identifier that is not a keyword, a macro or a function that we call."""
-    text = re.sub(r"[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):04x}", name)
+    text = re.sub(r"[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):04x}", name.replace(".", "_"))
     if not text[:1].isalpha() or _RESERVED.fullmatch(text):
         text = f"v_{text}" if text else "v"
     return re.sub("__+", "_", text)

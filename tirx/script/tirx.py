@@ -57,6 +57,7 @@ from tirx.script.ir_builder.control import (
 from tirx.script.ir_builder.launch_threads import launch_thread
 from tirx.script.ir_builder.launches import device_entry, launch
 from tirx.script.ir_builder.layouts import Axis, ComposeLayout, R, S, TileLayout
+from tirx.script.ir_builder.layouts import Digit as Iter
 from tirx.script.ir_builder.masks import get_active_lane_mask, masked_load, masked_store
 from tirx.script.ir_builder.parser_protocol import (
     and_,
@@ -127,7 +128,7 @@ from tirx.script.registry import register_script_namespace
 
 let = _protocol.Let()
 parser_protocol = _protocol
-void = _ir.VOID
+void, Layout = _ir.VOID, _ir.Layout
 ptr, PrimType, dtype = Ptr, _ir.as_dtype, _ir.as_dtype
 ramp, broadcast, emit, func_ret = Ramp, Broadcast, emit_, func_ret_type_
 handle_add_byte_offset, tensor_data_ptr = ptr_byte_offset, address_of

@@ -3,12 +3,13 @@ from tirx.analysis import rewrite_with_facts
 from tirx.arith import Facts
 from tirx.ir import Effect, IntImm
 from tirx.transform.base import function_pass
+from tirx.transform.known_sizes import with_known_sizes
 
 
 @function_pass
 def simplify(function: ir.Function) -> ir.Function:
     """Fold constants, shorten index arithmetic, and drop tests whose outcome is known."""
-    return rewrite_with_facts(function, expr=arith.simplify, stmt=_statement)
+    return with_known_sizes(rewrite_with_facts(function, expr=arith.simplify, stmt=_statement))
 
 
 def _statement(stmt: ir.Stmt, facts: Facts) -> ir.Stmt:

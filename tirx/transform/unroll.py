@@ -6,6 +6,7 @@ from tirx.diagnostics import error
 from tirx.ir import Effect
 from tirx.ir.node import inherit_location
 from tirx.transform.base import function_pass, remark
+from tirx.transform.known_sizes import with_known_sizes
 
 MOST_STATEMENTS = 100_000
 
@@ -31,7 +32,7 @@ def unroll(function: ir.Function) -> ir.Function:
     while any(map(_is_unrolled, ir.find(function, ir.For))):
         if (done := rewrite_with_facts(function, stmt=write_out, only=ir.For)) is function:
             break
-        function = done
+        function = with_known_sizes(done)
     for loop in filter(_is_unrolled, ir.find(function, ir.For)):
         reason = (
             "it has `break` or `continue`" if has_own_jump(loop) else "its length is not constant"

@@ -61,6 +61,14 @@ def broken(
         yield loc, f"{message}; on {arch} it can have {all_shared:,}"
 
 
+def least_target(kernel: ir.Node) -> ir.Target:
+    """Whose limits hold for a kernel that names no target."""
+    operators = {call.op for call in ir.find(kernel, ir.Call)}
+    choices = DEFAULT_ARCH, "sm_90a", "sm_100a"
+    able = (arch for arch in choices if all(op.exists_on(arch) for op in operators))
+    return ir.Target("cuda", next(able, DEFAULT_ARCH))
+
+
 def grid_barrier_in(kernel: ir.Node) -> ir.Call | None:
     return next((call for call in ir.find(kernel, ir.Call) if call.op is GRID_SYNC), None)
 

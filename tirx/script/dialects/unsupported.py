@@ -7,7 +7,7 @@ from tirx.script.dialects.real_names import is_in_class, is_in_module
 
 _IN_T = """
     AlreadyEmitted Any Bind Call CallEffectKind CallFFIKernelAttr DataTypeImm Func FuncType
-    GenericConst IRModuleFrame Iter Lambda Layout Let LetAnnotation MISSING MemoryScope Missing
+    GenericConst IRModuleFrame Lambda Let LetAnnotation MISSING MemoryScope Missing
     MissingType Op Opaque Prim Range String StringImm StringType TensorLoad TensorRegion
     TensorRegionType Tuple Type Var abi_field_get abi_field_set add_to_parent alloc_workspace at_
     call_cpacked call_cpacked_lowered call_ffi_kernel call_global_var_ call_intrin call_kernel
@@ -27,11 +27,7 @@ _IN_T = """
 _IN_CUDA = """
     CudaTcgen05Namespace CudaWgmmaNamespace IketNamespace NVSHMEMGetMemNBINamespace NVSHMEMNamespace
     NVSHMEMPutMemNBINamespace NVSHMEMPutMemSignalNBINamespace PTXLegacyNamespace PTXNamespace
-    STIRNamespace TCGen05InstrDescriptorAttrs TCGen05InstrDescriptorBlockScaledAttrs bmma_sync
-    get_tmem_addr iket_official_event layout mma_fill mma_store runtime_instr_desc
-    sm100_2sm_leader_smem_addr tcgen05 tcgen05_encode_instr_descriptor
-    tcgen05_encode_instr_descriptor_block_scaled tcgen05_encode_matrix_descriptor wgmma
-    wgmma_encode_matrix_descriptor wgmma_noop_barrier
+    STIRNamespace bmma_sync iket_official_event mma_fill mma_store
 """
 
 _IN_CLASSIC = """

@@ -5,11 +5,13 @@ from typing import Any
 
 from tirx import ir
 from tirx.arith import evaluate
+from tirx.arith.constants import folded_type, known_values, may_fold
 from tirx.diagnostics import caller_location, error, nearest
 from tirx.ir import ops
 from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.expr import SCOPES, number_type
 from tirx.ir.layout import COLUMN, LANE, digits, product, strided
+from tirx.ir.node import inherit_location
 from tirx.ir.operators import as_indices, integer, note_rounding
 from tirx.script.ir_builder.arithmetic import reinterpret
 from tirx.script.ir_builder.builder import as_place, as_scalar, current_builder, emit, named
@@ -45,7 +47,8 @@ def Tensor(
     elif scope == "tmem" and extents:  # a row to a lane
         rows, ones = product(extents[:-1]), as_indices((1, 1))
         layout = strided((rows, extents[-1]), ones).replace(axes=(LANE, COLUMN))
-    return ir.TensorType(extents, element, scope, align, None if layout == "default" else layout)
+    made = ir.TensorType(extents, element, scope, align, None if layout == "default" else layout)
+    return inherit_location(made, made.loc)  # a layout is often made outside the function
 
 
 def _check_axes(layout: ir.StridedLayout, scope: str) -> None:
@@ -105,19 +108,9 @@ def _only_type(ty_args: Sequence[ir.TensorType]) -> ir.TensorType:
 
 def with_known_sizes(ty: ir.TensorType) -> ir.TensorType:
     """After `k = 4`, `k` is a variable, but it is still good as the size of an allocation."""
-    if ty.layout is None and all(isinstance(extent, ir.IntImm) for extent in ty.shape):
+    if not may_fold(ty):
         return ty
-    known: dict[ir.Var, int] = {}
-    for bind in current_builder().bindings:
-        if (value := evaluate(bind.value, known)) is not None:
-            known[bind.var] = value
-
-    def rule(node: ir.Node) -> ir.Node:
-        if isinstance(node, ir.Expr) and (value := evaluate(node, known)) is not None:
-            return ir.IntImm(node.dtype, value)
-        return node
-
-    folded = ir.rewrite(ty, rule)
+    folded = folded_type(ty, known_values(current_builder().bindings))
     return Tensor(folded.shape, ty.element, ty.scope, ty.align, folded.layout)
 
 

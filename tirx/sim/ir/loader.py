@@ -13,7 +13,7 @@ from tirx import ir
 from tirx.analysis.accesses import full_launch, register_scalars
 from tirx.analysis.loops import has_own_jump
 from tirx.arith.arrays import numpy_type
-from tirx.backend.cuda.limits import grid_barrier_in
+from tirx.backend.cuda.limits import grid_barrier_in, least_target
 from tirx.ir import INT64, SeqStmt, Stmt, Tensor
 from tirx.ir.sizes import byte_offset, storage_bytes
 from tirx.sim.core.allocation import Allocation, Part, unwritten
@@ -281,7 +281,7 @@ class Loader(AccumulatorLoader):
             inner.body(body)
         allocations = [each for each in ir.statements(body) if isinstance(each, ir.AllocTensor)]
         config = full_launch(stmt) if isinstance(stmt, ir.DeviceEntry) else stmt.launch
-        added, target = len(self.registers) - before, self.module.entry.target
+        added, target = len(self.registers) - before, self.module.entry.target or least_target(body)
         kernel = Kernel(
             inner, allocations, function, added, config.cluster, target, grid_barrier_in(body)
         )

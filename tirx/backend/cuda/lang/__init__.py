@@ -4,6 +4,7 @@ from tirx.backend.cuda.lang.alloc_pool import SMEMPool, TMEMPool
 from tirx.backend.cuda.lang.pipeline import MBarrier, Pipeline, PipelineState, TCGen05Bar, TMABar
 from tirx.backend.cuda.lang.tile_scheduler import (
     BaseTileScheduler,
+    ClusterLaunchControlScheduler,
     ClusterPersistentScheduler2D,
     FlashAttentionLinearScheduler,
     FlashAttentionLPTScheduler,
@@ -11,6 +12,7 @@ from tirx.backend.cuda.lang.tile_scheduler import (
 
 __all__ = [
     "BaseTileScheduler",
+    "ClusterLaunchControlScheduler",
     "ClusterPersistentScheduler2D",
     "FlashAttentionLPTScheduler",
     "FlashAttentionLinearScheduler",

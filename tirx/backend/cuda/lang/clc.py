@@ -7,6 +7,7 @@ from tirx.script import tirx as T
 
 __all__ = ["query_cancel_first_ctaid_x"]
 
+NO_BLOCK = 0xFFFFFFFF
 _ptx = Path()
 
 
@@ -18,6 +19,6 @@ def query_cancel_first_ctaid_x(
     _ptx["ld.acquire.cta.shared.b128" if use_ld_acquire else "ld.shared.b128"](answer, handle)
     query = _ptx["clusterlaunchcontrol.query_cancel"]
     query["is_canceled.pred.b128"](is_canceled, answer)
-    T.assign(first_ctaid_x, T.uint32(0xFFFFFFFF))
+    T.assign(first_ctaid_x, T.uint32(NO_BLOCK))
     query["get_first_ctaid::x.b32.b128"](first_ctaid_x, answer, pred=is_canceled != 0)
     _ptx["fence.proxy.async.shared::cta"]()  # before the next answer overwrites it

@@ -6,6 +6,10 @@ Each is used as `s.init(first)`, and then `while s.valid():` with `s.next_tile()
 from typing import Any
 
 from tirx import ir
+from tirx.backend.cuda.lang.alloc_pool import SMEMPool
+from tirx.backend.cuda.lang.clc import NO_BLOCK, query_cancel_first_ctaid_x
+from tirx.backend.cuda.lang.pipeline import Pipeline
+from tirx.backend.cuda.ptx.script import Path
 from tirx.diagnostics import error
 from tirx.ir import Expr
 from tirx.script import tirx as T
@@ -14,10 +18,17 @@ from tirx.script.ir_builder.mutables import Holder
 
 __all__ = [
     "BaseTileScheduler",
+    "ClusterLaunchControlScheduler",
     "ClusterPersistentScheduler2D",
     "FlashAttentionLPTScheduler",
     "FlashAttentionLinearScheduler",
 ]
+
+_ANSWER_BYTES = 16
+_TRY_CANCEL = (
+    "clusterlaunchcontrol.try_cancel.async.shared::cta"
+    ".mbarrier::complete_tx::bytes.multicast::cluster::all.b128"
+)
 
 
 def _number(value: Any) -> Any:
@@ -146,6 +157,102 @@ class ClusterPersistentScheduler2D(_Strided):
     def next_tile_stride(self, stride: Any) -> None:
         T.assign(self.tile_count, self.tile_count + 1)
         self._go_to(self.work_idx + stride)
+
+
+class ClusterLaunchControlScheduler(Holder):
+    """The grid has a cluster for each tile, and one that runs takes over those that still wait.
+
+    One warp of each block calls `run_scheduler`, and every other role makes a `worker`.
+    `finish_arrivals` counts all of those, in the whole cluster of `cta_group` blocks.
+    """
+
+    def __init__(
+        self,
+        pool: SMEMPool,
+        num_m_tiles: Any,
+        num_n_tiles: Any,
+        l2_group_size: Any,
+        cta_group: Any,
+        finish_arrivals: Any,
+    ) -> None:
+        self._tiles, self._blocks = (num_m_tiles, num_n_tiles, 1, l2_group_size), cta_group
+        self.sched_arr = Pipeline(pool, 1, full="tma", empty="mbar")
+        self.sched_fin = Pipeline(pool, 1, full="mbar", empty="mbar", init_empty=finish_arrivals)
+        self.clc_handle = pool.alloc((4,), "uint32", align=_ANSWER_BYTES)
+
+    def worker(self, prefix: str) -> "_Worker":
+        return _Worker(prefix, self)
+
+    def run_scheduler(self, cbx: Any) -> None:
+        """`cbx` is the block's rank. The first block asks, once all have read the last answer."""
+        answered, read = self.sched_arr.full, self.sched_fin.empty
+        with T.if_(T.cuda.elect_sync()), T.then_():
+            own = _Reader(self)
+            own.name_members("scheduler")
+            own.reset()
+            with T.while_(own.valid()):
+                with T.if_(cbx == 0), T.then_():
+                    read.wait(0, own.phase ^ 1)
+                    Path()[_TRY_CANCEL](self.clc_handle.ptr_to([0]), answered.ptr_to([0]))
+                answered.arrive(0, _ANSWER_BYTES)
+                own.consume()
+                own.mark_done_if_drained()
+
+
+class _Reader(Holder):
+    """One role's view of the answers. Each is the first block of a cluster, or says it is over."""
+
+    def __init__(self, scheduler: ClusterLaunchControlScheduler) -> None:
+        self._shared = (scheduler,)  # in a tuple, so that its members keep their own names
+        self.phase, self.is_done = T.local_scalar("int32"), T.local_scalar("int32")
+        self.first_block = T.local_scalar("uint32")
+        T.assign(self.phase, 0)
+
+    def reset(self) -> None:
+        """`init`, for a role that does not need to know which tile it is at."""
+        T.assign(self.is_done, 0)
+
+    def valid(self) -> Any:
+        return self.is_done == 0
+
+    def _read(self) -> None:
+        (scheduler,) = self._shared
+        scheduler.sched_arr.full.wait(0, self.phase)
+        T.assign(self.phase, self.phase ^ 1)
+        query_cancel_first_ctaid_x(self.first_block, scheduler.clc_handle.ptr_to([0]))
+
+    def _release(self, pred: Any = None) -> None:
+        self._shared[0].sched_fin.empty.arrive(0, remote=0, pred=pred)
+
+    def consume(self) -> None:
+        """Take the next answer, in a role of one thread."""
+        self._read()
+        self._release()
+
+    def consume_wg(self, wg_id: Any, warp_id: Any, lane_id: Any) -> None:
+        """The same in a whole warpgroup, which meets at barrier `wg_id + 1`."""
+        self._read()
+        T.cuda.warpgroup_sync(wg_id + 1)
+        self._release(T.logical_and(warp_id == 0, lane_id == 0))
+
+    def mark_done_if_drained(self) -> None:
+        with T.if_(self.first_block == T.uint32(NO_BLOCK)), T.then_():
+            T.assign(self.is_done, 1)
+
+
+class _Worker(_Reader, ClusterPersistentScheduler2D):
+    def __init__(self, prefix: str, scheduler: ClusterLaunchControlScheduler) -> None:
+        ClusterPersistentScheduler2D.__init__(self, prefix, *scheduler._tiles)
+        _Reader.__init__(self, scheduler)
+
+    def init(self, cluster_id: Any) -> None:
+        super().init(cluster_id)
+        self.reset()
+
+    def advance_coords(self) -> None:
+        """Go to the tile of the last answer, if it had one."""
+        with T.if_(self.first_block != T.uint32(NO_BLOCK)), T.then_():
+            self._go_to(T.int32(self.first_block) // self._shared[0]._blocks)
 
 
 class _OverHeads(_Strided):

@@ -13,6 +13,7 @@ from tirx.engines.tvm.model.gaps import ILL_TYPED, Gap, Untranslatable, unknown
 from tirx.engines.tvm.model.tensors import c_cast, is_exact, memory_scope, number_type, value_type
 from tirx.engines.tvm.nodes import Node
 from tirx.ir.layout import storage_offset
+from tirx.ir.ops import POINTER_CAST
 from tirx.script import tirx as T
 from tirx.script.ir_builder.builder import capture, emit
 
@@ -205,6 +206,8 @@ def _element(pointer: Node) -> ir.DType | None:
 def _reinterpreted(value: ir.Expr, ty: ir.DType | ir.PointerType, scope: str = "") -> ir.Expr:
     if isinstance(ty, ir.PointerType):
         return pointers.moved(value, element=ty.element, scope=scope)
+    if isinstance(value, ir.Call) and value.op is POINTER_CAST and value.args[0].ty is ty:
+        return value.args[0]
     return value if value.ty is ty else ir.as_expr(T.reinterpret(value, ty=ty))
 
 

@@ -30,7 +30,7 @@ from tirx.engines.tvm.model.tensors import (
 )
 from tirx.engines.tvm.nodes import Node
 from tirx.ir.layout import storage_size
-from tirx.script.ir_builder.builder import capture, emit
+from tirx.script.ir_builder.builder import capture, emit, named
 
 _JUMPS: dict[str, Callable[[], ir.Stmt]] = {
     **dict.fromkeys(("Break", "break_loop"), ir.Break),
@@ -244,7 +244,7 @@ class Translator(Expressions):
         data = None if is_allocated else node.data if hasattr(node, "data") else node.value.args[0]
         try:
             if nodes.scope_of(buffer.ty) == "tmem":  # which has no pointer
-                self.place_in_tensor_memory(buffer)
+                self.place_in_tensor_memory(buffer, data)
                 raise Untranslatable("tensor memory")
             if not is_allocated:
                 self.view(buffer, self.value(data))
@@ -300,13 +300,17 @@ class Translator(Expressions):
             if (layout := whole_layout(buffer.ty.layout, self.value)).is_spread:
                 self.placements[tensor] = Placement(layout)
 
-    def place_in_tensor_memory(self, buffer: Node) -> None:
-        """Only the debugger uses this, so what cannot be translated is no gap."""
-        ty, known = buffer.ty, len(self.gaps)
-        if ty.layout is None or not getattr(ty, "allocated_addr", ()):
+    def place_in_tensor_memory(self, buffer: Node, data: Node | None) -> None:
+        """Apache TVM has the address in the type. The reference has it as the buffer's data."""
+        ty = buffer.ty
+        if not (given := [*getattr(ty, "allocated_addr", ())]) and data is not None:
+            start = named(nodes.name_of(buffer), ir.convert(self.value(data), ir.UINT32))
+            self.data[buffer] = pointers.moved(start)
+        if ty.layout is None or not (given or data is not None):
             return
+        known = len(self.gaps)  # only the debugger uses the rest, so it can leave no gap
         with suppress(Untranslatable, TirxError):
-            before, address = self.apart(lambda: self.value(ty.allocated_addr[0]))
+            before, address = self.apart(lambda: self.value(given[0]) if given else start)
             shape = tuple(map(self.value, ty.shape))
             tensor = ir.Tensor(nodes.name_of(buffer), ir.TensorType(shape, number_type(ty), "tmem"))
             if not before.seq and len(self.gaps) == known:
@@ -353,6 +357,8 @@ class Translator(Expressions):
         attributes = nodes.find(node, self.engine.statement_class)
         sizes = (s.value for s in attributes if getattr(s, "attr_key", "") in _POOL_SIZES)
         self.pool_bytes = max((nodes.constant(size) or 0 for size in sizes), default=0)
+        if "cuda.smem_required" in (getattr(node, "attrs", None) or ()):
+            self.pool_bytes = int(node.attrs["cuda.smem_required"])
         self.geometry, self.is_on_host = geometry, False
         try:
             body, _ = capture(translate, building_location())

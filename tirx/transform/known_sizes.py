@@ -1,0 +1,15 @@
+"""Folds the constants in tensors' types, as the parser does when it reads a stage back."""
+
+from tirx import ir
+from tirx.arith.constants import folded_type, known_values, may_fold
+
+
+def with_known_sizes(function: ir.Function) -> ir.Function:
+    statements = list(ir.statements(function.body))
+    declared = (each for each in statements if isinstance(each, ir.AllocTensor | ir.DeclTensor))
+    if not (tensors := [each.tensor for each in declared if may_fold(each.tensor.ty)]):
+        return function
+    known = known_values(each for each in statements if isinstance(each, ir.Bind))
+    types = ((tensor, folded_type(tensor.ty, known)) for tensor in tensors)
+    folded = {tensor: tensor.replace(ty=ty) for tensor, ty in types if ty is not tensor.ty}
+    return function.with_body(ir.substitute(function.body, folded)) if folded else function
