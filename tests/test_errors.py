@@ -62,8 +62,8 @@ A[0] = 1 // 0
 A[0] = T.cuda.thread_idx("x")
 #      ^^^^^^^^^^^^^^^^^^^^^^ wrong-side: only inside a kernel
 
-A[0] = T.cuda.grid_sync()
-#      ^^^^^^^^^^^^^^^^ not-supported: `T.cuda.grid_sync`
+A[0] = T.cuda.bmma_sync()
+#      ^^^^^^^^^^^^^^^^ not-supported: `T.cuda.bmma_sync`
 
 x = 0
 if k > 0:

@@ -105,6 +105,7 @@ def test_the_driver_gets_each_option_as_nvidia_s_bindings_read_it(driver, monkey
         ("SHARED_MEMORY_MODE", "sharedMemoryMode", 2),
     ):
         assert getattr(got[name], member) == value, name
+    assert "`record()`" in failure(exe, a, 3, None, SimpleNamespace(cuda_event=0), None).help
     exe(a, 3, None, None, None)
     assert driver.launches[-1].stream == 0
     assert not any("EVENT" in name for name in as_nvidia_reads(driver.launches[-1]))

@@ -12,6 +12,7 @@ from support import check_every_stage, failure, function, kernel, run_clean
 from tirx import ir
 from tirx.arith.arrays import numpy_type
 from tirx.checks import check_module
+from tirx.driver.dlpack import opened
 from tirx.ir.dtype import NARROW_FLOAT_NAMES
 
 DEVICES = ["sim", "ptx", pytest.param("cpu", marks=pytest.mark.native)]
@@ -172,6 +173,7 @@ def test_views_vectors_and_bits_agree_on_which_half_comes_first(device):
     assert_same_floats(f, a[0, 8:])
 
 
+@pytest.mark.slow
 def test_a_swizzled_tile_of_a_pool_is_the_same_seen_as_bytes():
     params = f'A: T.Tensor((8, 256), "{FP4}"), U: T.Tensor((8, 128), "uint8")'
     body = f"""
@@ -272,6 +274,22 @@ def test_a_packed_argument_is_elements_or_bytes():
     found = failure(tirx.run, kernel(PACKED, "pass"), *[np.zeros((4, 16), np.uint8)] * 2)
     assert "not (4, 32)" in found.message and "two elements" in found.help
     assert "as uint8" in failure(tirx.run, program, np.zeros(4, np.float32)).help
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "element"), [(FP4, 4, (17, 4, 2)), (SCALE, 2, (14, 8, 1))]
+)
+def test_a_tensor_comes_through_dlpack_with_the_type_that_pytorch_gives_it(name, count, element):
+    raw = np.array([0x21, 0x43], np.uint8)
+
+    class Exported:
+        def __dlpack__(self):
+            tensor, _ = opened(capsule := raw.__dlpack__())
+            tensor.code, tensor.bits, tensor.lanes = element
+            return capsule
+
+    run_clean(function(f'A: T.Tensor(({count},), "{name}")', "A[1] = 4"), [Exported()])
+    assert raw.tolist() == ([0x61, 0x43] if name == FP4 else [0x21, 127 + 2])
 
 
 BOTH_ENGINES = """\

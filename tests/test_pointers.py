@@ -95,6 +95,13 @@ def test_a_gpu_gets_its_own_addresses_in_every_call(driver, cupy, monkeypatch):
     assert not driver.leaked
 
 
+def test_an_address_that_goes_as_a_number_is_not_promised_to_be_apart():
+    assert "__restrict__" not in tirx.compile(function(POINTERS, ON_GPU)).source()
+    assert (
+        "__restrict__" in tirx.compile(kernel("source: T.handle, target: T.handle", SHIFT)).source()
+    )
+
+
 SHIFT = f"""
 t = T.cuda.thread_idx("x")
 T.decl_tensor(target, {FLOATS})[t] = T.decl_tensor(source, {FLOATS})[t]
@@ -189,6 +196,7 @@ def test_a_map_over_a_gpus_array_is_encoded_for_each_address(driver, cupy, monke
         monkeypatch.setattr(executable, "bind", None)
 
 
+@pytest.mark.slow
 def test_a_map_is_made_of_a_pointer_on_the_host(driver):
     encode = """
     {0} = T.stack_alloca("tensormap", 1)
@@ -202,6 +210,7 @@ def test_a_map_is_made_of_a_pointer_on_the_host(driver):
         np.testing.assert_array_equal(*args)
 
 
+@pytest.mark.slow
 def test_the_explorer_and_the_debugger_run_on_copies_of_a_maps_array():
     program, args = kernel(MAPS, COPY, grid=2, block=1), maps()
     report = tirx.explore(program, *args, device="sim")._found.run

@@ -71,9 +71,7 @@ def test_what_it_builds_of_the_examples_gives_numpys_answer(tmp_path, name, devi
 
 
 def test_a_file_that_uses_what_we_lack_goes_to_it(tmp_path):
-    text = KERNEL.replace(
-        "A[i] * T.float16(0.5)", 'T.call_pure_extern("__habs", A[i], ty="float16")'
-    )
+    text = KERNEL.replace("A[i] * T.float16(0.5)", 'T.Let(-A[i], where={T.Var("x", "int32"): i})')
     (tmp_path / "k.py").write_text(text)
     program = tirx.load(tmp_path / "k.py").halve
     tirx.run(program, values := np.full(32, -2, np.float16), device="sim")
@@ -82,8 +80,8 @@ def test_a_file_that_uses_what_we_lack_goes_to_it(tmp_path):
     (tmp_path / "k.py").write_text(text + "    A[i + 1] = 0\n")
     found = json.loads(command("check", "k.py", "--format", "json", cwd=tmp_path).stdout)
     assert [(each["code"], each["line"]) for each in found] == [
-        ("not-checked", 8),
         ("out-of-bounds", 9),
+        ("data-race", 9),
     ]
 
 

@@ -123,6 +123,9 @@ class CExpressions:
             indices = [infix(indices[0], ">>", Doc(["1"]))]
         return Doc([name] if tensor in self.scalars else [name, "[", *(indices or "0"), "]"])
 
+    def load(self, load: ir.TensorLoad, indices: list[Doc]) -> Doc:
+        return self.element(load, indices)
+
     def as_type(self, dtype: DType, value: Doc) -> Doc:
         return prefixed(f"({self.ctype(dtype)})", value)
 
@@ -151,7 +154,7 @@ class CExpressions:
                 test, first = (part.at_least(CONDITIONAL + 1) for part in parts[:2])
                 return Doc([test, " ? ", first, " : ", parts[2]], precedence=CONDITIONAL)
             case ir.TensorLoad():
-                return self.element(expr, parts[1:])
+                return self.load(expr, parts[1:])
             case ir.AddressOf():
                 return prefixed("&", self.element(expr, parts[1:]))
             case ir.TensorData():

@@ -20,20 +20,21 @@ _STORE = """\
 
 class PackedElements(CStatements):
     def _is_half_byte(self, access: ir.TensorLoad | ir.TensorStore) -> bool:
-        is_vector = any(index.dtype.lanes > 1 for index in access.indices)
-        return access.tensor.dtype.is_packed and not (is_vector or access.tensor in self.scalars)
+        if not access.tensor.dtype.is_packed or access.tensor in self.scalars:
+            return False
+        return all(index.dtype.lanes == 1 for index in access.indices)
 
     def nibble(self, load: ir.TensorLoad, indices: list[Doc]) -> list[Doc]:
         """A pointer, and how many half bytes from it the element is."""
         self.element(load, indices)  # which refuses a tensor that is not flat
         return [Doc([self.names.of[load.tensor]]), *(indices or [Doc(["0"])])]
 
-    def _combine(self, expr: ir.Expr, parts: list[Doc]) -> Doc:
-        if not (isinstance(expr, ir.TensorLoad) and self._is_half_byte(expr)):
-            return super()._combine(expr, parts)
+    def load(self, load: ir.TensorLoad, indices: list[Doc]) -> Doc:
+        if not self._is_half_byte(load):
+            return self.element(load, indices)
         self.helpers["tirx_load_nibble"] = _LOAD.format(inline=self.INLINE)
-        bits = call("tirx_load_nibble", self.nibble(expr, parts[1:]))
-        return self.reinterpret(_BYTE, expr.ty, bits)
+        bits = call("tirx_load_nibble", self.nibble(load, indices))
+        return self.reinterpret(_BYTE, load.ty, bits)
 
     def store(self, store: ir.TensorStore) -> None:
         if not self._is_half_byte(store):

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tirx import ir
 from tirx.arith import arrays
-from tirx.backend.c_expressions import call, infix
+from tirx.backend.c_expressions import call
 from tirx.backend.packed_elements import PackedElements
 from tirx.ir import FLOAT32, FLOAT64, DType
 from tirx.printer.document import Doc
@@ -96,15 +95,6 @@ class SoftFloats(PackedElements):
         if dtype in self.SOFT:
             return self.cast(FLOAT32, dtype, super().floating(value, FLOAT32))
         return super().floating(value, dtype)
-
-    def _combine(self, expr: ir.Expr, parts: list[Doc]) -> Doc:
-        if not (isinstance(expr, ir.Binary | ir.Neg) and expr.a.dtype in self.SOFT):
-            return super()._combine(expr, parts)
-        if isinstance(expr, ir.Neg):
-            return self.as_type(expr.ty, infix(parts[0], "^", Doc(["0x8000"])))
-        wide = type(expr)(*(ir.Cast(FLOAT32, side) for side in (expr.a, expr.b)))
-        result = super()._combine(wide, [self.cast(expr.a.dtype, FLOAT32, part) for part in parts])
-        return self.cast(wide.ty, expr.ty, result)
 
 
 def _precision(dtype: DType) -> str:

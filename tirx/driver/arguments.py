@@ -183,7 +183,9 @@ def _handle(var: Var, value: Any) -> int:
     elif isinstance(value, c_void_p):
         number = value.value or 0
     elif name := next((n for n in ("cuda_stream", "cuda_event", "ptr") if hasattr(value, n)), None):
-        number = getattr(value, name)
+        if not (number := getattr(value, name)) and name == "cuda_event":
+            hint = "PyTorch makes an event when it is first used, so call its `record()` once"
+            raise bad_argument(var, "is an event that does not exist yet", hint)
     if isinstance(number, bool) or not isinstance(number, Integral) or not 0 <= int(number) < 2**56:
         problem = f"is a stream or an event, so it cannot be this `{type(value).__name__}`"
         raise bad_argument(var, problem, "pass a library's object, its handle as an int, or None")

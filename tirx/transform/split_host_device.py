@@ -7,6 +7,7 @@ from tirx.ir import Tensor, Var
 from tirx.ir.dtype import TENSOR_MAP
 from tirx.ir.function import FUSES
 from tirx.ir.node import defined_vars, inherit_location
+from tirx.ir.ops import POINTER_CAST
 from tirx.transform.base import module_pass
 
 
@@ -28,6 +29,7 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
     order: dict[object, int] = {var: at for at, var in enumerate(defined)}
     keeping = (call for call in ir.find(host, ir.Call) if call.op.keeps_pointer)
     behind_maps = [[roots[pointer_base(arg)] for arg in call.args[:2]] for call in keeping]
+    hides_addresses = _hides_addresses(host)
 
     def position(var: Var) -> tuple[int, int]:
         """Parameters keep the host's order; a view goes where its storage does."""
@@ -51,13 +53,27 @@ def _split(host: ir.Function, taken: set[str]) -> list[ir.Function]:
         if region.launch.cluster and region.launch.has_fixed_cluster:
             attrs["tirx.cluster"] = region.launch.cluster
         attrs |= {f"tirx.{name}": value for name, value in region.launch.limits}
-        if len(set(storage)) == len(storage):
+        if len(set(storage)) == len(storage) and not hides_addresses:
             attrs["tirx.noalias"] = True
         kernels.append(inherit_location(kernel.replace(attrs=attrs), region.loc))
         declared = (ir.DeclTensor(view, pointer) for pointer, view in views.items())
         return ir.SeqStmt((*declared, ir.Launch(name, full_launch(region), args)))
 
     return [ir.rewrite(host, rule, ir.DeviceEntry), *kernels]
+
+
+def _hides_addresses(host: ir.Function) -> bool:
+    """Whether host code makes a number of a pointer. A kernel may then reach its memory twice."""
+    if not ir.contains(host, ir.DeviceEntry):
+        return False
+    pending: list[ir.Node] = [host.body]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ir.Call) and node.op is POINTER_CAST and isinstance(node.ty, ir.DType):
+            return True
+        if not isinstance(node, ir.DeviceEntry):
+            pending += (part for part in node.under if ir.contains(part, ir.Call))
+    return False
 
 
 def _is_host_scalar(var: Var) -> bool:

@@ -16,7 +16,7 @@ from tirx.arith import evaluate
 from tirx.backend.c_expressions import C_TYPES, call, infix, prefixed, short_name
 from tirx.backend.soft_floats import SoftFloats
 from tirx.diagnostics import error
-from tirx.ir import INT64, DType, ops
+from tirx.ir import FLOAT32, INT64, DType, ops
 from tirx.ir.dtype import NARROW_FLOAT_NAMES
 from tirx.ir.layout import storage_size
 from tirx.ir.sizes import storage_bytes
@@ -230,6 +230,15 @@ class _Emitter(SoftFloats):
 
     def vector_copy(self, dtype: DType, to: Doc, source: Doc) -> Doc:
         return call("memmove", [to, source, str(dtype.bytes)])
+
+    def _combine(self, expr: ir.Expr, parts: list[Doc]) -> Doc:
+        if not (isinstance(expr, ir.Binary | ir.Neg) and expr.a.dtype == "bfloat16"):
+            return super()._combine(expr, parts)
+        if isinstance(expr, ir.Neg):
+            return self.as_type(expr.ty, infix(parts[0], "^", Doc(["0x8000"])))
+        wide = type(expr)(*(ir.Cast(FLOAT32, side) for side in (expr.a, expr.b)))
+        result = super()._combine(wide, [self.cast(expr.a.dtype, FLOAT32, part) for part in parts])
+        return self.cast(wide.ty, expr.ty, result)
 
     def narrowed(self, dtype: DType, result: Doc) -> Doc:
         return (
