@@ -1,4 +1,4 @@
-"""The Hopper and Blackwell GEMMs of `examples/tuned`: right, checked in full, and well assembled."""
+"""The Hopper and Blackwell GEMMs of `examples/tuned`: right, fully checked and well assembled."""
 
 import numpy as np
 import pytest
@@ -54,7 +54,8 @@ def test_everything_is_checked(chip):
     ],
 )
 def test_the_checker_finds_a_broken_protocol(tmp_path, chip, old, new, code):
-    assert old in (text := path_of(chip).read_text())
+    text = path_of(chip).read_text()
+    assert old in text
     (broken := tmp_path / "gemm.py").write_text(text.replace(old, new))
     with pytest.raises(tirx.TirxError) as caught:
         tirx.compile(tirx.load(broken).kernel)

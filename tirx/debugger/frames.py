@@ -243,8 +243,8 @@ class Frame:
         tile = tile_of(self.symbols.replay, tensor, name, self._integer)
         placement = self.symbols.replay.placements.get(tensor)
         if tile and tensor.scope == "tmem":
-            has_no_declaration = placement and placement.address is not None
-            start = self._integer(placement.address if has_no_declaration else tensor)
+            address = placement.address if placement else None  # if no statement declares it
+            start = self._integer(tensor if address is None else address)
             if start is not None and (region := self.tensor_memory(tile, start)):
                 return region
         elif tile and (addresses := self.moment.register(tensor, self.threads)) is not None:

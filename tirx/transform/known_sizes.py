@@ -11,5 +11,5 @@ def with_known_sizes(function: ir.Function) -> ir.Function:
         return function
     known = known_values(each for each in statements if isinstance(each, ir.Bind))
     types = ((tensor, folded_type(tensor.ty, known)) for tensor in tensors)
-    folded = {tensor: tensor.replace(ty=ty) for tensor, ty in types if ty is not tensor.ty}
+    folded: dict[ir.Var, ir.Expr] = {t: t.replace(ty=ty) for t, ty in types if ty is not t.ty}
     return function.with_body(ir.substitute(function.body, folded)) if folded else function

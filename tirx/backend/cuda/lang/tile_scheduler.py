@@ -240,7 +240,7 @@ class _Reader(Holder):
             T.assign(self.is_done, 1)
 
 
-class _Worker(_Reader, ClusterPersistentScheduler2D):
+class _Worker(_Reader, ClusterPersistentScheduler2D):  # type: ignore[misc]
     def __init__(self, prefix: str, scheduler: ClusterLaunchControlScheduler) -> None:
         ClusterPersistentScheduler2D.__init__(self, prefix, *scheduler._tiles)
         _Reader.__init__(self, scheduler)

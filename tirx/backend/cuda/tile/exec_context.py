@@ -140,10 +140,9 @@ class ExecContext:
         return found
 
     def _blocks_of_cluster(self) -> list[GroupAxis]:
-        if not self._cluster:
-            raise error(
-                "thread-scope", "the cluster scope needs a launch with `cluster=`", self.loc
-            )
+        if not (self._cluster and self.around.launch and self.around.launch.has_fixed_cluster):
+            message = "the cluster scope needs a launch with `cluster=`, and no `preferred_cluster`"
+            raise error("thread-scope", message, self.loc)
         rank = max(at for at, size in enumerate(self._cluster) if size > 1 or not at) + 1
         sizes = reversed(list(zip(ops.AXES[:rank], self._cluster, strict=False)))
         return [GroupAxis(f"cb{axis}", n, ops.along(ops.BLOCK_IDX, axis) % n) for axis, n in sizes]
