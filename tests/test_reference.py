@@ -210,9 +210,10 @@ target = tvm_tirx.target.Target("local/hopper")
 exe = tvm_tirx.tirx.compile(tvm_tirx.IRModule({"main": mark}), target=target, pipeline="tirx")
 a = tvm_tirx.runtime.tensor(np.ones(64, "int32"), device=tvm_tirx.cuda(0))
 exe(a)
+exe.mod(a)
 result, source = a.numpy(), exe.mod.imports[0].inspect_source("cuda")
 """
     )
     file = tirx.load(path)
-    assert (file.result[0], file.exe.target.arch) == (6, "sm_90a")
+    assert (file.result[0], file.exe.target.arch) == (11, "sm_90a")
     assert "main_kernel" in file.source

@@ -301,3 +301,10 @@ def test_a_finding_names_the_barrier_as_the_program_does(tmp_path):
     stuck = ours(tmp_path, ring(RING.replace("init_empty=32", "init_empty=33")))
     problem = failure(tirx.compile, stuck)
     assert problem.code == "deadlock" and "`ring.empty[0]`" in str(problem)
+
+
+def test_all_of_the_cuda_namespace_can_be_imported_as_in_the_reference(tmp_path):
+    text = ring().replace(
+        "apply = T.cuda.tile.apply", "from tvm_tirx.backend.cuda.script import tile"
+    )
+    assert ours(tmp_path, text).name == "kernel"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -156,9 +156,10 @@ class Executable:
 
     @property
     def mod(self) -> Any:
-        """For `exe.mod.imports[0].inspect_source()`, which is `source()` on the reference."""
-        device = SimpleNamespace(inspect_source=self.source)
-        return SimpleNamespace(inspect_source=self.source, imports=[device])
+        """For the reference's `exe.mod(*args)` and `exe.mod.imports[0].inspect_source()`."""
+        module, device = partial(self), SimpleNamespace(inspect_source=self.source)
+        vars(module).update(inspect_source=self.source, imports=[device])
+        return module
 
     def device_for(self, device: str, profile: bool = False, gpu: int | None = None) -> str:
         """Which device a run that asks for this one gets. `gpu` is where its tensors are."""

@@ -24,9 +24,12 @@ def GE(a: Any, b: Any) -> Any: ...
 def GT(a: Any, b: Any) -> Any: ...
 IRBuilder: Any
 def IntImm(ty: Any, value: Any) -> Any: ...
+def Iter(extent: Any, stride: Any, axis: Any = ...) -> Any:
+    """One digit of a layout, for `T.TileLayout.from_iters`."""
 def LE(a: Any, b: Any) -> Any: ...
 def LShift(a: Any, b: Any) -> Any: ...
 def LT(a: Any, b: Any) -> Any: ...
+Layout: Any
 def Max(a: Any, b: Any) -> Any: ...
 def Min(a: Any, b: Any) -> Any: ...
 def Mod(a: Any, b: Any) -> Any: ...
@@ -41,7 +44,7 @@ def Or(first: Any, *rest: Any) -> Any: ...
 def PrimType(spec: Any) -> Any:
     """Read a type given as `T.float32`, `'float32'`, `'float32x4'` or a NumPy type."""
 def Ptr(element_type: Any, scope: Any = ...) -> Any:
-    """The type of a pointer, for a parameter of a private function or for `T.reinterpret`."""
+    """The type of a pointer, for a parameter or for `T.reinterpret`."""
 R: Any
 def RShift(a: Any, b: Any) -> Any: ...
 def Ramp(base: Any, stride: Any, lanes: Any) -> Any:
@@ -57,8 +60,7 @@ def Tensor(shape: Any, dtype: Any = ..., scope: Any = ..., align: Any = ..., lay
 def TensorMap() -> Any:
     """The type of a tensor map."""
 ThreadScope: Any
-def TileLayout(spec: Any) -> Any:
-    """Strides and offsets count elements, unless they name a thread axis with `@`."""
+TileLayout: Any
 def abs(value: Any) -> Any: ...
 def acos(x: Any) -> Any: ...
 def acosh(x: Any) -> Any: ...
@@ -104,8 +106,12 @@ bool: Any
 boolean: Any
 def break_() -> Any: ...
 def broadcast(value: Any, lanes: Any) -> Any: ...
+def call_extern(name: Any, *args: Any, ty: Any = ...) -> Any:
+    """Call a device function that CUDA has, such as `__expf`. `ty` is what it returns."""
 def call_packed(name: Any, *args: Any) -> Any:
     """Only 'runtime.cuTensorMapEncodeTiled', which is `T.cuda.tensormap_encode_tiled`."""
+def call_pure_extern(name: Any, *args: Any, ty: Any = ...) -> Any:
+    """Call a device function that CUDA has, such as `__expf`. `ty` is what it returns."""
 def cast(value: Any, dtype: Any = ..., *, ty: Any = ...) -> Any: ...
 def ceil(x: Any) -> Any: ...
 def ceildiv(a: Any, b: Any) -> Any:
@@ -120,14 +126,20 @@ def copysign(x: Any, y: Any) -> Any: ...
 def cos(x: Any) -> Any: ...
 def cosh(x: Any) -> Any: ...
 class cuda:
+    AccessPolicyWindow: Any
     Axis: Any
     BackendConfig: Any
     @staticmethod
     def KernelAttributes(*, min_blocks_per_sm: Any = ..., max_blocks_per_cluster: Any = ..., max_registers_per_thread: Any = ..., required_block_size: Any = ...) -> Any:
         """Limits for the CUDA compiler to work within."""
+    LaunchCompletionEvent: Any
     @staticmethod
-    def LaunchConfig(*, grid: Any = ..., block: Any = ..., cluster: Any = ..., dynamic_smem_bytes: Any = ..., **others: Any) -> Any:
+    def LaunchConfig(*, grid: Any = ..., block: Any = ..., cluster: Any = ..., preferred_cluster: Any = ..., dynamic_smem_bytes: Any = ..., stream: Any = ..., cooperative: Any = ..., programmatic_stream_serialization: Any = ..., cluster_scheduling_policy: Any = ..., priority: Any = ..., mem_sync_domain: Any = ..., mem_sync_domain_map: Any = ..., access_policy_window: Any = ..., preferred_shared_memory_carveout: Any = ..., nvlink_util_centric_scheduling: Any = ..., portable_cluster_size_mode: Any = ..., shared_memory_mode: Any = ..., programmatic_event: Any = ..., launch_completion_event: Any = ..., **others: Any) -> Any:
         """`grid` and `cluster` count blocks and `block` threads; each is one to three extents."""
+    MemSyncDomainMap: Any
+    ProgrammaticEvent: Any
+    TCGen05InstrDescriptorAttrs: Any
+    TCGen05InstrDescriptorBlockScaledAttrs: Any
     TensorMapEncodeTiledAttr: Any
     @staticmethod
     def ThreadScope(name: Any) -> Any:
@@ -229,7 +241,13 @@ class cuda:
     def func_call(name: Any, *args: Any, ty: Any = ...) -> Any:
         """Call a device function. The last argument is its CUDA C++, and `ty` is what it returns."""
     @staticmethod
+    def get_tmem_addr(addr: Any, row_offset: Any, col_offset: Any) -> Any:
+        """An address in tensor memory, some lanes and columns on."""
+    @staticmethod
     def grid_dim(axis: Any) -> Any: ...
+    @staticmethod
+    def grid_sync() -> Any:
+        """Wait for every thread of the grid. The launch has to be `cooperative`."""
     @staticmethod
     def half2float(x: Any) -> Any: ...
     @staticmethod
@@ -238,8 +256,64 @@ class cuda:
     def hmax2(a: Any, b: Any) -> Any: ...
     @staticmethod
     def hmin2(a: Any, b: Any) -> Any: ...
+    class iket:
+        @staticmethod
+        def mark(name: Any, payload: Any = ...) -> Any:
+            """A named point in time."""
+        @staticmethod
+        def range_end(token: Any, payload: Any = ...) -> Any: ...
+        @staticmethod
+        def range_pop() -> Any: ...
+        @staticmethod
+        def range_push(name: Any, payload: Any = ...) -> Any:
+            """Begin a named range, which the next `range_pop` ends."""
+        @staticmethod
+        def range_start(name: Any, payload: Any = ...) -> Any:
+            """Begin a named range, and give the token that `range_end` takes."""
+        @staticmethod
+        def sentinel_token(name: Any) -> Any:
+            """A token whose `range_end` records nothing."""
+    @staticmethod
+    def iket_mark(name: Any, payload: Any = ...) -> Any:
+        """A named point in time."""
+    @staticmethod
+    def iket_range_end(token: Any, payload: Any = ...) -> Any: ...
+    @staticmethod
+    def iket_range_pop() -> Any: ...
+    @staticmethod
+    def iket_range_push(name: Any, payload: Any = ...) -> Any:
+        """Begin a named range, which the next `range_pop` ends."""
+    @staticmethod
+    def iket_range_start(name: Any, payload: Any = ...) -> Any:
+        """Begin a named range, and give the token that `range_end` takes."""
+    @staticmethod
+    def iket_sentinel_token(name: Any) -> Any:
+        """A token whose `range_end` records nothing."""
     @staticmethod
     def lane_id() -> Any: ...
+    class layout:
+        SwizzleMode: Any
+        @staticmethod
+        def mma_atom_layout(dtype: Any, swizzle_mode: Any) -> Any:
+            """The layout of `mma_atom_shape`."""
+        @staticmethod
+        def mma_atom_shape(dtype: Any, swizzle_mode: Any, shape: Any = ...) -> Any:
+            """The eight lines of one swizzle, with as many axes as `shape`."""
+        @staticmethod
+        def mma_shared_layout(dtype: Any, swizzle_mode: Any, shape: Any) -> Any:
+            """Matrices as strips one line wide, one after another. TMA and the tensor cores take it."""
+        @staticmethod
+        def tmem_datapath_layout(datapath: Any, rows: Any, cols: Any, sub_slab: Any = ...) -> Any:
+            """One of the ISA's layouts 'A' to 'G'. `sub_slab=1` is the lanes that 'C' or 'F' leaves."""
+        @staticmethod
+        def tmem_mma_operand_layout(operand: Any, shape: Any, dtype: Any, *, M: Any, cta_group: Any, ws: Any = ..., sparse: Any = ..., group: Any = ...) -> Any:
+            """A block's 'A' or 'D' of a `tcgen05.mma`. `group=(s, 2, n)` is for `s` products along N."""
+        @staticmethod
+        def tmem_scale_layout(shape: Any) -> Any:
+            """For the scale factors of a product: a row's are side by side, four to a cell."""
+        @staticmethod
+        def wgmma_register_layout(operand: Any, shape: Any, dtype: Any = ...) -> Any:
+            """Over a warpgroup, for the accumulator ('D') of `wgmma`, or for its 'A'."""
     @staticmethod
     def linear_thread_id() -> Any:
         """This thread's number in its block, with x counting fastest."""
@@ -263,6 +337,12 @@ class cuda:
     @staticmethod
     def reduce_min_sync_u32(mask: Any, value: Any) -> Any: ...
     @staticmethod
+    def runtime_instr_desc(desc: Any, sf_id: Any) -> Any:
+        """Have the scale factors of both A and B start at byte `sf_id` of their cells."""
+    @staticmethod
+    def sm100_2sm_leader_smem_addr(ptr: Any) -> Any:
+        """The shared address of the same place in the first block of this block's pair."""
+    @staticmethod
     def smem_addr_from_uint64(address: Any) -> Any: ...
     @staticmethod
     def syncthreads_and(predicate: Any) -> Any:
@@ -270,6 +350,25 @@ class cuda:
     @staticmethod
     def syncthreads_or(predicate: Any) -> Any:
         """`cta_sync`, giving 1 if `predicate` holds in any thread."""
+    class tcgen05:
+        @staticmethod
+        def encode_instr_descriptor(desc: Any, *, attrs: Any = ..., **options: Any) -> Any:
+            """Store at `desc` what `tcgen05.mma` is to do. See `TCGen05InstrDescriptorAttrs`."""
+        @staticmethod
+        def encode_instr_descriptor_block_scaled(desc: Any, *, attrs: Any = ..., **options: Any) -> Any:
+            """The same with scale factors. See `TCGen05InstrDescriptorBlockScaledAttrs`."""
+        @staticmethod
+        def encode_matrix_descriptor(desc: Any, addr: Any, ldo: Any, sdo: Any, swizzle: Any) -> Any:
+            """Store at `desc` the descriptor of the matrix at `addr`. `ldo` and `sdo` count 16 bytes."""
+    @staticmethod
+    def tcgen05_encode_instr_descriptor(desc: Any, *, attrs: Any = ..., **options: Any) -> Any:
+        """Store at `desc` what `tcgen05.mma` is to do. See `TCGen05InstrDescriptorAttrs`."""
+    @staticmethod
+    def tcgen05_encode_instr_descriptor_block_scaled(desc: Any, *, attrs: Any = ..., **options: Any) -> Any:
+        """The same with scale factors. See `TCGen05InstrDescriptorBlockScaledAttrs`."""
+    @staticmethod
+    def tcgen05_encode_matrix_descriptor(desc: Any, addr: Any, ldo: Any, sdo: Any, swizzle: Any) -> Any:
+        """Store at `desc` the descriptor of the matrix at `addr`. `ldo` and `sdo` count 16 bytes."""
     @staticmethod
     def tensormap_encode_tiled(tensor_map: Any, data: Any, *sizes: Any, attrs: Any = ..., **options: Any) -> Any:
         """Fill in a map. `sizes` are the extents, strides in bytes, box and steps, fastest first."""
@@ -286,15 +385,30 @@ class cuda:
         """This thread's number in its block, with x counting fastest."""
     class tile:
         @staticmethod
-        def apply(instruction: Any, *operands: Any, scope: Any = ..., pred: Any = ..., preserve_dst: Any = ..., chunk_bytes: Any = ..., src_size: Any = ..., ignore_src: Any = ..., cache_policy: Any = ..., **others: Any) -> Any:
+        def apply(instruction: Any, *operands: Any, scope: Any = ..., **given: Any) -> Any:
             """Run a PTX instruction over tiles, whose axes are the group's, repeats, and its own."""
         @staticmethod
         def ewise(function: Any, dst: Any, *inputs: Any, scope: Any = ...) -> Any:
             """Set each element of `dst` to `function` of the inputs' elements. A number stands for all."""
     @staticmethod
+    def timer_end(event_type: Any, buffer: Any, tag: Any, write_offset: Any, stride: Any, leader_cond: Any) -> Any:
+        """The thread in which `leader_cond` holds records that an event ends."""
+    @staticmethod
+    def timer_finalize(buffer: Any, tag: Any, write_offset: Any, stride: Any, leader_cond: Any) -> Any:
+        """The thread in which `leader_cond` holds writes its group's last record."""
+    @staticmethod
+    def timer_init(buffer: Any, tag: Any, write_offset: Any, num_groups: Any, group_id: Any) -> Any:
+        """Begin a group's records. Word 0 of `buffer` gets the counts of groups and of blocks."""
+    @staticmethod
+    def timer_start(event_type: Any, buffer: Any, tag: Any, write_offset: Any, stride: Any, leader_cond: Any) -> Any:
+        """The thread in which `leader_cond` holds records that an event begins."""
+    @staticmethod
     def trap_when_assert_failed(condition: Any) -> Any: ...
     @staticmethod
     def uint_as_float(x: Any) -> Any: ...
+    @staticmethod
+    def wait_until(dst: Any, ptr: Any, predicate: Any, scope: Any = ..., space: Any = ..., ptx_type: Any = ..., backoff_ns: Any = ...) -> Any:
+        """Read the word at `ptr` into `dst` until `predicate` holds, and acquire what it publishes."""
     @staticmethod
     def warp_id() -> Any: ...
     @staticmethod
@@ -319,11 +433,24 @@ class cuda:
     @staticmethod
     def warpgroup_sync(barrier: Any) -> Any:
         """Wait for the four warps of this warpgroup, at a named barrier."""
+    class wgmma:
+        @staticmethod
+        def encode_matrix_descriptor(desc: Any, addr: Any, ldo: Any, sdo: Any, swizzle: Any) -> Any:
+            """Store at `desc` the descriptor of the matrix at `addr`. `ldo` and `sdo` count 16 bytes."""
+        @staticmethod
+        def noop_barrier(value: Any) -> Any:
+            """It does nothing: the assembler itself keeps an accumulator in order with `wgmma`."""
+    @staticmethod
+    def wgmma_encode_matrix_descriptor(desc: Any, addr: Any, ldo: Any, sdo: Any, swizzle: Any) -> Any:
+        """Store at `desc` the descriptor of the matrix at `addr`. `ldo` and `sdo` count 16 bytes."""
+    @staticmethod
+    def wgmma_noop_barrier(value: Any) -> Any:
+        """It does nothing: the assembler itself keeps an accumulator in order with `wgmma`."""
 def decl_scalar(dtype: Any, data: Any, scope: Any) -> Any:
     """A mutable scalar that is stored where `data` points."""
 def decl_tensor(data: Any, *, ty_args: Any) -> Any:
     """A view, of the type `ty_args[0]`, of the storage that `data` points at."""
-def device_entry(*extents: Any, launch: Any = ..., kernel_attrs: Any = ..., backend_config: Any = ...) -> Any:
+def device_entry(*extents: Any, launch: Any = ..., kernel_attrs: Any = ..., backend_config: Any = ..., attrs: Any = ...) -> Any:
     """Begin a kernel: a `with` block, or as a statement the rest of the enclosing block."""
 def dtype(spec: Any) -> Any:
     """Read a type given as `T.float32`, `'float32'`, `'float32x4'` or a NumPy type."""
@@ -363,9 +490,15 @@ def func_ret_type_(annotation: Any) -> Any: ...
 function: Any
 function_: Any
 def ge_(a: Any, b: Any) -> Any: ...
+def get_active_lane_mask(base: Any, limit: Any, *, ty: Any) -> Any:
+    """True in each lane `i` of the type `ty` for which `base + i < limit`."""
 def gpu_dp4a(vec1: Any, vec2: Any, acc: Any = ...) -> Any:
     """`acc` plus the dot product of four bytes, given as vectors or packed into 32 bits."""
 def gpu_storage_sync(storage_scope: Any) -> Any: ...
+def gpu_thread_filter(var: Any, pred: Any) -> Any:
+    """`pred`, unchanged. It tells the reference's passes which threads a branch keeps."""
+def gpu_thread_invariant(condition: Any) -> Any:
+    """`condition`, unchanged."""
 def gpu_thread_return() -> Any:
     """End this thread."""
 def gpu_warp_activemask() -> Any: ...
@@ -381,7 +514,7 @@ def grid(*extents: Any) -> Any:
     """A nest of loops, outermost first. Each extent is a number or a `(start, extent)` pair."""
 def gt_(a: Any, b: Any) -> Any: ...
 def handle(dtype: Any = ..., storage_scope: Any = ...) -> Any:
-    """The type of a pointer. `T.handle('tensormap')` is that of a tensor map."""
+    """The type of a pointer, to bytes by default. `T.handle('tensormap')` is a tensor map's."""
 def handle_add_byte_offset(pointer: Any, offset: Any, *, ty: Any = ...) -> Any:
     """`pointer`, moved on by `offset` bytes, and seen as `ty` if that is given."""
 def hypot(x: Any, y: Any) -> Any: ...
@@ -394,6 +527,8 @@ def if_then_else(condition: Any, true_value: Any, false_value: Any) -> Any:
     """`true_value` if `condition` holds, else `false_value`. Only one side is evaluated."""
 def if_then_else_(condition: Any, true_value: Any, false_value: Any) -> Any:
     """`a if condition else b`, with the two sides as lambdas."""
+def ignore_loop_partition(condition: Any) -> Any:
+    """`condition`, unchanged."""
 def infinity(ty: Any) -> Any: ...
 def inline(function: Any = ..., /, *, hygienic: Any = ...) -> Any:
     """Expand a function at each call; `return` gives its value."""
@@ -406,10 +541,14 @@ def ir_module(cls: Any = ..., *, check_well_formed: Any = ...) -> Any:
 def isfinite(x: Any) -> Any: ...
 def isinf(x: Any) -> Any: ...
 def isnan(x: Any) -> Any: ...
+def isnullptr(x: Any) -> Any:
+    """Whether a pointer is null, as a parameter is that a call gives None."""
 def jit(function: Any = ..., /, **options: Any) -> Any:
     """Build a function at `.specialize(NAME=value)`, for its parameters of type `T.constexpr`."""
 def launch(kernel: Any, *args: Any, launch: Any, kernel_attrs: Any = ...) -> Any:
     """Launch another function of this module. The host/device split writes these."""
+def launch_thread(thread_tag: Any, extent: Any) -> Any:
+    """Give a kernel one extent, such as that of 'threadIdx.x', and get the index along it."""
 def ldexp(x: Any, exponent: Any) -> Any: ...
 def le_(a: Any, b: Any) -> Any: ...
 let: Any
@@ -427,6 +566,10 @@ def logical_or(first: Any, *rest: Any) -> Any: ...
 def lt_(a: Any, b: Any) -> Any: ...
 def macro(function: Any = ..., /, *, hygienic: Any = ...) -> Any:
     """As `T.inline`, but `return` leaves the function that called it."""
+def masked_load(tensor: Any, *args: Any, ty: Any = ...) -> Any:
+    """A vector, given its indices and then a mask. The lanes that are not loaded are zero."""
+def masked_store(tensor: Any, value: Any, *args: Any) -> Any:
+    """Store the lanes of `value` that the mask chooses. It comes after the indices."""
 def max(a: Any, b: Any) -> Any: ...
 def max_value(ty: Any) -> Any: ...
 def meta_class(cls: Any) -> Any:
@@ -448,7 +591,7 @@ def popcount(x: Any) -> Any:
     """The number of bits that are set."""
 def pow(x: Any, y: Any) -> Any: ...
 def ptr(element_type: Any, scope: Any = ...) -> Any:
-    """The type of a pointer, for a parameter of a private function or for `T.reinterpret`."""
+    """The type of a pointer, for a parameter or for `T.reinterpret`."""
 def ptr_byte_offset(pointer: Any, offset: Any, *, ty: Any = ...) -> Any:
     """`pointer`, moved on by `offset` bytes, and seen as `ty` if that is given."""
 ptx: Any
@@ -480,6 +623,8 @@ def shift_right(a: Any, b: Any) -> Any: ...
 def sigmoid(x: Any) -> Any: ...
 def sin(x: Any) -> Any: ...
 def sinh(x: Any) -> Any: ...
+def smem(shape: Any, dtype: Any = ..., *, scope: Any = ..., align: Any = ..., layout: Any = ...) -> Any:
+    """Storage that the threads of a block share."""
 def sqrt(x: Any) -> Any: ...
 def stack_alloca(dtype_str: Any, num: Any = ...) -> Any:
     """`T.stack_alloca('tensormap', 1)` is room for a tensor map, on the host."""
@@ -489,6 +634,8 @@ def tan(x: Any) -> Any: ...
 def tanh(x: Any) -> Any: ...
 def tensor_data_ptr(element: Any) -> Any:
     """A pointer to a tensor element, to a mutable scalar, or to the start of a tensor."""
+def tensor_indices(tensor: Any, index: Any) -> Any:
+    """The indices of an element, given its row-major number or those indices."""
 def tensor_store(dest: Any, indices: Any, value: Any) -> Any: ...
 def then_() -> Any: ...
 class trn:
@@ -507,6 +654,8 @@ uint16: Any
 uint32: Any
 uint64: Any
 uint8: Any
+def undef(*, ty: Any = ...) -> Any:
+    """A value that does not matter. It is zero."""
 def unpack_(value: Any, names: Any) -> Any:
     """The right side of `a, b = value`. A target that is not a plain name is None in `names`."""
 def unroll(start: Any, stop: Any = ..., step: Any = ..., *, dtype: Any = ..., unroll: Any = ..., annotations: Any = ...) -> Any:

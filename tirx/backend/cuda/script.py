@@ -21,6 +21,7 @@ from tirx.ir.formats import conversions, passed_as
 from tirx.ir.operators import as_condition
 from tirx.script.ir_builder.builder import current_builder, perform
 from tirx.script.ir_builder.frames import RegionFrame, function_frame
+from tirx.script.registry import registered
 
 __all__ = [
     "AccessPolicyWindow",
@@ -264,3 +265,8 @@ def _storage_sync(storage_scope: str) -> ir.Stmt:
 UNDER_T: dict[str, Callable[..., Any]] = {op.name: _shuffle(op) for op in ops.SHUFFLES.values()}
 UNDER_T |= {"atomic_add": atomic_add, "gpu_storage_sync": _storage_sync}
 UNDER_T |= dict.fromkeys(("call_extern", "call_pure_extern"), call_extern)
+
+
+def __getattr__(name: str) -> Any:
+    """The rest of `T.cuda`, which other modules define, can be imported from here too."""
+    return getattr(registered.get("cuda"), name)
