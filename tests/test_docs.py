@@ -3,11 +3,13 @@
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 import tirx
 from support import ROOT
+from tirx.backend.cuda.ptx.table import TABLE
 from tirx.script.dialects import dialect_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,6 +20,7 @@ WITH_CODE = [p for p in PAGES if CODE.search(p.read_text("utf-8")) and p.stem !=
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.stem)
+@mock.patch.dict(TABLE)  # a page adds an instruction
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(CODE.findall(page.read_text("utf-8")))

@@ -318,7 +318,7 @@ def test_a_faulty_copy_is_found(body, tensor_map, code, words):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"array": [1]}, "needs a NumPy array"),
+        ({"array": [1]}, "needs an array"),
         ({"dims": 64}, "`dims` is a sequence of integers"),
         ({"dims": [2] * 6}, "it has 6 axes"),
         ({"dims": (64, 0)}, "the tensor's extent on axis 1 is 0"),
