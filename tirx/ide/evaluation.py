@@ -23,6 +23,7 @@ from tirx.ide.syntax import (
     BODIES,
     Definition,
     defines_program,
+    imports_gt4py,
     is_script,
     mentioned_names,
     postpones_annotations,
@@ -58,7 +59,9 @@ class Evaluation:
         self.path, self.tree, self.engine, self.names, self.found = path, tree, engine, names, found
         names.update({_GUARD: self._guard, _RECORD: self._record})
         # Our parser can go on after a wrong annotation. A tracer needs them as the file has them.
-        is_lazy = engine.dialect.is_native or postpones_annotations(tree)
+        # So does GT4Py, which may be given a `def` after the function that made it has returned.
+        is_lazy = engine.dialect.is_native and not imports_gt4py(tree)
+        is_lazy |= postpones_annotations(tree)
         self._flags = __future__.annotations.compiler_flag if is_lazy else 0
         self._is_for_real = is_for_real
         # Why each name that comes from a missing module is lost. That is no error until it is read.

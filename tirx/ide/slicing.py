@@ -11,8 +11,10 @@ from tirx.ide.changes import Changes
 from tirx.ide.syntax import (
     BODIES,
     Definition,
+    builds_stencil,
     defines_program,
     free_names,
+    imported_names,
     is_primitive,
     is_script,
     is_tracer,
@@ -47,6 +49,9 @@ class Slice:
         }
         languages = language_names(tree).items()
         self.schedules = {name for name, module in languages if module.__name__ == "tirx.te"}
+        imports = imported_names(tree)
+        has_stencils = any(full.startswith(("gt4py", "tirx.stencil")) for full in imports.values())
+        self.stencil_imports = imports if has_stencils else {}
         self.used = frozenset(used) or mentioned_names(tree)
         self.definitions = {s.name: s for s in self.body if isinstance(s, Definition)}
         self.factories = {
@@ -55,6 +60,7 @@ class Slice:
             if any(map(defines_program, statements_in(s)))
             or any(map(traces_function, statements_in(s)))
             or (self.schedules and any(map(self.is_scheduling, ast.walk(s))))
+            or self.has_stencil_call(s)
         }
         while (
             more := {name for name, s in self.definitions.items() if self.returns_program(s)}
@@ -82,6 +88,12 @@ class Slice:
         is_step = is_primitive(node) and root not in self.modules | self.imported
         return is_step or root in self.schedules or lowers_schedule(node)
 
+    def is_stencil_call(self, node: ast.AST) -> bool:
+        return bool(self.stencil_imports) and builds_stencil(node, self.stencil_imports)
+
+    def has_stencil_call(self, definition: ast.AST) -> bool:
+        return bool(self.stencil_imports) and any(map(self.is_stencil_call, ast.walk(definition)))
+
     def returns_program(self, definition: ast.AST) -> bool:
         returns = (node for node in statements_in(definition) if isinstance(node, ast.Return))
         return any(next(self.factory_calls(each), None) for each in returns)
@@ -94,6 +106,7 @@ class Slice:
                 is_jit
                 or is_tracer(node.func)
                 or self.is_scheduling(node)
+                or self.is_stencil_call(node)
                 or (isinstance(node.func, ast.Name) and node.func.id in self.factories)
             ):
                 yield node
@@ -156,7 +169,7 @@ class Slice:
 
     def builds(self, stmt: ast.stmt) -> bool:
         """Whether it has a kernel in it, or is run to make one."""
-        if isinstance(stmt, Definition) and not self.schedules:
+        if isinstance(stmt, Definition) and not (self.schedules or self.has_stencil_call(stmt)):
             return any(defines_program(s) or traces_function(s) for s in statements_in(stmt))
         if isinstance(stmt, Definition):
             return stmt.name in self.factories or defines_program(stmt)

@@ -14,17 +14,28 @@ from tirx.engines import Engine
 from tirx.ide.fixes import with_fixes
 from tirx.ide.repair import repaired
 from tirx.ide.settings import Settings
-from tirx.ide.syntax import Languages, is_language, is_script, language_names, local_names
+from tirx.ide.syntax import (
+    Languages,
+    imported_names,
+    is_language,
+    is_script,
+    language_names,
+    local_names,
+)
 from tirx.script.dialects import NATIVE, Dialect
+from tirx.script.dialects.gt4py_modules import unsupported
 from tirx.script.parser.source import locate, parse_file
 from tirx.script.registry import Namespace
 
-_IMPORT = re.compile(r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx|tvm|tirx_kernels)\b", re.MULTILINE)
+_IMPORT = re.compile(
+    r"^[ \t]*(from|import)[ \t]+(tirx|tvm_tirx|tvm|tirx_kernels|gt4py)\b", re.MULTILINE
+)
 _LANGUAGE = re.compile(r"^from (tirx|tvm_tirx|tvm)\.script import .*\btirx?\b", re.MULTILINE)
 _FOR_THE_REFERENCE = re.compile(r"^[ \t]*(from|import)[ \t]+tvm_tirx\b", re.MULTILINE)
 _DEFINITION = re.compile(
-    r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro|prim_func|stencil)\b|\bkernel\(\s*warps"
+    r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro|prim_func|(lazy_)?stencil)\b|\bkernel\(\s*warps"
     r"|\btxl\.kernel\b|\bIRBuilder\b|\bte\.(compute|create_schedule)\b"
+    r"|\b(lazy_)?stencil\(|\bgt4py(\.| import )next\b"
 )
 # `T` may come from a helper.
 _UNMISTAKABLE = re.compile(r"^[ \t]*@(Tx?\.(function|jit|prim_func)|txl\.kernel)\b", re.MULTILINE)
@@ -106,6 +117,8 @@ def unknown_names(
             imported = language_names(node, engine)
             hidden = local_names(node) - imported.keys()
             names = {name: value for name, value in names.items() if name not in hidden}
+        if isinstance(node, ast.Import | ast.ImportFrom) and _imports_gt4py_next(node):
+            yield graded(replace(unsupported("next").diagnostics[0], loc=locate(path, node)))
         if not _may_ask_what_exists(node):
             stack += ((child, names) for child in ast.iter_child_nodes(node))
         try:
@@ -117,6 +130,11 @@ def unknown_names(
         except TirxError as problem:
             assert isinstance(node, ast.expr)
             yield graded(replace(problem.diagnostics[0], loc=locate(path, node)))
+
+
+def _imports_gt4py_next(node: ast.Import | ast.ImportFrom) -> bool:
+    """Nothing in a file for it is run, so only its text can say that it is not checked."""
+    return any(f"{full}.".startswith("gt4py.next.") for full in imported_names(node).values())
 
 
 def _may_ask_what_exists(node: ast.AST) -> bool:

@@ -20,10 +20,10 @@ Languages = dict[str, Any]  # a module of ours, or a `Namespace` for one of anot
 BODIES = ("body", "orelse", "finalbody", "handlers", "cases")  # the fields that hold statements
 
 _LANGUAGE = re.compile(r"tirx\.(script\.tirx?|te)")
-_STENCILS = re.compile(r"tirx\.stencil(\.(stencil|function))?")
+_STENCILS = re.compile(r"(tirx\.stencil|gt4py\.cartesian\.(__)?gtscript(__)?)\.(\w+)")
 _PROGRAM = re.compile(
     r"(?!(tf|tensorflow|numba|nb|jax|torch|triton|cuda|R|relax)\.)([\w.]+\.)?"
-    r"(function(\.builder)?|ir_module|jit|prim_func|stencil)"
+    r"(function(\.builder)?|ir_module|jit|prim_func|(lazy_)?stencil)"
 )
 _LOWERS = re.compile(r"(tirx|tvm)\.(lower|build)|([\w.]+\.)?create_prim_func")
 _PRIMITIVES = """
@@ -111,14 +111,42 @@ def is_language(value: object) -> bool:
     return isinstance(value, ModuleType) and bool(_LANGUAGE.fullmatch(value.__name__))
 
 
+def _stencil_name(written: str, imports: dict[str, str]) -> str:
+    """What a dotted name is in `tirx.stencil` or in GT4Py's `gtscript`, if it is from there."""
+    first, dot, rest = written.partition(".")
+    starred = (full[:-1] + written for full in imports.values() if full.endswith(".*"))
+    names = (imports.get(first, first) + dot + rest, *(() if first in imports else starred))
+    return next((found[4] for found in map(_STENCILS.fullmatch, names) if found), "")
+
+
 def stencil_decorator(node: ast.AST, tree: ast.AST) -> str:
-    """Which of `tirx.stencil`'s this definition has, if any: "stencil" or "function"."""
-    ours = {name for name, full in _imports(tree) if _STENCILS.fullmatch(full)}
+    """Which of a stencil's this definition has, if any: "stencil" or "function"."""
+    imports = imported_names(tree)
     for name in _decorators(node):
-        owner, _, last = name.rpartition(".")
-        if last == "stencil" or (last == "function" and (owner or name) in {*ours, "tirx.stencil"}):
-            return last
+        if name.rpartition(".")[2] in ("stencil", "lazy_stencil"):
+            return "stencil"
+        if _stencil_name(name, imports) == "function":
+            return "function"
     return ""
+
+
+def imported_names(tree: ast.AST) -> dict[str, str]:
+    """The full name of each. An import of `*` is filed under that."""
+    return {full if name == "*" else name: full for name, full in _imports(tree)}
+
+
+def imports_gt4py(tree: ast.AST) -> bool:
+    return any(full.partition(".")[0] == "gt4py" for _, full in _imports(tree))
+
+
+def builds_stencil(node: ast.AST, imports: dict[str, str]) -> bool:
+    """Whether it applies a stencil's decorator by calling it, as GT4Py's `definition=` does."""
+    if not isinstance(node, ast.Call):
+        return False
+    called = node.func.func if isinstance(node.func, ast.Call) else node.func
+    if not isinstance(called, ast.Name | ast.Attribute):
+        return False
+    return _stencil_name(ast.unparse(called), imports) in ("stencil", "lazy_stencil")
 
 
 def lowers_schedule(node: ast.AST) -> bool:

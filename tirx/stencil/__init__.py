@@ -5,7 +5,6 @@ from typing import Any
 
 from tirx.stencil import language
 from tirx.stencil.calling import Stencil, stencil
-from tirx.stencil.expressions import BUILTINS
 from tirx.stencil.language import (
     BACKWARD,
     FORWARD,
@@ -19,11 +18,16 @@ from tirx.stencil.language import (
     K,
     function,
     only_in_a_stencil,
+    region,
 )
+from tirx.stencil.mathematics import BUILTINS
 
 Field: Any = language.Field  # to a type checker, a field allows any offset and any arithmetic
+GlobalTable: Any = language.GlobalTable
 computation = only_in_a_stencil("computation", "Statements that run in one order along K.")
 interval = only_in_a_stencil("interval", "The levels from `start` up to `end`, or `...` for all.")
+horizontal = only_in_a_stencil("horizontal", "Statements that run once in each `region`.")
+compile_assert = only_in_a_stencil("compile_assert", "Refuse to build, unless a constant holds.")
 
 __all__ = [
     "BACKWARD",
@@ -34,13 +38,17 @@ __all__ = [
     "JK",
     "PARALLEL",
     "Field",
+    "GlobalTable",
     "I",
     "J",
     "K",
     "Stencil",
+    "compile_assert",
     "computation",
     "function",
+    "horizontal",
     "interval",
+    "region",
     "stencil",
 ]
 

@@ -6,15 +6,25 @@ One that fails whatever the data is an error. One that depends on the data is a 
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from tirx import ir
 from tirx.arith import simplify
 from tirx.arith.numbering import Numbering
-from tirx.diagnostics import Diagnostic, Label
+from tirx.diagnostics import Diagnostic, Label, Severity
 from tirx.stencil.language import Order
-from tirx.stencil.model import Assign, Computation, Condition, Interval, Program, Storage
+from tirx.stencil.model import (
+    BOTTOM,
+    TOP,
+    Assign,
+    Computation,
+    Condition,
+    Interval,
+    Loop,
+    Program,
+    Storage,
+)
 
 # Tests that all have to come out as stated. Two tests with one key have one result at a point.
 Path = frozenset[tuple[Hashable, bool]]
@@ -61,6 +71,8 @@ class Coverage:
         self._versions: Counter[Storage] = Counter()
         self._masks: dict[ir.Var, tuple[Hashable, bool]] = {}
         self._number = Numbering()
+        self._loops: tuple[Loop, ...] = ()  # around the last statement that was visited
+        self._displaced = {stmt.target for stmt in program.statements if stmt.is_displaced}
         steps = []
         for computation in program.computations:
             for interval in computation.intervals:
@@ -78,6 +90,12 @@ class Coverage:
     def _visit(self, step: _Write) -> Iterator[tuple[ir.TensorLoad, Path]]:
         """Works out a statement's path, and gives each read of a temporary with its own."""
         stmt = step.stmt
+        # A test may come out otherwise in each round of a loop than it does before or after.
+        for loop in set(stmt.loops) ^ set(self._loops):
+            self._versions.update(
+                each.target for each in self.program.statements if loop in each.loops
+            )
+        self._loops = stmt.loops
         self._paths[stmt] = self._path(stmt.conditions, step.interval)
         for load, inner in stmt.guarded_reads():
             read = self.program.fields[load.tensor]
@@ -110,7 +128,8 @@ class Coverage:
         reads = [(self.program.fields[load.tensor], load) for load in ir.find(test, ir.TensorLoad)]
         # What a sweep changes from level to level is the same only within one step of it.
         lasts = all(
-            not self._writes[read] or ("K" in read.axes and not read.offsets(load)[2])
+            not self._writes[read]
+            or ("K" in read.axes and read.offsets(load)[2] == 0 and read not in self._displaced)
             for read, load in reads
         )
         versions = tuple(self._versions[read] for read, _ in reads)
@@ -123,10 +142,11 @@ class Coverage:
             write
             for write in self._writes[read]
             if self._paths[write.stmt] is not None
+            and not write.stmt.is_displaced
             and (component is None or write.components is None or component in write.components)
         ]
         earlier = [write for write in writes if self._is_earlier(write, step, offsets[2])]
-        known = _ALWAYS if any(offsets) else path  # `path` is about this point only
+        known = _ALWAYS if read.is_shifted(load) else path  # `path` is about this point only
         wanted = list(product(*map(range, read.data))) if component is None else [component]
         cases = list(self._cases(step, read, offsets[2], earlier))
         if all(self._is_set(step, found, each, known) for _, found in cases for each in wanted):
@@ -134,23 +154,30 @@ class Coverage:
         # A sweep can leave a value in a temporary without K for its next level.
         is_carried = "K" not in read.axes and step.computation.order is not Order.PARALLEL
         is_carried &= any(write.interval is step.interval for write in writes)
+        is_carried |= any(set(write.stmt.loops) & set(step.stmt.loops) for write in writes)
         is_made = not path and not step.stmt.is_speculative
-        if not earlier and (is_made or not is_carried):
+        if read in self._displaced or (offsets[2] is None and writes):
+            self.doubts.append(load)
+        elif not earlier and (is_made or not is_carried):
             what = "this component of " * bool(read.data and self._writes[read])
             self._refuse(load, f"{what}`{read.name}` is read before anything writes it")
         elif not self._refuse_gap(step, load, path, cases):
             self.doubts.append(load)
 
-    def _is_earlier(self, write: _Write, step: _Write, k: int) -> bool:
+    def _is_earlier(self, write: _Write, step: _Write, k: int | None) -> bool:
+        if write.computation is step.computation and k is None:  # it has to be done at each level
+            return write.interval is not step.interval and self._is_earlier(write, step, 0)
         if write.computation is step.computation and k:
             return k * step.computation.order.value < 0
         return self._order[write.stmt] < self._order[step.stmt]
 
     def _cases(
-        self, step: _Write, read: Storage, k: int, writes: Sequence[_Write]
+        self, step: _Write, read: Storage, k: int | None, writes: Sequence[_Write]
     ) -> Iterator[tuple[tuple[int, int], list[_Write]]]:
         """A height and a level for each way that the intervals can lie, and the writes to it."""
-        start, end = step.interval.start.shifted(k), step.interval.end.shifted(k)
+        start, end = BOTTOM, TOP
+        if k is not None:
+            start, end = step.interval.start.shifted(k), step.interval.end.shifted(k)
         bounds = {start, end} | {b for w in writes for b in (w.interval.start, w.interval.end)}
         meetings = {
             low.offset - high.offset + extra
@@ -197,9 +224,11 @@ class Coverage:
                 hint = f"one is level {level} of {tallest}; write it there, or narrow the interval"
                 self._refuse(load, message, hint, self._writes[read][0])
                 return True
+            if any(w.stmt.loops or w.stmt.regions or w.interval.is_varying for w in writes):
+                continue  # these may well run wherever the read does
             paths = [self._paths[write.stmt] or _ALWAYS for write in writes]
             needed = frozenset.intersection(*paths) if paths else _ALWAYS
-            is_other_side = path <= _opposite(needed) and not any(read.offsets(load))
+            is_other_side = path <= _opposite(needed) and not read.is_shifted(load)
             if needed and (not path or is_other_side):
                 message = f"`{read.name}` is written on one side of an `if`, and read on the other"
                 hint = "give it a value before the `if`, or in an `else`"
@@ -212,4 +241,8 @@ class Coverage:
     ) -> None:
         related = (Label(write.stmt.loc, "it is written here"),) if write else ()
         found = Diagnostic("uninitialized-read", message, load.loc, help=help, related=related)
-        self.problems.append(found)
+        if self.program.follows_gt4py:  # it builds these, and they may do no harm
+            self.program.warnings.append(replace(found, severity=Severity.WARNING))
+            self.doubts.append(load)
+        else:
+            self.problems.append(found)

@@ -3,12 +3,25 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from tirx import ir
 from tirx.diagnostics import TirxError, error
 from tirx.driver.arguments import bad_argument
 from tirx.stencil.model import Program, Storage
+
+
+class Window(NamedTuple):
+    """The part of an array's axis that a call uses: the domain, and a margin at each end."""
+
+    origin: int
+    low: int
+    high: int
+
+
+class Placement(NamedTuple):
+    domain: dict[str, int]
+    windows: dict[tuple[Storage, str], Window]  # by argument and axis
 
 
 @dataclass(frozen=True)
@@ -30,20 +43,16 @@ class _Span:
         return self.length - self.origin - self.halo[1]
 
 
-def place(
-    program: Program, arrays: Mapping[Storage, Any], origin: Any, domain: Any
-) -> tuple[dict[str, int], dict[Storage, tuple[slice, ...]]]:
-    """The domain's size, and the part of each array that is the domain and its own halo."""
+def place(program: Program, arrays: Mapping[Storage, Any], origin: Any, domain: Any) -> Placement:
     origins = {each: _origin(each, origin) for each in arrays}
-    sizes = {} if domain is None else _along("IJK", domain, "`domain`")
-    cuts: dict[Storage, tuple[slice, ...]] = dict.fromkeys(arrays, ())
-    for axis in "IJK":
+    sizes = {} if domain is None else along("IJK", domain, "`domain`")
+    windows = {}
+    for axis, least in program.fewest_points.items():
         spans = [
             _Span(each, axis, array.shape[each.axes.index(axis)], origins[each][axis])
             for each, array in arrays.items()
             if axis in each.axes
         ]
-        least = program.fewest_levels if axis == "K" else 1
         size = sizes.setdefault(axis, max(min((each.room for each in spans), default=0), least))
         if size < least:
             message = f"along {axis} the domain needs {least} or more points, not {size}"
@@ -57,11 +66,10 @@ def place(
                     f"has {span.length} points along {axis}, but needs {needs}",
                     f"that is {parts} and a halo of {span.halo[1]}",
                 )
-            low, high = span.halo
-            cuts[span.storage] += (slice(span.origin - low, span.origin + size + high),)
+            windows[span.storage, axis] = Window(span.origin, *span.halo)
         if domain is None:
             _require_whole(program, axis, spans, size, has_origin=origin is not None)
-    return sizes, cuts
+    return Placement(sizes, windows)
 
 
 def _require_whole(
@@ -122,7 +130,7 @@ def _refusal(program: Program, span: _Span, limit: _Span, size: int, is_guarded:
     return error("bad-argument", message, help=hint, related=[related])
 
 
-def _along(axes: str, given: Any, what: str) -> dict[str, int]:
+def along(axes: str, given: Any, what: str) -> dict[str, int]:
     is_numbers = isinstance(given, tuple | list) and all(isinstance(n, Integral) for n in given)
     if not is_numbers or len(given) not in (3, len(axes)):
         raise error("bad-argument", f"{what} is an integer for each of I, J and K, not {given!r}")
@@ -133,7 +141,7 @@ def _origin(storage: Storage, given: Any) -> dict[str, int]:
     if isinstance(given, Mapping):
         given = given.get(storage.name, given.get("_all_"))
     lows = {axis: storage.halo(axis)[0] for axis in storage.axes}
-    origin = lows if given is None else _along(storage.axes, given, "`origin`")
+    origin = lows if given is None else along(storage.axes, given, "`origin`")
     for axis in (each for each in storage.axes if origin[each] < lows[each]):
         problem = (
             f"is read {lows[axis]} below the domain along {axis}, but its origin is {origin[axis]}"

@@ -1,14 +1,11 @@
-"""Reads the expressions of a stencil. A value with data dimensions is kept as its components."""
+"""Reads the expressions of a stencil."""
 
 import ast
 import builtins
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import product
-from math import prod
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,88 +15,19 @@ from tirx.diagnostics import Location, TirxError, error, misspelt
 from tirx.diagnostics.collection import FollowOn
 from tirx.diagnostics.location import link, placed_at
 from tirx.diagnostics.python_errors import diagnose
-from tirx.ir import FLOAT64, INT64, Expr, ops
-from tirx.ir.operators import as_condition, python_number, select, unify
-from tirx.script import tirx as T
+from tirx.ir import INT64, Expr
+from tirx.ir.operators import as_condition, python_number, select
 from tirx.script.ir_builder.scopes import LOST
 from tirx.script.parser.source import locate
 from tirx.stencil import language
-from tirx.stencil.language import Source
-from tirx.stencil.model import Storage
+from tirx.stencil.formulas import checked
+from tirx.stencil.language import Axes, Shift, Source
+from tirx.stencil.mathematics import BUILTINS, FUNCTIONS
+from tirx.stencil.model import POSITION, Interval, Storage
+from tirx.stencil.values import Value, combined, matrix_product, transposed, whole
 
 _FARTHEST = 10_000
-_MOST_COMPONENTS = 4096
-
-
-def _floats(*values: Expr) -> list[Expr]:
-    return unify(*values, at_least=ir.BOOL if any(v.dtype.is_float for v in values) else FLOAT64)
-
-
-def _remainder(a: Expr, b: Expr) -> Expr:
-    if not (a.dtype.is_float or b.dtype.is_float):
-        return a % b
-    rest = T.fmod(a, b)
-    return select(ir.And(rest != 0, (rest < 0) != (b < 0)), rest + b, rest)
-
-
-def _power(a: Expr, b: Expr) -> Any:
-    if isinstance(b, ir.IntImm) and 1 <= b.value <= (3 if a.dtype.is_float else 16):
-        return reduce(operator.mul, [a] * b.value)
-    return T.pow(*_floats(a, b))
-
-
-def _of_floats(function: Callable[..., Expr]) -> Callable[[Expr], Expr]:
-    return lambda x: function(*_floats(x))
-
-
-_OPERATORS: dict[type, Callable[..., Expr]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: lambda a, b: ir.Div(*_floats(a, b)),
-    ast.FloorDiv: lambda a, b: T.floor(a / b) if a.dtype.is_float or b.dtype.is_float else a // b,
-    ast.Mod: _remainder,
-    ast.Pow: _power,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.And: lambda a, b: ir.And(as_condition(a), as_condition(b)),
-    ast.Or: lambda a, b: ir.Or(as_condition(a), as_condition(b)),
-    ast.Not: lambda a: ir.Not(as_condition(a)),
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-}
-BUILTINS: dict[str, Callable[..., Expr]] = {
-    **{name: _of_floats(getattr(T, name)) for name in (*ops.UNARY_MATH, *ops.FLOAT_TESTS)},
-    **{name: ir.as_dtype(name) for name in ("int32", "int64", "float32", "float64")},
-    "int": INT64,
-    "float": FLOAT64,
-    "abs": lambda x: T.abs(x),
-    "min": lambda a, b, *more: reduce(T.min, (a, b, *more)),
-    "max": lambda a, b, *more: reduce(T.max, (a, b, *more)),
-    "mod": _remainder,
-    "cbrt": _of_floats(lambda x: T.copysign(T.pow(abs(x), x.dtype(1 / 3)), x)),
-}
-
-
-@dataclass(frozen=True)
-class Value:
-    parts: Sequence[Expr]  # in row-major order
-    shape: tuple[int, ...] = ()
-
-    def spread(self, shape: tuple[int, ...]) -> Sequence[Expr]:
-        if self.shape not in ((), shape):
-            message = f"a value with data dimensions {self.shape} does not fit {shape or 'none'}"
-            raise error("rank-mismatch", message)
-        return self.parts if self.shape else [self.parts[0]] * prod(shape)
-
-
-def combined(function: Callable[..., Expr], *values: Value) -> Value:
-    shape = max(value.shape for value in values)
-    return Value(list(map(function, *(value.spread(shape) for value in values))), shape)
+_AXES = {axis: Axes(axis) for axis in "IJK"}  # they need no import
 
 
 @dataclass
@@ -113,9 +41,12 @@ class Scope:
 
 
 class Expressions:
+    functions = FUNCTIONS
+
     def __init__(self, source: Source, externals: dict[str, Any]) -> None:
         self.scope, self.externals = Scope(source), externals
         self.is_speculative = False
+        self.interval: Interval | None = None
 
     def locate(self, node: ast.stmt | ast.expr | ast.arg) -> Location:
         here = locate(self.scope.source.definition.path, node)
@@ -136,12 +67,32 @@ class Expressions:
             if part.id in scope.names:
                 message = f"`{part.id}` has no value until the stencil runs"
                 raise error("type-mismatch", message, self.locate(part))
-        names = {**scope.source.function.__globals__, **scope.source.names, **self.externals}
         with self.at(node) as loc:
             try:
-                return eval(compile(ast.Expression(node), loc.path, "eval"), names)
+                return eval(compile(ast.Expression(node), loc.path, "eval"), self.outer_names())
             except Exception as problem:
                 raise TirxError(*diagnose(problem, loc)) from None
+
+    def outer_names(self) -> dict[str, Any]:
+        source = self.scope.source
+        return {**_AXES, **source.function.__globals__, **source.names, **self.externals}
+
+    def is_constant(self, node: ast.expr) -> bool:
+        return not any(getattr(part, "id", "") in self.scope.names for part in ast.walk(node))
+
+    def literal(self, value: object) -> Expr:
+        """A Python number is 64 bits wide; a NumPy one keeps its type."""
+        if isinstance(value, Axes) and value.names == "K":
+            return self.functions["int"](POSITION["K"])
+        if isinstance(value, Axes):
+            hint = "`with horizontal(region[...])` chooses points along I and J"
+            raise error("bad-stencil", f"only `K` can be read, not `{value}`", help=hint)
+        if not isinstance(value, Real) and type(value).__name__ != "bool":
+            raise error("type-mismatch", f"a number is needed here, not a `{type(value).__name__}`")
+        return ir.const(python_number(value), self.literal_type(type(value)))
+
+    def literal_type(self, kind: type) -> ir.DType:
+        return language.element_type(kind)
 
     def integer(self, node: ast.expr) -> int:
         if not isinstance(value := self.constant(node), Integral):
@@ -179,28 +130,44 @@ class Expressions:
         match node:
             case ast.Name(id=name) if isinstance(known := self.scope.names.get(name), Value):
                 return known
+            case ast.Subscript(value=ast.Name(id=name)) if isinstance(
+                known := self.scope.names.get(name), Value
+            ) and all(map(self.is_constant, _elements(node.slice))):
+                return known  # it is the same at any offset
+            case ast.Attribute(attr="T") if not self.is_constant(node):
+                return transposed(self.value(node.value))
+            case ast.Call(func=ast.Attribute(value=ast.Name(), attr="at")) if (
+                storage := self.storage_of(node.func)
+            ) is not None:
+                return self.absolute_access(node, storage)
             case ast.Name() | ast.Subscript() if (storage := self.storage_of(node)) is not None:
                 return self.access(node, storage)
             case ast.Name(id=name) if not self.is_outer(name):
                 raise self.undefined(name)
             case ast.Name() | ast.Constant() | ast.Attribute() | ast.Subscript():
-                return Value([literal(self.constant(node))])
+                return Value([self.literal(self.constant(node))])
             case ast.Tuple():
                 return [self.value(part) for part in node.elts]
-            case ast.BinOp(op=op) if type(op) in _OPERATORS:
-                return combined(_OPERATORS[type(op)], self.value(node.left), self.value(node.right))
+            case ast.BinOp(op=ast.MatMult()):
+                return matrix_product(self.value(node.left), self.value(node.right))
+            case ast.BinOp(op=op) if type(op) in self.functions:
+                return combined(
+                    self.functions[type(op)], self.value(node.left), self.value(node.right)
+                )
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant()):
-                return Value([literal(self.constant(node))])
-            case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
-                return combined(_OPERATORS[type(op)], self.value(node.operand))
+                return Value([self.literal(self.constant(node))])
+            case ast.UnaryOp(op=op) if type(op) in self.functions:
+                return combined(self.functions[type(op)], self.value(node.operand))
             case ast.BoolOp():
-                both = _OPERATORS[type(node.op)]
+                both = self.functions[type(node.op)]
                 sides = [self.value(node.values[0]), *map(self.optional, node.values[1:])]
                 return reduce(lambda a, b: combined(both, a, b), sides)
-            case ast.Compare() if all(type(op) in _OPERATORS for op in node.ops):
+            case ast.Compare() if all(type(op) in self.functions for op in node.ops):
                 sides = [self.value(node.left), self.value(node.comparators[0])]
                 sides += map(self.optional, node.comparators[1:])
-                tests = map(combined, (_OPERATORS[type(op)] for op in node.ops), sides, sides[1:])
+                tests = map(
+                    combined, (self.functions[type(op)] for op in node.ops), sides, sides[1:]
+                )
                 return reduce(lambda a, b: combined(ir.And, a, b), tests)
             case ast.IfExp():
                 parts = self.value(node.test), self.optional(node.body), self.optional(node.orelse)
@@ -211,7 +178,7 @@ class Expressions:
 
     def is_outer(self, name: str) -> bool:
         source = self.scope.source
-        homes = self.externals, source.names, source.function.__globals__, vars(builtins)
+        homes = self.externals, source.names, source.function.__globals__, _AXES, vars(builtins)
         is_own = name in source.function.__code__.co_varnames and name not in self.scope.imported
         return not is_own and any(name in home for home in homes)
 
@@ -224,7 +191,7 @@ class Expressions:
     def call(self, node: ast.Call) -> Value | list[Value]:
         name = node.func.id if isinstance(node.func, ast.Name) else getattr(node.func, "attr", "")
         if name == "__INLINED" and len(node.args) == 1:
-            return Value([literal(self.constant(node.args[0]))])
+            return Value([self.literal(self.constant(node.args[0]))])
         is_bare = isinstance(node.func, ast.Name) and not self.is_outer(name)
         if is_bare and name not in BUILTINS:
             with self.at(node.func):
@@ -232,14 +199,14 @@ class Expressions:
         if not is_bare and isinstance(callee := self.constant(node.func), Source):
             return self.inline(callee, node)
         if name not in BUILTINS:
-            hint = "decorate it with `@function`, from `tirx.stencil`"
+            hint = "decorate it with `@function`"
             raise error("bad-call", f"a stencil cannot call `{ast.unparse(node.func)}`", help=hint)
         arguments = [self.value(arg) for arg in node.args]
         least = 2 if name in ("min", "max", "mod") else 1
         most = len(arguments) if name in ("min", "max") else least
         if node.keywords or not least <= len(arguments) <= most:
             raise error("bad-call", f"`{name}` takes {least} value{'s' * (least > 1)}")
-        return combined(BUILTINS[name], *arguments)
+        return combined(self.functions[name], *arguments)
 
     def inline(self, callee: Source, node: ast.Call) -> Value | list[Value]:
         raise NotImplementedError
@@ -269,42 +236,89 @@ class Expressions:
                 offsets, indices = _elements(first), _elements(node.slice)
             case _:
                 raise error("unsupported-syntax", f"`{storage.name}` cannot be used like this")
-        distances = self.offsets(offsets, storage)
-        if max(map(abs, distances), default=0) > _FARTHEST:
-            raise error("too-large", f"an offset is at most {_FARTHEST:,} points")
-        along = tuple(map(ir.as_expr, distances))
-        if indices is not None:
-            return Value([ir.TensorLoad(storage.tensor, along + self.indices(indices, storage))])
-        return whole(storage, along)
+        return self.components(storage, self.offsets(offsets, storage), indices)
 
-    def offsets(self, nodes: list[ast.expr] | None, storage: Storage) -> list[int]:
-        named: dict[str, int] = {}
-        for node in nodes or ():
-            match node:
-                case ast.Name(id="I" | "J" | "K" as axis):
-                    named[axis] = 0
-                case ast.BinOp(left=ast.Name(id="I" | "J" | "K" as axis), op=ast.Add() | ast.Sub()):
-                    named[axis] = self.integer(node.right) * (
-                        1 if isinstance(node.op, ast.Add) else -1
-                    )
-                case ast.Constant(value=builtins.Ellipsis):
-                    nodes = None
+    def absolute_access(self, node: ast.Call, storage: Storage) -> Value:
+        """`f.at(K=level)`, or with `ddim=[indices]`. Level 0 is the domain's lowest."""
+        given = {each.arg: each.value for each in node.keywords}
+        level, indices = given.pop("K", None), given.pop("ddim", None)
+        if node.args or given or level is None or not isinstance(indices, ast.List | None):
+            raise error("bad-call", "write `.at(K=level)`, or `.at(K=level, ddim=[indices])`")
+        if "K" not in storage.axes:
+            raise error("rank-mismatch", f"`{storage.name}` has no K axis")
+        k = ir.convert(self.index(level), INT64) - ir.convert(POSITION["K"], INT64)
+        along = (*[ir.as_expr(0)] * (len(storage.axes) - 1), k)
+        return self.components(storage, along, indices.elts if indices else None)
+
+    def components(
+        self, storage: Storage, along: tuple[Expr, ...], indices: list[ast.expr] | None
+    ) -> Value:
+        if indices is None:
+            return whole(storage, along)
+        return Value([ir.TensorLoad(storage.tensor, along + self.indices(indices, storage))])
+
+    def offsets(self, nodes: list[ast.expr] | None, storage: Storage) -> tuple[Expr, ...]:
+        if nodes is None or any(getattr(node, "value", None) is ... for node in nodes):
+            return (ir.as_expr(0),) * len(storage.axes)
+        shifts = list(filter(None, map(self.shift, nodes)))
+        named = dict(shifts)
         if stray := named.keys() - set(storage.axes):
             raise error("rank-mismatch", f"`{storage.name}` has no {min(stray)} axis")
-        if nodes is None or len(named) == len(nodes):
-            return [named.get(axis, 0) for axis in storage.axes]
-        if named or len(nodes) != len(storage.axes):
-            message = (
-                f"`{storage.name}` has the axes {storage.axes}, but is given {len(nodes)} offsets"
-            )
-            related = [(storage.tensor.loc, "it is defined here")]
+        if len(named) < len(shifts):
+            raise error("rank-mismatch", "an axis is named twice here")
+        if len(named) == len(nodes):
+            given = [named.get(axis, ir.as_expr(0)) for axis in storage.axes]
+        elif not named and len(nodes) == len(storage.axes):
+            given = list(map(self.index, nodes))
+        else:
+            has = f"the axes {storage.axes}" if storage.axes else "no axes"
+            hint = "give one number for each, or name each axis"
             raise error(
                 "rank-mismatch",
-                message,
-                help="give one number for each, or name each axis",
-                related=related,
+                f"`{storage.name}` has {has}, but is given {len(nodes)} offsets",
+                help=hint if storage.axes else f"index a table as `{storage.name}.A[...]`",
+                related=[(storage.tensor.loc, "it is defined here")],
             )
-        return list(map(self.integer, nodes))
+        return tuple(map(self.distance, storage.axes, given))
+
+    def shift(self, node: ast.expr) -> tuple[str, Expr] | None:
+        """The axis and the offset of `I` or `K + n`; None if it does not start with an axis."""
+        match node:
+            case ast.BinOp(op=ast.Add() | ast.Sub()) if found := self.shift(node.left):
+                return found[0], self.functions[type(node.op)](found[1], self.index(node.right))
+            case ast.Name() | ast.Attribute() if self.is_constant(node):
+                if isinstance(node, ast.Attribute) or self.is_outer(node.id):
+                    value = self.constant(node)
+                    value = value + 0 if isinstance(value, Axes) else value
+                    if type(value) is Shift:
+                        return value.axis, ir.as_expr(value.offset)
+        return None
+
+    def distance(self, axis: str, offset: Expr) -> Expr:
+        """A plain constant, if it is known now."""
+        if (known := evaluate(offset, {})) is None:
+            if axis != "K":
+                message = f"an offset along {axis} is a constant; only one along K can vary"
+                raise error("bad-stencil", message, offset.loc)
+            return offset
+        if abs(known) > _FARTHEST:
+            raise error("too-large", f"an offset is at most {_FARTHEST:,} points")
+        if known and axis == "K" and self.interval and self.interval.is_varying:
+            return ir.Cast(INT64, ir.as_expr(known))  # so it gets a check, and not a halo
+        return ir.as_expr(known)
+
+    def index(self, node: ast.expr) -> Expr:
+        is_plain = self.is_constant(node) and not any(
+            isinstance(part, ast.Name) and (part.id in _AXES or not self.is_outer(part.id))
+            for part in ast.walk(node)
+        )
+        if is_plain:  # Python works it out, so it may be any expression of externals
+            with suppress(TirxError):
+                return ir.as_expr(self.integer(node))
+        if not (found := self.single(node)).dtype.is_int:
+            message = f"an integer is needed here, not {found.dtype}"
+            raise error("type-mismatch", message, self.locate(node))
+        return found
 
     def indices(self, nodes: list[ast.expr], storage: Storage) -> tuple[Expr, ...]:
         if len(nodes) != len(storage.data):
@@ -314,39 +328,18 @@ class Expressions:
             raise error("rank-mismatch", message, help=hint * (not storage.is_declared))
         found = []
         for node, size in zip(nodes, storage.data, strict=True):
-            known = evaluate(index := self.single(node), {})
-            if not index.dtype.is_int:
-                raise error(
-                    "type-mismatch", f"an index is an integer, not {index.dtype}", index.loc
-                )
+            known = evaluate(index := self.index(node), {})
             if known is not None and not 0 <= known < size:
                 message = (
                     f"index {known} is outside a data dimension of `{storage.name}` of size {size}"
                 )
                 raise error("out-of-bounds", message, self.locate(node))
-            found.append(
-                T.checked_index(index, size, storage.name) if known is None else ir.as_expr(known)
-            )
+            message = f"`{storage.name}` is given the data index {{}}, but has only {{}} to {{}}"
+            with self.at(node):
+                found.append(
+                    checked(index, 0, size - 1, message) if known is None else ir.as_expr(known)
+                )
         return tuple(found)
-
-
-def whole(storage: Storage, offsets: tuple[Expr, ...] = ()) -> Value:
-    """Every component."""
-    if storage.components > _MOST_COMPONENTS:
-        message = (
-            f"`{storage.name}` has over {_MOST_COMPONENTS:,} components, too many to use at once"
-        )
-        raise error("too-large", message)
-    along = offsets or (ir.as_expr(0),) * len(storage.axes)
-    indices = (tuple(map(ir.as_expr, each)) for each in product(*map(range, storage.data)))
-    return Value([ir.TensorLoad(storage.tensor, along + each) for each in indices], storage.data)
-
-
-def literal(value: object) -> Expr:
-    """A Python number is 64 bits wide; a NumPy one keeps its type."""
-    if not isinstance(value, Real) and type(value).__name__ != "bool":
-        raise error("type-mismatch", f"a number is needed here, not a `{type(value).__name__}`")
-    return ir.const(python_number(value), language.element_type(type(value)))
 
 
 def _elements(node: ast.expr) -> list[ast.expr]:

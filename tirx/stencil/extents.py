@@ -2,23 +2,46 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import reduce
 from itertools import pairwise
 
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Label, Location
 from tirx.stencil.language import Order
-from tirx.stencil.model import Assign, Computation, Extent, Interval, Program, Storage
+from tirx.stencil.model import (
+    Assign,
+    Computation,
+    Extent,
+    Interval,
+    Program,
+    Storage,
+    axes_of_position,
+    units,
+)
 
 
 def analyse(program: Program) -> list[Diagnostic]:
     """Fills in the extents, the halos and the fewest levels."""
-    problems = [
+    problems = [found for each in program.computations for found in _intervals(program, each)]
+    if program.follows_gt4py:
+        program.computations = [part for each in program.computations for part in _parts(each)]
+    problems += [
         problem
         for computation in program.computations
-        for rule in (_intervals, _statements, _levels)
+        for rule in (_statements, _loops, _levels)
         for problem in rule(program, computation)
     ]
     return problems or [*grow(program), *_written_arguments(program)]
+
+
+def _parts(computation: Computation) -> Iterator[Computation]:
+    """GT4Py finishes each PARALLEL interval before the next, and lets one level read any other."""
+    if computation.order is not Order.PARALLEL:
+        yield computation
+        return
+    for interval in computation.intervals:
+        is_one_level = interval.start.shifted(1) == interval.end
+        yield Computation(Order.FORWARD if is_one_level else Order.PARALLEL, [interval])
 
 
 def _refusal(
@@ -34,7 +57,7 @@ def _refusal(
 
 def _reads(
     program: Program, stmt: Assign
-) -> Iterator[tuple[ir.TensorLoad, Storage, int, int, int]]:
+) -> Iterator[tuple[ir.TensorLoad, Storage, int, int, int | None]]:
     for load in stmt.reads:
         yield load, (read := program.fields[load.tensor]), *read.offsets(load)
 
@@ -69,13 +92,19 @@ def _statements(program: Program, computation: Computation) -> Iterator[Diagnost
     for stmt in computation.statements:
         target = stmt.target
         lacks = set("IJK" if is_parallel else "IJ") - set(target.axes)
+        tests = (test for test, _ in stmt.conditions)
+        if varying := lacks and lacks & axes_of_position(*stmt.operands, *tests):
+            axis = max(varying)
+            message = f"`{target.name}` has no {axis} axis, so it cannot depend on {axis}"
+            yield _refusal(message, stmt.loc, "use FORWARD or BACKWARD" * (axis == "K"))
+            continue
         for load, read, i, j, k in _reads(program, stmt):
-            if read is target and (i or j) and not k:
+            if read is target and (i or j) and (not k or stmt.is_displaced):
                 hint = "give the result another name"
                 yield _refusal(
                     f"`{read.name}` is assigned from itself at an offset", load.loc, hint
                 )
-            elif k and is_parallel and read in writers:
+            elif k != 0 and is_parallel and read in writers:
                 message = (
                     f"`{read.name}` is written, and read at a K offset, in one PARALLEL computation"
                 )
@@ -94,23 +123,46 @@ def _statements(program: Program, computation: Computation) -> Iterator[Diagnost
                 break
 
 
+def _loops(program: Program, computation: Computation) -> Iterator[Diagnostic]:
+    """Each point goes through a loop at its own pace, so it cannot see what its neighbours do."""
+    for unit in units(list(computation.statements)):
+        writers = {stmt.target: stmt for stmt in unit if stmt.loops}
+        for stmt in unit if writers else ():
+            for load, read, i, j, _ in _reads(program, stmt):
+                if (i or j) and read in writers and read is not stmt.target:
+                    message = f"`{read.name}` is written and read at an offset in one `while`"
+                    yield _refusal(message, load.loc, other=writers[read].loc)
+
+
 def _levels(program: Program, computation: Computation) -> Iterator[Diagnostic]:
     for interval in computation.intervals:
         for stmt in interval.body:
-            for load, read, _, _, k in _reads(program, stmt):
-                halo = _outside(program, interval, k)
-                if any(halo) and not read.is_argument:
-                    message = f"`{read.name}` is read {'below' if halo[0] else 'above'} the domain"
+            for load, verb in (*((x, "read") for x in stmt.reads), (stmt.places[0], "written")):
+                used = program.fields[load.tensor]
+                if (k := used.offsets(load)[2]) is None:
+                    continue
+                # A call in GT4Py's way may give an argument more levels than a short domain has.
+                if not (used.is_argument and program.follows_gt4py):
+                    program.fewest_levels = max(program.fewest_levels, _fewest(interval, k))
+                halo = _outside(interval, k)
+                if any(halo) and not used.is_argument:
+                    message = (
+                        f"`{used.name}` is {verb} {'below' if halo[0] else 'above'} the domain"
+                    )
                     hint = "a temporary has no levels outside it; narrow the interval"
                     yield _refusal(message, load.loc, hint, code="out-of-bounds")
-                read.k_halo = max(read.k_halo[0], halo[0]), max(read.k_halo[1], halo[1])
+                used.k_halo = max(used.k_halo[0], halo[0]), max(used.k_halo[1], halo[1])
 
 
-def _outside(program: Program, interval: Interval, k: int) -> tuple[int, int]:
-    """How far an offset leaves the domain, below and above. A short domain could let it leave."""
+def _fewest(interval: Interval, k: int) -> int:
+    """A shorter domain would let an offset leave it at the far end."""
     start, end = interval.start, interval.end
-    needed = max((-start.offset - k) * start.from_top, (end.offset + k) * (not end.from_top))
-    program.fewest_levels = max(program.fewest_levels, needed)
+    return max((-start.offset - k) * start.from_top, (end.offset + k) * (not end.from_top))
+
+
+def _outside(interval: Interval, k: int) -> tuple[int, int]:
+    """How far an offset leaves the domain, below and above."""
+    start, end = interval.start, interval.end
     below = (-start.offset - k) * (not start.from_top)
     above = (end.offset + k) * end.from_top
     return max(below, 0), max(above, 0)
@@ -144,15 +196,23 @@ def _backwards(
 ) -> dict[Storage, Extent]:
     carried: dict[Storage, Extent] = {}
     written = {stmt.target for stmt in computation.statements}
+    displaced = {stmt.target for stmt in computation.statements if stmt.is_displaced}
     for interval in reversed(computation.intervals):
-        for at, stmt in reversed(list(enumerate(interval.body))):
-            stmt.extent = Extent() if stmt.target.is_argument else needed[stmt.target]
-            for _, read, i, j, k in _reads(program, stmt):
-                reach = stmt.extent.shifted(i, j)
-                needed[read] = needed[read].joined(reach)
-                if computation.order is not Order.PARALLEL and read in written:
-                    if k or ("K" not in read.axes and _is_left_over(read, interval, at)):
-                        carried[read] = carried.get(read, Extent()).joined(reach)
+        at = len(interval.body)
+        for unit in reversed(units(interval.body)):
+            # The statements of a loop all run at the same points.
+            temporaries = [stmt.target for stmt in unit if not stmt.target.is_argument]
+            extent = reduce(Extent.joined, (needed[each] for each in temporaries), Extent())
+            needed |= dict.fromkeys(temporaries, extent)
+            for stmt in reversed(unit):
+                stmt.extent, at = extent, at - 1
+                for _, read, i, j, k in () if stmt.is_unreachable else _reads(program, stmt):
+                    reach = stmt.reach(i, j)
+                    needed[read] = needed[read].joined(reach)
+                    if computation.order is not Order.PARALLEL and read in written:
+                        is_left_over = "K" not in read.axes and _is_left_over(read, interval, at)
+                        if k != 0 or read in displaced or is_left_over:
+                            carried[read] = carried.get(read, Extent()).joined(reach)
     return carried
 
 
@@ -164,9 +224,14 @@ def _is_left_over(read: Storage, interval: Interval, at: int) -> bool:
 
 def _written_arguments(program: Program) -> Iterator[Diagnostic]:
     writers = {stmt.target: stmt for stmt in program.statements if stmt.target.is_argument}
-    for stmt in program.statements:
+    for stmt in (each for each in program.statements if not each.is_unreachable):
+        if stmt.target.is_argument and max(stmt.reach(0, 0)) > 0:
+            message = f"`{stmt.target.name}` is written in a `while` that runs beyond the domain"
+            hint = "a temporary that the loop writes is read at an offset"
+            yield _refusal(message, stmt.loc, hint)
+            continue
         for load, read, i, j, _ in _reads(program, stmt):
-            if read in writers and (i or j or any(stmt.extent)):
+            if read in writers and max(stmt.reach(i, j)) > 0:
                 how = "at an offset" if i or j else f"beyond the domain, for `{stmt.target.name}`"
                 message = f"the argument `{read.name}` is written, and is also read {how}"
                 yield _refusal(

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tirx import ir
 from tirx.stencil.language import Order
-from tirx.stencil.model import Assign, Extent, Interval, Offset, Program, Storage
+from tirx.stencil.model import Assign, Extent, Interval, Offset, Program, Storage, units
 
 _MOST_REPEATS = 13  # of one statement at each point: beyond this, memory is cheaper
 
@@ -45,10 +46,11 @@ class Fusion:
         for stmt, reads in self.reads.items():
             for storage in (stmt.target, *(read for read, _ in reads)):
                 self.users[storage].add(stmt)
-            self.stored.update(read for read, (_, _, k) in reads if k)
             for load in (*stmt.places, *stmt.reads):
-                if any(index.CHILDREN for index in load.indices):  # a component chosen at run time
-                    self.stored.add(program.fields[load.tensor])
+                storage = program.fields[load.tensor]
+                is_fixed = all(isinstance(index, ir.IntImm) for index in load.indices)
+                if not is_fixed or storage.offsets(load)[2]:
+                    self.stored.add(storage)
 
     def groups(self, interval: Interval, order: Order) -> list[Group]:
         if not interval.body:
@@ -56,11 +58,11 @@ class Fusion:
         if whole := self.group(interval.body, order):
             return [whole]
         runs: list[list[Assign]] = []
-        for stmt in interval.body:
-            if runs and self.group([*runs[-1], stmt], order, repeats=False):
-                runs[-1].append(stmt)
+        for unit in units(interval.body):
+            if runs and self.group([*runs[-1], *unit], order, repeats=False):
+                runs[-1] += unit
             else:
-                runs.append([stmt])
+                runs.append(unit)
         return [self.group(run, order) or self.plain(run, order) for run in runs]
 
     def plain(self, body: Sequence[Assign], order: Order) -> Group:
@@ -74,17 +76,18 @@ class Fusion:
             s.target for s in body if s.target not in self.stored and self.users[s.target] <= inside
         }
         private = private if repeats else set()
-        kept = [stmt for stmt in body if stmt.target not in private]
+        kept = [stmt for stmt in body if stmt.target not in private or stmt.loops]
         shapes = {(_axes(stmt, order), stmt.extent) for stmt in kept} or {("IJK", Extent())}
-        (axes, extent), written = min(shapes), {stmt.target for stmt in kept}
+        (axes, extent), written = min(shapes), {stmt.target for stmt in kept} - private
         if len(shapes) > 1 or (private and axes != "IJK" and kept):
             return None
         group = Group(list(body), private, axes, extent)
         needed: dict[Storage, set[Offset]] = defaultdict(set)
         for stmt in reversed(body):
-            offsets = group.offsets[stmt] = (
-                sorted(needed[stmt.target]) if stmt.target in private else [(0, 0)]
-            )
+            is_repeated = stmt.target in private and not stmt.loops
+            offsets = group.offsets[stmt] = sorted(needed[stmt.target]) if is_repeated else [(0, 0)]
+            if stmt.loops and needed[stmt.target] - {(0, 0)}:
+                return None
             if len(offsets) > _MOST_REPEATS:
                 return None
             if stmt.replaces_all:
@@ -92,6 +95,9 @@ class Fusion:
             for read, (i, j, _) in self.reads[stmt]:
                 reached = {(i + di, j + dj) for di, dj in offsets}
                 if read in written and reached - {(0, 0)}:
+                    return None
+                # What only a region needs beyond the domain cannot be worked out everywhere.
+                if stmt.regions and read in private and (reached - {(0, 0)} or any(extent)):
                     return None
                 needed[read] |= reached
         return group

@@ -1,11 +1,12 @@
 """The names that a stencil's source uses: axes, orders, field types and functions."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from enum import Enum
 from numbers import Integral
+from operator import index
 from types import FunctionType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,11 +27,46 @@ PARALLEL, FORWARD, BACKWARD = Order
 
 
 @dataclass(frozen=True)
+class Shift:
+    """`I + 1`, an offset."""
+
+    axis: str
+    offset: int
+
+    def __add__(self, points: int) -> Self:
+        return replace(self, offset=self.offset + index(points))
+
+    def __sub__(self, points: int) -> Self:
+        return self + -points
+
+    __radd__ = __add__
+
+
+@dataclass(frozen=True)
+class Point(Shift):
+    """`I[0] + 1` or `I[-1] - 1`, a place near one edge of the domain."""
+
+    from_top: bool
+
+
+@dataclass(frozen=True)
 class Axes:
     names: str  # some of "IJK", in that order
 
     def __repr__(self) -> str:
         return self.names
+
+    def __iter__(self) -> Iterator["Axes"]:
+        return map(Axes, self.names)
+
+    def __getitem__(self, at: int) -> Point:
+        return Point(self.names, index(at), at < 0)
+
+    def __add__(self, points: int) -> Shift:
+        return Shift(self.names, 0) + points
+
+    def __sub__(self, points: int) -> Shift:
+        return self + -points
 
 
 I, J, K, IJ, IK, JK, IJK = map(Axes, ("I", "J", "K", "IJ", "IK", "JK", "IJK"))  # noqa: E741
@@ -72,14 +108,36 @@ class Field:
             hint = "write `Field[float]`, `Field[IJ, float]` or `Field[IJK, (float, (2, 2))]`"
             raise error("type-mismatch", "this is not the type of a field", help=hint)
         dtype, data = (*parts, ())[:2]
+        if isinstance(dtype, np.dtype) and dtype.subdtype:
+            dtype, data = dtype.subdtype
         data = tuple(data) if isinstance(data, tuple | list) else (data,)
         if not all(isinstance(size, Integral) and int(size) > 0 for size in data):
             raise error("type-mismatch", f"data dimensions are positive integers, not {data}")
         return Field(names, dtype, tuple(map(int, data)))
 
 
+class GlobalTable:
+    """`GlobalTable[(float, (4, 2))]` is the same at each point. `table.A[a, b]` reads it."""
+
+    def __class_getitem__(cls, key: Any) -> Field:
+        if not isinstance(key, tuple) or not (made := Field.__class_getitem__(key)).data:
+            hint = "write `GlobalTable[(float, (4, 2))]`"
+            raise error("type-mismatch", "a table has a number type and a shape", help=hint)
+        return replace(made, axes="")
+
+
+class _Region:
+    """`region[I[0], :]` is some of the points along I and J, for `horizontal`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        raise error("bad-call", "`region` has a meaning only in the source of a stencil")
+
+
+region = _Region()
+
+
 def only_in_a_stencil(name: str, doc: str) -> Callable[..., Any]:
-    def stub(*args: Any) -> Any:
+    def stub(*args: Any, **keywords: Any) -> Any:
         raise error("bad-call", f"`{name}` has a meaning only in the source of a stencil")
 
     stub.__name__ = stub.__qualname__ = name

@@ -1,16 +1,30 @@
 """Writes a stencil out as a TIRx function: loops for the CPU, or kernels for a GPU."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tirx import ir
 from tirx.backend.cuda import ops as cuda
 from tirx.ir import Expr, ForKind, SeqStmt, Stmt
+from tirx.ir.function import FUSES
 from tirx.ir.layout import strided
 from tirx.ir.node import inherit_location
+from tirx.stencil.formulas import checked, written_out
 from tirx.stencil.fusion import Fusion, Group
 from tirx.stencil.language import Order
-from tirx.stencil.model import Assign, Interval, Level, Offset, Program, Storage
+from tirx.stencil.model import (
+    POSITION,
+    SIZE,
+    Assign,
+    Interval,
+    Level,
+    Offset,
+    Program,
+    Storage,
+    conjunction,
+    units,
+)
 from tirx.transform.classic.all_reduce import stores
 from tirx.transform.classic.common import guarded
 
@@ -30,13 +44,22 @@ def _plus(value: Expr, amount: int) -> Expr:
     return value + amount if amount > 0 else value - -amount if amount else value
 
 
-class Writer:
-    """`scattered` names the arguments that need strides; `sizes` gives the axes that none has."""
+@dataclass(frozen=True)
+class Binding:
+    """How the arguments of a call differ from packed arrays of the domain and its halos."""
 
-    def __init__(
-        self, program: Program, kind: str, scattered: Mapping[str, bool], sizes: Mapping[str, int]
-    ) -> None:
+    scattered: tuple[tuple[str, bool], ...] = ()  # those with strides, and whether the last has
+    margins: tuple[tuple[tuple[str, str], tuple[int, int]], ...] = ()  # by name and axis
+    sizes: tuple[tuple[str, int], ...] = ()  # of the axes that no array has
+    omitted: frozenset[str] = frozenset()  # parameters that are not used
+    is_interleaved: bool = False  # as `q[..., 0]` and `q[..., 1]` are
+    is_checked: bool = False  # the domain is known to be large enough
+
+
+class Writer:
+    def __init__(self, program: Program, kind: str, binding: Binding = Binding()) -> None:
         self.program, self.on_gpu, self.fusion = program, kind == "cuda", Fusion(program)
+        self.binding, self.margins = binding, dict(binding.margins)
         self.tensors: dict[Storage, ir.Tensor] = {}
         self.domain = {axis: ir.Var(f"n{axis.lower()}", ir.INT32) for axis in "IJK"}
         self.head: list[Stmt] = []
@@ -48,22 +71,29 @@ class Writer:
         }
         # Each array is just the domain and its own halo, so no point of one can be left out.
         for axis, size in self.domain.items():
-            least = program.fewest_levels if axis == "K" else 1
+            least = program.fewest_points[axis]
             used = (each for each in arguments if axis in each.axes and self.fusion.users[each])
-            halos = {each: sum(each.halo(axis)) for each in used}
+            halos = {each: sum(self.halo(each, axis)) for each in used}
             points: Expr = size
             if not halos:
-                self.head.append(ir.Bind(size, ir.as_expr(sizes.get(axis, least))))
+                self.head.append(ir.Bind(size, ir.as_expr(dict(binding.sizes).get(axis, least))))
             elif all(halos.values()):  # no array has the domain's size, so the first gives it
                 first = next(iter(halos))
                 points = _plus(lengths[first, axis], -halos[first])
                 self.head.append(ir.Bind(size, points))
             lengths |= {(each, axis): _plus(points, halo) for each, halo in halos.items()}
+            if binding.is_checked:
+                least = program.fewest_levels if axis == "K" else 1
             message = f"besides its halo, each array needs {least} or more points along {axis}"
             self.head.append(ir.AssertStmt(size >= least, message))
         for each in arguments:
             shape = [lengths[each, axis] for axis in each.axes]
-            self.tensors[each] = self.tensor(each, shape, scattered.get(each.name))
+            self.tensors[each] = self.tensor(each, shape, dict(binding.scattered).get(each.name))
+
+    def halo(self, storage: Storage, axis: str) -> tuple[int, int]:
+        """What its array has beyond the domain. A negative one is what it lacks of the domain."""
+        given = self.margins.get((storage.name, axis)) if storage.is_argument else None
+        return given or storage.halo(axis)
 
     def tensor(
         self, storage: Storage, lengths: Sequence[Expr], last_is_strided: bool | None = None
@@ -88,12 +118,18 @@ class Writer:
         kept = (tensor for storage, tensor in self.tensors.items() if not storage.is_argument)
         allocations = [inherit_location(ir.AllocTensor(each), each.loc) for each in kept]
         params = tuple(
-            self.tensors[program.fields[p]] if p in program.fields else p for p in program.params
+            self.tensors[program.fields[p]] if p in program.fields else p
+            for p in program.params
+            if p.name not in self.binding.omitted
         )
-        # The halos are what keep every index inside its array.
+        # The halos, and a check where an offset varies, keep every index inside its array.
         attrs = {"tirx.noalias": True, "tirx.in_bounds": True}
+        if self.binding.is_interleaved:
+            del attrs["tirx.noalias"]
+        if program.follows_gt4py:  # NumPy rounds each product
+            attrs[FUSES] = False
         made = ir.Function(program.name, params, SeqStmt((*self.head, *allocations, *body)), attrs)
-        return inherit_location(made, program.loc)
+        return written_out(inherit_location(made, program.loc))
 
     def level(self, level: Level) -> Expr:
         return _plus(self.domain["K"] if level.from_top else ir.as_expr(0), level.offset)
@@ -184,37 +220,60 @@ class _Point:
 
     def statements(self) -> SeqStmt:
         done: list[Stmt] = []
-        for stmt in self.group.body:
-            for offset in self.group.offsets[stmt]:
-                made = self.statement(stmt, offset)
-                done.append(inherit_location(SeqStmt((*self.fresh, made)), stmt.loc))
+        for unit in units(self.group.body):
+            for offset in self.group.offsets[unit[0]]:
+                made = self.unit(unit, offset, 0)
+                done.append(inherit_location(SeqStmt((*self.fresh, made)), unit[0].loc))
                 self.fresh = []
         return SeqStmt(tuple(done))
 
-    def statement(self, stmt: Assign, offset: Offset) -> Stmt:
-        def rule(node: Any) -> Any:
-            return self.access(node, offset) if isinstance(node, ir.TensorLoad) else node
+    def unit(self, body: list[Assign], offset: Offset, depth: int) -> Stmt:
+        """One statement, or one loop, that is inside `depth` others."""
+        if len(body[0].loops) == depth:
+            return inherit_location(self.statement(body[0], offset), body[0].loc)
+        loop = body[0].loops[depth]
+        test = self.placed(conjunction(loop.conditions), offset)
+        inner = (self.unit(each, offset, depth + 1) for each in units(body, depth + 1))
+        return inherit_location(ir.While(test, SeqStmt(tuple(inner))), loop.loc)
 
-        masks = [] if stmt.mask is None else [ir.rewrite(stmt.mask, rule)]
-        values = [ir.rewrite(value, rule) for value in stmt.values]
-        places = [ir.rewrite(place, rule) for place in stmt.places]
+    def placed(self, root: Any, offset: Offset) -> Any:
+        """`root` at this point, moved by `offset`."""
+        moves = dict(zip("IJK", (*offset, 0), strict=True))
+        known = {POSITION[axis]: _plus(self.point[axis], moves[axis]) for axis in "IJK"}
+        known |= {SIZE[axis]: size for axis, size in self.writer.domain.items()}
+
+        def rule(node: Any) -> Any:
+            if isinstance(node, ir.TensorLoad):
+                return self.access(node, offset)
+            return known.get(node, node) if isinstance(node, ir.Var) else node
+
+        return ir.rewrite(root, rule)
+
+    def statement(self, stmt: Assign, offset: Offset) -> Stmt:
+        settled = len(stmt.loops[-1].conditions) if stmt.loops else 0
+        mask = conjunction(stmt.conditions[settled:])
+        masks = [] if mask is None else [self.placed(mask, offset)]
+        values = [self.placed(value, offset) for value in stmt.values]
+        places = [self.placed(place, offset) for place in stmt.places]
         if any(load.tensor is stmt.target.tensor for load in stmt.reads):
             made = stores(places, values)
         else:
             made = [stores([at], [value])[0] for at, value in zip(places, values, strict=True)]
-        checks = [ir.rewrite(check, rule) for check in stmt.checks]
+        checks = [self.placed(check, offset) for check in stmt.checks]
         return SeqStmt((*checks, guarded(masks, *made)))
 
     def access(self, load: Any, offset: Offset) -> Expr:
         storage = self.writer.program.fields[load.tensor]
         i, j, k = storage.offsets(load)
-        shifts = {"I": i + offset[0], "J": j + offset[1], "K": k}
+        shifts = {"I": i + offset[0], "J": j + offset[1], "K": k or 0}
         data = load.indices[len(storage.axes) :]
         if storage not in self.group.private:
-            along = (
-                _plus(self.point[axis], shifts[axis] + storage.halo(axis)[0])
+            along = [
+                _plus(self.point[axis], shifts[axis] + self.writer.halo(storage, axis)[0])
                 for axis in storage.axes
-            )
+            ]
+            if k is None:
+                along[-1] = self.level(storage, load.indices[len(along) - 1])
             return ir.TensorLoad(self.writer.stored(storage), (*along, *data))
         key = storage, (shifts["I"], shifts["J"]), tuple(map(int, data))
         if key not in self.scalars:
@@ -223,3 +282,11 @@ class _Point:
             self.scalars[key] = ir.Tensor(name, ir.TensorType((), storage.tensor.dtype, "local"))
             self.fresh.append(ir.AllocTensor(self.scalars[key]))
         return ir.TensorLoad(self.scalars[key], ())
+
+    def level(self, storage: Storage, offset: Expr) -> Expr:
+        """The index along K for an offset that varies."""
+        low, high = self.writer.halo(storage, "K")
+        level = ir.convert(self.point["K"], ir.INT64) + ir.convert(offset, ir.INT64)
+        name = (storage.shadow_of or storage).name
+        message = f"`{name}` is used at level {{}}, but has only levels {{}} to {{}}"
+        return _plus(checked(level, -low, _plus(self.writer.domain["K"], high - 1), message), low)

@@ -1,21 +1,53 @@
 """A stencil once it has been read: its fields, and plain assignments in blocks of levels.
 
 An access is a `TensorLoad` of a field's tensor: an offset along each axis that the field has, and
-then an index for each data dimension.
+then an index for each data dimension. Only the offset along K can be other than a constant.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from itertools import groupby
 from math import prod
 from typing import NamedTuple
 
 from tirx import ir
-from tirx.diagnostics import Location
+from tirx.diagnostics import Diagnostic, Location
 from tirx.stencil.language import Order
 
 Offset = tuple[int, int]  # along I and J
 Condition = tuple[ir.Expr, bool]  # a test, and the result that is wanted
+
+# In a statement's expressions, these stand for the point that it runs at and the domain's size.
+POSITION = {axis: ir.Var(axis.lower(), ir.INT32) for axis in "IJK"}
+SIZE = {axis: ir.Var(f"n{axis.lower()}", ir.INT32) for axis in "IJK"}
+
+
+def axes_of_position(*roots: ir.Expr) -> set[str]:
+    used = {var for root in roots for var in ir.free_vars(root)}
+    return {axis for axis, var in POSITION.items() if var in used}
+
+
+def conjunction(conditions: Sequence[Condition]) -> ir.Expr | None:
+    sides = [test if wanted else ir.Not(test) for test, wanted in conditions]
+    return reduce(ir.And, sides) if sides else None
+
+
+class Level(NamedTuple):
+    """A bound along any axis. Levels compare as they lie in a large domain."""
+
+    from_top: bool
+    offset: int
+
+    def shifted(self, k: int) -> "Level":
+        return Level(self.from_top, self.offset + k)
+
+    def at(self, height: int) -> int:
+        return height + self.offset if self.from_top else self.offset
+
+
+BOTTOM, TOP = Level(False, 0), Level(True, 0)
+Region = dict[str, tuple[Level | None, Level | None]]  # a start and an end, along I and J
 
 
 class Extent(NamedTuple):
@@ -42,7 +74,8 @@ class Storage:
     data: tuple[int, ...]
     is_argument: bool = False
     is_declared: bool = True
-    is_mask: bool = False  # the result of an `if`'s test
+    is_mask: bool = False  # the result of the test of an `if` or a `while`
+    shadow_of: "Storage | None" = None  # see `tracking.py`
     extent: Extent = field(default_factory=Extent)
     k_halo: tuple[int, int] = (0, 0)
 
@@ -58,9 +91,24 @@ class Storage:
         low, high = {"I": self.extent[:2], "J": self.extent[2:], "K": self.k_halo}[axis]
         return low, high
 
-    def offsets(self, access: ir.TensorLoad) -> tuple[int, int, int]:
-        along = dict(zip(self.axes, map(int, access.indices[: len(self.axes)]), strict=True))
-        return along.get("I", 0), along.get("J", 0), along.get("K", 0)
+    def offsets(self, access: ir.TensorLoad) -> tuple[int, int, int | None]:
+        """None is an offset that is known only as the stencil runs."""
+        along = dict(zip(self.axes, access.indices, strict=False))
+        k = along.get("K", 0)
+        is_fixed = isinstance(k, int | ir.IntImm)
+        return int(along.get("I", 0)), int(along.get("J", 0)), int(k) if is_fixed else None
+
+    def is_shifted(self, access: ir.TensorLoad) -> bool:
+        return self.offsets(access) != (0, 0, 0)
+
+
+@dataclass(eq=False)
+class Loop:
+    """A `while`. Each point repeats its statements by itself, as long as `conditions` hold."""
+
+    mask: Storage  # it is set before the loop, and again by the loop's last statement
+    conditions: tuple[Condition, ...]  # those of its statements begin with these
+    loc: Location
 
 
 @dataclass(eq=False)
@@ -76,11 +124,45 @@ class Assign:
     is_speculative: bool = False  # it runs everywhere, but all or some of it may go unused
     extent: Extent = field(default_factory=Extent)
     checks: list[ir.AssertStmt] = field(default_factory=list)  # made first, whatever `conditions`
+    loops: tuple[Loop, ...] = ()  # that it is in, the outermost first
+    regions: tuple[Region, ...] = ()  # that it is in; each is one of its `conditions` too
+    block: object = None  # the outermost `if`, `while` or region that it is part of
 
     @cached_property
     def mask(self) -> ir.Expr | None:
-        sides = [test if wanted else ir.Not(test) for test, wanted in self.conditions]
-        return reduce(ir.And, sides) if sides else None
+        return conjunction(self.conditions)
+
+    def limits(self, axis: str) -> list[tuple[Level, Level]]:
+        """Along I or J, it runs where all of these spans overlap."""
+        low, high = self.extent[:2] if axis == "I" else self.extent[2:]
+        first, last = BOTTOM.shifted(-low), TOP.shifted(high)
+        spans = (region[axis] for region in self.regions)
+        return [(first, last), *((start or first, end or last) for start, end in spans)]
+
+    def reach(self, i: int, j: int) -> Extent:
+        """Of an access at these offsets. One in a region at one edge stays clear of the other."""
+        if not self.regions:
+            return self.extent.shifted(i, j)
+        sides = []
+        for axis, offset in (("I", i), ("J", j)):
+            starts, ends = zip(*self.limits(axis), strict=True)
+            start, end = max(starts).shifted(offset), min(ends).shifted(offset)
+            sides += [0 if start.from_top else -start.offset, end.offset if end.from_top else 0]
+        return Extent(*sides)
+
+    @property
+    def is_unreachable(self) -> bool:
+        """Whether its region is outside its extent, whatever the size of the domain."""
+        for axis in "IJ" if self.regions else ():
+            starts, ends = zip(*self.limits(axis), strict=True)
+            if any(a.from_top == b.from_top and a >= b for a in starts for b in ends):
+                return True
+        return False
+
+    @property
+    def is_displaced(self) -> bool:
+        """Whether it writes at an offset along K."""
+        return self.target.is_shifted(self.places[0])
 
     @property
     def replaces_all(self) -> bool:
@@ -115,17 +197,10 @@ class Assign:
             stack += parts[::-1]
 
 
-class Level(NamedTuple):
-    """Levels compare as they lie in a tall domain."""
-
-    from_top: bool
-    offset: int
-
-    def shifted(self, k: int) -> "Level":
-        return Level(self.from_top, self.offset + k)
-
-    def at(self, height: int) -> int:
-        return height + self.offset if self.from_top else self.offset
+def units(body: Sequence[Assign], depth: int = 0) -> list[list[Assign]]:
+    """Each statement alone, but those of a loop together. `body` is inside `depth` loops."""
+    runs = groupby(body, lambda stmt: stmt.loops[depth] if len(stmt.loops) > depth else stmt)
+    return [list(run) for _, run in runs]
 
 
 @dataclass(eq=False)
@@ -134,6 +209,7 @@ class Interval:
     end: Level
     loc: Location
     body: list[Assign] = field(default_factory=list)
+    is_varying: bool = False  # a condition of each statement narrows it, as the stencil runs
 
     def levels(self, height: int) -> range:
         return range(self.start.at(height), self.end.at(height))
@@ -156,7 +232,10 @@ class Program:
     params: list[ir.Var] = field(default_factory=list)
     fields: dict[ir.Var, Storage] = field(default_factory=dict)  # by tensor
     computations: list[Computation] = field(default_factory=list)
-    fewest_levels: int = 1
+    fewest_levels: int = 1  # that its intervals need
+    fewest_points: dict[str, int] = field(default_factory=dict)  # that its halos need, by axis
+    follows_gt4py: bool = False  # where GT4Py's rules are not ours
+    warnings: list[Diagnostic] = field(default_factory=list)
 
     @property
     def statements(self) -> Iterator[Assign]:

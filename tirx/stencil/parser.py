@@ -1,9 +1,10 @@
-"""Reads a stencil's source. Calls are written out, and each `if` becomes a mask."""
+"""Reads a stencil's source. Calls are written out, and each test becomes a mask."""
 
 import ast
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -14,11 +15,28 @@ from tirx.diagnostics.location import building_location, whole_line
 from tirx.ir.operators import as_condition, common_type
 from tirx.script.ir_builder.scopes import LOST
 from tirx.script.parser.syntax import assigned_names, at
-from tirx.stencil.expressions import Expressions, Scope, Value, literal, whole
+from tirx.stencil import bounds
+from tirx.stencil.expressions import Expressions, Scope
 from tirx.stencil.language import Field, Order, Source, element_type
-from tirx.stencil.model import Assign, Computation, Condition, Interval, Level, Program, Storage
+from tirx.stencil.model import (
+    BOTTOM,
+    TOP,
+    Assign,
+    Computation,
+    Condition,
+    Interval,
+    Loop,
+    Program,
+    Region,
+    Storage,
+    axes_of_position,
+)
+from tirx.stencil.values import Value, whole
 
 _MOST_STATEMENTS = 20_000
+_DEPTHS = {"computation": 0, "interval": 1, "horizontal": 2}  # one `with` has them in any order
+_OWN_NAMES = ("__gtscript__", "gt4py.cartesian.__gtscript__")
+_EXTERNALS = ("__externals__", "gt4py.cartesian.__externals__")
 
 
 class _Widened(Exception):
@@ -32,22 +50,32 @@ def parse(
     widths: dict[int, ir.DType] = {}
     while True:
         try:
-            parser = _Parser(source, dict(externals), dtypes, widths)
+            parser = Parser(source, dict(externals), dtypes, widths)
             parser.stencil(source.definition.node)
         except _Widened:
             continue
         return parser.program, parser.problems
 
 
-def _called(item: ast.withitem) -> tuple[str, list[ast.expr]]:
-    call = item.context_expr
+def _called(call: ast.expr) -> tuple[str, list[ast.expr]]:
     if not isinstance(call, ast.Call):
         return ast.unparse(call).rpartition(".")[2], []
     name = ast.unparse(call.func).rpartition(".")[2]
     return name, [*call.args, *(each.value for each in call.keywords)]
 
 
-class _Parser(Expressions):
+@dataclass(frozen=True)
+class _Nesting:
+    """What the statement that is being read is inside, as `Assign` describes it."""
+
+    conditions: tuple[Condition, ...] = ()
+    branch: object = None
+    loops: tuple[Loop, ...] = ()
+    regions: tuple[Region, ...] = ()
+    block: object = None
+
+
+class Parser(Expressions):
     def __init__(
         self,
         source: Source,
@@ -61,9 +89,7 @@ class _Parser(Expressions):
         self.dtypes, self.widths = dtypes, widths
         self.problems: list[Diagnostic] = []
         self.computation: Computation | None = None
-        self.interval: Interval | None = None
-        self.conditions: tuple[Condition, ...] = ()
-        self.branch: object = None
+        self.nesting = _Nesting()
         self.calls: list[Source] = []
         self.result: list[Value] | None = None  # of the function that is being written out
         self.serial = count()
@@ -82,19 +108,36 @@ class _Parser(Expressions):
             for name in names:
                 self.scope.names.setdefault(name, LOST)
 
+    @contextmanager
+    def nested(self, **changes: Any) -> Iterator[None]:
+        outside = self.nesting
+        self.nesting = replace(outside, **changes)
+        try:
+            yield
+        finally:
+            self.nesting = outside
+
+    def under(self, test: ir.Expr, wanted: bool = True) -> tuple[Condition, ...]:
+        return (*self.nesting.conditions, (test, wanted))
+
     def stencil(self, node: ast.FunctionDef) -> None:
         for extra in filter(None, (node.args.vararg, node.args.kwarg)):
             raise error("unsupported-syntax", "a stencil names each parameter", self.locate(extra))
         for param in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs):
             with self.guard(param, {param.arg}):
-                hint = self.constant(param.annotation) if param.annotation else Field("IJK", float)
-                if isinstance(hint, Field):
+                if isinstance(hint := self.parameter_hint(param), Field):
                     var: ir.Var = self.declared(param.arg, hint, is_argument=True).tensor
                 else:
                     var = ir.Var(param.arg, self.dtype(hint))
                     self.scope.names[param.arg] = Value([var])
                 self.program.params.append(var)
-        self.body(node.body)
+        self.stencil_body(node.body)
+
+    def stencil_body(self, stmts: list[ast.stmt]) -> None:
+        self.body(stmts)
+
+    def parameter_hint(self, param: ast.arg) -> Any:
+        return self.constant(param.annotation) if param.annotation else Field("IJK", float)
 
     def dtype(self, given: Any) -> ir.DType:
         return element_type(
@@ -120,13 +163,19 @@ class _Parser(Expressions):
 
     def statement(self, node: ast.stmt) -> None:
         match node:
-            case (
-                ast.Pass() | ast.Expr(value=ast.Constant()) | ast.ImportFrom(module="__gtscript__")
-            ):
+            case ast.Pass() | ast.Expr(value=ast.Constant()):
                 pass
-            case ast.ImportFrom(module="__externals__"):
+            case ast.ImportFrom() if node.module in _OWN_NAMES:
+                pass
+            case ast.ImportFrom() if node.module in _EXTERNALS:
                 self.imports(node)
-            case ast.With() if not self.calls:
+            case ast.Expr(value=ast.Call(args=[test]) as call) if (
+                _called(call)[0] == "compile_assert"
+            ):
+                if not self.constant(test):
+                    message = f"`{ast.unparse(test)}` is false"
+                    raise error("assertion-failed", message, self.locate(test))
+            case ast.With():
                 self.block(node, node.items)
             case ast.AnnAssign(target=ast.Name(id=name)):
                 self.declaration(node, name)
@@ -136,7 +185,7 @@ class _Parser(Expressions):
                     if self.constant(getattr(node.test, "args", [node.test])[0])
                     else node.orelse
                 )
-            case ast.Assign() | ast.AugAssign() | ast.If() if self.interval is None:
+            case ast.Assign() | ast.AugAssign() | ast.If() | ast.While() if self.interval is None:
                 hint = "put it under `with computation(PARALLEL), interval(...):`"
                 raise error(
                     "unsupported-syntax", "this is in no interval", self.header(node), help=hint
@@ -148,10 +197,7 @@ class _Parser(Expressions):
                         "type-mismatch",
                         f"{len(values)} values cannot go into {len(targets)} targets",
                     )
-                for target, value in zip(
-                    targets, [self.held("value", v) for v in values], strict=True
-                ):
-                    self.assign(target, whole(value))
+                self.unpack(targets, values)
             case ast.Assign(targets=[target]):
                 self.assign(target, self.value(node.value))
             case ast.AugAssign():
@@ -163,9 +209,7 @@ class _Parser(Expressions):
             case ast.Return(value=ast.expr() as result) if self.calls:
                 self.result = self.several(result)
             case ast.While():
-                raise error(
-                    "not-supported", "`while` is not supported in a stencil", self.header(node)
-                )
+                self.loop(node)
             case _:
                 raise error(
                     "unsupported-syntax", "this cannot be used here in a stencil", self.header(node)
@@ -193,29 +237,79 @@ class _Parser(Expressions):
 
     def block(self, node: ast.With, items: list[ast.withitem]) -> None:
         if not items:
-            self.body(node.body)
+            self.inner_body(node, node.body)
             return
-        name, args = _called(items[0])
-        outside = self.computation, self.interval
+        items = sorted(items, key=lambda each: _DEPTHS.get(_called(each.context_expr)[0], 0))
+        name, args = _called(items[0].context_expr)
         with self.at(items[0].context_expr) as loc:
             if name == "computation" and self.computation is None:
-                self.computation = Computation(self.order(args))
-                self.program.computations.append(self.computation)
+                order = self.order(args)
             elif name == "interval" and self.computation and self.interval is None:
-                self.interval = Interval(*self.levels(args), loc)
-                self.computation.intervals.append(self.interval)
-            elif name == "interval" and len(items) == 2 and _called(items[1])[0] == "computation":
-                self.block(node, items[::-1])
-                return
-            elif name == "horizontal":
-                raise error("not-supported", "horizontal regions are not supported")
+                interval, tests = bounds.interval(self, args, loc, self.column_value)
+            elif name == "horizontal" and self.interval:
+                regions = bounds.regions(self, args)
             else:
-                hint = "a stencil has `computation`s, and each of those has `interval`s"
+                hint = (
+                    "a stencil has `computation`s, those have `interval`s, and those `horizontal`s"
+                )
                 raise error("unsupported-syntax", f"`with {name}` cannot be used here", help=hint)
+        if name == "computation":
+            self.run_computation(node, items[1:], order)
+        elif name == "interval":
+            self.run_interval(node, items[1:], interval, tests)
+        else:
+            for region, test in regions:  # where two overlap, the statements run twice
+                inside, block = (*self.nesting.regions, region), self.nesting.block or object()
+                with self.nested(conditions=self.under(test), regions=inside, block=block):
+                    self.block(node, items[1:])
+
+    def run_computation(self, node: ast.With, items: list[ast.withitem], order: Order) -> None:
+        self.computation = Computation(order)
         try:
-            self.block(node, items[1:])
+            self.block(node, items)
         finally:
-            self.computation, self.interval = outside
+            self.computation = None
+
+    def run_interval(
+        self, node: ast.With, items: list[ast.withitem], interval: Interval, tests: list[ir.Expr]
+    ) -> None:
+        assert self.computation
+        # One whose bounds vary is a computation by itself, as it may overlap the others.
+        if any(each.is_varying for each in (interval, *self.computation.intervals)):
+            self.computation = Computation(self.computation.order)
+        if not self.computation.intervals:
+            self.program.computations.append(self.computation)
+        self.computation.intervals.append(interval)
+        self.interval = interval
+        try:
+            with self.nested(conditions=tuple((test, True) for test in tests)):
+                self.block(node, items)
+        finally:
+            self.interval = None
+
+    def column_value(self, value: ir.Expr) -> ir.Expr:
+        """What it is before the interval that is about to start."""
+        with self.own_computation():
+            return whole(self.held("bound", Value([value]), "IJ")).parts[0]
+
+    @contextmanager
+    def own_computation(self) -> Iterator[None]:
+        loc = building_location()
+        assert loc
+        self.interval = Interval(BOTTOM, TOP, loc)
+        self.program.computations.append(Computation(Order.PARALLEL, [self.interval]))
+        try:
+            yield
+        finally:
+            self.interval = None
+
+    def inner_body(self, node: ast.stmt, stmts: list[ast.stmt]) -> None:
+        self.body(stmts)
+        if self.result is not None:
+            self.result = []
+            what = {ast.If: "an `if`", ast.While: "a `while`"}.get(type(node), "a region")
+            message = f"a function cannot return from inside {what}"
+            raise error("unsupported-syntax", message, self.header(node))
 
     def order(self, args: list[ast.expr]) -> Order:
         word = ast.unparse(args[0]) if args else "PARALLEL"
@@ -224,22 +318,11 @@ class _Parser(Expressions):
             raise error("bad-call", "a computation is PARALLEL, FORWARD or BACKWARD")
         return order
 
-    def levels(self, args: list[ast.expr]) -> tuple[Level, Level]:
-        bounds = [self.constant(arg) for arg in args]
-        if len(bounds) == 1 and bounds[0] is ...:
-            bounds = [0, None]
-        if len(bounds) != 2:
-            raise error("bad-call", "write `interval(start, end)` or `interval(...)`")
-        start, end = (
-            Level(bool(side), 0) if bound is None else Level((n := self.integer(args[side])) < 0, n)
-            for side, bound in enumerate(bounds if len(args) == 2 else (None, None))
-        )
-        if start >= end:
-            raise error("bad-stencil", "this interval has no levels", help="the top is `None`")
-        return start, end
+    def temporary_hint(self, node: ast.AnnAssign) -> Any:
+        return self.constant(node.annotation)
 
     def declaration(self, node: ast.AnnAssign, name: str) -> None:
-        if not isinstance(hint := self.constant(node.annotation), Field):
+        if not isinstance(hint := self.temporary_hint(node), Field):
             message = f"`{name}` is a temporary field, so its hint cannot be a scalar's"
             advice = "write `Field[IJK, float]`, or leave the hint out"
             raise error("type-mismatch", message, self.locate(node.annotation), help=advice)
@@ -254,11 +337,9 @@ class _Parser(Expressions):
         if value is not None:
             self.store(storage, whole(storage), value)
         elif node.value:
-            first = literal(self.constant(node.value))
-            self.interval = Interval(Level(False, 0), Level(True, 0), self.locate(node))
-            self.program.computations.append(Computation(Order.PARALLEL, [self.interval]))
-            self.store(storage, whole(storage), Value([first]))
-            self.interval = None
+            first = self.literal(self.constant(node.value))
+            with self.own_computation():
+                self.store(storage, whole(storage), Value([first]))
 
     def temporary(self, name: str, value: Value, axes: str = "IJK") -> Storage:
         dtype = value.parts[0].dtype
@@ -271,6 +352,11 @@ class _Parser(Expressions):
         storage = self.temporary(name, value, axes)
         self.store(storage, whole(storage), value)
         return storage
+
+    def unpack(self, targets: list[ast.expr], values: list[Value]) -> None:
+        held = [self.held("value", value) for value in values]
+        for target, storage in zip(targets, held, strict=True):
+            self.assign(target, whole(storage))
 
     def assign(self, target: ast.expr, value: Value) -> None:
         root = target
@@ -298,15 +384,22 @@ class _Parser(Expressions):
         assert storage
         with self.at(target):
             places = self.access(target, storage)
-            if any(storage.offsets(places.parts[0])):  # type: ignore[arg-type]
+            i, j, k = storage.offsets(places.parts[0])  # type: ignore[arg-type]
+            if i or j:
                 hint = "write at `[0, 0, 0]`, and read the other way"
                 raise error("bad-stencil", f"`{root.id}` is written at an offset", help=hint)
+            if k != 0 and self.computation and self.computation.order is Order.PARALLEL:
+                message = f"`{root.id}` is written at an offset along K, in a PARALLEL computation"
+                raise error("bad-stencil", message, help="make it FORWARD or BACKWARD")
         have, given = storage.tensor.dtype, value.parts[0].dtype
         is_narrow = (given.is_float and not have.is_float) or (have.is_bool and not given.is_bool)
         if is_narrow and not storage.is_declared:
-            self.widths[list(self.program.fields).index(storage.tensor)] = given
-            raise _Widened
+            self.too_narrow(storage, given)
         self.store(storage, places, value)
+
+    def too_narrow(self, storage: Storage, given: ir.DType) -> None:
+        self.widths[list(self.program.fields).index(storage.tensor)] = given
+        raise _Widened
 
     def store(self, storage: Storage, places: Value, value: Value) -> None:
         assert self.interval
@@ -320,35 +413,40 @@ class _Parser(Expressions):
         loc = building_location()
         assert loc
         is_speculative = self.is_speculative or (len(loads) > 1 and not storage.is_argument)
-        made = Assign(storage, loads, values, self.conditions, loc, self.branch, is_speculative)
+        nesting = vars(self.nesting)
+        made = Assign(storage, loads, values, loc=loc, is_speculative=is_speculative, **nesting)
         self.interval.body.append(made)
 
     def conditional(self, node: ast.If) -> None:
-        outside = self.conditions, self.branch
-        with self.at(node.test):
-            test = as_condition(self.single(node.test))
-            read = [
-                self.program.fields[var] for var in ir.free_vars(test) if var in self.program.fields
-            ]
-            if read:  # the mask is worked out once, before either branch
-                axes = "".join(axis for axis in "IJK" if any(axis in each.axes for each in read))
-                axes = axes if self.writes_fewer_axes(node) else "IJK"
-                mask = self.held("mask", Value([test]), axes)
-                mask.is_mask, test = True, whole(mask).parts[0]
-                self.branch = self.branch or node
-        try:
+        with self.nested(block=self.nesting.block or object()):
+            branch = self.nesting.branch
+            with self.at(node.test):
+                test = as_condition(self.single(node.test))
+                if test.effects & ir.Effect.READ:  # it is worked out once, before either branch
+                    axes = self.axes_of(test) if self.writes_fewer_axes(node) else "IJK"
+                    mask = self.held("mask", Value([test]), axes)
+                    mask.is_mask, test, branch = True, whole(mask).parts[0], branch or node
             for wanted, body in ((True, node.body), (False, node.orelse)):
-                self.conditions = (*outside[0], (test, wanted))
-                self.body(body)
-                if self.result is not None:
-                    self.result = []
-                    raise error(
-                        "unsupported-syntax",
-                        "a function cannot return from inside an `if`",
-                        self.header(node),
-                    )
-        finally:
-            self.conditions, self.branch = outside
+                with self.nested(conditions=self.under(test, wanted), branch=branch):
+                    self.inner_body(node, body)
+
+    def axes_of(self, test: ir.Expr) -> str:
+        """Those along which it can vary, or the tests around it can."""
+        tests = [each for each, _ in self.under(test)]
+        loads = (load for each in tests for load in ir.find(each, ir.TensorLoad))
+        axes = axes_of_position(*tests).union(*(self.program.fields[x.tensor].axes for x in loads))
+        return "".join(sorted(axes))
+
+    def loop(self, node: ast.While) -> None:
+        if node.orelse:
+            raise error("unsupported-syntax", "a `while` has no `else` here", self.header(node))
+        with self.nested(block=self.nesting.block or object()), self.at(node.test) as loc:
+            mask = self.held("running", Value([as_condition(self.single(node.test))]))
+            mask.is_mask = True
+            loop = Loop(mask, self.under(whole(mask).parts[0]), loc)
+            with self.nested(conditions=loop.conditions, loops=(*self.nesting.loops, loop)):
+                self.inner_body(node, node.body)
+                self.store(mask, whole(mask), Value([as_condition(self.single(node.test))]))
 
     def writes_fewer_axes(self, node: ast.If) -> bool:
         written = map(self.scope.names.get, _written_names(node))
@@ -387,11 +485,16 @@ class _Parser(Expressions):
         """A field is passed as it is, unless the function assigns to its parameter."""
         value, storage = self.value(node), self.storage_of(node)
         if storage and not is_written and value.shape == storage.data:
-            if not any(storage.offsets(value.parts[0])):  # type: ignore[arg-type]
+            if self.is_passed_as_it_is(node, storage, value):
                 return storage
         is_field = any(part.effects & ir.Effect.READ for part in value.parts)
+        is_field |= bool(axes_of_position(*value.parts))
         with self.at(node):
             return self.held(name, value) if is_field or is_written else value
+
+    def is_passed_as_it_is(self, node: ast.expr, storage: Storage, value: Value) -> bool:
+        is_transposed = isinstance(node, ast.Attribute)
+        return not (is_transposed or storage.is_shifted(value.parts[0]))  # type: ignore[arg-type]
 
 
 def _written_names(root: ast.AST) -> set[str]:

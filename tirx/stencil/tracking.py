@@ -14,9 +14,9 @@ from tirx.diagnostics import Diagnostic, Location, not_checked
 from tirx.ir import Expr
 from tirx.ir.node import inherit_location
 from tirx.ir.operators import select
-from tirx.stencil.expressions import whole
 from tirx.stencil.language import Order
-from tirx.stencil.model import Assign, Computation, Interval, Level, Program, Storage
+from tirx.stencil.model import BOTTOM, TOP, Assign, Computation, Interval, Program, Storage
+from tirx.stencil.values import whole
 
 _SOUND, _NEVER_WRITTEN = ir.as_expr(0), ir.as_expr(-1)
 
@@ -38,11 +38,14 @@ class Tracking:
             load: self.sites.setdefault((load.tensor.name, load.loc), len(self.sites) + 1)
             for load in doubts
         }
+        # What is unset must not reach an argument, nor decide how long a loop runs.
+        self.vital = {each for each in program.fields.values() if each.is_argument}
+        self.vital |= {loop.mask for stmt in program.statements for loop in stmt.loops}
         self.tainted: dict[ir.Var, None] = {}  # an ordered set, so that the code is repeatable
         while more := [
             stmt.target.tensor
             for stmt in program.statements
-            if not stmt.target.is_argument and stmt.target.tensor not in self.tainted
+            if stmt.target not in self.vital and stmt.target.tensor not in self.tainted
             if any(load in self.doubts or load.tensor in self.tainted for load in stmt.reads)
         ]:
             self.tainted |= dict.fromkeys(more)
@@ -52,7 +55,7 @@ class Tracking:
     def _shadow(self, storage: Storage) -> Storage:
         tensor = ir.Tensor(f"{storage.name}_unset", ir.TensorType(storage.tensor.shape, ir.INT32))
         made = Storage(inherit_location(tensor, storage.tensor.loc), storage.axes, storage.data)
-        self.program.fields[made.tensor] = made
+        made.shadow_of, self.program.fields[made.tensor] = storage, made
         return made
 
     def hints(self) -> Iterator[Diagnostic]:
@@ -65,7 +68,7 @@ class Tracking:
         for computation in self.program.computations:
             for interval in computation.intervals:
                 interval.body = [each for stmt in interval.body for each in self._tracked(stmt)]
-        first = Interval(Level(False, 0), Level(True, 0), self.program.loc)
+        first = Interval(BOTTOM, TOP, self.program.loc)
         for tensor, shadow in self.shadows.items():
             # The value is zeroed too: it may be copied and computed with, as long as that is lost.
             zero = ir.convert(_SOUND, tensor.dtype)
@@ -78,16 +81,23 @@ class Tracking:
         values = list(map(self._origin, stmt.values))
         vital = [self._origin(index) for place in stmt.places for index in place.indices]
         choice = _SOUND if stmt.mask is None else self._origin(stmt.mask)
-        if stmt.target.is_argument:
+        if stmt.target in self.vital:
             vital += values
         origin = _worst(vital) if stmt.mask is None else _only_if(stmt.mask, _worst(vital))
-        origin = _worst([origin, choice]) if stmt.target.is_argument else origin
+        origin = _worst([origin, choice]) if stmt.target in self.vital else origin
         if shadow := self.shadows.get(stmt.target.tensor):
             places = [ir.TensorLoad(shadow.tensor, place.indices) for place in stmt.places]
             yield replace(stmt, target=shadow, places=places, values=values)
             if choice is not _SOUND:  # then neither side of the `if` can be trusted
                 tests = ((choice > 0, True),)
-                yield Assign(shadow, places, [choice] * len(places), tests, stmt.loc)
+                yield replace(
+                    stmt,
+                    target=shadow,
+                    places=places,
+                    values=[choice] * len(places),
+                    conditions=(*(stmt.loops[-1].conditions if stmt.loops else ()), *tests),
+                    checks=[],
+                )
         for (name, loc), site in self.sites.items() if origin is not _SOUND else ():
             message = f"`{name}` is read at a point where nothing has written it"
             stmt.checks.append(inherit_location(ir.AssertStmt(origin != site, message), loc))

@@ -1,5 +1,6 @@
 """What `tvm` and its modules are in a file for classic TVM: ours, under their names."""
 
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
@@ -44,16 +45,16 @@ def _unsupported(path: str) -> MissingName:
 
 
 class Lacking:
-    """Something of TVM's that we lack. A file can import it, and runs until it uses it."""
+    """Something of TVM's or GT4Py's that we lack. A file that imports it runs until it uses it."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, refusal: Callable[[str], MissingName] = _unsupported) -> None:
+        self._path, self._refusal = path, refusal
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name) if name[0] == "_" else _unsupported(_under(self._path, name))
+        raise AttributeError(name) if name[0] == "_" else self._refusal(_under(self._path, name))
 
     def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise _unsupported(self._path)
+        raise self._refusal(self._path)
 
     __call__ = __getitem__ = __instancecheck__ = __mro_entries__ = __or__ = __ror__ = _refuse
 

@@ -1,7 +1,8 @@
 """The `__import__` of the files that we run. It finds their helper modules and their dialect.
 
-Where our compiler builds a file, `tvm_tirx` and `tvm` mean `tirx` in it. Nothing is put in
-`sys.modules` under those names, so the real packages can be used in the same process.
+Where our compiler builds a file, `tvm_tirx` and `tvm` mean `tirx` in it, and `gt4py` means
+`tirx.cartesian`. Nothing is put in `sys.modules` under those names, so the real packages can be
+used in the same process.
 """
 
 import builtins
@@ -15,6 +16,7 @@ from typing import Any, NoReturn
 from tirx.diagnostics import Location, error
 from tirx.script.dialects.classic_modules import import_classic
 from tirx.script.dialects.detection import NATIVE, Dialect
+from tirx.script.dialects.gt4py_modules import import_gt4py
 from tirx.script.dialects.helpers import HelperFinder
 from tirx.script.dialects.projects import Home
 
@@ -49,8 +51,10 @@ def module_builtins(home: Home, dialect: Dialect = NATIVE) -> Builtins:
     def import_(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
+        package, _, path = name.partition(".")
+        if not level and package == "gt4py" and dialect.is_native:
+            return import_gt4py(path, tuple(fromlist or ()))  # type: ignore[no-any-return]
         if not level and _FOREIGN.match(name):
-            package, _, path = name.partition(".")
             if dialect.is_native and package == "tvm":
                 return import_classic(path, tuple(fromlist or ()))  # type: ignore[no-any-return]
             if dialect.is_native:

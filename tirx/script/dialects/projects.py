@@ -15,7 +15,7 @@ _SOURCE_FOLDERS = ("src", "python")
 _STANDARD_LIBRARY = Path(os.__file__).parent  # `sysconfig` imports, and is asked during imports
 _DEEPEST_GAP = 4  # folders between a file and a package, where nothing marks its project
 _OURS = {"tirx", "tirx_jupyter", "tirx_lsp", "tvm", "tvm_ffi", "tvm_tirx"}
-NOT_HELPERS = _OURS | sys.stdlib_module_names
+NOT_HELPERS = {*_OURS, "gt4py"} | sys.stdlib_module_names
 
 
 @dataclass(frozen=True)
