@@ -5,9 +5,11 @@ PACKAGES := vscode-extension/node_modules/.ready
 OLDER_TVM := .venv/tvm-0.26
 # Apart from the rest, since TVM takes seconds longer to import where it finds PyTorch.
 TORCH := .venv/torch
+# The oracle for stencils. Apart from the rest, so that no test of ours can import it by mistake.
+GT4PY := .venv/gt4py
 BENCH ?= compiler scaling simulator real_sizes checker editor explorer stencil engine launch debugger
 
-.PHONY: demo test lab env lint vsix test-tvm test-torch test-slow test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
+.PHONY: demo test lab env lint vsix test-tvm test-torch test-gt4py test-slow test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
 
 demo: $(ENV)
 	$(BIN)/tirx explore examples/softmax.py
@@ -38,6 +40,9 @@ test-tvm: $(ENV) $(OLDER_TVM)
 
 test-torch: $(ENV) $(TORCH)
 	PYTHONPATH=$(abspath $(TORCH)) $(BIN)/pytest -q -n auto --dist worksteal -m torch tests/virtual_gpu
+
+test-gt4py: $(ENV) $(GT4PY)
+	$(BIN)/pytest -q -m gt4py tests/test_gt4py_oracle.py
 
 test-slow: $(ENV)
 	$(BIN)/pytest -q -n auto --dist worksteal -m slow
@@ -84,6 +89,9 @@ $(OLDER_TVM): | $(ENV)
 
 $(TORCH): | $(ENV)
 	$(BIN)/python -m pip install --quiet --target $@ torch==2.13.0
+
+$(GT4PY): | $(ENV)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $@ gt4py==1.1.12
 
 $(PACKAGES): vscode-extension/package-lock.json
 	cd vscode-extension && npm ci --ignore-scripts

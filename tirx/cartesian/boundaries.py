@@ -7,6 +7,7 @@ counts as running wherever any of its results is needed.
 from collections.abc import Iterator
 from itertools import groupby
 
+from tirx import ir
 from tirx.stencil.model import Assign, Extent, Level, Program, Storage
 from tirx.stencil.reach import accesses
 
@@ -27,7 +28,10 @@ def boundaries(program: Program) -> dict[Storage, Boundary]:
                     extents[storage] = reach.joined(extents.get(storage, reach))
     below: dict[Storage, list[int]] = {each: [] for each in program.fields.values()}
     above: dict[Storage, list[int]] = {each: [] for each in program.fields.values()}
-    for access in accesses(program):
+    found = list(accesses(program))
+    indices = (index for access in found for index in access.load.indices)
+    in_indices = {load for index in indices for load in ir.find(index, ir.TensorLoad)}
+    for access in (each for each in found if each.load not in in_indices):  # GT4Py skips those
         start, end = access.interval.start, access.interval.end
         if (k := access.offset("K")) is not None and not access.interval.is_varying:
             if not start.from_top:

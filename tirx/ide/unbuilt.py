@@ -35,9 +35,16 @@ def built_lines(
             places += [each.loc for whole in functions for each in (whole, *whole.helpers)]
         else:
             places.append(compilation.loc)
-    if not evaluation.engine.dialect.is_native:  # ours gives a program even then
-        places += [at for each in problems if each.loc for at in each.loc.chain()]
-    return {loc.line for loc in places if loc and loc.path == evaluation.path}
+    failed = [at for each in problems if each.loc for at in each.loc.chain()]
+    if not evaluation.engine.dialect.is_native:  # ours gives a program even then, unless a stencil
+        places += failed
+    lines = {loc.line for loc in places if loc and loc.path == evaluation.path}
+    wrong = {loc.line for loc in failed if loc.path == evaluation.path}
+    for node, _ in _kernels(evaluation.tree, set()) if wrong else ():
+        own = range(node.decorator_list[0].lineno, (node.end_lineno or 0) + 1)
+        if not wrong.isdisjoint(own) and stencil_decorator(node, evaluation.tree):
+            lines.add(node.lineno)
+    return lines
 
 
 def unbuilt(
@@ -56,7 +63,11 @@ def _tried(
     path, names, found = evaluation.path, evaluation.names, evaluation.found
     for node, outer in _kernels(parsed.tree, set()):
         constants = _constants(node)
-        if node.lineno in built or not (outer or constants) or stencil_decorator(node, parsed.tree):
+        if node.lineno in built or not (outer or constants):
+            continue
+        if kind := stencil_decorator(node, parsed.tree):
+            if kind == "stencil":
+                yield node.lineno, _note(path, node, "it is not checked", False)
             continue
         decorators = " ".join(map(ast.unparse, node.decorator_list))
         classic = UNCHECKED if "check_well_formed=False" in decorators else VARIANT

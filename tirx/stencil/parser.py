@@ -398,7 +398,7 @@ class Parser(Expressions):
         self.store(storage, places, value)
 
     def too_narrow(self, storage: Storage, given: ir.DType) -> None:
-        self.widths[list(self.program.fields).index(storage.tensor)] = given
+        self.widths[list(self.program.fields.values()).index(storage)] = given
         raise _Widened
 
     def store(self, storage: Storage, places: Value, value: Value) -> None:
