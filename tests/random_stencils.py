@@ -34,6 +34,7 @@ def definition(
     b: Field[float],
     single: Field[np.float32],
     n: Field[np.int32],
+    back: Field[int],
     plane: Field[IJ, float],
     column: Field[K, float],
     vector: Field[IJK, (float, (3,))],
@@ -55,12 +56,13 @@ CALL = {call}
 
 
 def arguments():
-    """`n` and `down` are from -2 to 0, so an origin of 2 along K leaves room for them."""
+    """`n`, `back` and `down` are from -2 to 0, so an origin of 2 along K is enough."""
     rng, shape = np.random.default_rng({seed}), {shape}
     made = {{name: rng.uniform(-2, 2, shape) for name in ("a", "b", "out", "other")}}
     made |= {{name: rng.uniform(-2, 2, shape[:2]) for name in ("plane", "total")}}
     made["single"] = rng.uniform(-2, 2, shape).astype("float32")
     made["n"] = rng.integers(-2, 1, shape, "int32")
+    made["back"] = rng.integers(-2, 1, shape)
     made["count"] = rng.integers(0, 5, shape)
     made["column"], made["table"] = rng.random(shape[2]), rng.random((3, 2))
     made["vector"] = rng.random((*shape, 3))
@@ -81,7 +83,8 @@ class RandomStencil:
     """It reads only what has been written, and keeps to what GT4Py's NumPy backend gets right.
 
     That tests a `while` again before each of its statements, so each loop here counts last.
-    In a sweep it cannot take a scalar as an offset.
+    In a sweep it cannot take a scalar as an offset, and it may not carry a temporary's halo from
+    one level to the next if the temporary is changed after another has read it.
     """
 
     def __init__(self, seed):
@@ -92,7 +95,7 @@ class RandomStencil:
             self.computation(self.rng.choice(["PARALLEL", *ORDERS]))
         self.lines.append("with computation(PARALLEL), interval(...):")
         reads = (f"{name}[{self.sideways()}, 0]" for name in self.finished)
-        self.lines.append(f"    out += {' - '.join(reads)}")
+        self.lines.append(f"    out += HALF - {' - '.join(reads)}")
 
     def text(self):
         size = [self.rng.randint(4, 6) for _ in "IJK"]
@@ -126,11 +129,12 @@ class RandomStencil:
                 self.lines.append(f"        {name} = 1.0 * {self.expression(2)}{earlier}")
                 self.own.append(name)
             for _ in range(self.rng.randint(1, 3)):
-                self.statement(2, self.own if self.chance(0.5) else ["out", "other"])
+                is_carried = self.k and order != "PARALLEL" and len(names) > 1
+                self.statement(2, ["out", "other"] if is_carried or self.chance(0.5) else self.own)
             if order != "PARALLEL" and self.chance(0.5):
                 self.lines.append(f"        total = 0.5 * total + {self.expression(1)}")
             if order != "PARALLEL" and self.chance(0.3):
-                offset = self.rng.choice([-1, 1, "n"])
+                offset = self.rng.choice([-1, 1, "back"])
                 self.lines.append(f"        other[0, 0, {offset}] = {self.expression(1)}")
         self.finished += names
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tirx
+from lsp_client import editor
 from support import command, failure
 from test_stencils import field, parallel
 
@@ -162,6 +163,8 @@ def test_arguments_that_share_memory(build):
     assert (
         "overlaps a part" in failure(f, (b := field(3, 1, 1)), b, origin={"a": (1, 0, 0)}).message
     )
+    f(b, (flipped := b * 0)[::-1])
+    np.testing.assert_array_equal(flipped[::-1], (b + 1) * b)
     shifted = build(parallel("out = a[1, 0, 0]"))
     assert "are one array" in failure(shifted, a[0], a[0]).message
 
@@ -245,3 +248,17 @@ def test_the_checker_and_the_command(tmp_path):
     ]
     (tmp_path / "k.py").write_text(f"{HEAD}{COPY}f = gtscript.stencil('gt:gpu', copy)\n")
     assert "no findings" in command("run", "k.py", cwd=tmp_path).stdout
+
+
+def test_the_editor_follows_a_definition_that_a_call_builds(tmp_path):
+    built = f"{HEAD}{COPY}\nf = gtscript.stencil('gt:gpu', copy)\n"
+    with editor(tmp_path, "--trust") as client:
+        assert client.edit(built) == []
+        assert "Field[IJK, float64]" in client.ask("hover", "out = a")["contents"]["value"]
+        assert {each["range"]["start"]["line"] for each in client.ask("codeLens")} == {8}
+        assert [each["name"] for each in client.ask("documentSymbol")] == ["copy"]
+        for text, code in (
+            (built.replace("= a", "= b"), "undefined-name"),
+            (HEAD + COPY, "not-built"),
+        ):
+            assert [each["code"] for each in client.edit(text)] == [code]

@@ -1,6 +1,7 @@
 """Where a call computes, by GT4Py's rules: from index 0, unless it is given an origin."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -75,6 +76,11 @@ def domain_of(
     return {axis: min(each, default=1) for axis, each in rooms.items()}
 
 
+@lru_cache(maxsize=256)  # a model calls each stencil again and again
+def _touched(program: Program, *sizes: int) -> dict[tuple[Storage, str], range]:
+    return touched(program, dict(zip("IJK", sizes, strict=True)))
+
+
 def place(
     program: Program, arrays: Mapping[Storage, Any], origins: Origins, domain: dict[str, int]
 ) -> Placement:
@@ -83,7 +89,7 @@ def place(
         if size < (least := program.fewest_levels if axis == "K" else 1):
             message = f"along {axis} the domain needs {least} or more points, not {size}"
             raise error("bad-argument", message)
-    used, windows = touched(program, domain), {}
+    used, windows = _touched(program, *domain.values()), {}
     for (storage, axis), points in used.items():
         low, high = storage.halo(axis)
         if not storage.is_argument and (points.start < -low or points.stop > domain[axis] + high):

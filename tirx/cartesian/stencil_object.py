@@ -55,11 +55,19 @@ class StencilObject(Stencil):
         """Run where the arrays are, or else where the backend is for. A finding is raised."""
         start = time.perf_counter()
         on_gpu = gpu_of((*args, *keywords.values())) is not None
-        module, given = self.prepare("cuda" if on_gpu else self._kind or "cpu", args, keywords)
+        values, options = self._bound(args, keywords)
+        # Strides cannot be negative, so a view such as `a[:, :, ::-1]` is worked on in a copy.
+        views = {name: value for name, value in values.items() if _is_reversed(value)}
+        copies = {id(view): view.copy() for view in views.values()}
+        values |= {name: copies[id(view)] for name, view in views.items()}
+        module, given = self._prepared("cuda" if on_gpu else self._kind or "cpu", values, options)
         ready = time.perf_counter()
         call(module, *given)
-        if "exec_info" not in self._signature.parameters and keywords.get("exec_info") is not None:
-            _record_times(keywords["exec_info"], self._title, start, ready, time.perf_counter())
+        for storage in self._written:
+            if storage.is_argument and storage.name in views:
+                views[storage.name][...] = copies[id(views[storage.name])]
+        if (report := options.get("exec_info")) is not None:
+            _record_times(report, self._title, start, ready, time.perf_counter())
 
     @property
     def _title(self) -> str:
@@ -68,7 +76,11 @@ class StencilObject(Stencil):
     def prepare(
         self, kind: str, args: Sequence[Any], keywords: Mapping[str, Any]
     ) -> tuple[ir.IRModule, Sequence[Any]]:
-        values, options = self._bound(args, keywords)
+        return self._prepared(kind, *self._bound(args, keywords))
+
+    def _prepared(
+        self, kind: str, values: dict[str, Any], options: Mapping[str, Any]
+    ) -> tuple[ir.IRModule, Sequence[Any]]:
         if not isinstance(report := options.get("exec_info"), dict | None):
             raise error("bad-argument", "`exec_info` is a dict, for the call to fill in")
         origin, fields = options.get("origin"), self._boundaries
@@ -205,6 +217,10 @@ class LazyStencil(Portable):
         self, kind: str, args: Sequence[Any], keywords: Mapping[str, Any]
     ) -> tuple[ir.IRModule, Sequence[Any]]:
         return self.implementation.prepare(kind, args, keywords)
+
+
+def _is_reversed(value: object) -> bool:
+    return isinstance(value, np.ndarray) and any(step < 0 for step in value.strides)
 
 
 def _overlap(a: Any, b: Any) -> bool:

@@ -8,6 +8,7 @@ from tirx.diagnostics import Diagnostic, error
 from tirx.engines.examples import sample_for
 from tirx.ide.check import CheckedFile, OnLine, Program
 from tirx.ide.names import outline_of
+from tirx.ide.syntax import first_line
 from tirx.script.parser.source import locate
 from tirx.view.explorer import Explorer, add_run
 from tirx.view.model import examine
@@ -36,7 +37,7 @@ def _programs_at(file: CheckedFile, text: str, line: int) -> Iterator[Program]:
             yield each
     for script in sorted(
         outline_of(file.path, text).scripts,
-        key=lambda s: (min(d.lineno for d in s.decorator_list) > line, abs(line - s.lineno)),
+        key=lambda s: (first_line(s) > line, abs(line - s.lineno)),
     ):
         yield from (e for e in public if e.compilation.has_code_from(locate(file.path, script)))
     yield from (*public, *file.programs)

@@ -22,6 +22,8 @@ def of_field(programs: Iterable[object], name: str, place: Location) -> list[str
         return []
     program, storage = found[0]
     element = f"({storage.tensor.dtype}, {storage.data})" if storage.data else storage.tensor.dtype
+    if not storage.axes:
+        return [fenced(f"{name}: GlobalTable[{element}]")]
     parts = [fenced(f"{name}: Field[{storage.axes}, {element}]"), _extent(storage)]
     if not storage.is_argument:
         tensors = program._temporaries()

@@ -43,6 +43,11 @@ def symbols(outline: Outline) -> list[Symbol]:
         inside = (Symbol(e.name, e.kind, e.loc, e.loc) for e in own if e.kind != "binding")
         places = locate(outline.path, script), name_location(outline.path, script)
         found.append(
-            Symbol(script.name, ast.unparse(script.decorator_list[-1]), *places, (*inside,))
+            Symbol(
+                script.name,
+                "".join(map(ast.unparse, script.decorator_list[-1:])),
+                *places,
+                (*inside,),
+            )
         )
     return found

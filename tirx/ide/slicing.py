@@ -15,6 +15,7 @@ from tirx.ide.syntax import (
     defines_program,
     free_names,
     imported_names,
+    is_bare_stencil,
     is_primitive,
     is_script,
     is_tracer,
@@ -203,7 +204,7 @@ class Slice:
             return set[str]().union(*map(self.sets, getattr(stmt, "orelse", ())))
         if not isinstance(stmt, Definition):
             return self.changes.of(stmt)
-        if is_script(stmt) or defines_program(stmt):
+        if defines_program(stmt) or (is_script(stmt) and not is_bare_stencil(stmt)):
             return {stmt.name}
         registries = set(map(root_name, stmt.decorator_list)) - self.modules
         return {stmt.name, *(each for each in registries if not self.changes.is_standard(each))}

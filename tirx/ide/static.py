@@ -35,7 +35,7 @@ _FOR_THE_REFERENCE = re.compile(r"^[ \t]*(from|import)[ \t]+tvm_tirx\b", re.MULT
 _DEFINITION = re.compile(
     r"@\s*[\w.]*\b(function|ir_module|jit|inline|macro|prim_func|(lazy_)?stencil)\b|\bkernel\(\s*warps"
     r"|\btxl\.kernel\b|\bIRBuilder\b|\bte\.(compute|create_schedule)\b"
-    r"|\b(lazy_)?stencil\(|\bgt4py(\.| import )next\b"
+    r"|\b(lazy_)?stencil\(|\bwith computation\(|\bgt4py(\.| import )next\b"
 )
 # `T` may come from a helper.
 _UNMISTAKABLE = re.compile(r"^[ \t]*@(Tx?\.(function|jit|prim_func)|txl\.kernel)\b", re.MULTILINE)

@@ -72,13 +72,29 @@ def defines_program(node: ast.AST) -> bool:
     return _is_traced(node) or any(map(_PROGRAM.fullmatch, _decorators(node)))
 
 
+def is_bare_stencil(node: ast.AST) -> bool:
+    """Whether it has a stencil's body but not its decorator, so that a later call builds it."""
+    if not isinstance(node, ast.FunctionDef) or defines_program(node):
+        return False
+    items = (item for stmt in node.body if isinstance(stmt, ast.With) for item in stmt.items)
+    return any(ast.unparse(item).startswith("computation(") for item in items)
+
+
+def first_line(node: Definition) -> int:
+    return min(each.lineno for each in (node, *node.decorator_list))
+
+
 def is_script(node: ast.AST) -> bool:
-    """Whether this is a `def` whose body is TVMScript."""
+    """Whether this is a `def` whose body is TVMScript, or a stencil's."""
     names = _decorators(node) if isinstance(node, ast.FunctionDef) else []
-    return _is_traced(node) or any(
-        name.endswith((".inline", ".macro"))
-        or (_PROGRAM.fullmatch(name) and not name.endswith("builder"))
-        for name in names
+    return (
+        _is_traced(node)
+        or is_bare_stencil(node)
+        or any(
+            name.endswith((".inline", ".macro"))
+            or (_PROGRAM.fullmatch(name) and not name.endswith("builder"))
+            for name in names
+        )
     )
 
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator, Set
+from dataclasses import replace
 
 from tirx import ir
 from tirx.diagnostics import Diagnostic, Location, Severity
@@ -9,6 +10,8 @@ from tirx.engines import Compilation
 from tirx.ide.evaluation import Evaluation
 from tirx.ide.syntax import (
     defines_program,
+    first_line,
+    is_bare_stencil,
     is_script,
     local_names,
     name_location,
@@ -41,8 +44,10 @@ def built_lines(
     lines = {loc.line for loc in places if loc and loc.path == evaluation.path}
     wrong = {loc.line for loc in failed if loc.path == evaluation.path}
     for node, _ in _kernels(evaluation.tree, set()) if wrong else ():
-        own = range(node.decorator_list[0].lineno, (node.end_lineno or 0) + 1)
-        if not wrong.isdisjoint(own) and stencil_decorator(node, evaluation.tree):
+        own = range(first_line(node), (node.end_lineno or 0) + 1)
+        if not wrong.isdisjoint(own) and (
+            is_bare_stencil(node) or stencil_decorator(node, evaluation.tree)
+        ):
             lines.add(node.lineno)
     return lines
 
@@ -63,6 +68,10 @@ def _tried(
     path, names, found = evaluation.path, evaluation.names, evaluation.found
     for node, outer in _kernels(parsed.tree, set()):
         constants = _constants(node)
+        if is_bare_stencil(node) and node.lineno not in built:
+            hint = f"build it at the top level, as `stencil(backend, {node.name})`"
+            yield node.lineno, replace(_note(path, node, "it is not checked", False), help=hint)
+            continue
         if node.lineno in built or not (outer or constants):
             continue
         if kind := stencil_decorator(node, parsed.tree):
@@ -90,7 +99,7 @@ def _untried(path: str, tree: ast.Module, built: Set[int]) -> Iterator[tuple[int
     """For an engine that needs all of a kernel's values."""
     for node, outer in _kernels(tree, set()):
         is_jit = any(".jit" in ast.unparse(each) for each in node.decorator_list)
-        lines = range(node.decorator_list[0].lineno, (node.end_lineno or 0) + 1)
+        lines = range(first_line(node), (node.end_lineno or 0) + 1)
         if (outer or is_jit) and not any(line in lines for line in built):
             yield node.lineno, _note(path, node, "only the names in it are checked", is_jit)
 
@@ -112,7 +121,7 @@ def _kernels(node: ast.AST, outer: set[str]) -> Iterator[tuple[ast.FunctionDef, 
     """Each with the variables of the functions around it."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.FunctionDef) and is_script(child):
-            if defines_program(child):
+            if defines_program(child) or is_bare_stencil(child):
                 yield child, outer
         elif isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             yield from _kernels(child, outer | local_names(child) | {child.name})

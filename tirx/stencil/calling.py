@@ -133,6 +133,8 @@ def as_field(storage: Storage, value: Any) -> Any:
     if array.ndim != len(shape) or array.shape[len(storage.axes) :] != storage.data:
         wanted = ", ".join(map(str, shape))
         raise bad_argument(storage.tensor, f"must have shape ({wanted}), not {array.shape}")
+    if any(n > 1 and step < 0 for n, step in zip(array.shape, array.strides, strict=True)):
+        raise bad_argument(storage.tensor, "is a reversed view", "pass a copy")
     return array
 
 

@@ -312,9 +312,13 @@ class Expressions:
             isinstance(part, ast.Name) and (part.id in _AXES or not self.is_outer(part.id))
             for part in ast.walk(node)
         )
+        known = None
         if is_plain:  # Python works it out, so it may be any expression of externals
             with suppress(TirxError):
-                return ir.as_expr(self.integer(node))
+                known = self.integer(node)
+        if known is not None:
+            with self.at(node):
+                return ir.as_expr(known)
         if not (found := self.single(node)).dtype.is_int:
             message = f"an integer is needed here, not {found.dtype}"
             raise error("type-mismatch", message, self.locate(node))
