@@ -165,8 +165,18 @@ def test_arguments_that_share_memory(build):
     )
     f(b, (flipped := b * 0)[::-1])
     np.testing.assert_array_equal(flipped[::-1], (b + 1) * b)
-    shifted = build(parallel("out = a[1, 0, 0]"))
-    assert "are one array" in failure(shifted, a[0], a[0]).message
+
+
+@pytest.mark.parametrize("offsets", [(1, 0, 0), (0, 0, 1)])
+def test_one_array_can_be_read_at_an_offset_and_written(build, offsets):
+    f, a = build(parallel(f"out = a{list(offsets)}", f"out += a{list(offsets)}")), field(4, 2, 4)
+    here, there = tuple(slice(-n or None) for n in offsets), tuple(slice(n, None) for n in offsets)
+    want = a.copy()
+    want[here] = want[there].copy()
+    want[here] = want[here] + want[there]
+    np.testing.assert_array_equal(ran(f, a, a), want)
+    f = build(parallel("while out < 1:", f"    out = a{list(offsets)} + 1"))
+    assert "`out` is `a`, so" in failure(f, a, a).message
 
 
 def test_a_temporary_that_may_be_unset_is_a_warning_until_it_is(build):
@@ -228,6 +238,8 @@ def helpers(scale):
 
 @gtscript.lazy_stencil(backend="dace:gpu")
 {COPY.replace("= a", "= a[0, 0]")}
+copy(1 / 0)  # the checker runs no stencil
+
 def idle(backend):
     @gtscript.stencil(backend=backend)
 {textwrap.indent(COPY, "    ")}
@@ -243,7 +255,7 @@ def test_the_checker_and_the_command(tmp_path):
     assert [(each["path"][-8:], each["line"], each["code"]) for each in found] == [
         ("alled.py", 9, "undefined-name"),
         ("rated.py", 14, "rank-mismatch"),
-        ("rated.py", 18, "not-built"),
+        ("rated.py", 20, "not-built"),
         ("other.py", 1, "not-analysed"),
     ]
     (tmp_path / "k.py").write_text(f"{HEAD}{COPY}f = gtscript.stencil('gt:gpu', copy)\n")

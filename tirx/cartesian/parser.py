@@ -15,7 +15,7 @@ from tirx.stencil import language
 from tirx.stencil.language import Field, Source, element_type
 from tirx.stencil.model import Storage
 from tirx.stencil.parser import Parser
-from tirx.stencil.values import Value
+from tirx.stencil.values import Value, whole
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Gt4pyParser(Parser):
         named = {key: value for key, value in given.dtypes.items() if isinstance(key, str)}
         super().__init__(given.source, dict(given.externals), named, {})
         self.given, self.functions = given, functions_for(given.integer, given.real)
-        self.program.follows_gt4py = True
+        self.program.follows_gt4py, self.program.has_twins = True, bool(given.twins)
 
     def warn(self, code: str, message: str, help: str) -> None:
         warning = Diagnostic(code, message, building_location(), Severity.WARNING, help)
@@ -121,7 +121,12 @@ class Gt4pyParser(Parser):
         """One component after another, which shows in `v = m @ v`."""
         parts = value.spread(places.shape)
         reads = (load for part in parts for load in ir.find(part, ir.TensorLoad))
-        if len(parts) == 1 or not any(load.tensor is storage.tensor for load in reads):
+        own = [load for load in reads if load.tensor is storage.tensor]
+        if self.given.twins and storage.is_argument and any(map(storage.is_shifted, own)):
+            # As in NumPy, the value is worked out everywhere before any of it is stored.
+            super().store(storage, places, whole(self.held("value", value)))
+            return
+        if len(parts) == 1 or not own:
             super().store(storage, places, value)
             return
         for place, part in zip(places.parts, parts, strict=True):

@@ -134,8 +134,9 @@ class StencilObject(Stencil):
                 definition = replace(self._definition, twins=twins)
                 self._merged[key] = StencilObject(definition, self.backend, self.options)
             except TirxError as problem:
-                (second, first), cause = key[0], problem.diagnostics[0]
-                message = f"`{first}` and `{second}` are one array, so {cause.message}"
+                pairs = ", ".join(f"`{first}` is `{second}`" for second, first in key)
+                cause = problem.diagnostics[0]
+                message = f"in this call {pairs}, so {cause.message}"
                 raise error("bad-argument", message, related=[(cause.loc, "here")]) from None
         return self._merged[key]
 

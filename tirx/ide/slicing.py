@@ -24,6 +24,7 @@ from tirx.ide.syntax import (
     mentioned_names,
     root_name,
     statements_in,
+    stencil_decorator,
     stored_names,
     traces_function,
 )
@@ -63,6 +64,8 @@ class Slice:
             or (self.schedules and any(map(self.is_scheduling, ast.walk(s))))
             or self.has_stencil_call(s)
         }
+        if has_stencils:  # calling one runs it, and builds nothing
+            self.factories -= {n for n, s in self.definitions.items() if stencil_decorator(s, tree)}
         while (
             more := {name for name, s in self.definitions.items() if self.returns_program(s)}
             - self.factories

@@ -99,6 +99,8 @@ def _statements(program: Program, computation: Computation) -> Iterator[Diagnost
             yield _refusal(message, stmt.loc, "use FORWARD or BACKWARD" * (axis == "K"))
             continue
         for load, read, i, j, k in _reads(program, stmt):
+            if program.has_twins and read.is_argument and read is not target and not stmt.loops:
+                continue  # each statement is finished everywhere before the next
             if read is target and (i or j) and (not k or stmt.is_displaced):
                 hint = "give the result another name"
                 yield _refusal(
@@ -231,7 +233,7 @@ def _written_arguments(program: Program) -> Iterator[Diagnostic]:
             yield _refusal(message, stmt.loc, hint)
             continue
         for load, read, i, j, _ in _reads(program, stmt):
-            if read in writers and max(stmt.reach(i, j)) > 0:
+            if read in writers and max(stmt.reach(i, j)) > 0 and not program.has_twins:
                 how = "at an offset" if i or j else f"beyond the domain, for `{stmt.target.name}`"
                 message = f"the argument `{read.name}` is written, and is also read {how}"
                 yield _refusal(

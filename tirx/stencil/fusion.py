@@ -92,9 +92,10 @@ class Fusion:
                 return None
             if stmt.replaces_all:
                 needed[stmt.target] = set()
-            for read, (i, j, _) in self.reads[stmt]:
+            for read, (i, j, k) in self.reads[stmt]:
                 reached = {(i + di, j + dj) for di, dj in offsets}
-                if read in written and reached - {(0, 0)}:
+                is_other_level = k != 0 and order is Order.PARALLEL
+                if read in written and (reached - {(0, 0)} or (reached and is_other_level)):
                     return None
                 # What only a region needs beyond the domain cannot be worked out everywhere.
                 if stmt.regions and read in private and (reached - {(0, 0)} or any(extent)):

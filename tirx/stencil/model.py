@@ -235,6 +235,7 @@ class Program:
     fewest_levels: int = 1  # that its intervals need
     fewest_points: dict[str, int] = field(default_factory=dict)  # that its halos need, by axis
     follows_gt4py: bool = False  # where GT4Py's rules are not ours
+    has_twins: bool = False  # an argument has two names, so it may be written and read anywhere
     warnings: list[Diagnostic] = field(default_factory=list)
 
     @property
