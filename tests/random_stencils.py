@@ -230,6 +230,10 @@ class RandomStencil:
 
 
 def save_results(folder, seeds):
+    from gt4py.cartesian.gtc.passes.oir_pipeline import DefaultPipeline
+
+    # GT4Py's optimiser changes the values of about one of these files in forty.
+    DefaultPipeline.steps = []
     for seed in seeds:
         (path := folder / f"case_{seed}.py").write_text(RandomStencil(seed).text())
         names = runpy.run_path(str(path), run_name=path.stem)

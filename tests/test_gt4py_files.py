@@ -69,7 +69,9 @@ def test_a_whole_script(load):
             return x[AXIS + 1] - x
 
         def make(real):
-            def definition(a: Field["wide"], out: Field[real], spare: Field[real] = None, *, by: real):
+            def definition(
+                a: Field["wide"], out: Field[real], spare: Field[real] = None, *, by: real
+            ):
                 from __gtscript__ import PARALLEL, computation, horizontal, interval, region
                 from __externals__ import EDGE, SPARE
                 compile_assert(not SPARE)
@@ -160,9 +162,8 @@ def test_arguments_that_share_memory(build):
     np.testing.assert_array_equal(a, want)
     f(a[..., 0], a[..., 0])
     np.testing.assert_array_equal(a[..., 0], (want[..., 0] + 1) ** 2)
-    assert (
-        "overlaps a part" in failure(f, (b := field(3, 1, 1)), b, origin={"a": (1, 0, 0)}).message
-    )
+    b = field(3, 1, 1)
+    assert "overlaps a part" in failure(f, b, b, origin={"a": (1, 0, 0)}).message
     f(b, (flipped := b * 0)[::-1])
     np.testing.assert_array_equal(flipped[::-1], (b + 1) * b)
 
@@ -248,6 +249,7 @@ def idle(backend):
 }
 
 
+@pytest.mark.slow
 def test_the_checker_and_the_command(tmp_path):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
@@ -262,6 +264,7 @@ def test_the_checker_and_the_command(tmp_path):
     assert "no findings" in command("run", "k.py", cwd=tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_the_editor_follows_a_definition_that_a_call_builds(tmp_path):
     built = f"{HEAD}{COPY}\nf = gtscript.stencil('gt:gpu', copy)\n"
     with editor(tmp_path, "--trust") as client:

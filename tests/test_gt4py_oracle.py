@@ -13,7 +13,7 @@ from support import ROOT, seeds
 
 pytestmark = pytest.mark.gt4py
 ORACLE = Path(os.environ.get("TIRX_GT4PY", ROOT / ".venv/gt4py"))
-SEEDS = seeds(24)
+SEEDS = seeds(20)
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ from support import assert_refused, check_every_stage, failure, run_clean
 from test_stencils import build, field, parallel, text_of
 
 DEVICES = ["sim", "ptx", pytest.param("cpu", marks=pytest.mark.native)]
+WITH_A_GPU = [*DEVICES, pytest.param("cuda", marks=pytest.mark.gpu)]
 WITH_LEVELS = "a: Field[float], n: Field[int], out: Field[float]"
 
 COLLATZ = """
@@ -26,7 +27,7 @@ with computation(PARALLEL), interval(...):
 """
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", WITH_A_GPU)
 def test_each_point_goes_through_a_loop_by_itself(device):
     n = np.array([1, 6, 7, 1, 27]).reshape(5, 1, 1)
     args = [np.zeros((4, 1, 1)), n, np.zeros((4, 1, 1))]
@@ -49,7 +50,7 @@ with computation(PARALLEL), interval(...):
 """
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", WITH_A_GPU)
 def test_a_region_that_reads_inwards_needs_no_halo(device):
     a, out = run_clean(build(EDGES), [field(3, 4, 2), np.zeros((3, 4, 2))], device)
     want = np.zeros_like(a)
@@ -75,7 +76,7 @@ def test_a_region_reaches_the_halo_of_a_temporary():
 GATHER = parallel("out = a[0, 0, n] if n < 9 else a.at(K=0) + K")
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", WITH_A_GPU)
 def test_a_level_can_vary_and_is_checked_only_where_it_is_read(device):
     n = np.array([3, 99, -1, -3]).reshape(1, 1, 4)
     a, _, out = run_clean(build(GATHER, WITH_LEVELS), [field(1, 1, 4), n, field(1, 1, 4)], device)
@@ -182,7 +183,7 @@ def special(values, device):
     return run_clean(build(SPECIAL), [a, np.zeros_like(a)], device)[1][:, 0].T
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", WITH_A_GPU)
 def test_special_functions_are_accurate(device):
     x = np.concatenate([np.linspace(-4.9, 6, 200), np.linspace(-170.3, 171.6, 60), [1e-300, 26]])
     gamma, erfc, cbrt, _ = special(x, device)
