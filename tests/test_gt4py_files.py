@@ -126,6 +126,7 @@ def test_the_origin_is_zero_unless_it_is_given(build):
 def test_the_default_domain_leaves_out_what_the_intervals_do(build):
     f, a = build("with computation(PARALLEL), interval(0, -1):\n    out = a"), field(2, 2, 3)
     assert (ran(f, a, a * 0) == a).all()
+    assert (ran(f.module(), a, a * 0) == a).all()
     assert "has 3 points along K, but needs 4" in failure(f, a, a * 0, domain=(2, 2, 5)).message
 
 

@@ -12,6 +12,7 @@ from tirx.stencil.model import Assign, Extent, Level, Program, Storage
 from tirx.stencil.reach import accesses
 
 Boundary = tuple[tuple[int, int], ...]  # below and above, along I, J and K
+NONE: Boundary = ((0, 0),) * 3
 
 
 def boundaries(program: Program) -> dict[Storage, Boundary]:
@@ -43,6 +44,21 @@ def boundaries(program: Program) -> dict[Storage, Boundary]:
         for each, extent in extents.items()
         if each.is_argument
     }
+
+
+def extra_levels(program: Program, bounds: dict[Storage, Boundary]) -> int:
+    """By how many the default domain is taller than one that has room for every halo."""
+    spare = [each.k_halo[1] - bounds[each][2][1] for each in bounds if "K" in each.axes]
+    for access in accesses(program):  # GT4Py does not count them all
+        end, k = access.interval.end, access.offset("K")
+        if (
+            access.storage.is_argument
+            and "K" in access.storage.axes
+            and end.from_top
+            and k is not None
+        ):
+            spare.append(access.storage.k_halo[1] - end.offset - k)
+    return min(spare, default=0)
 
 
 def _blocks(program: Program) -> Iterator[list[Assign]]:

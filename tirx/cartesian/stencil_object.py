@@ -12,7 +12,7 @@ import numpy as np
 
 from tirx import ir
 from tirx.cartesian.backends import from_name
-from tirx.cartesian.boundaries import boundaries
+from tirx.cartesian.boundaries import NONE, boundaries, extra_levels
 from tirx.cartesian.definitions import AccessKind, DomainInfo, FieldInfo, ParameterInfo
 from tirx.cartesian.parser import Definition, Gt4pyParser
 from tirx.cartesian.placement import Origins, array_for, domain_of, origin_of, place
@@ -26,6 +26,7 @@ from tirx.driver.lowering import Portable
 from tirx.ir.traversal import deep_recursion
 from tirx.stencil.building import finish
 from tirx.stencil.calling import Stencil
+from tirx.stencil.loops import Binding
 from tirx.stencil.model import Storage
 
 __all__ = ["StencilObject"]
@@ -41,9 +42,10 @@ class StencilObject(Stencil):
         kind, source = from_name(backend).kind, definition.source
         with deep_recursion():
             (parser := Gt4pyParser(definition)).stencil(source.definition.node)
-            self._boundaries = boundaries(parser.program)
+            found = boundaries(parser.program)
             finish(parser.program, parser.problems)
         super().__init__(parser.program, inspect.signature(source.function), kind)
+        self._boundaries = dict.fromkeys(self._used, NONE) | found
         self.backend, self.options, self.definition_func = backend, options, source.function
         self.constants = dict(definition.externals)
         self._definition = definition
@@ -68,6 +70,11 @@ class StencilObject(Stencil):
                 views[storage.name][...] = copies[id(views[storage.name])]
         if (report := options.get("exec_info")) is not None:
             _record_times(report, self._title, start, ready, time.perf_counter())
+
+    def module(self, kind: str | None = None) -> ir.IRModule:
+        """Its domain is as tall as a call's would be, if the intervals leave out the top."""
+        binding = Binding(extra_levels=extra_levels(self._program, self._boundaries))
+        return self._module(kind or self._kind or "cpu", binding)
 
     @property
     def _title(self) -> str:
@@ -165,7 +172,7 @@ class StencilObject(Stencil):
         return {
             each.name: FieldInfo(
                 kinds.get(each.tensor, AccessKind.NONE),
-                self._boundaries.get(each, ((0, 0),) * 3),
+                self._boundaries.get(each, NONE),
                 tuple(each.axes),
                 each.data,
                 np.dtype(each.tensor.dtype.name),

@@ -52,6 +52,7 @@ class Binding:
     margins: tuple[tuple[tuple[str, str], tuple[int, int]], ...] = ()  # by name and axis
     sizes: tuple[tuple[str, int], ...] = ()  # of the axes that no array has
     omitted: frozenset[str] = frozenset()  # parameters that are not used
+    extra_levels: int = 0  # at the top of the domain, which no array has and nothing uses
     is_interleaved: bool = False  # as `q[..., 0]` and `q[..., 1]` are
     is_checked: bool = False  # the domain is known to be large enough
 
@@ -71,7 +72,7 @@ class Writer:
         }
         # Each array is just the domain and its own halo, so no point of one can be left out.
         for axis, size in self.domain.items():
-            least = program.fewest_points[axis]
+            least = program.fewest_points[axis] + binding.extra_levels * (axis == "K")
             used = (each for each in arguments if axis in each.axes and self.fusion.users[each])
             halos = {each: sum(self.halo(each, axis)) for each in used}
             points: Expr = size
@@ -92,8 +93,10 @@ class Writer:
 
     def halo(self, storage: Storage, axis: str) -> tuple[int, int]:
         """What its array has beyond the domain. A negative one is what it lacks of the domain."""
-        given = self.margins.get((storage.name, axis)) if storage.is_argument else None
-        return given or storage.halo(axis)
+        if not storage.is_argument:
+            return storage.halo(axis)
+        low, high = self.margins.get((storage.name, axis), storage.halo(axis))
+        return low, high - self.binding.extra_levels * (axis == "K")
 
     def tensor(
         self, storage: Storage, lengths: Sequence[Expr], last_is_strided: bool | None = None
