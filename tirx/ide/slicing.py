@@ -11,8 +11,11 @@ from tirx.ide.changes import Changes
 from tirx.ide.syntax import (
     BODIES,
     Definition,
+    builds_stencil,
     defines_program,
     free_names,
+    imported_names,
+    is_bare_stencil,
     is_primitive,
     is_script,
     is_tracer,
@@ -21,6 +24,7 @@ from tirx.ide.syntax import (
     mentioned_names,
     root_name,
     statements_in,
+    stencil_decorator,
     stored_names,
     traces_function,
 )
@@ -47,6 +51,9 @@ class Slice:
         }
         languages = language_names(tree).items()
         self.schedules = {name for name, module in languages if module.__name__ == "tirx.te"}
+        imports = imported_names(tree)
+        has_stencils = any(full.startswith(("gt4py", "tirx.stencil")) for full in imports.values())
+        self.stencil_imports = imports if has_stencils else {}
         self.used = frozenset(used) or mentioned_names(tree)
         self.definitions = {s.name: s for s in self.body if isinstance(s, Definition)}
         self.factories = {
@@ -55,7 +62,10 @@ class Slice:
             if any(map(defines_program, statements_in(s)))
             or any(map(traces_function, statements_in(s)))
             or (self.schedules and any(map(self.is_scheduling, ast.walk(s))))
+            or self.has_stencil_call(s)
         }
+        if has_stencils:  # calling one runs it, and builds nothing
+            self.factories -= {n for n, s in self.definitions.items() if stencil_decorator(s, tree)}
         while (
             more := {name for name, s in self.definitions.items() if self.returns_program(s)}
             - self.factories
@@ -82,6 +92,12 @@ class Slice:
         is_step = is_primitive(node) and root not in self.modules | self.imported
         return is_step or root in self.schedules or lowers_schedule(node)
 
+    def is_stencil_call(self, node: ast.AST) -> bool:
+        return bool(self.stencil_imports) and builds_stencil(node, self.stencil_imports)
+
+    def has_stencil_call(self, definition: ast.AST) -> bool:
+        return bool(self.stencil_imports) and any(map(self.is_stencil_call, ast.walk(definition)))
+
     def returns_program(self, definition: ast.AST) -> bool:
         returns = (node for node in statements_in(definition) if isinstance(node, ast.Return))
         return any(next(self.factory_calls(each), None) for each in returns)
@@ -94,6 +110,7 @@ class Slice:
                 is_jit
                 or is_tracer(node.func)
                 or self.is_scheduling(node)
+                or self.is_stencil_call(node)
                 or (isinstance(node.func, ast.Name) and node.func.id in self.factories)
             ):
                 yield node
@@ -156,7 +173,7 @@ class Slice:
 
     def builds(self, stmt: ast.stmt) -> bool:
         """Whether it has a kernel in it, or is run to make one."""
-        if isinstance(stmt, Definition) and not self.schedules:
+        if isinstance(stmt, Definition) and not (self.schedules or self.has_stencil_call(stmt)):
             return any(defines_program(s) or traces_function(s) for s in statements_in(stmt))
         if isinstance(stmt, Definition):
             return stmt.name in self.factories or defines_program(stmt)
@@ -190,7 +207,7 @@ class Slice:
             return set[str]().union(*map(self.sets, getattr(stmt, "orelse", ())))
         if not isinstance(stmt, Definition):
             return self.changes.of(stmt)
-        if is_script(stmt) or defines_program(stmt):
+        if defines_program(stmt) or (is_script(stmt) and not is_bare_stencil(stmt)):
             return {stmt.name}
         registries = set(map(root_name, stmt.decorator_list)) - self.modules
         return {stmt.name, *(each for each in registries if not self.changes.is_standard(each))}
