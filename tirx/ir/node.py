@@ -18,7 +18,7 @@ from typing import (
     get_args,
 )
 
-from tirx.diagnostics.location import Location, building_location
+from tirx.diagnostics.location import Location, building_location, tracker
 
 N = TypeVar("N")
 SomeNode = TypeVar("SomeNode", bound="Node")
@@ -67,9 +67,10 @@ class Node(_Summary):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. It keeps its location, and new parts inherit it."""
-        fields = {name: getattr(self, name) for name in self.FIELDS}
-        fields["loc"] = self.loc
-        made = type(self)(**(fields | changes))
+        for name in (*self.FIELDS, "loc"):
+            if name not in changes:
+                changes[name] = getattr(self, name)
+        made = type(self)(**changes)
         return inherit_location(made, made.loc)
 
     def same_as(self, other: object) -> bool:
@@ -131,11 +132,11 @@ def inherit_location(root: SomeNode, loc: Location | None) -> SomeNode:
     while stack:
         node = stack.pop()
         if node.loc is None:
-            set_field(node, "loc", loc)
+            _set_location(node, loc)
         for part in (*node.under, *defined_vars(node)) if node.BINDERS else node.under:
             if part.loc is None:
                 stack.append(part)
-        if isinstance(ty := getattr(node, "ty", None), Node) and ty.loc is None:
+        if not node.under and isinstance(ty := getattr(node, "ty", None), Node) and ty.loc is None:
             stack.append(ty)
     return root
 
@@ -143,7 +144,7 @@ def inherit_location(root: SomeNode, loc: Location | None) -> SomeNode:
 def _add_constructor(cls: Any) -> None:
     """As a dataclass's, but it also fills in the summary, and sets slots in half the time."""
     params, lines, unset = [], [], dataclasses.MISSING
-    names: dict[str, Any] = {"unset": unset}
+    names: dict[str, Any] = {"unset": unset, "tracker": tracker.get}
     for each in sorted(dataclasses.fields(cls), key=lambda each: each.name == "loc"):
         name, is_made = each.name, each.default_factory is not unset
         names |= {f"set_{name}": getattr(cls, name).__set__, f"new_{name}": each.default_factory}
@@ -152,25 +153,14 @@ def _add_constructor(cls: Any) -> None:
             is_optional = is_made or each.default is not unset
             params.append("*, " * (name == "loc") + name + f"=default_{name}" * is_optional)
             value = f"new_{name}() if {name} is unset else {name}" if is_made else name
+            if each.default_factory is building_location:  # outside a script, spare the call
+                value = "tracker() and new_loc() if loc is unset else loc"
             lines.append(f"set_{name}(self, {value})")
         elif each.default is not unset:
             lines.append(f"set_{name}(self, default_{name})")
-    lines += ["self.__post_init__()"] * hasattr(cls, "__post_init__")
-    types = {each.name: str(each.type) for each in dataclasses.fields(cls)}
-    parts = (
-        f"*self.{name},"
-        if types[name].startswith("tuple")
-        else f"*(() if self.{name} is None else (self.{name},)),"
-        if "None" in types[name]
-        else f"self.{name},"
-        for name in cls.CHILDREN
-    )
-    lines += [
-        f"set_under(self, under := ({''.join(parts)}))",
-        "classes, size = self.CLASS_BITS, 1",
-        "for part in under: classes |= part.classes; size += part.written_size",
-        "set_classes(self, classes); set_written_size(self, size)",
-    ]
+    if hasattr(cls, "__post_init__"):
+        lines.append("self.__post_init__()")
+    lines += _summary_lines(cls)
     names |= {f"set_{name}": getattr(cls, name).__set__ for name in _Summary.__slots__}
     names["__name__"] = __name__
     exec("\n ".join([f"def __init__(self, {', '.join(params)}):", *lines]), names)
@@ -178,7 +168,33 @@ def _add_constructor(cls: Any) -> None:
     cls.__init__.__qualname__ = cls.__name__
 
 
+def _summary_lines(cls: Any) -> list[str]:
+    types = {each.name: str(each.type) for each in dataclasses.fields(cls)}
+    parts = [
+        f"*self.{name}"
+        if types[name].startswith("tuple")
+        else f"*(() if self.{name} is None else (self.{name},))"
+        if "None" in types[name]
+        else f"self.{name}"
+        for name in cls.CHILDREN
+    ]
+    under = f"({''.join(f'{part},' for part in parts)})"
+    if any(part.startswith("*") for part in parts):
+        return [
+            f"set_under(self, under := {under})",
+            "classes, size = self.CLASS_BITS, 1",
+            "for part in under: classes |= part.classes; size += part.written_size",
+            "set_classes(self, classes); set_written_size(self, size)",
+        ]
+    return [
+        f"set_under(self, {under})",
+        f"set_classes(self, self.CLASS_BITS{''.join(f' | {part}.classes' for part in parts)})",
+        f"set_written_size(self, 1{''.join(f' + {part}.written_size' for part in parts)})",
+    ]
+
+
 _add_constructor(Node)
+_set_location = vars(Node)["loc"].__set__
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))

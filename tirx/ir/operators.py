@@ -34,6 +34,8 @@ weak_floats: ContextVar[bool] = ContextVar("weak_floats", default=False)
 def const(value: float, dtype: object) -> Expr:
     """The constant `value` of type `dtype`; an error if it does not fit."""
     dtype = as_dtype(dtype)
+    if type(value) is int and dtype.is_int and dtype.lanes == 1:
+        return IntImm(dtype, value)
     if dtype.lanes > 1:
         return Broadcast(const(value, dtype.element), dtype.lanes)
     if dtype.bits > 64:
@@ -51,6 +53,8 @@ def const(value: float, dtype: object) -> Expr:
 
 def python_number(value: object) -> bool | int | float:
     """`value`, which may be a NumPy scalar, as a plain number."""
+    if type(value) is int or type(value) is float:
+        return value
     if isinstance(value, bool) or type(value).__name__ == "bool":
         return bool(value)
     if isinstance(value, Integral):
@@ -70,6 +74,8 @@ def as_expr(value: object) -> Expr:
     """A literal on its own is bool, int32 (int64 if it must be) or float32."""
     if isinstance(value, Expr):
         return value
+    if type(value) is int and INT32.holds(value):
+        return IntImm(INT32, value)
     number = python_number(value)
     return precision.note_source(const(number, _literal_type(number)), number)
 
@@ -81,10 +87,10 @@ def _literal_type(number: float) -> DType:
 
 
 def as_indices(key: Any) -> tuple[Expr, ...]:
-    parts = key if isinstance(key, tuple | list) else (key,)
-    if any(isinstance(part, slice) for part in parts):
+    parts = key if isinstance(key, (tuple, list)) else (key,)
+    if slice in map(type, parts):
         raise error("type-mismatch", "an index is needed here, not a slice")
-    return tuple(as_expr(part) for part in parts)
+    return tuple(map(as_expr, parts))
 
 
 def convert(value: object, dtype: object) -> Expr:
@@ -163,6 +169,11 @@ def _promote(value: object, ty: DType) -> Expr:
 
 
 def binary(kind: type[Binary], a: object, b: object) -> Expr:
+    if isinstance(a, Expr) and (a.ty is INT32 or a.ty is INT64):  # most arithmetic is on indices
+        if isinstance(b, Expr) and b.ty is a.ty:
+            return kind(a, b)
+        if type(b) is int and INT32.holds(b):
+            return kind(a, IntImm(a.ty, b))
     if (
         not (isinstance(a, Expr) and isinstance(b, Expr) and a.ty is b.ty)
         or a.dtype.is_narrow_float

@@ -1,4 +1,4 @@
-"""The one traversal. It keeps its own stack, so a sum of any length is safe."""
+"""The one traversal. It keeps its own stack in a large tree, so a sum of any length is safe."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ R = TypeVar("R")
 Rule = Callable[[Any], Any]
 
 _RECURSION_LIMIT = 50_000
+_SHALLOW = 64  # nodes: so few cannot nest deeply, and recursion is quicker than a stack of our own
 
 
 def walk(root: Node) -> Iterator[Node]:
@@ -49,18 +50,19 @@ def find(root: Node, kind: Any) -> Iterator[Any]:
         node = stack.pop()
         if node.classes & wanted and node not in seen:
             seen.add(node)
-            if isinstance(node, kind):
+            if node.CLASS_BITS & wanted:
                 yield node
             stack += node.under[::-1]
 
 
 def statements(root: Node) -> Iterator[Stmt]:
     """The statements under `root`, parents first."""
-    stack, wanted = [root], class_bits(Stmt)
+    stack: list[Any] = [root]
+    wanted = class_bits(Stmt)
     while stack:
         node = stack.pop()
         if node.classes & wanted:
-            if isinstance(node, Stmt):
+            if node.CLASS_BITS & wanted:
                 yield node
             stack += node.under[::-1]
 
@@ -68,6 +70,8 @@ def statements(root: Node) -> Iterator[Stmt]:
 def fold(root: Node, combine: Callable[[Any, list[R]], R], memo: dict[Node, R] | None = None) -> R:
     """Compute `combine(node, results for its children)` bottom-up, once for each node."""
     done = {} if memo is None else memo
+    if root.written_size <= _SHALLOW:
+        return done[root] if root in done else _fold_shallow(root, combine, done)
     stack: list[Any] = [root]  # a None says that the children of the node below it are done
     while stack:
         node = stack.pop()
@@ -83,10 +87,20 @@ def fold(root: Node, combine: Callable[[Any, list[R]], R], memo: dict[Node, R] |
     return done[root]
 
 
+def _fold_shallow(node: Node, combine: Callable[[Any, list[R]], R], done: dict[Node, R]) -> R:
+    parts = []
+    for part in node.under:
+        parts.append(done[part] if part in done else _fold_shallow(part, combine, done))
+    result = done[node] = combine(node, parts)
+    return result
+
+
 def with_children(node: N, new: list[Any]) -> N:
     """`node` over other children, or `node` itself if they are the same."""
-    if all(map(is_, new, node.under)):
-        return node
+    return node if all(map(is_, new, node.under)) else _over(node, new)
+
+
+def _over(node: N, new: list[Any]) -> N:
     changes, at = {}, 0
     for name in node.CHILDREN:
         old = getattr(node, name)
@@ -107,15 +121,20 @@ def rewrite(root: N, rule: Rule, only: Any = Node) -> N:
     """
     done: dict[Node, Any] = {}
     wanted = class_bits(only)
+    if root.written_size <= _SHALLOW:
+        return _rewrite_shallow(root, rule, wanted, done) if root.classes & wanted else root
     stack: list[Any] = [root]  # as in `fold`, which would cost a call for each node
     while stack:
-        node = rebuilt = stack.pop()
+        node = stack.pop()
         if node is None:
             node = stack.pop()
             rebuilt = with_children(node, list(map(done.get, node.under, node.under)))
         elif not node.classes & wanted or node in done:
             continue
-        elif node.under:
+        elif node.written_size <= _SHALLOW:
+            _rewrite_shallow(node, rule, wanted, done)
+            continue
+        else:
             stack += node, None, *node.under[::-1]
             continue
         result = rule(rebuilt)
@@ -123,17 +142,37 @@ def rewrite(root: N, rule: Rule, only: Any = Node) -> N:
     return cast(N, done.get(root, root))
 
 
+def _rewrite_shallow(node: N, rule: Rule, wanted: int, done: dict[Node, Any]) -> N:
+    rebuilt = node
+    if node.under:
+        parts, has_changed = [], False
+        for part in node.under:
+            new = part
+            if part.classes & wanted:
+                new = done[part] if part in done else _rewrite_shallow(part, rule, wanted, done)
+                if new is not part:
+                    has_changed = True
+            parts.append(new)
+        if has_changed:
+            rebuilt = _over(node, parts)
+    result: N = rule(rebuilt)
+    done[node] = result if result is rebuilt else inherit_location(result, node.loc)
+    return result
+
+
 def substitute(root: N, values: Mapping[Var, Expr], *, fresh: bool = False) -> N:
     """Replace uses of variables. With `fresh`, what `root` defines is defined anew: a copy."""
     mapping: dict[Node, Any] = dict(values.items())
     for stmt in statements(root):
         for var in defined_vars(stmt):
-            ty = rewrite(var.ty, lambda n: mapping.get(n, n)) if isinstance(var, Tensor) else var.ty
+            ty = var.ty
+            if isinstance(var, Tensor):
+                ty = rewrite(var.ty, lambda n: mapping.get(n, n), Var)
             if var not in mapping and (fresh or ty is not var.ty):
                 mapping[var] = var.replace(ty=ty)
 
     def rule(node: Node) -> Any:
-        if isinstance(node, Stmt) and node.BINDERS and (var := defined_vars(node)[0]) in mapping:
+        if node.BINDERS and isinstance(node, Stmt) and (var := defined_vars(node)[0]) in mapping:
             return node.replace(**{node.BINDERS[0]: mapping[var]})
         return mapping.get(node, node)
 
@@ -142,6 +181,8 @@ def substitute(root: N, values: Mapping[Var, Expr], *, fresh: bool = False) -> N
 
 def free_vars(root: Node) -> list[Var]:
     """The variables that `root` uses but does not define, in order of first use."""
+    if not contains(root, Stmt):
+        return list(find(root, Var))
     nodes = list(walk(root))
     defined = {var for node in nodes if node.BINDERS for var in defined_vars(node)}
     return [node for node in nodes if isinstance(node, Var) and node not in defined]
