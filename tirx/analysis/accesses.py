@@ -75,6 +75,8 @@ def written_tensors(function: ir.Function, module: ir.IRModule | None = None) ->
 
 def register_scalars(root: ir.Node) -> set[Tensor]:
     """The mutable scalars whose address is taken only to give them an instruction's result."""
+    if not ir.contains(root, ir.AllocTensor):
+        return set()
     outputs = {call.args[at] for call in ir.find(root, ir.Call) for at in call.op.outputs}
     pointed_at = {place.tensor for place in ir.find(root, ir.AddressOf) if place not in outputs}
     allocated = {stmt.tensor for stmt in ir.find(root, ir.AllocTensor)}

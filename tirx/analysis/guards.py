@@ -73,7 +73,9 @@ class _Walker:
 
     def block(self, block: SeqStmt) -> SeqStmt:
         done = list(block.seq)
-        last = max((at for at, stmt in enumerate(done) if stmt.classes & self.wanted), default=-1)
+        last = len(done) - 1
+        while last >= 0 and not done[last].classes & self.wanted:
+            last -= 1
         for at, stmt in enumerate(done[: last + 1]):
             new = rebuilt = stmt
             if stmt.classes & self.wanted:
@@ -99,6 +101,8 @@ class _Walker:
         return with_children(head, parts)
 
     def operand(self, part: ir.Node) -> ir.Node:
+        if not part.classes & self.wanted:
+            return part
         if isinstance(part, ir.LaunchConfig):
             return with_children(part, [self.operand(extent) for extent in ir.children(part)])
         if isinstance(part, Expr) and not isinstance(part, ir.Tensor):
@@ -118,10 +122,9 @@ class _Walker:
                 self.learn_launch(stmt.launch)
 
     def learn_after(self, stmt: Stmt) -> None:
-        match stmt:
-            case ir.Bind():
-                self.facts.bind(stmt.var, stmt.value)
-            case ir.If() if ends_in_jump(stmt.then_case):
-                self.facts.assume(stmt.condition, holds=False)
-            case ir.AssertStmt(is_assumed=False):  # a broken promise must not drop a check
-                self.facts.assume(stmt.condition)
+        if isinstance(stmt, ir.Bind):
+            self.facts.bind(stmt.var, stmt.value)
+        elif isinstance(stmt, ir.If) and ends_in_jump(stmt.then_case):
+            self.facts.assume(stmt.condition, holds=False)
+        elif isinstance(stmt, ir.AssertStmt) and not stmt.is_assumed:
+            self.facts.assume(stmt.condition)  # but a broken promise must not drop a check

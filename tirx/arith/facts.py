@@ -8,8 +8,9 @@ inequalities that come from loops, guards and its own definition.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import add, mul, sub
 from typing import Any
 
 from tirx import ir
@@ -19,6 +20,7 @@ from tirx.ir import DType, Effect, Expr
 _LARGEST_POLY = 16  # atoms; a larger value gets an atom of its own
 _FACTS_TRIED = 6  # the latest inequalities about each monomial
 _NOTHING = Poly.of(0)  # stands for what is not an integer
+_RING: dict[type, Callable[[Poly, Poly], Poly]] = {ir.Add: add, ir.Sub: sub, ir.Mul: mul}
 OPPOSITE: dict[type, type[ir.Compare]] = {
     ir.LT: ir.GE,
     ir.LE: ir.GT,
@@ -89,7 +91,7 @@ class Facts:
         self._values.clear()
 
     def assume_between(self, expr: Expr, low: int, high: int) -> None:
-        if not expr.effects & Effect.VISIBLE:
+        if not (isinstance(expr, ir.IntImm) or expr.effects & Effect.VISIBLE):
             value = self.value(expr)
             self._learn(value - low)
             self._learn(-value + high)
@@ -112,13 +114,16 @@ class Facts:
 
     def value(self, expr: Expr) -> Poly:
         """The exact value of an integer expression, after any wrapping."""
-        known = self._values.get(expr)
-        return ir.fold(expr, self._describe, self._values) if known is None else known
+        if (known := self._values.get(expr)) is None:
+            if expr.under:
+                return ir.fold(expr, self._describe, self._values)
+            known = self._values[expr] = self._describe(expr, [])
+        return known
 
     def bounds(self, value: Expr | Poly, depth: int = 2) -> Interval:
         """The range of a value, found by chaining up to `depth` inequalities."""
         poly = value if isinstance(value, Poly) else self.value(value)
-        if depth == 0:
+        if depth == 0 or self._inequalities.keys().isdisjoint(poly.terms):
             return poly.interval(self._ranges)
         return self._lowest(poly, depth), -self._lowest(-poly, depth)
 
@@ -146,18 +151,17 @@ class Facts:
         """Polynomials that are non-negative when `gap` compares with 0 as `kind` says."""
         if kind is ir.NE:
             return [side - 1 for side in (gap, -gap) if self.non_negative(side)]
-        return {
-            ir.LT: [-gap - 1],
-            ir.LE: [-gap],
-            ir.GT: [gap - 1],
-            ir.GE: [gap],
-            ir.EQ: [gap, -gap],
-        }[kind]
+        if kind is ir.EQ:
+            return [gap, -gap]
+        side = gap if kind in (ir.GT, ir.GE) else -gap
+        return [side - 1 if kind in (ir.LT, ir.GT) else side]
 
     def _lowest(self, poly: Poly, depth: int = 2, enough: float = math.inf) -> int:
         """A lower bound. Each step cancels one monomial against an inequality."""
         best = poly.interval(self._ranges)[0]
-        for monomial, ours in poly.terms.items() if depth else ():
+        if not depth or best >= enough:
+            return best
+        for monomial, ours in poly.terms.items():
             for fact in self._inequalities.get(monomial, ())[-_FACTS_TRIED:]:
                 theirs = fact.terms[monomial]
                 if best >= enough:
@@ -225,9 +229,11 @@ class Facts:
 
     def _reduced(self, poly: Poly, low: int, high: int) -> Poly:
         """`poly` brought into `[low, high]` by adding a multiple of that range's length."""
-        lo, hi = self.bounds(poly, 0)
+        lo, hi = poly.interval(self._ranges)
         if lo < low or hi > high:
             lo, hi = self.bounds(poly, 1)
+        elif poly.size <= _LARGEST_POLY:
+            return poly
         length = high - low + 1
         if (laps := (lo - low) // length) != (hi - low) // length:
             stride = math.gcd(poly.stride, length)
@@ -237,16 +243,17 @@ class Facts:
         return poly - laps * length if laps else poly
 
     def _describe(self, expr: Expr, parts: list[Poly]) -> Poly:
-        if not is_integer(expr):
+        ty = expr.ty
+        if not (isinstance(ty, DType) and ty.lanes == 1 and (ty.is_int or ty.is_bool)):
             return _NOTHING
-        ty = expr.dtype
-        match expr:
-            case ir.IntImm():
-                return Poly.of(expr.value)
-            case ir.Var():
-                return self._bound.get(expr) or self._atom(expr, ty.lowest, ty.highest)
-            case ir.Call(op=ir.Op(bounds=bounds)) if bounds and (span := bounds(expr, self.launch)):
+        if isinstance(expr, ir.IntImm):
+            return Poly.of(expr.value)
+        if isinstance(expr, ir.Var):
+            return self._bound.get(expr) or self._atom(expr, ty.lowest, ty.highest)
+        if isinstance(expr, ir.Call):
+            if expr.op.bounds and (span := expr.op.bounds(expr, self.launch)):
                 return self._bounded_call(expr, parts, span)
+            return self._atom(object(), ty.lowest, ty.highest)
         exact = None if ty.is_bool else self._arithmetic(expr, parts)
         if exact is None:
             return self._atom(object(), ty.lowest, ty.highest)
@@ -255,27 +262,21 @@ class Facts:
         return self._reduced(exact, ty.lowest, ty.highest)
 
     def _bounded_call(self, call: ir.Call, parts: list[Poly], span: tuple[Expr | int, ...]) -> Poly:
-        start, stop = (self.value(end) if isinstance(end, Expr) else Poly.of(end) for end in span)
-        key = (
-            call.op,
-            call.ty,
-            *(arg.ty for arg in call.args),
-            *parts,
-            *(arg.value for arg in call.args if isinstance(arg, ir.StringImm)),
-        )
-        low, high = self._lowest(start), -self._lowest(-stop) - 1
-        atom = self._atom(object() if call.effects & Effect.VISIBLE else key, low, high)
+        start, stop = [self.value(end) if isinstance(end, Expr) else Poly.of(end) for end in span]
+        args = [(arg.ty, arg.value if isinstance(arg, ir.StringImm) else "") for arg in call.args]
+        key = object() if call.effects & Effect.VISIBLE else (call.op, call.ty, *args, *parts)
+        if (low := start.constant) is not None and (end := stop.constant) is not None:
+            return self._atom(key, low, end - 1)  # its range says all
+        atom = self._atom(key, self._lowest(start), -self._lowest(-stop) - 1)
         return self._define(atom, atom - start, stop - atom - 1)
 
     def _arithmetic(self, expr: Expr, parts: list[Poly]) -> Poly | None:
         """The result over the unbounded integers, if we can say anything about it."""
+        if operator := _RING.get(type(expr)):
+            return operator(*parts)
+        if isinstance(expr, ir.TensorLoad):
+            return None
         match expr, parts:
-            case ir.Add(), [a, b]:
-                return a + b
-            case ir.Sub(), [a, b]:
-                return a - b
-            case ir.Mul(), [a, b]:
-                return a * b
             case ir.Neg(), [a]:
                 return -a
             case ir.Cast(value=source), [a] if is_integer(source):

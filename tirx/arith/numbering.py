@@ -16,9 +16,12 @@ class Numbering:
         return fold(expr, self._number, self._by_node) if known is None else known
 
     def _number(self, node: Node, parts: list[int]) -> int:
+        shape: object
         if isinstance(node, Var):
-            shape: object = id(node)
+            shape = id(node)
+        elif not node.DATA:
+            shape = (type(node), *parts)
         else:
-            data = (getattr(node, name) for name in node.DATA)
-            shape = (type(node), *parts, *(float_key(x) if type(x) is float else x for x in data))
+            data = [getattr(node, name) for name in node.DATA]
+            shape = (type(node), *parts, *[float_key(x) if type(x) is float else x for x in data])
         return self._by_shape.setdefault(shape, len(self._by_shape))

@@ -31,14 +31,14 @@ class Poly:
     @property
     def stride(self) -> int:
         """The polynomial is its constant term plus a multiple of this."""
-        return math.gcd(*(factor for monomial, factor in self.terms.items() if monomial))
+        return math.gcd(*[factor for monomial, factor in self.terms.items() if monomial])
 
     @property
     def size(self) -> int:
         return sum(map(len, self.terms))
 
     def plus(self, other: Poly, times: int) -> Poly:
-        terms = dict(self.terms)
+        terms = self.terms.copy()
         for monomial, factor in other.terms.items():
             if total := terms.get(monomial, 0) + factor * times:
                 terms[monomial] = total
@@ -46,11 +46,19 @@ class Poly:
                 terms.pop(monomial, None)
         return Poly(terms)
 
+    def _shifted(self, by: int) -> Poly:
+        terms = self.terms.copy()
+        if total := terms.get((), 0) + by:
+            terms[()] = total
+        else:
+            terms.pop((), None)
+        return Poly(terms)
+
     def __add__(self, other: Poly | int) -> Poly:
-        return self.plus(other if isinstance(other, Poly) else Poly.of(other), 1)
+        return self.plus(other, 1) if isinstance(other, Poly) else self._shifted(other)
 
     def __sub__(self, other: Poly | int) -> Poly:
-        return self.plus(other if isinstance(other, Poly) else Poly.of(other), -1)
+        return self.plus(other, -1) if isinstance(other, Poly) else self._shifted(-other)
 
     def __mul__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
@@ -67,7 +75,7 @@ class Poly:
         return total
 
     def __neg__(self) -> Poly:
-        return self * -1
+        return Poly({monomial: -factor for monomial, factor in self.terms.items()})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Poly) and self.terms == other.terms
@@ -79,14 +87,17 @@ class Poly:
         """Bounds on the value, given bounds on each atom."""
         low = high = 0
         for monomial, factor in self.terms.items():
-            lo = hi = factor
-            if len(monomial) == 1:  # by far the most common
+            if not monomial:
+                lo = hi = factor
+            elif len(monomial) == 1:  # by far the most common
                 a, b = ranges[monomial[0]]
                 lo, hi = (factor * a, factor * b) if factor > 0 else (factor * b, factor * a)
-                monomial = ()
-            for atom in monomial:
-                a, b = ranges[atom]
-                corners = lo * a, lo * b, hi * a, hi * b
-                lo, hi = min(corners), max(corners)
-            low, high = low + lo, high + hi
+            else:
+                lo = hi = factor
+                for atom in monomial:
+                    a, b = ranges[atom]
+                    corners = lo * a, lo * b, hi * a, hi * b
+                    lo, hi = min(corners), max(corners)
+            low += lo
+            high += hi
         return low, high

@@ -15,10 +15,16 @@ from tirx.arith.polynomial import Poly
 from tirx.ir import BOOL, DType, Effect, Expr, IntImm
 
 _LONGEST_SUM = 24  # operators; regrouping at every level of a longer sum would be quadratic
+_CONSTANT = ir.IntImm | ir.FloatImm
+_FINAL = frozenset({ir.IntImm, ir.FloatImm, ir.StringImm, ir.Tensor})
+_SUMS = frozenset({ir.Add, ir.Sub, ir.Mul, ir.Neg})
+_WITH_IDENTITIES = ir.Cast | ir.Not | ir.And | ir.Or | ir.Bitwise | ir.Div | ir.FloorDiv
 
 
 def simplify(expr: Expr, facts: Facts | None = None) -> Expr:
     """An expression with the same value and effects wherever `facts` hold."""
+    if isinstance(expr, _CONSTANT):
+        return expr
     return ir.rewrite(expr, _Simplifier(facts or Facts()).rule)
 
 
@@ -35,23 +41,33 @@ class _Sum:
         half = 1 << self.ty.bits - 1
         return (factor + half) % (2 * half) - half
 
-    def build(self) -> tuple[Expr, int]:
-        """The sum as an expression, and the number of operators that took."""
-        parts: list[tuple[int, Expr | None]] = [(self.signed(f), t) for f, t in self.terms.values()]
-        parts = [part for part in [*parts, (self.signed(self.constant), None)] if part[0]]
-        if lead := next((i for i, (factor, _) in enumerate(parts) if factor > 0), 0):
+    def _parts(self) -> list[tuple[int, Expr | None]]:
+        """Factors and terms, with one that is added in the lead. The constant has no term."""
+        given = *self.terms.values(), (self.constant, None)
+        parts = [(factor, term) for each, term in given if (factor := self.signed(each))]
+        if parts and parts[0][0] < 0:
+            lead = next((at for at, (factor, _) in enumerate(parts) if factor > 0), 0)
             parts.insert(0, parts.pop(lead))
-        total, operators = None, 0
-        for factor, term in parts:
-            subtract = factor < 0 and total is not None
-            piece: Expr = IntImm(self.ty, self.ty.wrap(-factor if subtract else factor))
-            if term is not None:
-                plain = factor == 1 or (subtract and factor == -1)
-                piece = term if plain else ir.Mul(term, piece)
-                operators += not plain
-            operators += total is not None
-            total = piece if total is None else (ir.Sub if subtract else ir.Add)(total, piece)
-        return IntImm(self.ty, 0) if total is None else total, operators
+        return parts
+
+    def cost(self) -> int:
+        """The number of operators that `build` would take."""
+        operators = 0
+        for at, (factor, term) in enumerate(self._parts()):
+            operators += (at > 0) + (term is not None and (abs(factor) if at else factor) != 1)
+        return operators
+
+    def build(self) -> Expr:
+        total = None
+        for factor, term in self._parts():
+            subtracts = factor < 0 and total is not None
+            times = -factor if subtracts else factor
+            if term is None:
+                term = IntImm(self.ty, self.ty.wrap(times))
+            elif times != 1:
+                term = ir.Mul(term, IntImm(self.ty, self.ty.wrap(times)))
+            total = term if total is None else (ir.Sub if subtracts else ir.Add)(total, term)
+        return IntImm(self.ty, 0) if total is None else total
 
 
 class _Simplifier:
@@ -60,21 +76,29 @@ class _Simplifier:
         self.number = Numbering()
 
     def rule(self, expr: Expr) -> Expr:
-        if isinstance(expr, IntImm | ir.Tensor) or not isinstance(expr, Expr):
+        if type(expr) in _FINAL or not isinstance(expr, Expr):
             return expr
-        expr = _identity(fold_constant(expr))
-        if expr.dtype.lanes > 1 and not expr.effects & Effect.VISIBLE:
-            return self.keep_linear(expr)
-        if isinstance(expr, IntImm) or not is_integer(expr):
+        if expr.under and isinstance(expr.under[0], _CONSTANT):
+            expr = fold_constant(expr)
+        if isinstance(expr, _WITH_IDENTITIES):
+            expr = _identity(expr)
+        ty = expr.ty
+        if not isinstance(ty, DType) or isinstance(expr, IntImm):
+            return expr
+        if ty.lanes > 1:
+            return expr if expr.effects & Effect.VISIBLE else self.keep_linear(expr)
+        if not (ty.is_int or ty.is_bool) or isinstance(expr, ir.TensorLoad):
             return expr
         if expr.effects & (Effect.VISIBLE | Effect.TRAP) and not _regroups(expr):
             return expr
         low, high = self.facts.bounds(expr, 0)
         if low == high and not expr.effects & Effect.TRAP:
-            return IntImm(expr.dtype, low)
+            return IntImm(ty, low)
+        if not expr.under:
+            return expr
+        if type(expr) in _SUMS:
+            return expr if _is_plainly_least(expr) else self.regroup(expr)
         match expr:
-            case ir.Add() | ir.Sub() | ir.Mul() | ir.Neg():
-                return self.regroup(expr)
             case ir.FloorDiv(b=IntImm(value=by)) | ir.FloorMod(b=IntImm(value=by)) if by > 0:
                 return self.divide(expr, by)
             case ir.Compare() if is_integer(expr.a):
@@ -148,22 +172,23 @@ class _Simplifier:
         total, pending = _Sum(expr.dtype), [(expr, 1)]
         while pending:
             part, factor = pending.pop()
-            match part:
-                case IntImm(value=value):
-                    total.constant += factor * value
-                    continue
-                case ir.Add(a=a, b=b):
-                    pending += [(b, factor), (a, factor)]
-                case ir.Sub(a=a, b=b):
-                    pending += [(b, -factor), (a, factor)]
-                case ir.Neg(a=a):
-                    pending.append((a, -factor))
-                case ir.Mul(a=a, b=IntImm(value=by)) | ir.Mul(a=IntImm(value=by), b=a):
-                    pending.append((a, factor * by))
-                case _:
-                    key = self.number(part)
-                    total.terms[key] = factor + total.terms.get(key, (0,))[0], part
-                    continue
+            if isinstance(part, IntImm):
+                total.constant += factor * part.value
+                continue
+            if isinstance(part, ir.Add):
+                pending += (part.b, factor), (part.a, factor)
+            elif isinstance(part, ir.Sub):
+                pending += (part.b, -factor), (part.a, factor)
+            elif isinstance(part, ir.Neg):
+                pending.append((part.a, -factor))
+            elif isinstance(part, ir.Mul) and isinstance(part.b, IntImm):
+                pending.append((part.a, factor * part.b.value))
+            elif isinstance(part, ir.Mul) and isinstance(part.a, IntImm):
+                pending.append((part.b, factor * part.a.value))
+            else:
+                key = self.number(part)
+                total.terms[key] = factor + total.terms.get(key, (0,))[0], part
+                continue
             total.operators += 1
             if total.operators > _LONGEST_SUM:
                 return None
@@ -173,14 +198,13 @@ class _Simplifier:
         """Collect like terms. This is exact even when the sum wraps."""
         if (total := self.as_sum(expr)) is None:
             return expr
-        if any(
+        if expr.effects & Effect.TRAP and any(
             term.effects & Effect.TRAP and not total.signed(f) for f, term in total.terms.values()
         ):
             return expr  # cancelling the term would hide its fault
         if ir.contains(expr, ir.FloorMod):
             self.rejoin(total)
-        rebuilt, operators = total.build()
-        return rebuilt if operators < total.operators else expr
+        return total.build() if total.cost() < total.operators else expr
 
     def rejoin(self, total: _Sum) -> None:
         """`x // c * c + x % c` is `x`: an index that was split, and is flattened again."""
@@ -211,9 +235,9 @@ class _Simplifier:
         low, high = self.facts.bounds(self.exact(rest))
         if low // by == high // by:
             whole.constant, rest.constant = low // by, rest.constant - low // by * by
-            return (whole if isinstance(expr, ir.FloorDiv) else rest).build()[0]
+            return (whole if isinstance(expr, ir.FloorDiv) else rest).build()
         if whole.terms and isinstance(expr, ir.FloorMod) and all(map(total.ty.holds, (low, high))):
-            return ir.FloorMod(rest.build()[0], expr.b)
+            return ir.FloorMod(rest.build(), expr.b)
         return expr
 
     def exact(self, total: _Sum) -> Poly:
@@ -228,6 +252,15 @@ def _linear(vector: Expr) -> tuple[Expr, Expr] | None:
     if isinstance(vector, ir.Broadcast) and vector.ty.is_int:
         return vector.value, IntImm(vector.ty.element, 0)
     return (vector.base, vector.stride) if isinstance(vector, ir.Ramp) else None
+
+
+def _is_plainly_least(expr: Expr) -> bool:
+    """Whether it is like `i * 4`, `i + 1` or `i + j`, which no regrouping shortens."""
+    if expr.written_size != 3 or not isinstance(expr, ir.Binary) or isinstance(expr.a, IntImm):
+        return False
+    if isinstance(expr.b, IntImm):
+        return expr.b.value > isinstance(expr, ir.Mul)
+    return isinstance(expr.a, ir.Var) and expr.a is not expr.b
 
 
 def _regroups(expr: Expr) -> bool:
