@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from tirx.ir import Var
 
@@ -34,6 +35,7 @@ _FAMILIES = (
 _RESERVED = re.compile("|".join([*_WORDS.split(), f"({'|'.join(_MATH.split())})f?", _FAMILIES]))
 
 
+@lru_cache(maxsize=4096)
 def identifier(name: str) -> str:
     """An ASCII identifier that is not a keyword, a macro or a function that we call."""
     text = re.sub(r"[^A-Za-z0-9_]", lambda found: f"u{ord(found[0]):04x}", name.replace(".", "_"))

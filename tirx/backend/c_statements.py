@@ -43,7 +43,8 @@ class CStatements(CExpressions):
         self.indent = 0
 
     def line(self, origin: Location | None, *parts: Doc | str) -> None:
-        self.out.add_line(self.indent, Doc(parts), origin)
+        self.out.lines.append((" " * self.indent + Doc(parts).text).rstrip())
+        self.out.origins.append(origin)
 
     @contextmanager
     def indented(self) -> Iterator[None]:
@@ -54,13 +55,14 @@ class CStatements(CExpressions):
 
     def finish(self, *preamble: str) -> Printed:
         """The whole file: `preamble`, the helpers that turned out to be needed, and the code."""
-        head = Printed([], [], [])
+        lines: list[str] = []
+        origins: list[Location | None] = []
         for name, text in [*(("", text) for text in preamble), *self.helpers.items()]:
-            for line in text.split("\n") if text else ():
-                head.add_line(0, Doc([line]), self.helper_origins.get(name))
             if text:
-                head.add_line(0, Doc([]), None)
-        return Printed(head.lines + self.out.lines, head.origins + self.out.origins, [])
+                own = [line.rstrip() for line in text.split("\n")]
+                lines += [*own, ""]
+                origins += [*[self.helper_origins.get(name)] * len(own), None]
+        return Printed(lines + self.out.lines, origins + self.out.origins, [])
 
     def begin_function(
         self, function: ir.Function, head: str, params: list[ir.Var], *extra: str
@@ -156,7 +158,7 @@ class CStatements(CExpressions):
                 raise needs_pass(stmt, "split_host_device")
 
     def store(self, store: ir.TensorStore) -> None:
-        place, value = store.tensor[store.indices].replace(loc=store.loc), store.value
+        place, value = ir.TensorLoad(store.tensor, store.indices, loc=store.loc), store.value
         if value.dtype.lanes > 1:
             ends = [self.vector_start(end) for end in (place, value)]
             self.line(store.loc, self.vector_copy(value.dtype, *ends), ";")

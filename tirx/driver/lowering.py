@@ -164,6 +164,7 @@ def lower(
     if not runs:
         yield Stage("source", "The program as it was written.", module)
     chosen = default_pipeline(target) if pipeline is None else pipeline
+    results: dict[Pass, ir.IRModule] = {}
     for each in [*classic_passes(module), binding(target), *chosen]:
         if not isinstance(each, Pass):
             hint = "decorate it with `@tirx.transform.function_pass`"
@@ -173,7 +174,8 @@ def lower(
         name, start = unique(each.name), time.perf_counter()
         try:
             with collecting_remarks() as remarks:
-                module = _apply(each, module, verify=pipeline is not None)
+                if not (each.runs_once and results.get(each) is module):
+                    module = results[each] = _apply(each, module, verify=pipeline is not None)
         except TirxError as problem:
             failed = PassFailed(*problem.diagnostics)
             failed.stage = name

@@ -23,8 +23,14 @@ class Doc(NamedTuple):
 
     @property
     def text(self) -> str:
-        (printed := Printed([], [], [])).add_line(0, self, None)
-        return printed.lines[0]
+        pieces: list[str] = []
+        stack: list[Doc | str] = [self]
+        while stack:
+            if isinstance(item := stack.pop(), str):
+                pieces.append(item)
+            else:
+                stack += item.parts[::-1]
+        return "".join(pieces).rstrip()
 
     def at_least(self, precedence: int) -> Doc:
         return self if self.precedence >= precedence else Doc(["(", self, ")"])

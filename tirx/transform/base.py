@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tirx import ir
@@ -22,6 +22,7 @@ class Pass:
     name: str
     summary: str
     transform: Callable[[ir.IRModule], ir.IRModule]
+    runs_once: bool = False  # on one program: it is skipped if that is its own last result
 
     def __call__(self, program: ir.Function | ir.IRModule) -> ir.IRModule:
         module = program if isinstance(program, ir.IRModule) else ir.IRModule((program,))
@@ -58,6 +59,11 @@ def function_pass(transform: Callable[[ir.Function], ir.Function]) -> Pass:
         return with_children(module, [one(function) for function in module.functions])
 
     return Pass(transform.__name__, _summary(transform), each)
+
+
+def runs_once(each: Pass) -> Pass:
+    """Mark a pass that is not worth repeating until another has changed the program."""
+    return replace(each, runs_once=True)
 
 
 def remark(loc: Location | None, message: str) -> None:

@@ -24,6 +24,7 @@ class _Value:
     uses: list[Position] = field(default_factory=list)
     indexes: ir.Tensor | None = None  # a tensor of which it is the whole index
     in_index: bool = False
+    loads: ir.Tensor | None = None  # the tensor that its operands are the indices of
 
 
 class _Sharing:
@@ -51,7 +52,7 @@ class _Sharing:
                 self.use(stmt.value, [here], None)
                 # `A[i] += x` writes its index once.
                 for part in () if is_update(stmt) else stmt.indices:
-                    self.use(part, [here], _Value(stmt.tensor[stmt.indices]))
+                    self.use(part, [here], _Value(stmt.tensor, loads=stmt.tensor))
                 continue
             for at, part in enumerate(ir.children(stmt)):
                 if isinstance(part, Expr):
@@ -62,12 +63,14 @@ class _Sharing:
     def use(self, expr: Expr, where: list[Position], user: _Value | None) -> None:
         if not expr.CHILDREN:
             return
-        value = self.values.setdefault(self.number(expr), _Value(expr))
+        if (value := self.values.get(number := self.number(expr))) is None:
+            loads = expr.tensor if isinstance(expr, ir.TensorLoad) else None
+            value = self.values[number] = _Value(expr, loads=loads)
         # The first and last use decide where it goes; three say that it is used often.
         uses = sorted(value.uses + where)
-        value.uses = uses[:2] + uses[2:][-1:]
-        if user and isinstance(user.expr, ir.TensorLoad) and value.indexes is None:
-            value.indexes = user.expr.tensor
+        value.uses = uses if len(uses) <= 3 else [uses[0], uses[1], uses[-1]]
+        if user and value.indexes is None:
+            value.indexes = user.loads
         value.in_index |= value.indexes is not None or bool(user and user.in_index)
 
     def choose(self) -> None:
@@ -76,7 +79,7 @@ class _Sharing:
             if (value := self.values.get(number)) is None:
                 continue
             uses = value.uses
-            if _is_movable(value.expr) and len(uses) > 1:
+            if len(uses) > 1 and _is_movable(value.expr):
                 place = _before_all(uses[0], uses[-1])
                 bind = self.named_at.get(place)
                 if bind and self.number(bind.value) == number:
@@ -85,7 +88,7 @@ class _Sharing:
                     if not _is_trivial(value.expr):
                         self.names[number], uses = _variable(value), [place]
                         self.new_before[place].insert(0, number)
-            for part in ir.children(value.expr):
+            for part in value.expr.under:
                 self.use(part, uses, value)
 
     def block(self, block: SeqStmt, path: Position) -> SeqStmt:
@@ -113,10 +116,12 @@ class _Sharing:
 
     def expr(self, root: Expr, defining: ir.Var | None) -> Expr:
         def combine(expr: Expr, parts: list[Expr]) -> Expr:
+            if not expr.CHILDREN:
+                return expr
             name = self.names.get(self.number(expr))
             return with_children(expr, parts) if name is None or name is defining else name
 
-        return ir.fold(root, combine) if self.names else root
+        return ir.fold(root, combine) if self.names and root.CHILDREN else root
 
 
 def _is_movable(expr: Expr) -> bool:

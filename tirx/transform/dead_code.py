@@ -22,6 +22,8 @@ class _Sweep:
     def __init__(self, function: ir.Function) -> None:
         self.used: set[ir.Node] = set()
         self.unread: set[ir.Node] = set()
+        if not ir.contains(function, ir.AllocTensor):
+            return
         for node in ir.find(function, ir.AllocTensor | ir.Launch | ir.Call | _READS):
             if isinstance(node, ir.AllocTensor):
                 self.unread.add(node.tensor)
@@ -39,17 +41,22 @@ class _Sweep:
         return with_children(block, kept[::-1] + [SeqStmt()] * (len(stmts) - end))
 
     def statement(self, stmt: Stmt) -> Stmt:
-        parts = [self.block(p) if isinstance(p, SeqStmt) else p for p in ir.children(stmt)]
-        stmt = with_children(stmt, parts)
-        operands = [part for part in parts if not isinstance(part, SeqStmt)]
+        operands = parts = stmt.under
+        if parts and isinstance(parts[-1], SeqStmt):
+            stmt = with_children(
+                stmt, [self.block(p) if isinstance(p, SeqStmt) else p for p in parts]
+            )
+            operands = tuple(part for part in parts if not isinstance(part, SeqStmt))
         if self.is_idle(stmt):
             if not any(part.effects & _NEEDED for part in operands):
                 return SeqStmt()
             if isinstance(stmt, ir.Bind):
                 stmt = ir.Evaluate(stmt.value, loc=stmt.loc)
-        types = [var.ty for var in defined_vars(stmt) if isinstance(var, ir.Tensor)]
-        for part in operands + types:
-            self.used.update(ir.find(part, ir.Var))
+        pending = [*operands, *(v.ty for v in defined_vars(stmt) if isinstance(v, ir.Tensor))]
+        while pending:
+            if (part := pending.pop()) not in self.used:
+                self.used.add(part)
+                pending += part.under
         return stmt
 
     def is_idle(self, stmt: Stmt) -> bool:

@@ -13,8 +13,7 @@ Expansion = Callable[[ir.Call], tuple[SeqStmt, Expr | None]]
 
 
 def has_expandable(root: ir.Node) -> bool:
-    operands = (part for stmt in ir.statements(root) for part in ir.children(stmt))
-    return any(_has(operand, Effect.EXPANDS) for operand in operands)
+    return any(call.effects & Effect.EXPANDS for call in ir.find(root, ir.Call))
 
 
 def _has(node: ir.Node, effect: int) -> bool:
@@ -26,7 +25,8 @@ def _has(node: ir.Node, effect: int) -> bool:
 def expand_calls(
     function: ir.Function, chosen: Callable[[ir.Op], bool], expansion: Expansion
 ) -> ir.Function:
-    if not has_expandable(function):
+    calls = ir.find(function, ir.Call)
+    if not any(call.op.effects & Effect.EXPANDS and chosen(call.op) for call in calls):
         return function
     return checked(with_children(function, [_Expander(chosen, expansion).block(function.body)]))
 
@@ -35,9 +35,8 @@ def checked(function: ir.Function) -> ir.Function:
     """What a call stood for may be wrong where it now stands."""
     ir.verify(function)
     if target := function.target:
-        for node in ir.walk(function.body):
-            if isinstance(node, ir.Call):
-                node.op.check_target(node, target)
+        for call in ir.find(function.body, ir.Call):
+            call.op.check_target(call, target)
     return function
 
 

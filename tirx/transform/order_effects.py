@@ -33,7 +33,7 @@ class _Orderer(Hoister):
 
 
 def _is_unordered(stmt: Stmt) -> bool:
-    if is_unknown(stmt):
+    if not ir.contains(stmt, ir.Call) or is_unknown(stmt):
         return False
     pending = [operands := operands_of(stmt)]
     if _interfere(operands):

@@ -2,10 +2,11 @@ from tirx import arith, ir
 from tirx.analysis import rewrite_with_facts
 from tirx.arith import Facts
 from tirx.ir import Effect, IntImm
-from tirx.transform.base import function_pass
+from tirx.transform.base import function_pass, runs_once
 from tirx.transform.known_sizes import with_known_sizes
 
 
+@runs_once
 @function_pass
 def simplify(function: ir.Function) -> ir.Function:
     """Fold constants, shorten index arithmetic, and drop tests whose outcome is known."""
