@@ -20,12 +20,20 @@ _MOST_ROUNDS = 4
 
 
 def check_module(
-    module: ir.IRModule, target: ir.Target, *, hints: bool = False, round_sizes: bool = False
+    module: ir.IRModule,
+    target: ir.Target,
+    *,
+    hints: bool = False,
+    round_sizes: bool = False,
+    core: ir.IRModule | None = None,
 ) -> list[Diagnostic]:
-    """With `round_sizes`, a fault that multiples of a tile would avoid does not count."""
-    found = [each for f in module.functions for each in missing_instructions(f, target)]
+    """With `round_sizes`, a fault that multiples of a tile would avoid does not count.
+
+    `core` is the module in the core language, from a lowering for `target` that succeeded.
+    """
+    found = [] if core else [d for f in module.functions for d in missing_instructions(f, target)]
     with deep_recursion(), few_collections():
-        functions, problems = salvaged(module)
+        functions, problems = (core.functions, []) if core else salvaged(module)
         found += problems
         for function in functions:
             if is_runnable(function):

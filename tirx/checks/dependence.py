@@ -108,7 +108,10 @@ class Dependence:
             self._block(function.body, 0)
 
     def of(self, *nodes: ir.Node) -> int:
-        return reduce(or_, (ir.fold(node, self._combine, self._memo) for node in nodes), 0)
+        flags, memo = 0, self._memo
+        for node in nodes:
+            flags |= memo[node] if node in memo else ir.fold(node, self._combine, memo)
+        return flags
 
     def runs(self, call: ir.Call) -> bool:
         return call not in self.omitted and is_simulated(call)
@@ -130,10 +133,12 @@ class Dependence:
         return reduce(or_, (self._filled[call] for call in fillers)) if fillers else DATA
 
     def _combine(self, node: ir.Node, parts: list[int]) -> int:
+        if isinstance(node, Var):
+            return self._vars[node]
         flags = reduce(or_, parts, 0)
+        if not isinstance(node, (ir.TensorLoad, ir.Call)):
+            return flags
         match node:
-            case Var():
-                return self._vars[node]
             case ir.TensorLoad():
                 touches = self.touches.of(node)
                 return flags | (self._loaded(touches[0]) if touches else self.contents(node.tensor))
@@ -158,7 +163,12 @@ class Dependence:
     def _raise(self, table: dict[Any, int], key: object, flags: int) -> None:
         if flags & ~table[key]:
             table[key] |= flags
-            self._changed = True
+            # A variable is defined before it is used, so only an earlier use can be out of date.
+            self._changed |= table is not self._vars or key in self._memo
+
+    def _store(self, root: Tensor, flags: int) -> None:
+        if root.scope == "local":  # any other holds data, whatever is stored
+            self._raise(self._contents, root, flags)
 
     def _block(self, block: ir.SeqStmt, control: int) -> dict[type, int]:
         """Gives the conditions under which each kind of jump leaves the block."""
@@ -171,19 +181,18 @@ class Dependence:
         return jumps
 
     def _statement(self, stmt: Stmt, control: int) -> dict[type, int]:
-        operands = [part for part in ir.children(stmt) if isinstance(part, Expr)]
-        for call in (
-            n for part in operands if part.effects & Effect.VISIBLE for n in ir.walk(part)
-        ):
-            if isinstance(call, ir.Call) and call.op.effects & Effect.VISIBLE:
-                self._call(call, control | DATA * (call is not operands[0]))
+        operands = [part for part in stmt.under if isinstance(part, Expr)]
+        for part in operands:
+            for call in ir.find(part, ir.Call) if part.effects & Effect.VISIBLE else ():
+                if call.op.effects & Effect.VISIBLE:
+                    self._call(call, control | DATA * (call is not operands[0]))
         match stmt:
             case ir.Bind():
                 self._raise(self._vars, stmt.var, self.of(stmt.value))
             case ir.AllocTensor(tensor=tensor) | ir.DeclTensor(tensor=tensor):
                 self._raise(self._vars, tensor, self.of(tensor.ty, *operands))
             case ir.TensorStore():
-                self._raise(self._contents, self.roots[stmt.tensor], control | self.of(*operands))
+                self._store(self.roots[stmt.tensor], control | self.of(*operands))
             case ir.Evaluate(value=ir.Call() as call) if "jump" in abilities(call):
                 return {ir.Return: control}
             case ir.Jump():
@@ -228,12 +237,10 @@ class Dependence:
             elif not isinstance(arg.ty, ir.DType) and at not in call.op.read_only:
                 own = loaded if at in call.op.outputs else DATA
                 flags = control | self.of(call) | THREAD | own
-                self._raise(self._contents, self.roots[pointer_base(arg)], flags)
+                self._store(self.roots[pointer_base(arg)], flags)
         if "anything" in abilities(call) or "memory" in abilities(call):
             for root in self.roots.values():
-                self._raise(
-                    self._contents, root, DATA * bool(root.shape or "anything" in abilities(call))
-                )
+                self._store(root, DATA * bool(root.shape or "anything" in abilities(call)))
 
 
 def _is_known_address(cast: ir.Call, flags: int) -> bool:

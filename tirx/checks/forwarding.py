@@ -52,7 +52,10 @@ class _Forwarder:
         for stmt in block.seq:
             counted = self.as_for_loop(stmt) if isinstance(stmt, ir.While) else None
             for each in inherit_location(counted, stmt.loc).seq if counted else (stmt,):
-                done.append(inherit_location(self.statement(each, known), stmt.loc))
+                new = self.statement(each, known)
+                done.append(new if new is each else inherit_location(new, stmt.loc))
+        if len(done) == len(block.seq):
+            return with_children(block, done)
         return SeqStmt(tuple(done), loc=block.loc)
 
     def statement(self, stmt: Stmt, known: Known) -> Stmt:
@@ -76,7 +79,7 @@ class _Forwarder:
                 return SeqStmt((ir.Bind(value, made.value), made.replace(value=value)))
             case ir.Bind(value=value) if not value.effects & Effect.PINNED:
                 is_wanted = value.ty is ir.BOOL or isinstance(value, ir.AddressOf)
-                if is_wanted and ir.fold(value, lambda _, sizes: 1 + sum(sizes)) <= _LARGEST:
+                if is_wanted and value.written_size <= _LARGEST:
                     known[made.var] = value
             case ir.AssertStmt(values=values) if any(each.effects for each in values):
                 return made.replace(message="", values=())  # only a failure evaluates them
@@ -162,6 +165,8 @@ def _with(root: Any, known: Known) -> Any:
 
 def _without_unread(body: SeqStmt, scalars: set[Tensor]) -> SeqStmt:
     """A scalar that is no longer read would still tie a loop's iterations together."""
+    if not scalars:
+        return body
     read = {each.tensor for each in ir.find(body, ir.TensorLoad | ir.AddressOf)}
     read.update(arg for call in ir.find(body, ir.Call) for arg in call.args)
     unread = scalars - read

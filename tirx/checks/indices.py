@@ -30,9 +30,9 @@ class Indices:
 
     def spans(self, touch: Touch, facts: Facts) -> Spans:
         spans = _along_axes(touch, facts)
-        if spans and isinstance(place := touch.place, Access) and touch.is_one_element:
+        if len(spans) > 1 and isinstance(place := touch.place, Access) and touch.is_one_element:
             spans |= {} if place.tensor.dtype.is_packed else self._fused(place.indices, facts)
-        for way, (index, length) in list(spans.items()):
+        for way, (index, length) in list(spans.items()) if self._strided else ():
             if (counted := self._in_turns(index, facts)) != index:
                 spans["in turns", way] = counted, length
         return spans
@@ -87,6 +87,9 @@ def _along_axes(touch: Touch, facts: Facts) -> Spans:
             return {}
     spans: Spans = {}
     for axis, index in enumerate(place.indices):
+        if index.dtype.lanes == 1 and not is_packed:
+            spans[axis] = facts.value(index), 1
+            continue
         ends = ends_of(index) or []
         if is_packed and axis == len(place.indices) - 1:
             ends = [end // 2 for end in ends]

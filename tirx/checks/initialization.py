@@ -6,7 +6,7 @@ worked out for all its executions at once. An element has the time of its first 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,13 +24,15 @@ from tirx.ir.stmt import operands_of
 
 _MOST_AXES = 28
 _NEVER = 1 << 62
+_MATTERS = ir.AllocTensor | ir.Return  # even when all that is in scope has been written
 
 
 def doubtful_reads(function: ir.Function, touches: Touches, flags: Dependence) -> set[Touch]:
     """Those that may come before any write."""
     analysis = _Analysis(touches, flags, ir.contains(function, ir.DeviceEntry))
-    with np.errstate(all="ignore"):
-        analysis.block(function.body)
+    if ir.contains(function, ir.AllocTensor):
+        with np.errstate(all="ignore"):
+            analysis.block(function.body)
     allocated = analysis.storage.keys() | touches.escaped
     reads = (each for each in touches.all if each.reads and each.root in allocated)
     return analysis.doubtful | {each for each in reads if each.root in touches.escaped}
@@ -50,13 +52,14 @@ class _Storage:
 
     @property
     def is_complete(self) -> bool:
-        return not self.first.any()
+        return not np.count_nonzero(self.first)
 
 
 class _Analysis:
     def __init__(self, touches: Touches, flags: Dependence, has_kernels: bool) -> None:
         self.touches, self.flags, self.has_kernels = touches, flags, has_kernels
         self.storage: dict[Tensor, _Storage] = {}
+        self.open: set[Tensor] = set()  # those in scope that may have an unwritten element
         self.doubtful: set[Touch] = set()
         self.bound: dict[ir.Var, Expr] = {}
         self.values: dict[ir.Node, Values] = {}  # None for what we cannot tell
@@ -92,12 +95,23 @@ class _Analysis:
         return 0 < length <= min(MOST_ELEMENTS, self.span // 2) and len(self.axes) < _MOST_AXES
 
     def block(self, block: ir.SeqStmt) -> None:
+        outside = set(self.open)
         for stmt in block.seq:
             self.statement(stmt)
+            if self.open:
+                written = self.touches.written_in(stmt) & self.open
+                self.open -= {root for root in written if self.storage[root].is_complete}
+        self.open = outside
 
     def statement(self, stmt: ir.Stmt) -> None:
-        nodes = [node for part in operands_of(stmt) for node in ir.find(part, TOUCHING)] + [stmt]
-        touches = [t for node in nodes for t in self.touches.of(node) if t.root in self.storage]
+        touches = []
+        if self.open:
+            nodes = [node for part in operands_of(stmt) for node in ir.find(part, TOUCHING)]
+            touches = [t for n in (*nodes, stmt) for t in self.touches.of(n) if t.root in self.open]
+        elif not ir.contains(stmt, _MATTERS):
+            if isinstance(stmt, ir.Bind):
+                self.bind(stmt)
+            return
         self.doubtful.update(t for t in touches if t.reads and not self.is_written(t))
         whole = stmt.value if isinstance(stmt, ir.Evaluate) else stmt
         for touch in touches:
@@ -105,8 +119,7 @@ class _Analysis:
                 self.write(touch)
         match stmt:
             case ir.Bind():
-                self.bound[stmt.var] = stmt.value
-                self.values.pop(stmt.var, None)
+                self.bind(stmt)
             case ir.AllocTensor(tensor=tensor):
                 size = elements_in(tensor)
                 is_counted = 0 < size <= MOST_ELEMENTS
@@ -114,6 +127,7 @@ class _Analysis:
                 is_private = tensor.scope == "local" or not self.has_kernels
                 where = len(self.axes), self.span, self.active
                 self.storage[tensor] = _Storage(first, is_counted, *where, is_private)
+                self.open.add(tensor)
             case ir.If():
                 self.branch(stmt)
             case ir.For() | ir.While():
@@ -123,10 +137,13 @@ class _Analysis:
             case ir.Return():
                 self.unsure |= DATA
 
+    def bind(self, stmt: ir.Bind) -> None:
+        self.bound[stmt.var] = stmt.value
+        self.values.pop(stmt.var, None)
+
     def written_in(self, stmt: ir.Stmt) -> list[_Storage]:
-        return [
-            self.storage[root] for root in self.touches.written_in(stmt) if root in self.storage
-        ]
+        roots = self.touches.written_in(stmt) & self.open if self.open else ()
+        return [self.storage[root] for root in roots]
 
     def perhaps(
         self, block: ir.SeqStmt, written: list[_Storage], flags: int, mask: Values = None
@@ -135,7 +152,7 @@ class _Analysis:
 
         `mask` says which copies enter the block. With none, any iteration may or may not.
         """
-        before, unsure = [replace(each) for each in written], self.unsure
+        before, unsure = [vars(each).copy() for each in written], self.unsure
         for each in written:
             if mask is None:
                 each.outer, each.window = (*each.outer, (each.first, each.window)), self.span
@@ -147,7 +164,7 @@ class _Analysis:
         self.unsure = unsure | DATA * ir.contains(block, ir.Return)
         after = [each.first for each in written]
         for each, old in zip(written, before, strict=True):
-            vars(each).update(vars(old))
+            vars(each).update(old)
         return after
 
     def branch(self, stmt: ir.If) -> None:
@@ -268,6 +285,11 @@ class _Analysis:
         others = DATA | THREAD | BLOCK * (touch.root.scope == "global")
         if storage.is_complete or (self.unsure & others and not storage.is_private):
             return  # another thread may go on without having made it
+        is_scalar = not touch.root.shape and self.touches.view_of(touch.place) is touch.root
+        if is_scalar and touch.is_one_element and storage.is_private:
+            if self.active is storage.active and len(self.axes) == storage.axes:
+                storage.first[0] = 0  # every copy is written, and at once
+                return
         if (elements := self.elements(touch)) is None:
             return
         copies = set(range(storage.axes)).difference(() if storage.is_private else self.thread_axes)

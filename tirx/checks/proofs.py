@@ -24,10 +24,13 @@ from tirx.checks.ownership import KernelOwnership, Ownership
 from tirx.checks.touches import TOUCHING, Touch, ends_of
 from tirx.ir import INT32, INT64, Effect, Expr, Tensor
 from tirx.ir.layout import product
+from tirx.ir.node import class_bits
 from tirx.ir.sizes import storage_bytes
 from tirx.sim.ir import overflow
 
 _ROOM = 1 << 20  # for rounding a size up to whole blocks
+_OF_INTEREST = class_bits(TOUCHING | ir.Division | ir.RShift)
+_CHOICE = ir.Select | ir.And | ir.Or
 
 
 class Proofs:
@@ -46,6 +49,7 @@ class Proofs:
         self._flags = flags
         self._arguments = [param for param in function.params if isinstance(param, Tensor)]
         self._indices = Indices(function)
+        self._written = {touch.root for touch in self.touches.all if touch.writes}
         self._overflowing: set[ir.Var] = set()
         self._fitting: set[Tensor] = set()  # views that are wholly inside their root
         self._kernel: KernelOwnership | None = None
@@ -83,11 +87,11 @@ class Proofs:
         seen = set()
         while stack:
             node = stack.pop()
-            if node in seen or not ir.contains(node, TOUCHING | ir.Division | ir.RShift):
+            if not node.classes & _OF_INTEREST or node in seen:
                 continue
             seen.add(node)
             parts = list(node.under)
-            if isinstance(node, ir.Select | ir.And | ir.Or) and parts[0].ty is ir.BOOL:
+            if isinstance(node, _CHOICE) and parts[0].ty is ir.BOOL:
                 for holds, side in zip(
                     (not isinstance(node, ir.Or), False), parts[1:], strict=False
                 ):
@@ -112,20 +116,30 @@ class Proofs:
     def _node(self, node: ir.Node, facts: Facts) -> None:
         ownership = self._ownership(node, facts)
         for touch in self.touches.of(node):
-            with facts.scope():
-                for condition in touch.conditions:
-                    facts.assume(self._plainly(condition))
-                if not self._is_safe(touch, facts):
-                    self.may_stray.add(touch)
-                if ownership and not (facts.launch and touch.root.scope == "local"):
-                    ownership.touched(touch, self._indices.spans(touch, facts), facts)
+            if touch.conditions:
+                with facts.scope():
+                    for condition in touch.conditions:
+                        facts.assume(self._plainly(condition))
+                    self._touch(touch, ownership, facts)
+            else:
+                self._touch(touch, ownership, facts)
+        if not isinstance(node, ir.Binary):
+            return
         match node:
             case ir.Division(b=ir.IntImm(value=by)) if ownership and node.ty in (INT32, INT64):
                 ownership.divided(node.a, by, facts)
             case ir.RShift(b=ir.IntImm(value=by)) if ownership and node.ty is INT32 and by < 31:
                 ownership.divided(node.a, 1 << max(by, 0), facts)
-        if isinstance(node, ir.Binary) and node.may_trap and not _is_nonzero(node.b, facts):
+        if node.may_trap and not _is_nonzero(node.b, facts):
             self.may_fail.add(node)
+
+    def _touch(self, touch: Touch, ownership: Ownership | None, facts: Facts) -> None:
+        if not self._is_safe(touch, facts):
+            self.may_stray.add(touch)
+        if ownership and not (facts.launch and touch.root.scope == "local"):
+            # Where an access falls matters only if something may write there.
+            spans = self._indices.spans(touch, facts) if touch.root in self._written else {}
+            ownership.touched(touch, spans, facts)
 
     def _statement(self, stmt: ir.Stmt, facts: Facts) -> ir.Stmt:
         match stmt:
@@ -221,6 +235,9 @@ class Proofs:
         return facts.non_negative(offset) and is_non_negative(facts.value(room) - end, facts)
 
     def _is_inside(self, index: Expr, extent: Expr, facts: Facts) -> bool:
+        low, high = facts.bounds(index, 0)
+        if isinstance(extent, ir.IntImm) and low >= 0 and high < extent.value:
+            return True
         is_above = is_non_negative(facts.value(index), facts)
         return is_above and is_below(index, facts.value(extent), facts, self._indices)
 
@@ -279,8 +296,7 @@ def _grows(expr: Expr) -> bool:
 
 
 def _fits_int32(expr: Expr, facts: Facts) -> bool:
-    spans = (facts.bounds(expr, depth) for depth in (0, 2))
-    return any(INT32.holds(low) and INT32.holds(high) for low, high in spans)
+    return any(all(map(INT32.holds, facts.bounds(expr, depth))) for depth in (0, 2))
 
 
 def _bytes(tensor: Tensor) -> Expr:

@@ -22,12 +22,12 @@ _DEEPEST_RING = 8  # stages
 
 
 class Shortener:
-    def __init__(self, flags: Dependence, coasting: Coasting) -> None:
-        self._flags, self._touches, self._coasting = flags, flags.touches, coasting
+    def __init__(self, flags: Dependence) -> None:
+        self._flags, self._touches = flags, flags.touches
         self.loops: list[Loop] = []  # those that may be shortened, by number
         self.written: list[set[Tensor]] = []  # what each would write in its middle alone
 
-    def shortened(self, original: Loop, loop: Loop, control: int) -> Stmt:
+    def shortened(self, original: Loop, loop: Loop, control: int, coast: Coasting) -> Stmt:
         """`loop` is the skeleton's, and `control` what reaching it depends on.
 
         A long loop does its first and last iterations. In between it keeps only its counters.
@@ -35,7 +35,9 @@ class Shortener:
         calls = list(ir.find(loop.body, ir.Call))
         waits, has_state = any(map(waits_for_block, calls)), any(map(is_protocol, calls))
         if any(map(works_on_tiles, calls)):
-            return self._thinned(original, loop)
+            return self._thinned(original, loop, coast)
+        if loops.is_short(loop):
+            return loop
         must_coast = self._carries_state(loop)
         lanes_differ = self._flags.of(*original.under[:-1]) & THREAD
         if (
@@ -47,13 +49,13 @@ class Shortener:
         number, drift = self._add(original)
         gap = [probes.barrier()] if waits and not has_state else []
         if isinstance(loop, ir.While):
-            return loops.shortened_while(loop, number, gap, self._coasting(original, False))
-        coasting = self._coasting(original, False) if must_coast else None
+            return loops.shortened_while(loop, number, gap, coast(original, False))
+        coasting = coast(original, False) if must_coast else None
         return loops.shortened(loop, drift.period, number, gap, coasting)
 
-    def _thinned(self, original: Loop, loop: Loop) -> Stmt:
+    def _thinned(self, original: Loop, loop: Loop, coast: Coasting) -> Stmt:
         """Between its ends a pipeline still waits, arrives and loads, so no phase is lost."""
-        (number, drift), coasting = self._add(original), self._coasting(original, True)
+        (number, drift), coasting = self._add(original), coast(original, True)
         if isinstance(loop, ir.While):
             return loops.shortened_while(loop, number, [], coasting)
         return loops.thinned(loop, max(drift.period, self._stages(original)), number, coasting)

@@ -38,6 +38,8 @@ from tirx.ir.node import defined_vars, inherit_location
 
 Definition = ir.Bind | ir.DeclTensor | ir.AllocTensor
 
+_RISKY = TOUCHING | ir.Division
+_CHOICE = ir.Select | ir.And | ir.Or
 _MOST_ELEMENTS = {"local": 1 << 14, "shared": 1 << 18}  # in a kernel; more get no memory
 _OUTSIDE = ir.as_expr(1 << 30)  # a coordinate at which a box has nothing of its tensor
 
@@ -63,7 +65,7 @@ class Skeleton:
         self.proofs, self.flags, self.plan, self.detail = proofs, flags, plan, plan.detail
         self.touches, self.roots, self.watched = proofs.touches, flags.roots, proofs.watched
         self.doubts = Doubts(self.touches.escaped, written=self.with_stores_dropped())
-        self.shortener = Shortener(flags, self.coasting)
+        self.shortener = Shortener(flags)
         self.oversized: set[Tensor] = set()
         self.has_protocol = any(map(is_protocol, self.touches.calls))
         self.keeps_handshakes = False  # while a pipelined loop coasts
@@ -72,6 +74,14 @@ class Skeleton:
         self.control, self.on_device, self.loop_depth = 0, False, 0
         self.whole = function.replace(attrs={})
         self.function = self.whole.replace(body=self.block(function.body))
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it only starts kernels that have nothing left to do, so no run could fail."""
+        return all(
+            isinstance(stmt, ir.DeviceEntry) and not (stmt.body.seq or self.needs_run(stmt))
+            for stmt in self.function.body.seq
+        )
 
     def with_stores_dropped(self) -> set[Tensor]:
         """The roots that hold data, and that no run has to watch."""
@@ -114,7 +124,7 @@ class Skeleton:
     def needs_run(self, root: ir.Node) -> bool:
         """Whether evaluating it does anything, or may go wrong."""
         proofs = self.proofs
-        for node in ir.find(root, TOUCHING | ir.Division):
+        for node in ir.find(root, _RISKY):
             if isinstance(node, ir.Call) and node.op.effects & Effect.VISIBLE:
                 return True
             touches = self.touches.of(node)
@@ -172,7 +182,7 @@ class Skeleton:
         if is_needed or isinstance(stmt, ir.While) or any(each.seq for each in blocks):
             is_whole = stmt in self.plan.whole_loops or self.detail is Detail.COUNTERS
             if isinstance(stmt, Loop) and isinstance(new, Loop) and not is_whole:
-                self.out.append(self.shortener.shortened(stmt, new, self.control))
+                self.out.append(self.shortener.shortened(stmt, new, self.control, self.coasting))
             else:
                 self.out.append(new)
         self.loop_depth -= is_loop
@@ -194,7 +204,7 @@ class Skeleton:
 
     def note(self, *kept: ir.Node) -> None:
         """Record what is kept as it is."""
-        for node in (each for root in kept for each in ir.find(root, TOUCHING | ir.Division)):
+        for node in (each for root in kept for each in ir.find(root, _RISKY)):
             self.doubts.runs_at.setdefault(node, self.loc)
             for touch in self.touches.of(node):
                 self.doubts.touched(node.loc, touch.root)
@@ -240,7 +250,7 @@ class Skeleton:
                 if self.detail > Detail.COUNTERS and self.needs_run(expr):
                     self.note(expr)
                     self.out.append(ir.Evaluate(expr))
-            elif isinstance(expr, ir.Select | ir.And | ir.Or):
+            elif isinstance(expr, _CHOICE):
                 self.choice(expr)
             else:
                 stack.append((expr, True))
@@ -291,19 +301,19 @@ class Skeleton:
             return
         is_full = self.detail is Detail.FULL
         is_profiled = is_full and self.plan.profiles and self.on_device and root.scope != "local"
+        is_watched = is_full and root in self.watched
+        is_probed = is_profiled or touch in self.proofs.may_stray
+        if not (is_watched or is_probed or any(map(self.needs_run, place.indices))):
+            return
         element = ir.TensorLoad(place.tensor, place.indices, loc=loc)
-        if is_full and root in self.watched and touch.writes:
+        if is_watched and touch.writes:
             self.doubts.stores.add(loc)
             value = probes.signature(element.dtype)
             self.out.append(ir.TensorStore(place.tensor, place.indices, value, loc=loc))
-        elif is_full and root in self.watched:
+        elif is_watched:
             self.out.append(ir.Evaluate(element, loc=loc))
-        elif (
-            is_profiled or touch in self.proofs.may_stray or any(map(self.needs_run, place.indices))
-        ):
-            self.out.append(probes.call(probes.ELEMENT, element, touch.verb, loc=loc))
         else:
-            return
+            self.out.append(probes.call(probes.ELEMENT, element, touch.verb, loc=loc))
         self.note(*place.indices)
 
     def omit(self, touch: Touch) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from math import prod
 
 from tirx import ir
 from tirx.analysis import Access, storage_roots
@@ -12,14 +13,16 @@ from tirx.backend.cuda.ptx.form import PtxOp
 from tirx.checks.calls import encodes_map, positions, steering, works_on_tiles
 from tirx.ir import INT64, Effect, Expr, Tensor
 from tirx.ir.layout import add, storage_offset, storage_size
+from tirx.ir.node import class_bits
 from tirx.ir.sizes import byte_offset
 from tirx.sim.ir.footprints import footprints
 from tirx.sim.ptx.tensor_maps import MAP_BYTES
 
 TOUCHING = ir.TensorLoad | ir.TensorStore | ir.Call
+_WRITING = class_bits(ir.TensorStore | ir.Call | ir.AddressOf)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Touch:
     """`node` touches `size` bytes of `root` at `place`, in the threads where `conditions` hold."""
 
@@ -69,6 +72,7 @@ class Touches:
                 self._pointers[stmt.tensor] = stmt.data
             elif isinstance(stmt.var.ty, ir.PointerType):
                 self._pointers[stmt.var] = stmt.value
+        self._sizes: dict[int, Expr] = {}
         self._by_node = {node: list(self._made_by(node)) for node in ir.find(function, TOUCHING)}
         self._written: dict[ir.Node, frozenset[Tensor]] = {}
         self.calls = [node for node in self._by_node if isinstance(node, ir.Call)]
@@ -76,6 +80,11 @@ class Touches:
         # Once an address has been a number, we cannot follow what is done with it.
         self.escaped = {self._root(each) for call in self.calls for each in _made_numbers(call)}
         self.escaped.add(UNKNOWN)
+
+    def _size(self, size: int) -> Expr:
+        if size not in self._sizes:
+            self._sizes[size] = ir.as_expr(size)
+        return self._sizes[size]
 
     def _root(self, pointer: Expr) -> Tensor:
         return self.roots[pointer_base(pointer)]
@@ -91,7 +100,7 @@ class Touches:
 
     def _made_by(self, node: ir.TensorLoad | ir.TensorStore | ir.Call) -> Iterator[Touch]:
         if not isinstance(node, ir.Call):
-            is_store, size = isinstance(node, ir.TensorStore), ir.as_expr(node.tensor.dtype.bytes)
+            is_store, size = isinstance(node, ir.TensorStore), self._size(node.tensor.dtype.bytes)
             yield Touch(node, node, self.roots[node.tensor], not is_store, is_store, size)
             return
 
@@ -99,7 +108,7 @@ class Touches:
         if isinstance(op, PtxOp):
             guard = args[-1:] * op.is_guarded
             for place in (args[at] for at in op.outputs):
-                size = ir.as_expr(place.dtype.bytes)
+                size = self._size(place.dtype.bytes)
                 yield Touch(node, place, root(place), False, True, size, conditions=guard)
             is_atomic = op.form.entry.mnemonic in ("atom", "red")
             for each in footprints(node):
@@ -177,15 +186,17 @@ def gathered(
     memo: dict[ir.Node, frozenset[Tensor]],
 ) -> frozenset[Tensor]:
     """The union of `own` over all that writes under `root`. Nested blocks are visited once."""
-    if not ir.contains(root, ir.TensorStore | ir.Call | ir.AddressOf):
+    if not root.classes & _WRITING:
         return frozenset()
     if root not in memo:
-        memo[root] = frozenset(own(root)).union(*(gathered(p, own, memo) for p in root.under))
+        memo[root] = frozenset(own(root)).union(*[gathered(p, own, memo) for p in root.under])
     return memo[root]
 
 
 def elements_in(tensor: Tensor) -> int:
     """0 if that is not a constant."""
+    if tensor.layout is None and all(isinstance(extent, ir.IntImm) for extent in tensor.shape):
+        return prod(map(int, tensor.shape))
     return evaluate(storage_size(tensor.ty, INT64), {}) or 0
 
 

@@ -7,7 +7,7 @@ large. Where the program asserts a range, any value in that range counts.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from math import prod
 
 from tirx import ir
@@ -57,21 +57,30 @@ class Witnesses:
         self.flags = Dependence(function, Touches(function), set(), unknown)
         if omitted := without_partner(function, self.flags):
             self.flags = Dependence(function, self.flags.touches, omitted, unknown)
-        conditions = preconditions(function)
-        self.proofs = Proofs(function, self.flags, conditions)
-        self.skeleton = cache(self._skeleton)
+        self._conditions = preconditions(function)
+        self.proofs = Proofs(function, self.flags, self._conditions)
+        self._skeletons: dict[Plan, Skeleton] = {}
         self.plan = Plan(profiles=profiler is not None)
-        self._consulted = set(ir.free_vars(function.body))
-        kept = self.skeleton(self.plan).function.body, *conditions
-        steering = {var for each in kept for var in ir.free_vars(each)}
-        self.arguments = Arguments(function, conditions, steering)
-        self._demands = set(self._for_the_caller())
         self.trials: list[Trial] = []  # those whose findings have been judged
         self.errors: dict[Key, Diagnostic] = {}
         self.suspicions: dict[Key, Diagnostic] = {}  # hints, for findings that are not believed
         self._followed: set[Location | None] = set()
         self._degenerate: Trial | None = None  # it has no second block or iteration to show
         self._runs: dict[tuple[Plan, tuple[int, ...], bool], Trial] = {}
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        kept = self.skeleton(self.plan).function.body, *self._conditions
+        steering = {var for each in kept for var in ir.free_vars(each)}
+        return Arguments(self.function, self._conditions, steering)
+
+    @cached_property
+    def _consulted(self) -> set[ir.Var]:
+        return set(ir.free_vars(self.function.body))
+
+    @cached_property
+    def _demands(self) -> set[Location | None]:
+        return set(self._for_the_caller())
 
     def _for_the_caller(self) -> Iterator[Location | None]:
         """The assertions, and the rules of tensor maps, that sizes and arguments have to meet."""
@@ -82,6 +91,11 @@ class Witnesses:
             ):
                 if (self.flags.of(demand) | self.flags.control[stmt]) & (SIZES | SCALARS):
                     yield stmt.loc
+
+    def skeleton(self, plan: Plan) -> Skeleton:
+        if plan not in self._skeletons:
+            self._skeletons[plan] = self._skeleton(plan)
+        return self._skeletons[plan]
 
     def _skeleton(self, plan: Plan) -> Skeleton:
         flags = self.flags
@@ -104,6 +118,8 @@ class Witnesses:
     def search(self, round_sizes: bool = False) -> None:
         """With `round_sizes`, only for faults that multiples of a tile would not avoid."""
         plan = self.plan
+        if not plan.profiles and self.skeleton(plan).is_idle:
+            return  # all is proved, and nobody asks what a run would cover
         for sizes, residue in self._choices(round_sizes):
             self._judge(trial := self._trial(plan, sizes), residue)
             if trial.outcome.halted_by and not trial.is_refused:

@@ -21,6 +21,7 @@ from tirx.engines.base import Compilation, Engine, Options, TensorDescription
 from tirx.ir.function import is_broken
 from tirx.ir.node import defined_vars
 from tirx.script import builder_program
+from tirx.transform.fuse_multiply_add import fuse_multiply_add
 from tirx.transform.pipeline import in_core_language
 
 _HEADER = "from __future__ import annotations\n\nfrom tirx.script import tirx as T\n\n\n"
@@ -74,7 +75,19 @@ class NativeCompilation(Compilation):
     def faults(self, *, hints: bool = False, round_sizes: bool = False) -> list[Diagnostic]:
         if isinstance(self._program, Portable):
             return list(self._program.unchecked) if hints else []
-        return check_module(self._module, self.target, hints=hints, round_sizes=round_sizes)
+        return check_module(
+            self._module, self.target, hints=hints, round_sizes=round_sizes, core=self._core()
+        )
+
+    def _core(self) -> ir.IRModule | None:
+        """The stage at which the checker starts, if lowering has been there already."""
+        if not self._stages or self._options.pipeline is not None:
+            return None
+        # Binding to a GPU makes parallel loops serial, and they are checked as they were written.
+        if self.trace["bind_target"].remarks:
+            return None
+        core: ir.IRModule = self.trace[fuse_multiply_add.name].module
+        return core
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         yield from (found := self.faults(hints=True))
