@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -22,8 +22,9 @@ from tirx.sim.core.addresses import RANK_SHIFT, SHARED_BASE
 from tirx.sim.core.allocation import WORD, Allocation
 from tirx.sim.core.findings import Findings, Related
 from tirx.sim.core.geometry import Geometry
+from tirx.sim.core.lazy import lazy
 from tirx.sim.core.space import AddressSpace
-from tirx.sim.core.values import NumpyType, Values, run_starts
+from tirx.sim.core.values import NumpyType, Values, all_of, any_of, run_starts
 
 HANDED_OVER = -1  # the instruction has rescheduled, parked or ended the threads itself
 
@@ -217,7 +218,7 @@ class Machine:
         self.shows_locals = False  # observers are told of every access of a local array
         self.on_compare: Callable[[object, Group, Values, Values], None] | None = None
 
-    @cached_property
+    @lazy
     def places(self) -> dict[str, Values]:
         """Where each thread is. Blocks, warps and clusters count from the machine's first."""
         geometry, ids = self.geometry, np.arange(self.size)
@@ -316,12 +317,12 @@ class Tracker:
     def executed(self, loc: Location | None) -> None: ...
 
 
-def _place(name: str) -> cached_property[Values]:
+def _place(name: str) -> lazy[Values]:
     def find(group: Group) -> Values:
         table = group.machine.places[name]
         return table if group.is_everyone else table.take(group.ids)
 
-    return cached_property(find)
+    return lazy(find)
 
 
 class Group:
@@ -358,9 +359,9 @@ class Group:
             ids = self.ids
             self.cache[size] = (
                 len(ids) % size == 0
-                and not (self.ranks[::size] % size).any()
-                and bool((ids[size - 1 :: size] - ids[::size] == size - 1).all())
-                and bool((self.ranks[::size] + size <= self.machine.geometry.threads).all())
+                and not any_of(self.ranks[::size] % size)
+                and all_of(ids[size - 1 :: size] - ids[::size] == size - 1)
+                and all_of(self.ranks[::size] + size <= self.machine.geometry.threads)
             )
         return bool(self.cache[size])
 
@@ -379,11 +380,15 @@ class Group:
     def spread(self, values: Values) -> Values:
         """`values` with an element for each thread."""
         if not values.ndim:
-            return np.full(len(self.ids), values, values.dtype)  # quicker than broadcasting
+            filled = np.empty(len(self.ids), values.dtype)  # quicker than broadcasting
+            filled[...] = values
+            return filled
+        if values.shape == self.ids.shape:
+            return values
         shape = (*values.shape[:-1], len(self.ids))
         return values if values.shape == shape else np.broadcast_to(values, shape)
 
-    @cached_property
+    @lazy
     def _whole_warps(self) -> Values | None:
         """If it is made of whole warps, which ones. NumPy moves those ten times as fast."""
         if self.may_repeat or self.machine.geometry.threads % WARP_SIZE:
@@ -497,7 +502,7 @@ class Touch:
         size = self.access.size
         return min(size, WORD) if self.allocation.owner == "thread" else size
 
-    @cached_property
+    @lazy
     def pieces(self) -> Values:
         """Indices into the allocation's data. Local memory may add a last axis, of words."""
         allocation, offsets, group = self.allocation, self.offsets, self.group

@@ -10,7 +10,7 @@ from tirx.sim.core.geometry import Geometry
 from tirx.sim.core.machine import HANDED_OVER, Finished, Group, Launch, Machine, Run, Started
 from tirx.sim.core.program import Program
 from tirx.sim.core.progress import Progress
-from tirx.sim.core.values import Values
+from tirx.sim.core.values import Values, all_of
 
 _PATIENCE = 64  # backward jumps before other groups get a turn, so that a spin loop is released
 _THREADS_PER_STEP = 512  # an instruction on this many threads takes about twice as long as on one
@@ -94,7 +94,7 @@ class _Scheduler:
 
     def _group(self, ids: Values, pc: int) -> Group:
         group = self.groups.get(key := (len(ids), int(ids[0]), int(ids[-1])))
-        if group is None or not (group.is_everyone or group.ids is ids or (group.ids == ids).all()):
+        if group is None or not (group.is_everyone or group.ids is ids or all_of(group.ids == ids)):
             if len(self.groups) > 64:
                 self.groups.clear()
             group = self.groups[key] = Group(self.machine, ids, pc)
@@ -113,7 +113,7 @@ class _Scheduler:
         """Run a group until it meets another, splits, waits or ends."""
         machine, run, code, ready = self.machine, self.run, self.machine.code, self.machine.ready
         observers, weight = run.observers, 1 + len(group.ids) / _THREADS_PER_STEP
-        meets_at = min((pc for pc in ready if pc > group.pc), default=len(code))
+        meets_at = min([pc for pc in ready if pc > group.pc], default=len(code))
         while True:
             instruction = code[here := group.pc]
             for observer in observers:

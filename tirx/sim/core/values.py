@@ -12,6 +12,8 @@ Values = NDArray[Any]  # or a NumPy scalar, which stands for all of its elements
 NumpyType = np.dtype[Any]
 
 _FAR = 1 << 56  # an offset under this fits int64
+_FEW = 4096  # up to here, most of a reduction's time is in starting it, and `argmin` starts sooner
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def uniform(value: np.generic) -> Values:
@@ -20,11 +22,11 @@ def uniform(value: np.generic) -> Values:
 
 
 def all_of(values: Values) -> bool:
-    return bool(values if values.size == 1 else values.all())
+    return bool(values) if values.size == 1 else np.count_nonzero(values) == values.size
 
 
 def any_of(values: Values) -> bool:
-    return bool(values if values.size == 1 else values.any())
+    return bool(values if values.size == 1 else np.count_nonzero(values))
 
 
 def row_major(base: Values, indices: list[Values], shape: list[Values], size: int) -> Values | None:
@@ -47,23 +49,32 @@ def row_major(base: Values, indices: list[Values], shape: list[Values], size: in
 
 def _all_below(indices: Values, extent: int) -> bool:
     """And not negative: such a number is a large one, taken as unsigned."""
-    greatest = int(indices.view(f"u{indices.itemsize}").max())
-    return greatest < extent and not greatest >> 8 * indices.itemsize - 1
+    top = greatest(indices.view(_UNSIGNED[indices.itemsize]))
+    return top < extent and not top >> 8 * indices.itemsize - 1
+
+
+def least(values: Values) -> int:
+    return int(values.item(values.argmin()) if values.size <= _FEW else values.min())
+
+
+def greatest(values: Values) -> int:
+    return int(values.item(values.argmax()) if values.size <= _FEW else values.max())
 
 
 def extremes(values: Values) -> tuple[int, int]:
-    return (int(values.min()), int(values.max())) if values.ndim else (int(values), int(values))
+    return (least(values), greatest(values)) if values.ndim else (int(values), int(values))
 
 
 def distinct(values: Values) -> list[int]:
-    if values.size and (values == values[0]).all():  # the usual case, with no sorting
+    if values.size and all_of(values == values[0]):  # the usual case, with no sorting
         return [int(values[0])]
     return [int(value) for value in np.unique(values)]
 
 
 def run_starts(*keys: Values) -> Values:
     """Where each run begins, in which none of `keys` changes."""
-    begins = np.ones(len(keys[0]), bool)
+    begins = np.empty(len(keys[0]), bool)
+    begins[:1] = True
     np.not_equal(keys[0][1:], keys[0][:-1], out=begins[1:])
     for key in keys[1:]:
         begins[1:] |= key[1:] != key[:-1]

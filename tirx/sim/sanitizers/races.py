@@ -1,13 +1,13 @@
 """Finds data races: two accesses to one place, not both reads or both atomic, in no order."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from tirx.sim.core.access import READ, WRITE, Scope
+from tirx.sim.core.lazy import lazy
 from tirx.sim.core.machine import Touch
-from tirx.sim.core.values import Values
+from tirx.sim.core.values import Values, any_of
 from tirx.sim.sanitizers.history import TIME_SHIFT, History
 from tirx.sim.sanitizers.reports import report_race
 from tirx.sim.sanitizers.shadow import Shadow
@@ -45,24 +45,25 @@ class _Check:
         self.time = self.history.note(touch.access, touch.group.pc)
         self.span = touch.span[0], touch.span[1] + self.size
 
-    @cached_property
+    @lazy
     def _shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(self.touch.pieces.shape, self.touch.ids.shape)
+        pieces, ids = self.touch.pieces.shape, self.touch.ids.shape
+        return ids if pieces in (ids, ()) else np.broadcast_shapes(pieces, ids)
 
     def _flat(self, values: Values) -> Values:
         return (
             values if values.shape == self._shape else np.broadcast_to(values, self._shape)
         ).ravel()
 
-    @cached_property
+    @lazy
     def pieces(self) -> Values:
         return self._flat(self.touch.pieces)
 
-    @cached_property
+    @lazy
     def ids(self) -> Values:
         return self._flat(self.touch.ids)
 
-    @cached_property
+    @lazy
     def who(self) -> Values:
         """Records with no time."""
         touch, cache, places = self.touch, self.touch.group.cache, self.machine.places
@@ -100,6 +101,8 @@ class _Check:
         return self.clocks.agents.view(space, access.follows) if space or access.follows else None
 
     def against(self, earlier: Accesses) -> None:
+        if not earlier.tables:
+            return
         tables = [each for each in earlier.tables.values() if each.overlaps(self.span)]
         if not tables or ("data-race", self.touch.access.loc) in self.machine.run.findings:
             return
@@ -137,7 +140,7 @@ class _Check:
         self, earlier: Accesses, table: Table, at: Values, records: Values, view: Values | None
     ) -> None:
         unknown = ~self._follows(self.ids[at], records, view)
-        if not unknown.any():
+        if not any_of(unknown):
             return
         at, records, shadow = at[unknown], records[unknown], self.shadow
         if earlier is shadow.writes:
@@ -231,7 +234,7 @@ class _Check:
         if isinstance(table, Log):
             self.shadow.make_room(table, accesses.summary, self.clocks)
 
-    @cached_property
+    @lazy
     def _records(self) -> Values:
         return self._flat(self.who + (self.time << TIME_SHIFT))
 
@@ -242,7 +245,7 @@ class _Check:
         if isinstance(table, Log):
             table.file()
         winners = table.latest.take(self.pieces)
-        if (lost := winners != self._records).any():
+        if any_of(lost := winners != self._records):
             if touch.access.scope:
                 lost &= ~self._share_scope(np.arange(len(lost)), winners)
             elif touch.stored is not None:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tirx.sim.core.allocation import Allocation
-from tirx.sim.core.values import Values
+from tirx.sim.core.values import Values, all_of, any_of, least
 from tirx.sim.sanitizers.history import TIME_SHIFT, WHO
+from tirx.sim.sync.clocks import widened
 
 _PAGES = 256
 _MOST_PENDING, _MOST_DISPLACED = 1 << 22, 1 << 22
@@ -28,17 +29,20 @@ class Summary:
     def __init__(self, size: int) -> None:
         self.shift = max((size - 1) // _PAGES, 15).bit_length()
         self.latest = np.zeros(((size >> self.shift) + 1, 0), np.int32)
+        self.newest = 0  # the latest time on any page
 
     def _pages(self, span: tuple[int, int]) -> slice:
         return slice(span[0] >> self.shift, (span[1] - 1 >> self.shift) + 1)
 
     def note(self, span: tuple[int, int], agents: Values | slice, time: int, width: int) -> None:
         if width > self.latest.shape[1]:
-            self.latest = np.pad(self.latest, ((0, 0), (0, width - self.latest.shape[1])))
-        self.latest[self._pages(span), agents] = time
+            self.latest = widened(self.latest, width)
+        self.latest[self._pages(span), agents] = self.newest = time
 
     def is_before(self, span: tuple[int, int], floor: Values) -> bool:
-        return bool((self.latest[self._pages(span)] <= floor[: self.latest.shape[1]]).all())
+        if not (floor := floor[: self.latest.shape[1]]).size:
+            return True
+        return self.newest <= least(floor) or all_of(self.latest[self._pages(span)] <= floor)
 
 
 class Table:
@@ -53,7 +57,8 @@ class Table:
         return span[0] < self.span[1] and self.span[0] < span[1]
 
     def _cover(self, span: tuple[int, int]) -> None:
-        self.span = min(self.span[0], span[0]), max(self.span[1], span[1])
+        if span[0] < self.span[0] or span[1] > self.span[1]:
+            self.span = min(self.span[0], span[0]), max(self.span[1], span[1])
 
     def add(self, pieces: Values, records: Values, span: tuple[int, int]) -> None:
         self._cover(span)
@@ -70,7 +75,7 @@ class Table:
         found = self.at(self.latest, pieces, size)
         width, found = found.shape[1], found.ravel()
         is_new = found != 0
-        if is_new.any():
+        if any_of(is_new):
             repeats = found[1:] == found[:-1]
             repeats[width - 1 :: width] &= owners[1:] == owners[:-1]
             is_new[1:] &= ~repeats
@@ -135,14 +140,14 @@ class Log(Table):
         for pieces, further, who, _, time in self.pending:
             pieces, records = (each.ravel() for each in np.broadcast_arrays(pieces + further, who))
             records, before = records + (time << TIME_SHIFT), latest.take(pieces)
-            if before.any():
+            if any_of(before):
                 self._displace(pieces, before, (before != 0) & ((before ^ records) & WHO != 0))
             latest[pieces] = records
             self._displace(pieces, records, latest.take(pieces) != records)
         self.pending, self.pending_size = [], 0
 
     def _displace(self, pieces: Values, records: Values, chosen: Values) -> None:
-        if chosen.any():
+        if any_of(chosen):
             self.displaced.append((pieces := pieces[chosen], records[chosen]))
             self.is_crowded[pieces] = True
             self.displaced_size += len(pieces)

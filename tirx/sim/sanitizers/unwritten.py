@@ -1,18 +1,24 @@
 """Finds reads of memory that nothing has written."""
 
+from functools import cache
+
 import numpy as np
 
 from tirx.sim.core.allocation import WORD, Allocation
 from tirx.sim.core.machine import Group, Touch, bits_type
-from tirx.sim.core.values import Values
+from tirx.sim.core.values import Values, all_of
 from tirx.sim.sanitizers.undefined import Undefined
 
 
 def mark(touch: Touch) -> None:
-    dtype = bits_type(touch.unit)
-    touch.allocation.written.view(dtype)[touch.pieces] = np.ones(touch.unit, np.uint8).view(dtype)[
-        0
-    ]
+    touch.allocation.written.view(bits_type(touch.unit))[touch.pieces] = _written(touch.unit)
+
+
+@cache
+def _written(size: int) -> np.generic:
+    """A piece that has a mark for each of its bytes."""
+    piece: np.generic = np.ones(size, np.uint8).view(bits_type(size))[0]
+    return piece
 
 
 def forget_local(group: Group, allocation: Allocation) -> None:
@@ -27,7 +33,7 @@ def check(touch: Touch, follows_values: bool) -> None:
     if allocation.owner == "block" and _is_span_written(touch):
         return
     found = np.atleast_1d(allocation.written.view(bits_type(touch.unit)).take(touch.pieces))
-    if (written := found.reshape(-1).view(np.uint8).reshape(-1, access.size)).all():
+    if all_of(written := found.reshape(-1).view(np.uint8).reshape(-1, access.size)):
         return
     ids, offsets = (each.ravel() for each in np.broadcast_arrays(touch.ids, touch.offsets))
     is_unwritten = np.broadcast_to(~written.all(axis=1), ids.shape)
@@ -59,4 +65,4 @@ def _is_span_written(touch: Touch) -> bool:
     """In all blocks. That is quicker to see than each piece, where the span is short."""
     allocation, (first, last) = touch.allocation, touch.span
     written: Values = allocation.written.reshape(-1, allocation.pitch)[:, first : last + touch.unit]
-    return written.size < 32 * touch.ids.size and bool(written.min())
+    return written.size < 32 * touch.ids.size and all_of(written)

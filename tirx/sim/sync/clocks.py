@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tirx.sim.core.machine import Component, Group, Machine
-from tirx.sim.core.values import Values, run_lengths, run_numbers, run_starts
+from tirx.sim.core.values import Values, all_of, run_lengths, run_numbers, run_starts
 from tirx.sim.sync.agents import NOBODY, Agents
 from tirx.sim.sync.flags import Flags
 from tirx.sim.sync.sets import Sets
@@ -23,8 +23,11 @@ _MANY_RUNS = 1024  # from here on, it is worth sorting out those that are alike
 
 
 def widened(times: Values, width: int) -> Values:
-    missing = width - times.shape[1]
-    return np.pad(times, ((0, 0), (0, missing))) if missing > 0 else times
+    if width <= times.shape[1]:
+        return times
+    wider = np.zeros((len(times), width), times.dtype)
+    wider[:, : times.shape[1]] = times
+    return wider
 
 
 @dataclass
@@ -83,7 +86,7 @@ class Clocks(Component):
         """Whether each of `ids` comes after what an agent of its cluster did at some time."""
         width, places = self.width, self.machine.places
         known: Values = times <= self.rows.take(self.row_of[ids] * width + agents)
-        if not known.all():
+        if not all_of(known):
             holders, me = self.agents.holders[agents], places["in_cluster"][ids]
             at = places["clusters"][ids] * width + agents
             known |= (holders == me) & ((agents == me) | (times <= self.own.take(at)))

@@ -1,9 +1,8 @@
 """Threads in sets, such as those that meet at each block's barrier."""
 
-from functools import cached_property
-
 import numpy as np
 
+from tirx.sim.core.lazy import lazy
 from tirx.sim.core.machine import Group, Machine
 from tirx.sim.core.values import Values, run_lengths, run_starts
 
@@ -28,16 +27,16 @@ class Sets:
     def __len__(self) -> int:
         return len(self.starts)
 
-    @cached_property
+    @lazy
     def numbers(self) -> Values:
         """Each thread's set."""
         return np.arange(len(self)).repeat(self.lengths)
 
-    @cached_property
+    @lazy
     def clusters(self) -> Values:
         return self.machine.places["clusters"].take(self.ids[self.starts])
 
-    @cached_property
+    @lazy
     def members(self) -> Values:
         """For each set, which threads of its cluster it has. One more column has none."""
         width = self.machine.geometry.cluster_threads + 1
@@ -45,7 +44,7 @@ class Sets:
         members.put(self.numbers * width + self.machine.places["in_cluster"][self.ids], True)
         return members
 
-    @cached_property
+    @lazy
     def warps(self) -> tuple[Values, Values]:
         """The set and the number in its cluster of each warp that has a member."""
         places = self.machine.places
