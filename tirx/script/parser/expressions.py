@@ -7,7 +7,7 @@ from typing import Any
 
 from tirx.diagnostics import TirxError, error
 from tirx.script.parser.source import locate
-from tirx.script.parser.syntax import Positioned, assigned_names, hook, hook_name, thunk
+from tirx.script.parser.syntax import Positioned, assigned_names, at, hook, hook_name, thunk
 
 _COMPARISONS = {
     ast.Lt: "lt_",
@@ -23,6 +23,7 @@ _COMPARISONS = {
 }
 _LANGUAGE = ("T", "Tx", "range")
 _DISPLAYS = ast.List | ast.Tuple | ast.Dict | ast.ListComp | ast.DictComp | ast.GeneratorExp
+_POSITIONS = frozenset(ast.expr._attributes)
 _ON_TEXT = ("print", "str", "repr", "format", "join")
 
 
@@ -35,7 +36,7 @@ def _may_be_a_format(left: ast.expr, right: ast.expr) -> bool:
 def _is_users(call: ast.Call) -> bool:
     """Whether it may keep its arguments, or assign to a mutable scalar."""
     root = call.func
-    while isinstance(root, ast.Attribute | ast.Subscript):
+    while isinstance(root, (ast.Attribute, ast.Subscript)):
         root = root.value
     return not (isinstance(root, ast.Name) and root.id in _LANGUAGE)
 
@@ -67,14 +68,23 @@ class ExprTranspiler:
 
     def visit(self, node: Any, is_consumed: bool = False) -> Any:
         """`is_consumed` says that the language takes it at once, as it does a shape."""
-        match node:
-            case ast.Name(id=name, ctx=ast.Load()) if name not in self.hidden:
-                if not self.may_have_ended(name):
-                    return node
-                self.reads += 1
-                return hook(node, "read_", name)
-            case ast.Name() | ast.Constant():
+        if isinstance(node, ast.Name):
+            is_read = isinstance(node.ctx, ast.Load) and node.id not in self.hidden
+            if not (is_read and self.may_have_ended(node.id)):
                 return node
+            self.reads += 1
+            return hook(node, "read_", node.id)
+        if isinstance(node, ast.Constant):
+            return node
+        if isinstance(node, ast.Attribute):
+            owner = self.visit(node.value)
+            return (
+                node if owner is node.value else at(node, ast.Attribute(owner, node.attr, node.ctx))
+            )
+        match node:
+            case ast.BinOp(left=left, op=op, right=right) if not isinstance(op, ast.Mod):
+                a, b = self.in_order([left, right])
+                return node if a is left and b is right else at(node, ast.BinOp(a, op, b))
             case ast.Compare(left=left, ops=[op], comparators=[right]):
                 return hook(node, _COMPARISONS[type(op)], *self.in_order([left, right]))
             case ast.Compare(left=left, comparators=[right, *rest]):
@@ -158,9 +168,9 @@ class ExprTranspiler:
             if isinstance(value, list):
                 setattr(made, name, items := list(value))
                 slots += [(items, at) for at, item in enumerate(value) if isinstance(item, ast.AST)]
-            elif name == "func" or (
-                name == "value" and isinstance(node, ast.Attribute | ast.Subscript)
-            ):
+            elif name in _POSITIONS:
+                continue
+            elif name == "func" or (name == "value" and isinstance(node, ast.Subscript)):
                 setattr(made, name, self.visit(value))
             elif isinstance(value, ast.AST) and value._fields:
                 slots.append((vars(made), name))

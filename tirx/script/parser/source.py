@@ -17,6 +17,8 @@ from tirx.diagnostics.source import split_lines
 from tirx.ir.traversal import deep_recursion, few_collections
 
 _LONGEST, _DEEPEST = 4_000_000, 5000
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")  # the fields that hold statements
+_SIMPLE = ast.Assign | ast.Expr | ast.AugAssign | ast.AnnAssign | ast.Return
 _TYPE_PARAMS = re.compile(r"([ \t]*def[ \t]+\w+)\[([^][()]+)\]\(")
 _SIZE = re.compile(r"(\w+)\s*(?::\s*(?:\w+\.)*(\w+))?")
 
@@ -49,11 +51,12 @@ def locate(path: str, node: ast.stmt | ast.expr | ast.arg | ast.keyword | ast.al
 def _functions(
     node: ast.AST, owner: ast.ClassDef | None = None
 ) -> Iterator[tuple[ast.FunctionDef, ast.ClassDef | None]]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.FunctionDef):
-            yield child, owner
-        if not isinstance(child, ast.expr):
-            yield from _functions(child, child if isinstance(child, ast.ClassDef) else None)
+    for name in _BLOCKS:
+        for child in getattr(node, name, ()):
+            if isinstance(child, ast.FunctionDef):
+                yield child, owner
+            if not isinstance(child, _SIMPLE):
+                yield from _functions(child, child if isinstance(child, ast.ClassDef) else None)
 
 
 def _parse(path: str, lines: list[str]) -> ast.Module:

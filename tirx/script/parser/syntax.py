@@ -12,6 +12,7 @@ A = TypeVar("A", bound=ast.AST)
 Positioned = ast.stmt | ast.expr | ast.arg
 
 HOOKS = "_T"
+_LOAD = ast.Load()
 
 
 def at(source: Positioned, node: A) -> A:
@@ -29,7 +30,7 @@ def spanning(start: Positioned, end: Positioned) -> ast.Pass:
 
 
 def load(source: Positioned, name: str) -> ast.Name:
-    return at(source, ast.Name(name, ast.Load()))
+    return at(source, ast.Name(name, _LOAD))
 
 
 def assign(source: Positioned, name: str, value: ast.expr) -> ast.Assign:
@@ -46,11 +47,13 @@ def hook_name(source: Positioned, name: str) -> ast.Attribute:
 def hook(source: Positioned, hook: str, /, *args: Any, **keywords: Any) -> ast.Call:
     """A call of the hook `hook`. Arguments that are not syntax become constants."""
 
-    def syntax(value: Any) -> ast.expr:
-        return value if isinstance(value, ast.expr) else at(source, ast.Constant(value))
+    given = [_as_syntax(source, arg) for arg in args]
+    named = [at(source, ast.keyword(key, _as_syntax(source, v))) for key, v in keywords.items()]
+    return at(source, ast.Call(hook_name(source, hook), given, named))
 
-    named = [at(source, ast.keyword(key, syntax(value))) for key, value in keywords.items()]
-    return at(source, ast.Call(hook_name(source, hook), [syntax(arg) for arg in args], named))
+
+def _as_syntax(source: Positioned, value: Any) -> ast.expr:
+    return value if isinstance(value, ast.expr) else at(source, ast.Constant(value))
 
 
 def statement(value: ast.expr) -> ast.Expr:
@@ -87,8 +90,10 @@ def assigned_names(stmts: Iterable[ast.AST]) -> set[str]:
         if isinstance(node, ast.Name):
             if isinstance(node.ctx, ast.Store):
                 names.add(node.id)
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+        elif isinstance(node, ast.Assign):
+            stack += node.targets
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):
             names.add(node.name)
-        elif isinstance(node, ast.Tuple | ast.List) or not isinstance(node, ast.expr):
+        elif isinstance(node, (ast.Tuple, ast.List)) or not isinstance(node, (ast.expr, ast.Expr)):
             stack += ast.iter_child_nodes(node)
     return names

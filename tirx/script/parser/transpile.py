@@ -23,6 +23,10 @@ def is_constexpr(param: ast.arg) -> bool:
     return param.annotation is not None and ast.unparse(param.annotation).endswith("constexpr")
 
 
+def _spelling(node: ast.expr) -> str:
+    return node.id if isinstance(node, ast.Name) else ast.unparse(node)
+
+
 @dataclass(eq=False)
 class _Block:
     loop_assigns: set[str] = field(default_factory=set)  # empty unless this is a loop's body
@@ -100,10 +104,11 @@ class Transpiler:
         # A parameter that is fixed but is no constant is absent: it keeps its place, as None.
         absent = [p for p in params if p.arg in fixed and not is_constexpr(p)]
         params = [param for param in params if param.arg not in fixed or param in absent]
-        annotations = [part for p in params if p.annotation for part in ast.walk(p.annotation)]
-        mentioned = {part.id for part in annotations if isinstance(part, ast.Name)}
         # A scalar that a shape mentions must exist before that shape, even if it comes later.
-        sizes = [p for p in params if p.arg in mentioned and not isinstance(p.annotation, ast.Call)]
+        if sizes := [p for p in params if not isinstance(p.annotation, ast.Call)]:
+            parts = (part for p in params if p.annotation for part in ast.walk(p.annotation))
+            mentioned = {part.id for part in parts if isinstance(part, ast.Name)}
+            sizes = [p for p in sizes if p.arg in mentioned]
         for param in sizes:
             ty = param.annotation and self.expr(param.annotation)
             yield self.parameter(
@@ -296,7 +301,7 @@ class Transpiler:
         plain = [each.value if isinstance(each, ast.Starred) else each for each in targets]
         if not all(isinstance(target, ast.Name) for target in plain):
             raise self.exprs.unsupported(node.target, "a loop target that is not a name")
-        names, spelt = tuple(map(ast.unparse, plain)), tuple(map(ast.unparse, targets))
+        names, spelt = tuple(map(_spelling, plain)), tuple(map(_spelling, targets))
         written = names[0] if isinstance(node.target, ast.Name) else spelt
         frame: ast.expr = hook(syntax.spanning(node, node.iter), "for_", iterable, names=written)
         frame = self.header("loop", node.iter, frame, written)
