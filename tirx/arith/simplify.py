@@ -5,13 +5,11 @@ Floating arithmetic is only ever folded: `x + 0.0` and `x * 0.0` are not `x` and
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from tirx import ir
 from tirx.arith.constants import evaluate, fold_constant
 from tirx.arith.facts import OPPOSITE, Facts, is_integer
 from tirx.arith.numbering import Numbering
-from tirx.arith.polynomial import Poly
+from tirx.arith.sums import Sum
 from tirx.ir import BOOL, DType, Effect, Expr, IntImm
 
 _LONGEST_SUM = 24  # operators; regrouping at every level of a longer sum would be quadratic
@@ -26,48 +24,6 @@ def simplify(expr: Expr, facts: Facts | None = None) -> Expr:
     if isinstance(expr, _CONSTANT):
         return expr
     return ir.rewrite(expr, _Simplifier(facts or Facts()).rule)
-
-
-@dataclass
-class _Sum:
-    """`constant + factor * term + ...`, with the terms keyed by value number."""
-
-    ty: DType
-    terms: dict[int, tuple[int, Expr]] = field(default_factory=dict)
-    constant: int = 0
-    operators: int = 0  # how many it was written with
-
-    def signed(self, factor: int) -> int:
-        half = 1 << self.ty.bits - 1
-        return (factor + half) % (2 * half) - half
-
-    def _parts(self) -> list[tuple[int, Expr | None]]:
-        """Factors and terms, with one that is added in the lead. The constant has no term."""
-        given = *self.terms.values(), (self.constant, None)
-        parts = [(factor, term) for each, term in given if (factor := self.signed(each))]
-        if parts and parts[0][0] < 0:
-            lead = next((at for at, (factor, _) in enumerate(parts) if factor > 0), 0)
-            parts.insert(0, parts.pop(lead))
-        return parts
-
-    def cost(self) -> int:
-        """The number of operators that `build` would take."""
-        operators = 0
-        for at, (factor, term) in enumerate(self._parts()):
-            operators += (at > 0) + (term is not None and (abs(factor) if at else factor) != 1)
-        return operators
-
-    def build(self) -> Expr:
-        total = None
-        for factor, term in self._parts():
-            subtracts = factor < 0 and total is not None
-            times = -factor if subtracts else factor
-            if term is None:
-                term = IntImm(self.ty, self.ty.wrap(times))
-            elif times != 1:
-                term = ir.Mul(term, IntImm(self.ty, self.ty.wrap(times)))
-            total = term if total is None else (ir.Sub if subtracts else ir.Add)(total, term)
-        return IntImm(self.ty, 0) if total is None else total
 
 
 class _Simplifier:
@@ -168,8 +124,8 @@ class _Simplifier:
     def survives(self, value: Expr, ty: DType) -> bool:
         return is_integer(value) and ty.is_int and all(map(ty.holds, self.facts.bounds(value)))
 
-    def as_sum(self, expr: Expr) -> _Sum | None:
-        total, pending = _Sum(expr.dtype), [(expr, 1)]
+    def as_sum(self, expr: Expr) -> Sum | None:
+        total, pending = Sum(expr.dtype), [(expr, 1)]
         while pending:
             part, factor = pending.pop()
             if isinstance(part, IntImm):
@@ -206,7 +162,7 @@ class _Simplifier:
             self.rejoin(total)
         return total.build() if total.cost() < total.operators else expr
 
-    def rejoin(self, total: _Sum) -> None:
+    def rejoin(self, total: Sum) -> None:
         """`x // c * c + x % c` is `x`: an index that was split, and is flattened again."""
         for key, (_, term) in list(total.terms.items()):
             match term:
@@ -224,27 +180,16 @@ class _Simplifier:
         """Write the dividend as `by * whole + rest`, which pays if `rest // by` is a constant."""
         if (total := self.as_sum(expr.a)) is None:
             return expr
-        whole, rest = _Sum(total.ty), _Sum(total.ty, constant=total.constant)
-        for key, (factor, term) in total.terms.items():
-            if factor % by:
-                rest.terms[key] = factor, term
-            else:
-                whole.terms[key] = factor // by, term
-        if self.exact(total) != self.facts.value(expr.a):
+        whole, rest = total.split(by)
+        if total.value(self.facts) != self.facts.value(expr.a):
             return expr  # the dividend may wrap
-        low, high = self.facts.bounds(self.exact(rest))
+        low, high = self.facts.bounds(rest.value(self.facts))
         if low // by == high // by:
             whole.constant, rest.constant = low // by, rest.constant - low // by * by
             return (whole if isinstance(expr, ir.FloorDiv) else rest).build()
         if whole.terms and isinstance(expr, ir.FloorMod) and all(map(total.ty.holds, (low, high))):
             return ir.FloorMod(rest.build(), expr.b)
         return expr
-
-    def exact(self, total: _Sum) -> Poly:
-        value = Poly.of(total.constant)
-        for factor, term in total.terms.values():
-            value = value.plus(self.facts.value(term), factor)
-        return value
 
 
 def _linear(vector: Expr) -> tuple[Expr, Expr] | None:

@@ -64,13 +64,13 @@ class _Sharing:
         if not expr.CHILDREN:
             return
         if (value := self.values.get(number := self.number(expr))) is None:
-            loads = expr.tensor if isinstance(expr, ir.TensorLoad) else None
+            loads = expr.tensor if isinstance(expr, (ir.TensorLoad, ir.AddressOf)) else None
             value = self.values[number] = _Value(expr, loads=loads)
         # The first and last use decide where it goes; three say that it is used often.
         uses = sorted(value.uses + where)
         value.uses = uses if len(uses) <= 3 else [uses[0], uses[1], uses[-1]]
         if user and value.indexes is None:
-            value.indexes = user.loads
+            value.indexes = user.indexes if _is_displaced(user) else user.loads
         value.in_index |= value.indexes is not None or bool(user and user.in_index)
 
     def choose(self) -> None:
@@ -85,7 +85,7 @@ class _Sharing:
                 if bind and self.number(bind.value) == number:
                     self.names[number], uses = bind.var, [place]
                 elif len(uses) > 2 or any(part.CHILDREN for part in ir.children(value.expr)):
-                    if not _is_trivial(value.expr):
+                    if not (_is_trivial(value.expr) or _is_displaced(value)):
                         self.names[number], uses = _variable(value), [place]
                         self.new_before[place].insert(0, number)
             for part in value.expr.under:
@@ -137,6 +137,12 @@ def _is_trivial(expr: Expr) -> bool:
         case ir.Cast(value=ir.Var()) | ir.Unary(a=ir.Var()):
             return True
     return not any(isinstance(part, ir.Var) or part.CHILDREN for part in ir.children(expr))
+
+
+def _is_displaced(value: _Value) -> bool:
+    """Whether it is an index that ends in `+ 1` or the like. The rest is what deserves a name."""
+    expr = value.expr
+    return value.indexes is not None and isinstance(expr, ir.Add) and isinstance(expr.b, ir.IntImm)
 
 
 def _before_all(first: Position, last: Position) -> Position:
