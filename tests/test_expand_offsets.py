@@ -33,8 +33,13 @@ def test_neighbours_are_at_constant_distances_from_one_offset():
 
 
 def test_a_name_that_hides_nothing_is_kept():
-    code = cuda((64, 8), 'row = T.cuda.block_idx("x") * 32 + t\nB[row, 1] = A[row, 2]', grid=2)
-    assert "row * 8" in code
+    body = 'row = T.cuda.block_idx("x") * 32 + t\nB[row, t % 8] = A[row, 2]'
+    assert "row * 8 + (t & 7)" in cuda((64, 8), body, grid=2)
+
+
+def test_a_name_is_written_out_if_scaling_it_is_all_that_an_offset_does():
+    body = 'i = T.cuda.block_idx("x") * 32 + t\nB[i, 1] = A[i, 2]'
+    assert "(int)blockIdx.x * 256 + t * 8" in cuda((64, 8), body, grid=2)
 
 
 def test_a_loop_variable_comes_out_of_a_division():
@@ -46,6 +51,7 @@ def test_a_loop_variable_comes_out_of_a_division():
     ("place", "offset"),
     [
         ("i // 12, i // 4 % 3, i % 4", "A[i]"),
+        ("i // 12, i // 4 % 3, 0", "A[(i >> 2) * 4]"),
         ("0, i // 4 % 3, i % 4", "A[i % 12]"),
         ("i // 12, i // 3 % 3, i % 4", "A[z * 12 + y * 4 + x]"),
     ],

@@ -50,15 +50,17 @@ class _Expander:
         return self.access(stmt, facts)
 
     def bind(self, var: Var, value: Expr, facts: Facts) -> None:
-        """A name stays in the code unless it hides a constant or a loop's variable."""
+        """A name stays in offsets unless it hides a constant, a loop's variable or a factor."""
         if self.is_natural(value, facts):
             self.natural.add(var)
         if not facts.launch or value.effects & Effect.PINNED or isinstance(value, ir.Call):
             return
         self.values[var], total = value, self.sum_of(value, facts)
+        is_plain = not value.under or (isinstance(value, ir.Mul) and isinstance(value.b, IntImm))
         has_steps = any(term in self.loops for _, term in total.terms.values())
-        if (total.constant or has_steps or not value.under) and len(total.terms) <= _MOST_TERMS:
-            self.sums[var] = total
+        if total.constant or has_steps or (is_plain and len(total.terms) <= 1):
+            if len(total.terms) <= _MOST_TERMS:
+                self.sums[var] = total
 
     def access(self, node: Any, facts: Facts) -> Any:
         if not (isinstance(node, Access) and facts.launch and len(node.indices) == 1):
@@ -72,6 +74,12 @@ class _Expander:
         total = self.sum_of(offset, facts)
         if len(total.terms) > 1:
             self.join_digits(total, facts)
+        elif total.terms:
+            ((factor, term),) = total.terms.values()
+            # nvcc takes `i * 4` to be too cheap to keep, and makes its address anew in each branch.
+            if factor > 1 and isinstance(value := self.values.get(term), ir.Add):
+                total = Sum(total.ty, constant=total.constant)
+                self.collect(value, factor, total, facts)
         if self.number(new := total.build()) == self.number(offset):
             return node
         if not self.is_safe(total, facts):
@@ -140,21 +148,21 @@ class _Expander:
 
     def join_digits(self, total: Sum, facts: Facts) -> None:
         """`i // 784 * 784 + i // 28 % 28 * 28 + i % 28` is `i`: a flat index, split into axes."""
-        digits = {key: d for key, (_, term) in total.terms.items() if (d := self.digit(term))}
-        for key, lowest in digits.items():
-            if lowest.weight > 1 or not (factor := total.terms.get(key, (0,))[0]):
-                continue
-            chain, span = [key], lowest.base
-            for other, digit in sorted(digits.items(), key=lambda each: each[1].weight):
-                if other in chain or self.number(digit.whole) != self.number(lowest.whole):
-                    continue
-                if digit.weight == span and total.terms.get(other, (0,))[0] == factor * span:
+        found = [(key, d) for key, (_, term) in total.terms.items() if (d := self.digit(term))]
+        found.sort(key=lambda each: each[1].weight)
+        for at, (key, (whole, weight, span)) in enumerate(found):
+            factor, chain = total.terms.get(key, (0,))[0], [key]
+            for other, digit in found[at + 1 :] if factor else ():
+                is_next = digit.weight == weight * span
+                is_next &= total.terms.get(other, (0,))[0] == factor * span
+                if is_next and self.number(digit.whole) == self.number(whole):
                     chain.append(other)
                     span *= digit.base
-            if len(chain) > 1 and total.ty.holds(span):
+            if len(chain) > 1 and total.ty.holds(weight) and total.ty.holds(span):
                 for each in chain:
                     del total.terms[each]
-                self.collect(lowest.whole % span if span else lowest.whole, factor, total, facts)
+                joined = whole // weight if weight > 1 else whole
+                self.collect(joined % span if span else joined, factor, total, facts)
 
     def is_safe(self, total: Sum, facts: Facts) -> bool:
         """Whether no step overflows, unless one did before. In C that would be undefined."""
