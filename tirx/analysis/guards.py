@@ -64,12 +64,12 @@ class _Walker:
     def learn_shape(self, var: ir.Var) -> None:
         for extent in var.shape if isinstance(var, ir.Tensor) else ():
             if isinstance(extent, ir.Var):
-                self.facts.assume_between(extent, 0, extent.dtype.highest)
+                self.facts.later(self.facts.assume_between, extent, 0, extent.dtype.highest)
 
     def learn_launch(self, launch: ir.LaunchConfig) -> None:
         for extent, most in zip(launch.grid + launch.block, MAX_GRID + MAX_BLOCK, strict=True):
             self.facts.assume_between(extent, 1, most)
-        self.facts.launch = launch
+        self.facts.enter_kernel(launch)
 
     def block(self, block: SeqStmt) -> SeqStmt:
         done = list(block.seq)
@@ -111,20 +111,22 @@ class _Walker:
         return part
 
     def learn_inside(self, stmt: Stmt, is_last: bool) -> None:
+        facts = self.facts
         match stmt:
             case ir.If():
-                self.facts.assume(stmt.condition, holds=not is_last)
+                facts.later(facts.assume, stmt.condition, not is_last)
             case ir.While():
-                self.facts.assume(stmt.condition)
+                facts.later(facts.assume, stmt.condition)
             case ir.For():
-                self.facts.enter_loop(stmt)
+                facts.later(facts.enter_loop, stmt)
             case ir.DeviceEntry():
                 self.learn_launch(stmt.launch)
 
     def learn_after(self, stmt: Stmt) -> None:
+        facts = self.facts
         if isinstance(stmt, ir.Bind):
-            self.facts.bind(stmt.var, stmt.value)
+            facts.later(facts.bind, stmt.var, stmt.value)
         elif isinstance(stmt, ir.If) and ends_in_jump(stmt.then_case):
-            self.facts.assume(stmt.condition, holds=False)
+            facts.later(facts.assume, stmt.condition, False)
         elif isinstance(stmt, ir.AssertStmt) and not stmt.is_assumed:
-            self.facts.assume(stmt.condition)  # but a broken promise must not drop a check
+            facts.later(facts.assume, stmt.condition)  # but a broken promise must not drop a check

@@ -8,8 +8,7 @@ inequalities that come from loops, guards and its own definition.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from operator import add, mul, sub
 from typing import Any
 
@@ -19,6 +18,7 @@ from tirx.ir import DType, Effect, Expr
 
 _LARGEST_POLY = 16  # atoms; a larger value gets an atom of its own
 _FACTS_TRIED = 6  # the latest inequalities about each monomial
+_ANYTHING = -(2**64), 2**64
 _NOTHING = Poly.of(0)  # stands for what is not an integer
 _RING: dict[type, Callable[[Poly, Poly], Poly]] = {ir.Add: add, ir.Sub: sub, ir.Mul: mul}
 OPPOSITE: dict[type, type[ir.Compare]] = {
@@ -43,6 +43,32 @@ def _low_bit(value: Poly) -> int:
     return divisor & -divisor
 
 
+class _Scope:
+    """It opens only once what came before it has been learnt, which has to outlast it."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._launch = facts, facts.launch
+        self._position, self._mark = len(facts._pending), -1
+
+    def _open(self) -> None:
+        self._mark = len(self._facts._undo)
+
+    def __enter__(self) -> None:
+        self._facts.later(self._open)
+
+    def __exit__(self, *_: object) -> None:
+        facts = self._facts
+        if self._mark < 0:  # nothing was asked inside
+            del facts._pending[self._position :]
+            return
+        facts._pending.clear()
+        while len(facts._undo) > self._mark:
+            table, key, before = facts._undo.pop()
+            table[key] = before
+        facts.launch = self._launch
+        facts._values.clear()
+
+
 class Facts:
     def __init__(self, *, overflows: bool = True) -> None:
         """Without `overflows`, int32 and int64 arithmetic is taken to be that of mathematics."""
@@ -55,19 +81,24 @@ class Facts:
         self._undo: list[tuple[dict[Any, Any], Any, Any]] = []
         # Emptied whenever something is learnt: a shared load may have another value by then.
         self._values: dict[ir.Node, Poly] = {}
+        self._pending: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self) -> _Scope:
         """Forget, on leaving, what was learnt inside."""
-        mark, launch = len(self._undo), self.launch
-        try:
-            yield
-        finally:
-            while len(self._undo) > mark:
-                table, key, before = self._undo.pop()
-                table[key] = before
-            self.launch = launch
-            self._values.clear()
+        return _Scope(self)
+
+    def later(self, learn: Callable[..., None], *args: Any) -> None:
+        """Call `learn(*args)` before the next question. Most passes ask few, so it may never be."""
+        self._pending.append((learn, args))
+
+    def _catch_up(self) -> None:
+        pending, self._pending = self._pending, []
+        for learn, args in pending:
+            learn(*args)
+
+    def enter_kernel(self, launch: ir.LaunchConfig) -> None:
+        self._catch_up()
+        self.launch = launch
 
     def bind(self, var: ir.Var, value: Expr) -> None:
         if is_integer(var):
@@ -114,6 +145,8 @@ class Facts:
 
     def value(self, expr: Expr) -> Poly:
         """The exact value of an integer expression, after any wrapping."""
+        if self._pending:
+            self._catch_up()
         if (known := self._values.get(expr)) is None:
             if expr.under:
                 return ir.fold(expr, self._describe, self._values)
@@ -122,12 +155,16 @@ class Facts:
 
     def bounds(self, value: Expr | Poly, depth: int = 2) -> Interval:
         """The range of a value, found by chaining up to `depth` inequalities."""
+        if self._pending:
+            self._catch_up()
         poly = value if isinstance(value, Poly) else self.value(value)
         if depth == 0 or self._inequalities.keys().isdisjoint(poly.terms):
             return poly.interval(self._ranges)
         return self._lowest(poly, depth), -self._lowest(-poly, depth)
 
     def non_negative(self, value: Expr | Poly) -> bool:
+        if self._pending:
+            self._catch_up()
         return self._lowest(value if isinstance(value, Poly) else self.value(value), 3, 0) >= 0
 
     def divisor(self, expr: Expr) -> int:
@@ -216,8 +253,8 @@ class Facts:
         if low >= high:
             return Poly.of(low)
         atom = self._atoms.setdefault(key, len(self._atoms))
-        self._ranges.setdefault(atom, (-(2**64), 2**64))
-        self._narrow(atom, low, high)
+        if self._ranges.setdefault(atom, _ANYTHING) != (low, high):
+            self._narrow(atom, low, high)
         return Poly({(atom,): 1})
 
     def _multiple(self, key: object, stride: int, phase: int, low: int, high: int) -> Poly:

@@ -264,8 +264,9 @@ class _Analysis:
                 is_first_only = writes and step
                 active = active.take([0], at) if is_first_only else active.any(at, keepdims=True)
         active = active & (elements >= 0) & (elements < len(storage.first))
-        elements, time, active = np.broadcast_arrays(elements, time % storage.span, active)
-        return elements[active], time[active]
+        zeros = np.zeros(np.broadcast(time, active).shape, np.int64)  # quicker than broadcasting
+        active = active | (zeros != 0)
+        return (elements + zeros)[active], (time % storage.span + zeros)[active]
 
     def is_written(self, touch: Touch) -> bool:
         storage = self.storage[touch.root]

@@ -27,4 +27,7 @@ def combine(node: ir.Node, parts: list[Values]) -> Values:
 
 
 def is_too_large(*arrays: Values) -> bool:
-    return prod(np.broadcast_shapes(*(each.shape for each in arrays))) > MOST_ELEMENTS
+    return (
+        prod([each.size for each in arrays]) > MOST_ELEMENTS
+        and prod(np.broadcast_shapes(*(each.shape for each in arrays))) > MOST_ELEMENTS
+    )

@@ -20,7 +20,9 @@ from tirx.ir import Tensor
 # An index, the digit's weight, and what the lesser terms add to the digit. An index of None says
 # that the access is made for only one value of the coordinate, which is the last number.
 Digit = tuple[Hashable, int, int]
-_RANKS = (cuda.LINEAR_THREAD_ID, cuda.WARP_ID, cuda.LANE_ID)
+_BLOCK = [cuda.along(cuda.BLOCK_IDX, axis) for axis in cuda.AXES]
+_THREAD = [cuda.along(cuda.THREAD_IDX, axis) for axis in cuda.AXES]
+_RANKS = [ir.Call(op, (), ir.INT32) for op in (cuda.LINEAR_THREAD_ID, cuda.WARP_ID, cuda.LANE_ID)]
 
 
 class Ownership:
@@ -95,11 +97,9 @@ class Ownership:
 
 class KernelOwnership(Ownership):
     def __init__(self, facts: Facts) -> None:
-        self._block, self._thread = (
-            [facts.value(cuda.along(op, axis)) for axis in cuda.AXES]
-            for op in (cuda.BLOCK_IDX, cuda.THREAD_IDX)
+        self._block, self._thread, self._ranks = (
+            [facts.value(call) for call in calls] for calls in (_BLOCK, _THREAD, _RANKS)
         )
-        self._ranks = [facts.value(ir.Call(op, (), ir.INT32)) for op in _RANKS]
         super().__init__((*self._block, *self._thread, *self._ranks), facts)
 
     def blocks_are_apart(self, root: Tensor) -> bool:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from types import CodeType, FrameType
 from typing import Any
@@ -107,7 +107,11 @@ def link(steps: Sequence[Location]) -> Location | None:
     for step in reversed(steps):
         if linked and linked.contains(step):
             linked = linked.inlined_from
-        linked = replace(step, inlined_from=linked) if linked else step
+        if linked:
+            step = Location(
+                step.path, step.line, step.column, step.end_line, step.end_column, linked
+            )
+        linked = step
     return linked
 
 
@@ -143,15 +147,19 @@ class Tracker:
         self._held: list[CodeType] = []  # which keeps each id unique
 
     def here(self) -> Location | None:
-        steps, known = [], self._places
+        steps, known, base = [], self._places, self.base
         frame: FrameType | None = sys._getframe(2)
         while frame:
-            if (key := id(frame.f_code)) not in known:
-                self._held.append(frame.f_code)
-                known[key] = _Places(frame.f_code) if is_user_frame(frame) else None
-            if (places := known[key]) is not None:
+            try:
+                places = known[id(frame.f_code)]
+            except KeyError:
+                self._held.append(code := frame.f_code)
+                places = known[id(code)] = _Places(code) if is_user_frame(frame) else None
+            if places is not None:
                 steps.append(places[frame.f_lasti])
-            frame = None if frame is self.base else frame.f_back
+            if frame is base:
+                break
+            frame = frame.f_back
         return steps[0] if len(steps) == 1 else link(steps)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import (
@@ -61,6 +61,9 @@ class Node(_Summary):
     BINDERS: ClassVar[tuple[str, ...]] = ()
     DATA: ClassVar[tuple[str, ...]] = ()  # the rest
     CLASS_BITS: ClassVar[int] = 1  # its own, and its bases'
+
+    # A copy over other children, with the same location. Each class has its own, for speed.
+    OVER: ClassVar[Callable[[Any, list[Any]], Any]]
 
     def __init_subclass__(cls) -> None:
         cls.CLASS_BITS |= _class_bits.setdefault(cls.__name__, 1 << len(_class_bits))
@@ -193,6 +196,22 @@ def _summary_lines(cls: Any) -> list[str]:
     ]
 
 
+def _add_rebuilder(cls: Any) -> None:
+    types = {each.name: str(each.type) for each in dataclasses.fields(cls)}
+    lines = ["at = 0"]
+    for name in cls.CHILDREN:
+        if types[name].startswith("tuple"):
+            lines.append(f"{name} = tuple(new[at : (at := at + len(self.{name}))])")
+        elif "None" in types[name]:
+            lines.append(f"{name} = None if self.{name} is None else new[(at := at + 1) - 1]")
+        else:
+            lines.append(f"{name} = new[at]; at += 1")
+    args = "".join(f"{name}, " if name in cls.CHILDREN else f"self.{name}, " for name in cls.FIELDS)
+    lines.append(f"return type(self)({args}loc=self.loc)")
+    exec("\n ".join(["def over(self, new):", *lines]), names := {"__name__": __name__})
+    cls.OVER = names["over"]
+
+
 _add_constructor(Node)
 _set_location = vars(Node)["loc"].__set__
 
@@ -208,4 +227,6 @@ def node(cls: type[N]) -> type[N]:
     made.CHILDREN = tuple(name for name in nodes if name not in made.BINDERS and name != "ty")
     made.DATA = tuple(name for name in types if name not in made.BINDERS + made.CHILDREN)
     _add_constructor(made)
+    if made.CHILDREN:
+        _add_rebuilder(made)
     return made  # type: ignore[no-any-return]

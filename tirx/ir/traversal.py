@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from operator import is_
 from typing import Any, TypeVar, cast, overload
 
-from tirx.ir.expr import Expr, Tensor, Var
+from tirx.ir.expr import Expr, Tensor, Var, observed_by, observer
 from tirx.ir.node import Node, class_bits, defined_vars, inherit_location
 from tirx.ir.stmt import Stmt
 
@@ -45,14 +45,17 @@ def find(root: Node, kind: type[N]) -> Iterator[N]: ...
 def find(root: Node, kind: Any) -> Iterator[Any]: ...
 def find(root: Node, kind: Any) -> Iterator[Any]:
     """The nodes of a class or a union, parents first and each once. It skips the rest."""
-    stack, seen, wanted = [root], set(), class_bits(kind)
+    wanted = class_bits(kind)
+    stack, seen = [root] if root.classes & wanted else [], set()
     while stack:
         node = stack.pop()
-        if node.classes & wanted and node not in seen:
+        if node not in seen:
             seen.add(node)
             if node.CLASS_BITS & wanted:
                 yield node
-            stack += node.under[::-1]
+            for part in node.under[::-1]:
+                if part.classes & wanted:
+                    stack.append(part)
 
 
 def statements(root: Node) -> Iterator[Stmt]:
@@ -61,10 +64,11 @@ def statements(root: Node) -> Iterator[Stmt]:
     wanted = class_bits(Stmt)
     while stack:
         node = stack.pop()
-        if node.classes & wanted:
-            if node.CLASS_BITS & wanted:
-                yield node
-            stack += node.under[::-1]
+        if node.CLASS_BITS & wanted:
+            yield node
+        for part in node.under[::-1]:
+            if part.classes & wanted:
+                stack.append(part)
 
 
 def fold(root: Node, combine: Callable[[Any, list[R]], R], memo: dict[Node, R] | None = None) -> R:
@@ -101,16 +105,15 @@ def with_children(node: N, new: list[Any]) -> N:
 
 
 def _over(node: N, new: list[Any]) -> N:
-    changes, at = {}, 0
-    for name in node.CHILDREN:
-        old = getattr(node, name)
-        if type(old) is tuple:
-            changes[name] = tuple(new[at : at + len(old)])
-            at += len(old)
-        elif old is not None:
-            changes[name] = new[at]
-            at += 1
-    return node.replace(**changes)
+    if observer.get() is None:
+        made: N = type(node).OVER(node, new)
+    else:
+        with observed_by(None):  # a copy is not another evaluation
+            made = type(node).OVER(node, new)
+    for part in made.under:
+        if part.loc is None:
+            return inherit_location(made, made.loc)
+    return made
 
 
 def rewrite(root: N, rule: Rule, only: Any = Node) -> N:
@@ -188,15 +191,15 @@ def free_vars(root: Node) -> list[Var]:
     return [node for node in nodes if isinstance(node, Var) and node not in defined]
 
 
-@contextmanager
-def deep_recursion() -> Iterator[None]:
+class deep_recursion:
     """Room for code that recurses over statements: a chain of `elif` nests without limit."""
-    before = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(before, _RECURSION_LIMIT))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(before)
+
+    def __enter__(self) -> None:
+        self._before = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(self._before, _RECURSION_LIMIT))
+
+    def __exit__(self, *_: object) -> None:
+        sys.setrecursionlimit(self._before)
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def function_pass(transform: Callable[[ir.Function], ir.Function]) -> Pass:
 
     def one(function: ir.Function) -> ir.Function:
         result = _returned(transform(function), ir.Function, transform.__name__)
-        return inherit_location(result, function.loc)
+        return result if result is function else inherit_location(result, function.loc)
 
     def each(module: ir.IRModule) -> ir.IRModule:
         return with_children(module, [one(function) for function in module.functions])

@@ -11,7 +11,7 @@ def lower_division(function: ir.Function) -> ir.Function:
 
 
 def _rule(expr: ir.Expr, facts: Facts) -> ir.Expr:
-    if not isinstance(expr, ir.FloorDiv | ir.FloorMod) or expr.ty.lanes > 1:
+    if not isinstance(expr, (ir.FloorDiv, ir.FloorMod)) or expr.ty.lanes > 1:
         return expr
     a, b, divides = expr.a, expr.b, isinstance(expr, ir.FloorDiv)
     if isinstance(b, ir.IntImm) and b.value > 0 and b.value.bit_count() == 1:

@@ -49,12 +49,19 @@ def _copies(loop: ir.For, count: int, facts: Facts) -> ir.Stmt:
     shared, body = _without_shared(loop.body)
     copies = []
     for iteration in range(count):
-        value = simplify(loop.begin + loop.step * ir.const(iteration, loop.var.dtype), facts)
+        value = _at(loop, iteration, facts)
         assert not value.effects & Effect.PINNED  # or the count would be unknown
         copies.append(
             ir.substitute(body, {loop.var: inherit_location(value, loop.loc)}, fresh=True)
         )
     return ir.SeqStmt((*shared, *copies))
+
+
+def _at(loop: ir.For, iteration: int, facts: Facts) -> ir.Expr:
+    begin, step, ty = loop.begin, loop.step, loop.var.dtype
+    if isinstance(begin, ir.IntImm) and isinstance(step, ir.IntImm):
+        return ir.IntImm(ty, ty.wrap(begin.value + step.value * iteration))
+    return simplify(begin + step * ir.const(iteration, ty), facts)
 
 
 def _without_shared(body: ir.SeqStmt) -> tuple[list[ir.Stmt], ir.SeqStmt]:

@@ -180,8 +180,7 @@ class Component:
         machine = user.machine if isinstance(user, Group) else user
         if (found := machine.components.get(cls)) is None:
             found = machine.components[cls] = cls(machine)
-        assert isinstance(found, cls)
-        return found
+        return found  # type: ignore[return-value]
 
     def release(self) -> bool:
         """Schedule the parked threads that can go on, and say if there were any."""

@@ -51,9 +51,10 @@ class _Check:
         return ids if pieces in (ids, ()) else np.broadcast_shapes(pieces, ids)
 
     def _flat(self, values: Values) -> Values:
-        return (
-            values if values.shape == self._shape else np.broadcast_to(values, self._shape)
-        ).ravel()
+        if values.shape != self._shape:
+            values, given = np.empty(self._shape, values.dtype), values
+            values[...] = given
+        return values.ravel()
 
     @lazy
     def pieces(self) -> Values:

@@ -138,8 +138,10 @@ class Log(Table):
     def file(self) -> None:
         latest = self.latest
         for pieces, further, who, _, time in self.pending:
-            pieces, records = (each.ravel() for each in np.broadcast_arrays(pieces + further, who))
-            records, before = records + (time << TIME_SHIFT), latest.take(pieces)
+            if (pieces := pieces + further).shape != who.shape:
+                pieces, who = np.broadcast_arrays(pieces, who)
+            pieces = pieces.ravel()
+            records, before = who.ravel() + (time << TIME_SHIFT), latest.take(pieces)
             if any_of(before):
                 self._displace(pieces, before, (before != 0) & ((before ^ records) & WHO != 0))
             latest[pieces] = records
