@@ -30,6 +30,7 @@ from tirx.checks.calls import (
 from tirx.checks.dependence import DATA, SCALARS, THREAD, Dependence
 from tirx.checks.doubts import Doubts
 from tirx.checks.proofs import Proofs
+from tirx.checks.rows import with_whole_rows
 from tirx.checks.shortening import Loop, Shortener
 from tirx.checks.touches import TOUCHING, Touch, elements_in, ends_of
 from tirx.diagnostics import Location
@@ -79,7 +80,8 @@ class Skeleton:
     def is_idle(self) -> bool:
         """Whether it only starts kernels that have nothing left to do, so no run could fail."""
         return all(
-            isinstance(stmt, ir.DeviceEntry) and not (stmt.body.seq or self.needs_run(stmt))
+            isinstance(stmt, ir.DeviceEntry)
+            and not (stmt.body.seq or stmt.launch.fields or self.needs_run(stmt))
             for stmt in self.function.body.seq
         )
 
@@ -118,7 +120,9 @@ class Skeleton:
                 or self.needs_run(stmt)
             ):
                 kept.append(stmt)
-                used.update(ir.walk(stmt))
+                used.update(ir.find(stmt, ir.Var))
+                if ir.contains(stmt, ir.AllocTensor | ir.DeclTensor):
+                    used.update(ir.walk(stmt))  # for the sizes in their types
         return kept[::-1]
 
     def needs_run(self, root: ir.Node) -> bool:
@@ -133,7 +137,7 @@ class Skeleton:
         return False
 
     def statement(self, stmt: Stmt) -> None:
-        operands = [part for part in ir.children(stmt) if not isinstance(part, SeqStmt)]
+        operands = [part for part in stmt.under if not isinstance(part, SeqStmt)]
         is_known = not self.flags.of(*operands) & DATA
         match stmt:
             case ir.Evaluate():
@@ -181,11 +185,20 @@ class Skeleton:
         is_needed = stmt in self.proofs.may_fail or any(map(self.needs_run, operands))
         if is_needed or isinstance(stmt, ir.While) or any(each.seq for each in blocks):
             is_whole = stmt in self.plan.whole_loops or self.detail is Detail.COUNTERS
+            if isinstance(new, ir.For) and not is_needed and self.is_plainly_read(stmt):
+                new = with_whole_rows(new)
             if isinstance(stmt, Loop) and isinstance(new, Loop) and not is_whole:
                 self.out.append(self.shortener.shortened(stmt, new, self.control, self.coasting))
             else:
                 self.out.append(new)
         self.loop_depth -= is_loop
+
+    def is_plainly_read(self, loop: Stmt) -> bool:
+        """Whether only races and unwritten elements are looked for in a loop's accesses."""
+        if self.plan.profiles or not self.on_device or ir.contains(loop.under[-1], ir.For):
+            return False
+        touches = (touch for node in ir.find(loop, TOUCHING) for touch in self.touches.of(node))
+        return self.proofs.may_stray.isdisjoint(touches)
 
     def declare(self, stmt: ir.AllocTensor | ir.DeclTensor) -> None:
         tensor = stmt.tensor
@@ -204,7 +217,7 @@ class Skeleton:
 
     def note(self, *kept: ir.Node) -> None:
         """Record what is kept as it is."""
-        for node in (each for root in kept for each in ir.find(root, _RISKY)):
+        for node in [each for root in kept for each in ir.find(root, _RISKY)]:
             self.doubts.runs_at.setdefault(node, self.loc)
             for touch in self.touches.of(node):
                 self.doubts.touched(node.loc, touch.root)

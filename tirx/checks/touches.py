@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from math import prod
 
 from tirx import ir
 from tirx.analysis import Access, storage_roots
@@ -195,8 +194,6 @@ def gathered(
 
 def elements_in(tensor: Tensor) -> int:
     """0 if that is not a constant."""
-    if tensor.layout is None and all(isinstance(extent, ir.IntImm) for extent in tensor.shape):
-        return prod(map(int, tensor.shape))
     return evaluate(storage_size(tensor.ty, INT64), {}) or 0
 
 

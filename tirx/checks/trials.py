@@ -54,6 +54,7 @@ class _SomeBlocks(Launcher):
     def __init__(self, all_blocks: bool) -> None:
         self.all_blocks = all_blocks
         self.fraction = 1.0  # the least share of a grid that has run
+        self.kernels: dict[int, Kernel] = {}  # those that have, by `id`
 
     def allocate(self, run: Run, stmt: ir.AllocTensor, size: int) -> Values:
         return np.zeros(min(max(size, 0), _MOST_BYTES), np.uint8)
@@ -71,6 +72,7 @@ class _SomeBlocks(Launcher):
         registers: dict[int, Values],
         args: list[Values],
     ) -> None:
+        self.kernels[id(kernel)] = kernel
         runs = (
             min(geometry.cluster_grid + geometry.block) > 0
             and geometry.threads <= 4 * _MOST_THREADS
@@ -179,6 +181,10 @@ def execute(
     except TirxError as refusal:  # of what only an operand's value shows, as a descriptor's mode
         findings, run.halted_by = run.causes(), refusal.diagnostics[0]
     reached = {each.loc for each in coverage.instructions}
+    # The loaded code is in cycles, which would leave it all for Python's collector to find.
+    coverage.instructions.clear()
+    for kernel in launcher.kernels.values():
+        kernel.program.code.clear()
     return Outcome(
         findings,
         run.halted_by,
