@@ -14,6 +14,8 @@ def trip_count(loop: ir.For, facts: Facts) -> int | None:
     """
     if (loop.begin.effects | loop.end.effects | loop.step.effects) & Effect.PINNED:
         return None
+    if all(isinstance(bound, IntImm) for bound in (loop.begin, loop.end, loop.step)):
+        return max(-((int(loop.begin) - int(loop.end)) // int(loop.step)), 0)
     begin, end, step = (facts.value(bound) for bound in (loop.begin, loop.end, loop.step))
     length = (end - begin).constant
     if length is None and isinstance(gap := simplify(loop.end - loop.begin, facts), IntImm):
@@ -25,7 +27,7 @@ def trip_count(loop: ir.For, facts: Facts) -> int | None:
 
 def has_own_jump(loop: ir.For | ir.While, kind: Any = ir.Break | ir.Continue) -> bool:
     """Whether the body has a `break` or `continue` that belongs to this loop."""
-    stack: list[ir.Node] = [loop.body]
+    stack: list[ir.Node] = [loop.body] if ir.contains(loop.body, ir.Jump) else []
     while stack:
         stmt = stack.pop()
         if isinstance(stmt, kind):

@@ -47,7 +47,7 @@ class _Simplifier:
             return expr
         if expr.effects & (Effect.VISIBLE | Effect.TRAP) and not _regroups(expr):
             return expr
-        low, high = self.facts.bounds(expr, 0)
+        low, high = self.facts.bounds(expr, 0) if _may_be_fixed(expr) else (0, 1)
         if low == high and not expr.effects & Effect.TRAP:
             return IntImm(ty, low)
         if not expr.under:
@@ -197,6 +197,11 @@ def _linear(vector: Expr) -> tuple[Expr, Expr] | None:
     if isinstance(vector, ir.Broadcast) and vector.ty.is_int:
         return vector.value, IntImm(vector.ty.element, 0)
     return (vector.base, vector.stride) if isinstance(vector, ir.Ramp) else None
+
+
+def _may_be_fixed(expr: Expr) -> bool:
+    """Whether its range can show it to be a constant. A test is decided in other ways."""
+    return expr.ty is not BOOL or isinstance(expr, (ir.Var, ir.Call))
 
 
 def _is_plainly_least(expr: Expr) -> bool:

@@ -27,6 +27,10 @@ class Stepping:
 
 
 def _stepping(loop: ir.For, facts: Facts) -> Stepping:
+    if isinstance(loop.step, ir.IntImm) and isinstance(loop.end, ir.IntImm):
+        sign = 1 if loop.step.value > 0 else -1
+        overflows = not loop.var.dtype.holds(loop.end.value + loop.step.value - sign)
+        return Stepping(sign, overflows, overflows)
     step = facts.value(loop.step)
     sign = 1 if facts.non_negative(step - 1) else -1 if facts.non_negative(-step - 1) else 0
     fits = [*map(loop.var.dtype.holds, facts.bounds(facts.value(loop.end) + step - sign))]

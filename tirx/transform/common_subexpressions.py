@@ -41,7 +41,8 @@ class _Sharing:
     def rewritten(self) -> SeqStmt:
         self.collect(self.body, ())
         self.choose()
-        return self.block(self.body, ())
+        is_idle = not (self.names or ir.contains(self.body, ir.RegionStmt))
+        return self.body if is_idle else self.block(self.body, ())
 
     def collect(self, block: SeqStmt, path: Position) -> None:
         for index, stmt in enumerate(block.seq):
@@ -89,7 +90,8 @@ class _Sharing:
                         self.names[number], uses = _variable(value), [place]
                         self.new_before[place].insert(0, number)
             for part in value.expr.under:
-                self.use(part, uses, value)
+                if part.CHILDREN:
+                    self.use(part, uses, value)
 
     def block(self, block: SeqStmt, path: Position) -> SeqStmt:
         out: list[Stmt] = []

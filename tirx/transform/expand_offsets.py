@@ -11,9 +11,11 @@ from tirx.analysis import Access, rewrite_with_facts
 from tirx.arith import Facts, Numbering, simplify
 from tirx.arith.sums import Sum
 from tirx.ir import INT32, INT64, Effect, Expr, IntImm, Var
+from tirx.ir.node import class_bits
 from tirx.transform.base import function_pass
 
 _LARGEST, _MOST_TERMS = 100, 12  # nodes in an offset, and terms in its sum
+_ACCESSES = class_bits(Access)
 
 
 @function_pass
@@ -42,6 +44,8 @@ class _Expander:
         self.natural: set[Expr] = set()  # the names for which `is_natural` holds
 
     def expression(self, root: Expr, facts: Facts) -> Expr:
+        if not root.classes & _ACCESSES:
+            return root
         return ir.rewrite(root, lambda node: self.access(node, facts), Access)
 
     def statement(self, stmt: ir.Stmt, facts: Facts) -> Any:
@@ -69,7 +73,7 @@ class _Expander:
         offset = index.base if isinstance(index, ir.Ramp) else index
         if node.tensor.scope == "local" or not _is_arithmetic(offset):
             return node
-        if not offset.under and offset not in self.sums:
+        if self.is_written_out(offset):
             return node
         total = self.sum_of(offset, facts)
         if len(total.terms) > 1:
@@ -85,6 +89,12 @@ class _Expander:
         if not self.is_safe(total, facts):
             return node
         return node.replace(indices=(new if offset is index else index.replace(base=new),))
+
+    def is_written_out(self, offset: Expr) -> bool:
+        """Whether it is like `i` or `i + 1`, as most are."""
+        if isinstance(offset, ir.Add) and isinstance(offset.b, IntImm):
+            offset = offset.a
+        return not offset.under and offset not in self.sums
 
     def sum_of(self, expr: Expr, facts: Facts) -> Sum:
         total = Sum(expr.dtype)

@@ -1,5 +1,3 @@
-from math import prod
-
 from tirx import ir
 from tirx.analysis import Access
 from tirx.ir import INT32, INT64
@@ -13,9 +11,6 @@ def offset_type(tensor: ir.Tensor, function: ir.Function) -> ir.DType:
     On a GPU, where 64-bit arithmetic costs registers, int32 extents mean int32 offsets; a launch
     refuses a tensor that is too large for them.
     """
-    shape = tensor.ty.shape
-    if tensor.ty.layout is None and all(isinstance(extent, ir.IntImm) for extent in shape):
-        return INT32 if INT32.holds(prod(map(int, shape))) else INT64
     size = storage_size(tensor.ty, INT64)
     if isinstance(size, ir.IntImm):
         return INT32 if INT32.holds(size.value) else INT64
