@@ -37,8 +37,8 @@ _SYMBOLS: dict[type, str] = {
 _SUFFIXES = {"uint32": "u", "int64": "ll", "uint64": "ull"}
 
 _FLOORED = {
-    "floordiv": "a / b - (a % b != 0 && (a < 0) != (b < 0))",
-    "floormod": "a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0)",
+    "floordiv": "a / b - (b > 0 ? a % b < 0 : a % b > 0)",
+    "floormod": "a % b + ((b > 0 ? a % b < 0 : a % b > 0) ? b : 0)",
 }
 # After a sum that is rounded to odd, rounding again to a narrower type is harmless.
 _SUM_TO_ODD = """\

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tirx.diagnostics import Location, TirxError, error
-from tirx.ir.dtype import BOOL, VOID, DType
+from tirx.ir.dtype import BOOL, INT32, VOID, DType
 from tirx.ir.node import Node, node, set_field
 from tirx.ir.ops import Effect, Op
 
@@ -243,6 +243,9 @@ class Binary(Expr):
     TAKES: ClassVar[str] = "numbers"
 
     def __post_init__(self) -> None:
+        if self.a.ty is INT32 is self.b.ty and isinstance(self, (Add, Sub, Mul)):  # most are
+            self._derive(INT32, (self.a, self.b))
+            return
         ty = number_type(self.a, self.loc)
         if ty is not self.b.ty:
             expect(False, f"`{self.SYMBOL}` is given {ty} and {self.b.dtype}", self)

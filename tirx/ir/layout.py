@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -203,7 +204,7 @@ def mul(a: Expr, b: Expr) -> Expr:
 
 def _exact(value: int, a: IntImm, b: IntImm) -> Expr:
     """A constant of the operands' type, or a wider one if it needs it."""
-    ty = (a + b).dtype
+    ty = a.ty if a.ty is b.ty and a.ty.is_int else (a + b).dtype
     return const(value, ty) if ty.holds(value) else as_indices(value)[0]
 
 
@@ -221,6 +222,9 @@ def row_major_strides(shape: Sequence[Expr]) -> tuple[Expr, ...]:
 def storage_size(ty: TensorType, dtype: DType) -> Expr:
     """How many elements the storage spans, computed in `dtype`."""
     if not isinstance(ty.layout, StridedLayout):
+        if ty.shape and all(isinstance(extent, IntImm) and extent.value > 0 for extent in ty.shape):
+            if dtype.holds(count := math.prod(map(int, ty.shape))):
+                return const(count, dtype)
         return product([convert(extent, dtype) for extent in ty.shape])
     layout = ty.layout
     size = add(convert(layout.offset, dtype), const(1, dtype))

@@ -24,6 +24,8 @@ class SeqStmt(Stmt):
     seq: tuple[Stmt, ...] = ()
 
     def __post_init__(self) -> None:
+        if type(self.seq) is tuple and SeqStmt not in map(type, self.seq):
+            return
         parts = (stmt.seq if isinstance(stmt, SeqStmt) else (stmt,) for stmt in self.seq)
         set_field(self, "seq", tuple(stmt for part in parts for stmt in part))
 

@@ -7,6 +7,7 @@ from tirx.transform.classic import classic_passes
 from tirx.transform.common_subexpressions import common_subexpressions
 from tirx.transform.dead_code import dead_code
 from tirx.transform.dispatch_tiles import dispatch_tiles
+from tirx.transform.expand_offsets import expand_offsets
 from tirx.transform.expand_operators import expand_operators
 from tirx.transform.flatten import flatten, lower_layouts
 from tirx.transform.fuse_multiply_add import fuse_multiply_add
@@ -63,6 +64,7 @@ def default_pipeline(target: object = "cuda") -> list[Pass]:
         unroll,
         simplify,
         lower_vectors,
+        *([] if on_cpu else [expand_offsets]),
         lower_division,
         common_subexpressions,
         dead_code,

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tirx import ir
 from tirx.analysis.accesses import pointer_base
@@ -321,7 +322,7 @@ class _Emitter(SoftFloats):
             else:
                 message = f"`{name}` of `{form.opcode}` must be known when the kernel is compiled"
                 raise error("ptx-operand", message, expr.loc, help="`T.unroll` a loop that sets it")
-        _, helper, source = render_variant(form.entry, form.tokens, types, guarded=op.is_guarded)
+        helper, source = _rendered(op, tuple(types))
         self.define(source, expr)
         template = f"<{', '.join(fixed)}>" * bool(fixed)
         return call(helper + template, passed + args[len(types) :])
@@ -388,6 +389,12 @@ class _Emitter(SoftFloats):
         self.ctype(target)  # for its header
         name, integer, ty = _BIT_CASTS[target]
         return call(f"__{integer}_as_{name}", [self.cast(source, ir.as_dtype(ty), value)])
+
+
+@lru_cache(maxsize=1024)
+def _rendered(op: PtxOp, types: tuple[DType | None, ...]) -> tuple[str, str]:
+    """The name and the text of an instruction's helper, which an unrolled loop asks for often."""
+    return render_variant(op.form.entry, op.form.tokens, list(types), guarded=op.is_guarded)[1:]
 
 
 def _reaches_memory(guarded: ir.Call) -> bool:

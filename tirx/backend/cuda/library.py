@@ -84,7 +84,10 @@ def cta_reduce(value: Expr, op: str, num_warps: Expr, scratch: Expr) -> Expr:
     with T.if_(warp == 0), T.then_():
         # A maximum may take a value twice; a sum may not.
         spare = ir.const(0, value.dtype) if op == "sum" else ours
-        each = named("partial", T.select(lane < warps, partial[lane], spare))
+        if warps.bit_count() == 1:  # the lanes past them form groups of their own, and need no test
+            each = named("partial", partial[lane % warps])
+        else:
+            each = named("partial", T.select(lane < warps, partial[lane], spare))
         total = warp_reduce(each, op, 1 << (warps - 1).bit_length())
         cuda.warp_sync()
         with T.if_(lane == 0), T.then_():

@@ -20,7 +20,7 @@ from tirx.sim.core.allocation import Allocation, Part, unwritten
 from tirx.sim.core.findings import HOPELESS_ROUNDS
 from tirx.sim.core.machine import Component, Group, Machine
 from tirx.sim.core.program import Label, Value, comparing, constant, end_threads, reading
-from tirx.sim.core.values import Values
+from tirx.sim.core.values import Values, uniform
 from tirx.sim.ir import overflow
 from tirx.sim.ir.accumulators import AccumulatorLoader
 from tirx.sim.ir.expressions import Variables
@@ -317,6 +317,8 @@ def _discarding(value: Value) -> Action:
 
 def _iterations(begin: Values, end: Values, step: Values) -> Values:
     """`len(range(begin, end, step))`. Unsigned differences are right even across all of int64."""
+    if not (begin.ndim or end.ndim or step.ndim) and step:
+        return uniform(np.uint64(max(-((int(begin) - int(end)) // int(step)), 0)))
     rising = step > 0
     runs = np.where(rising, begin < end, (step < 0) & (begin > end))
     first, last, by = (values.astype(np.uint64) for values in (begin, end, step))

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher, get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 
 from tirx.backend.cuda.ptx.entry import InstructionEntry, Tokens, opcode
 from tirx.backend.cuda.ptx.form import Form
-from tirx.backend.cuda.ptx.table import TABLE
+from tirx.backend.cuda.ptx.table import BUILT_IN, TABLE
 from tirx.diagnostics import TirxError, error, misspelt
 from tirx.diagnostics.facts import NearestForm
 
@@ -79,6 +79,16 @@ def _arrange(entry: InstructionEntry, words: Sequence[str]) -> tuple[Tokens, lis
 
 def known_forms(text: str) -> list[Form]:
     """The forms written `text`, which differ in their operands."""
+    # A kernel repeats its instructions. What users register may change, so it is looked up anew.
+    return list(_built_in_forms(text)) if len(TABLE) == len(BUILT_IN) else _forms_in_table(text)
+
+
+@lru_cache(maxsize=1024)
+def _built_in_forms(text: str) -> tuple[Form, ...]:
+    return tuple(_forms_in_table(text))
+
+
+def _forms_in_table(text: str) -> list[Form]:
     words = split(text)
     found = []
     for entry in _entries(words[0]):

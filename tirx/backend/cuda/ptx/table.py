@@ -30,14 +30,14 @@ _THE_REST = (matrix, wgmma, tcgen05, control)
 FAMILIES = [module.family for module in (*_ARITHMETIC, *_MEMORY, *_THE_REST)]
 
 TABLE: dict[str, InstructionEntry] = {e.name: e for family in FAMILIES for e in family.entries}
-_BUILT_IN = frozenset(TABLE)
+BUILT_IN = frozenset(TABLE)
 
 
 def register(entry: InstructionEntry) -> InstructionEntry:
     """Make an entry of your own available as `T.ptx...`. It replaces your last of that name."""
     if not isinstance(entry, InstructionEntry):
         raise error("bad-call", "`register` takes an `InstructionEntry`")
-    if entry.name in _BUILT_IN:
+    if entry.name in BUILT_IN:
         raise error("bad-call", f"the table already has an entry called `{entry.name}`")
     untyped = [each.name for each in entry.operands if each.kind == "reg" and not each.dtype]
     if untyped and all(slot.name != "type" for slot in entry.slots):
