@@ -8,8 +8,8 @@ inequalities that come from loops, guards and its own definition.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from operator import add, mul, sub
 from typing import Any
 
 from tirx import ir
@@ -18,7 +18,9 @@ from tirx.ir import DType, Effect, Expr
 
 _LARGEST_POLY = 16  # atoms; a larger value gets an atom of its own
 _FACTS_TRIED = 6  # the latest inequalities about each monomial
+_ANYTHING = -(2**64), 2**64
 _NOTHING = Poly.of(0)  # stands for what is not an integer
+_RING: dict[type, Callable[[Poly, Poly], Poly]] = {ir.Add: add, ir.Sub: sub, ir.Mul: mul}
 OPPOSITE: dict[type, type[ir.Compare]] = {
     ir.LT: ir.GE,
     ir.LE: ir.GT,
@@ -41,6 +43,32 @@ def _low_bit(value: Poly) -> int:
     return divisor & -divisor
 
 
+class _Scope:
+    """It opens only once what came before it has been learnt, which has to outlast it."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._launch = facts, facts.launch
+        self._position, self._mark = len(facts._pending), -1
+
+    def _open(self) -> None:
+        self._mark = len(self._facts._undo)
+
+    def __enter__(self) -> None:
+        self._facts.later(self._open)
+
+    def __exit__(self, *_: object) -> None:
+        facts = self._facts
+        if self._mark < 0:  # nothing was asked inside
+            del facts._pending[self._position :]
+            return
+        facts._pending.clear()
+        while len(facts._undo) > self._mark:
+            table, key, before = facts._undo.pop()
+            table[key] = before
+        facts.launch = self._launch
+        facts._values.clear()
+
+
 class Facts:
     def __init__(self, *, overflows: bool = True) -> None:
         """Without `overflows`, int32 and int64 arithmetic is taken to be that of mathematics."""
@@ -53,19 +81,24 @@ class Facts:
         self._undo: list[tuple[dict[Any, Any], Any, Any]] = []
         # Emptied whenever something is learnt: a shared load may have another value by then.
         self._values: dict[ir.Node, Poly] = {}
+        self._pending: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self) -> _Scope:
         """Forget, on leaving, what was learnt inside."""
-        mark, launch = len(self._undo), self.launch
-        try:
-            yield
-        finally:
-            while len(self._undo) > mark:
-                table, key, before = self._undo.pop()
-                table[key] = before
-            self.launch = launch
-            self._values.clear()
+        return _Scope(self)
+
+    def later(self, learn: Callable[..., None], *args: Any) -> None:
+        """Call `learn(*args)` before the next question. Most passes ask few, so it may never be."""
+        self._pending.append((learn, args))
+
+    def _catch_up(self) -> None:
+        pending, self._pending = self._pending, []
+        for learn, args in pending:
+            learn(*args)
+
+    def enter_kernel(self, launch: ir.LaunchConfig) -> None:
+        self._catch_up()
+        self.launch = launch
 
     def bind(self, var: ir.Var, value: Expr) -> None:
         if is_integer(var):
@@ -89,7 +122,7 @@ class Facts:
         self._values.clear()
 
     def assume_between(self, expr: Expr, low: int, high: int) -> None:
-        if not expr.effects & Effect.VISIBLE:
+        if not (isinstance(expr, ir.IntImm) or expr.effects & Effect.VISIBLE):
             value = self.value(expr)
             self._learn(value - low)
             self._learn(-value + high)
@@ -112,17 +145,26 @@ class Facts:
 
     def value(self, expr: Expr) -> Poly:
         """The exact value of an integer expression, after any wrapping."""
-        known = self._values.get(expr)
-        return ir.fold(expr, self._describe, self._values) if known is None else known
+        if self._pending:
+            self._catch_up()
+        if (known := self._values.get(expr)) is None:
+            if expr.under:
+                return ir.fold(expr, self._describe, self._values)
+            known = self._values[expr] = self._describe(expr, [])
+        return known
 
     def bounds(self, value: Expr | Poly, depth: int = 2) -> Interval:
         """The range of a value, found by chaining up to `depth` inequalities."""
+        if self._pending:
+            self._catch_up()
         poly = value if isinstance(value, Poly) else self.value(value)
-        if depth == 0:
+        if depth == 0 or self._inequalities.keys().isdisjoint(poly.terms):
             return poly.interval(self._ranges)
         return self._lowest(poly, depth), -self._lowest(-poly, depth)
 
     def non_negative(self, value: Expr | Poly) -> bool:
+        if self._pending:
+            self._catch_up()
         return self._lowest(value if isinstance(value, Poly) else self.value(value), 3, 0) >= 0
 
     def divisor(self, expr: Expr) -> int:
@@ -146,18 +188,17 @@ class Facts:
         """Polynomials that are non-negative when `gap` compares with 0 as `kind` says."""
         if kind is ir.NE:
             return [side - 1 for side in (gap, -gap) if self.non_negative(side)]
-        return {
-            ir.LT: [-gap - 1],
-            ir.LE: [-gap],
-            ir.GT: [gap - 1],
-            ir.GE: [gap],
-            ir.EQ: [gap, -gap],
-        }[kind]
+        if kind is ir.EQ:
+            return [gap, -gap]
+        side = gap if kind in (ir.GT, ir.GE) else -gap
+        return [side - 1 if kind in (ir.LT, ir.GT) else side]
 
     def _lowest(self, poly: Poly, depth: int = 2, enough: float = math.inf) -> int:
         """A lower bound. Each step cancels one monomial against an inequality."""
         best = poly.interval(self._ranges)[0]
-        for monomial, ours in poly.terms.items() if depth else ():
+        if not depth or best >= enough:
+            return best
+        for monomial, ours in poly.terms.items():
             for fact in self._inequalities.get(monomial, ())[-_FACTS_TRIED:]:
                 theirs = fact.terms[monomial]
                 if best >= enough:
@@ -212,8 +253,8 @@ class Facts:
         if low >= high:
             return Poly.of(low)
         atom = self._atoms.setdefault(key, len(self._atoms))
-        self._ranges.setdefault(atom, (-(2**64), 2**64))
-        self._narrow(atom, low, high)
+        if self._ranges.setdefault(atom, _ANYTHING) != (low, high):
+            self._narrow(atom, low, high)
         return Poly({(atom,): 1})
 
     def _multiple(self, key: object, stride: int, phase: int, low: int, high: int) -> Poly:
@@ -225,9 +266,11 @@ class Facts:
 
     def _reduced(self, poly: Poly, low: int, high: int) -> Poly:
         """`poly` brought into `[low, high]` by adding a multiple of that range's length."""
-        lo, hi = self.bounds(poly, 0)
+        lo, hi = poly.interval(self._ranges)
         if lo < low or hi > high:
             lo, hi = self.bounds(poly, 1)
+        elif poly.size <= _LARGEST_POLY:
+            return poly
         length = high - low + 1
         if (laps := (lo - low) // length) != (hi - low) // length:
             stride = math.gcd(poly.stride, length)
@@ -237,16 +280,17 @@ class Facts:
         return poly - laps * length if laps else poly
 
     def _describe(self, expr: Expr, parts: list[Poly]) -> Poly:
-        if not is_integer(expr):
+        ty = expr.ty
+        if not (isinstance(ty, DType) and ty.lanes == 1 and (ty.is_int or ty.is_bool)):
             return _NOTHING
-        ty = expr.dtype
-        match expr:
-            case ir.IntImm():
-                return Poly.of(expr.value)
-            case ir.Var():
-                return self._bound.get(expr) or self._atom(expr, ty.lowest, ty.highest)
-            case ir.Call(op=ir.Op(bounds=bounds)) if bounds and (span := bounds(expr, self.launch)):
+        if isinstance(expr, ir.IntImm):
+            return Poly.of(expr.value)
+        if isinstance(expr, ir.Var):
+            return self._bound.get(expr) or self._atom(expr, ty.lowest, ty.highest)
+        if isinstance(expr, ir.Call):
+            if expr.op.bounds and (span := expr.op.bounds(expr, self.launch)):
                 return self._bounded_call(expr, parts, span)
+            return self._atom(object(), ty.lowest, ty.highest)
         exact = None if ty.is_bool else self._arithmetic(expr, parts)
         if exact is None:
             return self._atom(object(), ty.lowest, ty.highest)
@@ -255,27 +299,21 @@ class Facts:
         return self._reduced(exact, ty.lowest, ty.highest)
 
     def _bounded_call(self, call: ir.Call, parts: list[Poly], span: tuple[Expr | int, ...]) -> Poly:
-        start, stop = (self.value(end) if isinstance(end, Expr) else Poly.of(end) for end in span)
-        key = (
-            call.op,
-            call.ty,
-            *(arg.ty for arg in call.args),
-            *parts,
-            *(arg.value for arg in call.args if isinstance(arg, ir.StringImm)),
-        )
-        low, high = self._lowest(start), -self._lowest(-stop) - 1
-        atom = self._atom(object() if call.effects & Effect.VISIBLE else key, low, high)
+        start, stop = [self.value(end) if isinstance(end, Expr) else Poly.of(end) for end in span]
+        args = [(arg.ty, arg.value if isinstance(arg, ir.StringImm) else "") for arg in call.args]
+        key = object() if call.effects & Effect.VISIBLE else (call.op, call.ty, *args, *parts)
+        if (low := start.constant) is not None and (end := stop.constant) is not None:
+            return self._atom(key, low, end - 1)  # its range says all
+        atom = self._atom(key, self._lowest(start), -self._lowest(-stop) - 1)
         return self._define(atom, atom - start, stop - atom - 1)
 
     def _arithmetic(self, expr: Expr, parts: list[Poly]) -> Poly | None:
         """The result over the unbounded integers, if we can say anything about it."""
+        if operator := _RING.get(type(expr)):
+            return operator(*parts)
+        if isinstance(expr, ir.TensorLoad):
+            return None
         match expr, parts:
-            case ir.Add(), [a, b]:
-                return a + b
-            case ir.Sub(), [a, b]:
-                return a - b
-            case ir.Mul(), [a, b]:
-                return a * b
             case ir.Neg(), [a]:
                 return -a
             case ir.Cast(value=source), [a] if is_integer(source):

@@ -5,53 +5,25 @@ Floating arithmetic is only ever folded: `x + 0.0` and `x * 0.0` are not `x` and
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from tirx import ir
 from tirx.arith.constants import evaluate, fold_constant
 from tirx.arith.facts import OPPOSITE, Facts, is_integer
 from tirx.arith.numbering import Numbering
-from tirx.arith.polynomial import Poly
+from tirx.arith.sums import Sum
 from tirx.ir import BOOL, DType, Effect, Expr, IntImm
 
 _LONGEST_SUM = 24  # operators; regrouping at every level of a longer sum would be quadratic
+_CONSTANT = ir.IntImm | ir.FloatImm
+_FINAL = frozenset({ir.IntImm, ir.FloatImm, ir.StringImm, ir.Tensor})
+_SUMS = frozenset({ir.Add, ir.Sub, ir.Mul, ir.Neg})
+_WITH_IDENTITIES = ir.Cast | ir.Not | ir.And | ir.Or | ir.Bitwise | ir.Div | ir.FloorDiv
 
 
 def simplify(expr: Expr, facts: Facts | None = None) -> Expr:
     """An expression with the same value and effects wherever `facts` hold."""
+    if isinstance(expr, _CONSTANT):
+        return expr
     return ir.rewrite(expr, _Simplifier(facts or Facts()).rule)
-
-
-@dataclass
-class _Sum:
-    """`constant + factor * term + ...`, with the terms keyed by value number."""
-
-    ty: DType
-    terms: dict[int, tuple[int, Expr]] = field(default_factory=dict)
-    constant: int = 0
-    operators: int = 0  # how many it was written with
-
-    def signed(self, factor: int) -> int:
-        half = 1 << self.ty.bits - 1
-        return (factor + half) % (2 * half) - half
-
-    def build(self) -> tuple[Expr, int]:
-        """The sum as an expression, and the number of operators that took."""
-        parts: list[tuple[int, Expr | None]] = [(self.signed(f), t) for f, t in self.terms.values()]
-        parts = [part for part in [*parts, (self.signed(self.constant), None)] if part[0]]
-        if lead := next((i for i, (factor, _) in enumerate(parts) if factor > 0), 0):
-            parts.insert(0, parts.pop(lead))
-        total, operators = None, 0
-        for factor, term in parts:
-            subtract = factor < 0 and total is not None
-            piece: Expr = IntImm(self.ty, self.ty.wrap(-factor if subtract else factor))
-            if term is not None:
-                plain = factor == 1 or (subtract and factor == -1)
-                piece = term if plain else ir.Mul(term, piece)
-                operators += not plain
-            operators += total is not None
-            total = piece if total is None else (ir.Sub if subtract else ir.Add)(total, piece)
-        return IntImm(self.ty, 0) if total is None else total, operators
 
 
 class _Simplifier:
@@ -60,21 +32,29 @@ class _Simplifier:
         self.number = Numbering()
 
     def rule(self, expr: Expr) -> Expr:
-        if isinstance(expr, IntImm | ir.Tensor) or not isinstance(expr, Expr):
+        if type(expr) in _FINAL or not isinstance(expr, Expr):
             return expr
-        expr = _identity(fold_constant(expr))
-        if expr.dtype.lanes > 1 and not expr.effects & Effect.VISIBLE:
-            return self.keep_linear(expr)
-        if isinstance(expr, IntImm) or not is_integer(expr):
+        if expr.under and isinstance(expr.under[0], _CONSTANT):
+            expr = fold_constant(expr)
+        if isinstance(expr, _WITH_IDENTITIES):
+            expr = _identity(expr)
+        ty = expr.ty
+        if not isinstance(ty, DType) or isinstance(expr, IntImm):
+            return expr
+        if ty.lanes > 1:
+            return expr if expr.effects & Effect.VISIBLE else self.keep_linear(expr)
+        if not (ty.is_int or ty.is_bool) or isinstance(expr, ir.TensorLoad):
             return expr
         if expr.effects & (Effect.VISIBLE | Effect.TRAP) and not _regroups(expr):
             return expr
-        low, high = self.facts.bounds(expr, 0)
+        low, high = self.facts.bounds(expr, 0) if _may_be_fixed(expr) else (0, 1)
         if low == high and not expr.effects & Effect.TRAP:
-            return IntImm(expr.dtype, low)
+            return IntImm(ty, low)
+        if not expr.under:
+            return expr
+        if type(expr) in _SUMS:
+            return expr if _is_plainly_least(expr) else self.regroup(expr)
         match expr:
-            case ir.Add() | ir.Sub() | ir.Mul() | ir.Neg():
-                return self.regroup(expr)
             case ir.FloorDiv(b=IntImm(value=by)) | ir.FloorMod(b=IntImm(value=by)) if by > 0:
                 return self.divide(expr, by)
             case ir.Compare() if is_integer(expr.a):
@@ -144,26 +124,27 @@ class _Simplifier:
     def survives(self, value: Expr, ty: DType) -> bool:
         return is_integer(value) and ty.is_int and all(map(ty.holds, self.facts.bounds(value)))
 
-    def as_sum(self, expr: Expr) -> _Sum | None:
-        total, pending = _Sum(expr.dtype), [(expr, 1)]
+    def as_sum(self, expr: Expr) -> Sum | None:
+        total, pending = Sum(expr.dtype), [(expr, 1)]
         while pending:
             part, factor = pending.pop()
-            match part:
-                case IntImm(value=value):
-                    total.constant += factor * value
-                    continue
-                case ir.Add(a=a, b=b):
-                    pending += [(b, factor), (a, factor)]
-                case ir.Sub(a=a, b=b):
-                    pending += [(b, -factor), (a, factor)]
-                case ir.Neg(a=a):
-                    pending.append((a, -factor))
-                case ir.Mul(a=a, b=IntImm(value=by)) | ir.Mul(a=IntImm(value=by), b=a):
-                    pending.append((a, factor * by))
-                case _:
-                    key = self.number(part)
-                    total.terms[key] = factor + total.terms.get(key, (0,))[0], part
-                    continue
+            if isinstance(part, IntImm):
+                total.constant += factor * part.value
+                continue
+            if isinstance(part, ir.Add):
+                pending += (part.b, factor), (part.a, factor)
+            elif isinstance(part, ir.Sub):
+                pending += (part.b, -factor), (part.a, factor)
+            elif isinstance(part, ir.Neg):
+                pending.append((part.a, -factor))
+            elif isinstance(part, ir.Mul) and isinstance(part.b, IntImm):
+                pending.append((part.a, factor * part.b.value))
+            elif isinstance(part, ir.Mul) and isinstance(part.a, IntImm):
+                pending.append((part.b, factor * part.a.value))
+            else:
+                key = self.number(part)
+                total.terms[key] = factor + total.terms.get(key, (0,))[0], part
+                continue
             total.operators += 1
             if total.operators > _LONGEST_SUM:
                 return None
@@ -173,16 +154,15 @@ class _Simplifier:
         """Collect like terms. This is exact even when the sum wraps."""
         if (total := self.as_sum(expr)) is None:
             return expr
-        if any(
+        if expr.effects & Effect.TRAP and any(
             term.effects & Effect.TRAP and not total.signed(f) for f, term in total.terms.values()
         ):
             return expr  # cancelling the term would hide its fault
         if ir.contains(expr, ir.FloorMod):
             self.rejoin(total)
-        rebuilt, operators = total.build()
-        return rebuilt if operators < total.operators else expr
+        return total.build() if total.cost() < total.operators else expr
 
-    def rejoin(self, total: _Sum) -> None:
+    def rejoin(self, total: Sum) -> None:
         """`x // c * c + x % c` is `x`: an index that was split, and is flattened again."""
         for key, (_, term) in list(total.terms.items()):
             match term:
@@ -200,27 +180,16 @@ class _Simplifier:
         """Write the dividend as `by * whole + rest`, which pays if `rest // by` is a constant."""
         if (total := self.as_sum(expr.a)) is None:
             return expr
-        whole, rest = _Sum(total.ty), _Sum(total.ty, constant=total.constant)
-        for key, (factor, term) in total.terms.items():
-            if factor % by:
-                rest.terms[key] = factor, term
-            else:
-                whole.terms[key] = factor // by, term
-        if self.exact(total) != self.facts.value(expr.a):
+        whole, rest = total.split(by)
+        if total.value(self.facts) != self.facts.value(expr.a):
             return expr  # the dividend may wrap
-        low, high = self.facts.bounds(self.exact(rest))
+        low, high = self.facts.bounds(rest.value(self.facts))
         if low // by == high // by:
             whole.constant, rest.constant = low // by, rest.constant - low // by * by
-            return (whole if isinstance(expr, ir.FloorDiv) else rest).build()[0]
+            return (whole if isinstance(expr, ir.FloorDiv) else rest).build()
         if whole.terms and isinstance(expr, ir.FloorMod) and all(map(total.ty.holds, (low, high))):
-            return ir.FloorMod(rest.build()[0], expr.b)
+            return ir.FloorMod(rest.build(), expr.b)
         return expr
-
-    def exact(self, total: _Sum) -> Poly:
-        value = Poly.of(total.constant)
-        for factor, term in total.terms.values():
-            value = value.plus(self.facts.value(term), factor)
-        return value
 
 
 def _linear(vector: Expr) -> tuple[Expr, Expr] | None:
@@ -228,6 +197,20 @@ def _linear(vector: Expr) -> tuple[Expr, Expr] | None:
     if isinstance(vector, ir.Broadcast) and vector.ty.is_int:
         return vector.value, IntImm(vector.ty.element, 0)
     return (vector.base, vector.stride) if isinstance(vector, ir.Ramp) else None
+
+
+def _may_be_fixed(expr: Expr) -> bool:
+    """Whether its range can show it to be a constant. A test is decided in other ways."""
+    return expr.ty is not BOOL or isinstance(expr, (ir.Var, ir.Call))
+
+
+def _is_plainly_least(expr: Expr) -> bool:
+    """Whether it is like `i * 4`, `i + 1` or `i + j`, which no regrouping shortens."""
+    if expr.written_size != 3 or not isinstance(expr, ir.Binary) or isinstance(expr.a, IntImm):
+        return False
+    if isinstance(expr.b, IntImm):
+        return expr.b.value > isinstance(expr, ir.Mul)
+    return isinstance(expr.a, ir.Var) and expr.a is not expr.b
 
 
 def _regroups(expr: Expr) -> bool:

@@ -24,6 +24,7 @@ class _Value:
     uses: list[Position] = field(default_factory=list)
     indexes: ir.Tensor | None = None  # a tensor of which it is the whole index
     in_index: bool = False
+    loads: ir.Tensor | None = None  # the tensor that its operands are the indices of
 
 
 class _Sharing:
@@ -40,7 +41,8 @@ class _Sharing:
     def rewritten(self) -> SeqStmt:
         self.collect(self.body, ())
         self.choose()
-        return self.block(self.body, ())
+        is_idle = not (self.names or ir.contains(self.body, ir.RegionStmt))
+        return self.body if is_idle else self.block(self.body, ())
 
     def collect(self, block: SeqStmt, path: Position) -> None:
         for index, stmt in enumerate(block.seq):
@@ -51,7 +53,7 @@ class _Sharing:
                 self.use(stmt.value, [here], None)
                 # `A[i] += x` writes its index once.
                 for part in () if is_update(stmt) else stmt.indices:
-                    self.use(part, [here], _Value(stmt.tensor[stmt.indices]))
+                    self.use(part, [here], _Value(stmt.tensor, loads=stmt.tensor))
                 continue
             for at, part in enumerate(ir.children(stmt)):
                 if isinstance(part, Expr):
@@ -62,12 +64,14 @@ class _Sharing:
     def use(self, expr: Expr, where: list[Position], user: _Value | None) -> None:
         if not expr.CHILDREN:
             return
-        value = self.values.setdefault(self.number(expr), _Value(expr))
+        if (value := self.values.get(number := self.number(expr))) is None:
+            loads = expr.tensor if isinstance(expr, (ir.TensorLoad, ir.AddressOf)) else None
+            value = self.values[number] = _Value(expr, loads=loads)
         # The first and last use decide where it goes; three say that it is used often.
         uses = sorted(value.uses + where)
-        value.uses = uses[:2] + uses[2:][-1:]
-        if user and isinstance(user.expr, ir.TensorLoad) and value.indexes is None:
-            value.indexes = user.expr.tensor
+        value.uses = uses if len(uses) <= 3 else [uses[0], uses[1], uses[-1]]
+        if user and value.indexes is None:
+            value.indexes = user.indexes if _is_displaced(user) else user.loads
         value.in_index |= value.indexes is not None or bool(user and user.in_index)
 
     def choose(self) -> None:
@@ -76,17 +80,18 @@ class _Sharing:
             if (value := self.values.get(number)) is None:
                 continue
             uses = value.uses
-            if _is_movable(value.expr) and len(uses) > 1:
+            if len(uses) > 1 and _is_movable(value.expr):
                 place = _before_all(uses[0], uses[-1])
                 bind = self.named_at.get(place)
                 if bind and self.number(bind.value) == number:
                     self.names[number], uses = bind.var, [place]
                 elif len(uses) > 2 or any(part.CHILDREN for part in ir.children(value.expr)):
-                    if not _is_trivial(value.expr):
+                    if not (_is_trivial(value.expr) or _is_displaced(value)):
                         self.names[number], uses = _variable(value), [place]
                         self.new_before[place].insert(0, number)
-            for part in ir.children(value.expr):
-                self.use(part, uses, value)
+            for part in value.expr.under:
+                if part.CHILDREN:
+                    self.use(part, uses, value)
 
     def block(self, block: SeqStmt, path: Position) -> SeqStmt:
         out: list[Stmt] = []
@@ -113,10 +118,12 @@ class _Sharing:
 
     def expr(self, root: Expr, defining: ir.Var | None) -> Expr:
         def combine(expr: Expr, parts: list[Expr]) -> Expr:
+            if not expr.CHILDREN:
+                return expr
             name = self.names.get(self.number(expr))
             return with_children(expr, parts) if name is None or name is defining else name
 
-        return ir.fold(root, combine) if self.names else root
+        return ir.fold(root, combine) if self.names and root.CHILDREN else root
 
 
 def _is_movable(expr: Expr) -> bool:
@@ -132,6 +139,12 @@ def _is_trivial(expr: Expr) -> bool:
         case ir.Cast(value=ir.Var()) | ir.Unary(a=ir.Var()):
             return True
     return not any(isinstance(part, ir.Var) or part.CHILDREN for part in ir.children(expr))
+
+
+def _is_displaced(value: _Value) -> bool:
+    """Whether it is an index that ends in `+ 1` or the like. The rest is what deserves a name."""
+    expr = value.expr
+    return value.indexes is not None and isinstance(expr, ir.Add) and isinstance(expr.b, ir.IntImm)
 
 
 def _before_all(first: Position, last: Position) -> Position:
