@@ -269,7 +269,7 @@ def test_a_can_be_in_tensor_memory(tmp_path, m, is_thorough):
 
 def test_matrices_need_no_repeats_and_no_instruction_shape(tmp_path):
     text = on_blackwell("float32", "float32", 128, 2)
-    text = re.sub(r"d.view\(1, 1, 64, 128\), tiled_a, tiled_b,\n.*", "d, a, b)", text)
+    text = re.sub(r"d.view\(1, 1, 64, 128\), tiled_a, tiled_b,\n.*\n.*", "d, a, b)", text)
     assert "instruction_shape" not in text
     assert_product(tmp_path, text, "float32", "float32", 128, 2, False, False)
 
