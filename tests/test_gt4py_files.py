@@ -178,7 +178,7 @@ def test_one_array_can_be_read_at_an_offset_and_written(build, offsets):
     want[here] = want[here] + want[there]
     np.testing.assert_array_equal(ran(f, a, a), want)
     f = build(parallel("while out < 1:", f"    out = a{list(offsets)} + 1"))
-    assert "`out` is `a`, so" in failure(f, a, a).message
+    assert "`a` is `out`, so" in failure(f, a, a).message
 
 
 def test_a_temporary_that_may_be_unset_is_a_warning_until_it_is(build):
