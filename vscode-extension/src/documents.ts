@@ -2,7 +2,7 @@
 import * as vscode from "vscode";
 
 const TVMSCRIPT =
-  /^[ \t]*((from|import)[ \t]+(tirx|tvm_tirx|tvm|tirx_kernels)\b|@(Tx?\.(function|jit|prim_func)|txl\.kernel)\b|%%tirx\b)/m;
+  /^[ \t]*((from|import)[ \t]+(tirx|tvm_tirx|tvm|tirx_kernels|gt4py)\b|@(Tx?\.(function|jit|prim_func)|txl\.kernel)\b|%%tirx\b)/m;
 
 /** The server spells a URI in its own way. */
 export const canonical = (uri: string) => vscode.Uri.parse(uri).toString();
