@@ -47,6 +47,10 @@ def test_a_loop_variable_comes_out_of_a_division():
     assert "A[step * 2 + (t >> 4)];" in cuda((128,), body)
 
 
+def test_a_common_factor_is_cancelled_from_a_division():
+    assert "A[t >> 2]" in cuda((32,), "B[t] = A[(t * 16 + 2) // 64]")
+
+
 @pytest.mark.parametrize(
     ("place", "offset"),
     [

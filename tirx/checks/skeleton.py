@@ -185,12 +185,12 @@ class Skeleton:
         is_needed = stmt in self.proofs.may_fail or any(map(self.needs_run, operands))
         if is_needed or isinstance(stmt, ir.While) or any(each.seq for each in blocks):
             is_whole = stmt in self.plan.whole_loops or self.detail is Detail.COUNTERS
+            kept: Stmt = new
             if isinstance(new, ir.For) and not is_needed and self.is_plainly_read(stmt):
-                new = with_whole_rows(new)
-            if isinstance(stmt, Loop) and isinstance(new, Loop) and not is_whole:
-                self.out.append(self.shortener.shortened(stmt, new, self.control, self.coasting))
-            else:
-                self.out.append(new)
+                kept = with_whole_rows(new)
+            if isinstance(stmt, Loop) and isinstance(kept, Loop) and not is_whole:
+                kept = self.shortener.shortened(stmt, kept, self.control, self.coasting)
+            self.out.append(kept)
         self.loop_depth -= is_loop
 
     def is_plainly_read(self, loop: Stmt) -> bool:

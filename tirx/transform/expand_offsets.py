@@ -4,6 +4,8 @@ nvcc does not find that `(t * 32 + h) * 128 + (d + 1)` is one more than its neig
 `(step * 32 + lane) // 16` grows by 2 in each iteration. It then keeps a register for each address.
 """
 
+from collections.abc import Iterator
+from math import gcd
 from typing import Any, NamedTuple
 
 from tirx import ir
@@ -39,6 +41,7 @@ class _Expander:
     def __init__(self, function: ir.Function) -> None:
         self.number = Numbering()
         self.loops = {loop.var: loop for loop in ir.find(function, ir.For)}
+        self.synonyms = dict(_synonyms(function, self.number))
         self.values: dict[Expr, Expr] = {}  # of the names that depend on no memory
         self.sums: dict[Expr, Sum] = {}  # of the names that are written out in an offset
         self.natural: set[Expr] = set()  # the names for which `is_natural` holds
@@ -50,7 +53,7 @@ class _Expander:
 
     def statement(self, stmt: ir.Stmt, facts: Facts) -> Any:
         if isinstance(stmt, ir.Bind) and _is_arithmetic(stmt.value):
-            self.bind(stmt.var, stmt.value, facts)
+            self.bind(stmt.var, self.synonyms.get(stmt.var, stmt.value), facts)
         return self.access(stmt, facts)
 
     def bind(self, var: Var, value: Expr, facts: Facts) -> None:
@@ -127,12 +130,19 @@ class _Expander:
         dividend = self.sum_of(expr.a, facts)
         whole, rest = dividend.split(by)
         whole.constant, rest.constant = divmod(dividend.constant, by)
-        if not (whole.terms or whole.constant):
+        common = gcd(by, *(factor for factor, _ in rest.terms.values()))
+        cancels = common > 1 and isinstance(expr, ir.FloorDiv)
+        if not (whole.terms or whole.constant or cancels):
             return None
         if not (_never_wraps(dividend, facts) and _never_wraps(rest, facts)):
             return None
+        if cancels:  # `(i * 16 + 2) // 64` is `i // 4`
+            constant, by = rest.constant // common, by // common
+            rest = rest.split(common)[0]
+            rest.constant = constant
         total = whole if isinstance(expr, ir.FloorDiv) else Sum(whole.ty)
-        self.collect(simplify(type(expr)(rest.build(), expr.b), facts), 1, total, facts)
+        smaller = type(expr)(rest.build(), IntImm(rest.ty, by))
+        self.collect(simplify(smaller, facts), 1, total, facts)
         return total
 
     def widened(self, expr: Expr, facts: Facts) -> Sum | None:
@@ -194,6 +204,17 @@ class _Expander:
         if isinstance(expr, (ir.Add, ir.Mul, ir.FloorDiv, ir.Min)):
             return self.is_natural(expr.a, facts) and self.is_natural(expr.b, facts)
         return isinstance(expr, ir.FloorMod) and self.is_natural(expr.b, facts)
+
+
+def _synonyms(function: ir.Function, number: Numbering) -> Iterator[tuple[Var, Var]]:
+    """Each name for a thread's position that repeats an earlier one, as tile operations' do."""
+    for kernel in ir.find(function, ir.DeviceEntry):
+        first: dict[int, Var] = {}
+        for stmt in kernel.body.seq:
+            if isinstance(stmt, ir.Bind) and isinstance(stmt.value, ir.Call):
+                if not stmt.value.effects & Effect.PINNED:
+                    if (earlier := first.setdefault(number(stmt.value), stmt.var)) is not stmt.var:
+                        yield stmt.var, earlier
 
 
 def _is_arithmetic(expr: Expr) -> bool:
