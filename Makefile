@@ -7,7 +7,7 @@ OLDER_TVM := .venv/tvm-0.26
 TORCH := .venv/torch
 # The oracle for stencils. Apart from the rest, so that no test of ours can import it by mistake.
 GT4PY := .venv/gt4py
-BENCH ?= compiler scaling simulator real_sizes checker editor explorer stencil engine launch debugger
+BENCH ?= compiler registers scaling simulator real_sizes checker editor explorer stencil engine launch debugger
 
 .PHONY: demo test lab env lint vsix test-tvm test-torch test-gt4py test-slow test-exhaustive test-browser test-ptx test-install bench gpu-check screenshots
 

@@ -8,12 +8,13 @@ import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from common import ROOT, kernel_text, median, python, seconds
 
 CASES = ROOT.parent / "shared/cases/kernels"
 TARGET = {"kind": "cuda", "arch": "sm_90"}
-ROUNDS = 5
+ROUNDS = 9
 
 
 def kernels():
@@ -26,7 +27,7 @@ def kernels():
 
 
 def measure(package, folder):
-    """Each round reads new files, so that nothing is parsed twice. The first only warms up."""
+    """A round for each line of input. Each reads new files, so that nothing is parsed twice."""
     compile = import_module(package).tirx.compile
     files = (Path(folder, f"{package}_{number}.py") for number in range(10**6))
 
@@ -40,19 +41,31 @@ def measure(package, folder):
             built = compile(runpy.run_path(path)["kernel"], target=TARGET, **options)
             assert "__global__" in built.mod.imports[0].inspect_source()
 
-    def timed(action, make, **options):
-        times = [seconds(action, make(), **options) for _ in range(ROUNDS + 1)]
-        return statistics.median(times[1:])
+    for _ in sys.stdin:
+        figures = {"parse": seconds(runpy.run_path, written(kernel_text(1000, "tvm_tirx")))}
+        figures["checked"] = figures["cuda"] = seconds(to_cuda, [*map(written, kernels())])
+        if package == "tirx":
+            figures["cuda"] = seconds(to_cuda, [*map(written, kernels())], check=False)
+        print(json.dumps(figures), flush=True)
 
-    def cases():
-        return [written(text) for text in kernels()]
 
-    figures = {"parse": timed(runpy.run_path, lambda: written(kernel_text(1000, "tvm_tirx")))}
-    figures["checked"] = timed(to_cuda, cases)
-    figures["cuda"] = (
-        timed(to_cuda, cases, check=False) if package == "tirx" else figures["checked"]
-    )
-    print(json.dumps(figures))
+def in_turns(folder):
+    """The two take turns, so that a slow spell of the machine falls on both."""
+
+    def one_round(side):
+        print(file=side.stdin, flush=True)
+        return json.loads(side.stdout.readline())
+
+    def started(package):
+        command = [sys.executable, __file__, package, folder]
+        return Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+
+    with started("tirx") as ours, started("tvm_tirx") as theirs:
+        _, *rounds = [(one_round(ours), one_round(theirs)) for _ in range(ROUNDS + 1)]
+    return [
+        {name: statistics.median(each[name] for each in side) for name in side[0]}
+        for side in zip(*rounds, strict=True)
+    ]
 
 
 def report(what, ours, theirs):
@@ -73,7 +86,7 @@ def main():
     report("import", started("-c", "from tirx.script import tirx"), theirs)
     report("cold check", started("-m", "tirx", "check", ROOT / "examples/softmax.py"), theirs)
     with tempfile.TemporaryDirectory() as folder:
-        ours, theirs = (json.loads(succeeding(__file__, p, folder)) for p in ("tirx", "tvm_tirx"))
+        ours, theirs = in_turns(folder)
     report("parsing 1,000 statements", ours["parse"], theirs["parse"])
     report(f"source to CUDA, {len(kernels())} kernels", ours["cuda"], theirs["cuda"])
     report("the same, with our checker", ours["checked"], theirs["checked"])
