@@ -92,3 +92,20 @@ def test_the_checker_reads_files_and_notebooks_in_the_same_way(tmp_path):
     found = json.loads(command("check", "--format", "json", ".", cwd=tmp_path).stdout)
     assert len(found) == len(wanted)
     assert {each["path"]: (each["code"], each["line"], each["column"]) for each in found} == wanted
+
+
+def test_a_line_of_a_string_that_looks_like_a_definition_does_not_end_a_kernel(tmp_path):
+    (path := tmp_path / "kernel.py").write_text('''\
+from tirx.script import tirx as T
+
+@T.function
+def kernel(A: T.Tensor((1,), "int32")):
+    """Its use:
+def caller(): ...
+"""
+    A[0] = 7
+
+if kernel:
+    pass
+''')
+    assert "A[0] = 7" in tirx.load(path).kernel.script()

@@ -12,6 +12,9 @@ Access = ir.TensorLoad | ir.TensorStore | ir.AddressOf  # each has `tensor` and 
 UNKNOWN = Tensor("unknown", ir.TensorType((), ir.VOID))
 
 
+_NAMES_STORAGE = ir.AllocTensor | ir.DeclTensor | ir.Bind
+
+
 def pointer_base(pointer: ir.Expr) -> ir.Var:
     """The tensor or the pointer variable that a pointer is made from."""
     while isinstance(pointer, ir.Call) and isinstance(pointer.ty, ir.PointerType):
@@ -32,7 +35,7 @@ def storage_roots(function: ir.Function) -> dict[ir.Var, Tensor]:
     def root(pointer: ir.Expr) -> Tensor:
         return roots[pointer_base(pointer)]
 
-    for stmt in ir.statements(function):
+    for stmt in ir.find(function, _NAMES_STORAGE):
         match stmt:
             case ir.AllocTensor(tensor=tensor):
                 roots[tensor] = tensor
@@ -86,8 +89,8 @@ def register_scalars(root: ir.Node) -> set[Tensor]:
 def full_launch(region: ir.DeviceEntry) -> ir.LaunchConfig:
     """The launch, asking for as much dynamic shared memory as the kernel allocates."""
     launch = region.launch
-    for stmt in ir.statements(region.body):
-        if isinstance(stmt, ir.AllocTensor) and stmt.tensor.scope == "shared.dyn":
+    for stmt in ir.find(region.body, ir.AllocTensor):
+        if stmt.tensor.scope == "shared.dyn":
             size = storage_bytes(stmt.tensor.ty, ir.INT32)
             asked = launch.dynamic_bytes
             return launch.replace(

@@ -31,7 +31,7 @@ def broken_limits(function: ir.Function, target: ir.Target) -> list[Diagnostic]:
     def check(region: ir.Stmt, facts: Facts) -> ir.Stmt:
         if isinstance(region, ir.DeviceEntry):
             extents = [facts.value(extent).constant for extent in full_launch(region).extents]
-            allocations = [s for s in ir.statements(region) if isinstance(s, ir.AllocTensor)]
+            allocations = list(ir.find(region, ir.AllocTensor))
             if 0 not in extents[:3]:  # an empty grid launches nothing
                 cluster = region.launch.cluster
                 options = {

@@ -11,7 +11,7 @@ from tirx.transform.lower_vectors import WIDEST_ACCESS
 @function_pass
 def split_elements(function: ir.Function) -> ir.Function:
     """Give each tensor of vectors one more axis, for the lanes."""
-    owners = (s for s in ir.statements(function) if isinstance(s, ir.AllocTensor | ir.DeclTensor))
+    owners = ir.find(function, ir.AllocTensor | ir.DeclTensor)
     tensors = (*function.params, *(s.tensor for s in owners))
     split: dict[ir.Expr, ir.Tensor] = {
         t: of_lanes(t) for t in tensors if isinstance(t, ir.Tensor) and t.dtype.lanes > 1

@@ -131,9 +131,8 @@ class _Emitter(SoftFloats):
 
     def function(self, function: ir.Function) -> None:
         if not function.is_kernel:
-            for stmt in ir.statements(function):
-                if isinstance(stmt, ir.DeviceEntry):
-                    self.statement(stmt)
+            for region in ir.find(function, ir.DeviceEntry):
+                self.statement(region)
             return
         self.arch = (function.target and function.target.arch) or "sm_90"
         if self.out.lines:

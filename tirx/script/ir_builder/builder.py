@@ -159,14 +159,14 @@ def named(name: str, value: ir.Expr) -> ir.Var:
 
 def _fix_type(tensor: ir.Tensor) -> None:
     """A tensor keeps its shape and layout when the memory that they were read from changes."""
-
-    def fixed(part: Any) -> Any:
-        if not isinstance(part, ir.Expr):
-            return with_children(part, [*map(fixed, part.under)])
-        return named("size", part) if part.effects & (ir.Effect.READ | ir.Effect.VISIBLE) else part
-
     if ir.contains(tensor.ty, ir.TensorLoad | ir.Call):
-        set_field(tensor, "ty", fixed(tensor.ty))
+        set_field(tensor, "ty", _fixed(tensor.ty))
+
+
+def _fixed(part: Any) -> Any:
+    if not isinstance(part, ir.Expr):
+        return with_children(part, [*map(_fixed, part.under)])
+    return named("size", part) if part.effects & (ir.Effect.READ | ir.Effect.VISIBLE) else part
 
 
 def as_place(element: ir.TensorLoad) -> ir.TensorLoad:

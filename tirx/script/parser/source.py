@@ -5,6 +5,7 @@ import linecache
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from traceback import walk_stack
@@ -20,6 +21,8 @@ _LONGEST, _DEEPEST = 4_000_000, 5000
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")  # the fields that hold statements
 _SIMPLE = ast.Assign | ast.Expr | ast.AugAssign | ast.AnnAssign | ast.Return
 _TYPE_PARAMS = re.compile(r"([ \t]*def[ \t]+\w+)\[([^][()]+)\]\(")
+_TOP_LEVEL = re.compile(r"@|def |class |if ")
+_SHORT = 200  # lines
 _SIZE = re.compile(r"(\w+)\s*(?::\s*(?:\w+\.)*(\w+))?")
 
 
@@ -128,18 +131,34 @@ def compile_statements(body: list[ast.stmt], path: str, flags: int = 0) -> CodeT
     return code
 
 
+def _parsed_alone(path: str, lines: list[str], first: int) -> ParsedFile | None:
+    """A short definition at the top level. The rest of its file would take longer than it does."""
+    own = lines[first - 1 : first + _SHORT]
+    starts = (at for at, line in enumerate(own) if _TOP_LEVEL.match(line))
+    if not own or not own[0].startswith(("@", "def ")):
+        return None
+    if not any(own[at].startswith("def ") for at in starts):
+        return None
+    if (end := next(starts, len(own))) > _SHORT:
+        return None
+    with suppress(SyntaxError):  # such a line can also be in a string
+        return parse_file.__wrapped__(path, "\n" * (first - 1) + "".join(own[:end]))
+    return None
+
+
 def find_definition(code: CodeType, module_globals: dict[str, object]) -> Definition:
     path = code.co_filename
     linecache.checkcache(path)
-    text = "".join(linecache.getlines(path, module_globals))
-    if not text:
+    lines = linecache.getlines(path, module_globals)
+    if not (text := "".join(lines)):
         raise error(
             "no-source",
             f"the source of `{code.co_name}` is not available, and a kernel is built from it",
             help="define it in a file or a notebook, or give its text to `tirx.script.from_source`",
         )
     try:
-        definition = parse_file(path, text).definitions.get(code.co_firstlineno)
+        parsed = _parsed_alone(path, lines, code.co_firstlineno) or parse_file(path, text)
+        definition = parsed.definitions.get(code.co_firstlineno)
     except SourceTooLarge as problem:
         raise TirxError(*diagnose(problem, None)) from None
     except SyntaxError:

@@ -80,6 +80,7 @@ class Transpiler:
             body.append(statement(hook(node.returns, "func_ret_type_", self.expr(node.returns))))
         body += self.statements(node.body)
         frame = hook(head, "function_", **({"private": True} if private else {}))
+        del self.exprs, self.expr  # a cycle, which would keep the tree until a collection
         return syntax.function(head, ENTRY, [with_(frame, body)], fixed)
 
     def inline(self) -> ast.FunctionDef:

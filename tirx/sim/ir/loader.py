@@ -279,7 +279,7 @@ class Loader(AccumulatorLoader):
         )
         if self.launcher.interprets_kernels:
             inner.body(body)
-        allocations = [each for each in ir.statements(body) if isinstance(each, ir.AllocTensor)]
+        allocations = list(ir.find(body, ir.AllocTensor))
         config = full_launch(stmt) if isinstance(stmt, ir.DeviceEntry) else stmt.launch
         added, target = len(self.registers) - before, self.module.entry.target or least_target(body)
         kernel = Kernel(

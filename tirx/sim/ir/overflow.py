@@ -53,7 +53,7 @@ def carriers(module: ir.IRModule) -> set[ir.Var]:
     """The variables and mutable scalars whose values reach an index."""
     given: dict[ir.Var, list[ir.Expr]] = defaultdict(list)
     stack: list[ir.Expr] = []
-    for node in ir.walk(module):
+    for node in ir.find(module, ir.Bind | Access):
         if isinstance(node, ir.Bind):
             given[node.var].append(node.value)
         elif isinstance(node, ir.TensorStore) and not node.indices:

@@ -119,9 +119,20 @@ class Tiles:
         """An element that this thread can reach. A number stands for all of a tensor's elements."""
         if not isinstance(tensor, Tensor):
             return ir.as_expr(tensor)
-        indices = as_indices(given)
+        held, indices = self._as_held(tensor, as_indices(given))
+        return held[indices]
+
+    def elements(self, tensor: Any, *start: Any, count: int) -> list[Expr]:
+        """The first `count` along the last axis."""
+        with self._along(count) as step:
+            held, (*outer, _) = self._as_held(tensor, as_indices((*start, step)))
+        return [held[(*outer, at)] for at in range(count)]
+
+    def _as_held(
+        self, tensor: Tensor, indices: tuple[Expr, ...]
+    ) -> tuple[Tensor, tuple[Expr, ...]]:
         if tensor not in self._own:
-            return tensor[indices]
+            return tensor, indices
         positions = self._positions(tensor, indices)
         self._check_holder(tensor, indices, positions)
         slots = positions[MEMORY]
@@ -129,14 +140,19 @@ class Tiles:
             # Every thread uses the same slot, and saying so lets it be a register.
             zeros = dict.fromkeys(self.group, ir.as_expr(0))
             indices = tuple(ir.substitute(index, zeros) for index in indices)
-        return self._own[tensor][indices]
+        return self._own[tensor], indices
+
+    @contextmanager
+    def _along(self, count: int) -> Iterator[ir.Var]:
+        step = ir.Var("step", ir.INT32)
+        self._extents[step] = count
+        yield step
+        del self._extents[step]
 
     def run(self, tensor: Any, *start: Any, count: int) -> Expr:
         """A pointer to `count` elements along the last axis, which must be next to each other."""
-        step = ir.Var("step", ir.INT32)
-        self._extents[step] = count
-        offsets = self._positions(tensor, as_indices((*start, step)))[MEMORY]
-        del self._extents[step]
+        with self._along(count) as step:
+            offsets = self._positions(tensor, as_indices((*start, step)))[MEMORY]
         if offsets is not None and np.any(np.diff(offsets) != 1):
             raise self.wrong(f"the last axis of {self.name_of(tensor)} has to be contiguous")
         return storage.address_of(self.element(tensor, *start, 0))

@@ -38,7 +38,7 @@ def load_or_store(tiles: Tiles, form: Form, issue: Issue, dst: Expr, src: Expr) 
         (memory, tiles.repeats(memory, tiles.group, (count,))),
     )
     with tiles.each(shape) as at:
-        values = [tiles.element(held, *tiles.group, *at, word) for word in range(count)]
+        values = tiles.elements(held, *tiles.group, *at, count=count)
         address = tiles.run(memory, *tiles.group, *at, count=count)
         issue(*((*values, address) if is_load else (address, *values)))
 
