@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType, FunctionType, SimpleNamespace
-from typing import Any, cast, overload
+from typing import Any, overload
 
 from tirx import ir
 from tirx.diagnostics import TirxError, error
@@ -34,6 +34,8 @@ from tirx.script.parser.syntax import HOOKS
 from tirx.script.parser.transpile import ENTRY, Transpiler
 
 _last_failed: set[tuple[str, str]] = set()  # the paths and names, among files being checked
+# By a definition's file and line: its fixed parameters, and whether it was private.
+_last_built: dict[tuple[str, int], tuple[tuple[str, ...], bool]] = {}
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ def _run(
         with deep_recursion():
             tree = kind(definition).function(tuple(fixed), options.private)
         definition.programs[how] = compile_statements([tree], definition.path)
+    _last_built[definition.path, definition.node.lineno] = tuple(fixed), options.private
     exec(definition.programs[how], names := {**names, HOOKS: hooks, RECOVERY: recovery})
     with IRBuilder() as builder:
         builder.hooks, builder.recovery = hooks, recovery
@@ -264,10 +267,9 @@ def ir_module(cls: Any = None, *, check_well_formed: bool = True) -> Any:
 def builder_program(function: ir.Function) -> str:
     """The Python that a function's definition is transpiled to. Running that is what built it."""
     loc = getattr(function, "loc", None)
-    if not (found := loc and definition_at(loc.path, loc.line)) or not found[1].programs:
+    how = loc and _last_built.get((loc.path, loc.line))
+    if not (loc and how and (found := definition_at(loc.path, loc.line))):
         raise error("no-source", "this function was not parsed from a definition", loc)
-    definition = found[1]
-    _, *how = cast(Any, next(reversed(definition.programs)))
     with deep_recursion():
-        tree = Transpiler(definition).function(*how)
+        tree = Transpiler(found[1]).function(*how)
         return ast.unparse(ast.fix_missing_locations(tree))
