@@ -322,12 +322,23 @@ def test_a_pipeline_on_blackwell_is_checked_whole(tmp_path):
 @pytest.mark.newer_tvm
 def test_what_cannot_be_simulated_is_said_and_the_rest_is_checked(tmp_path):
     text = IMPORTS + kernel(
-        "T.ptx.tcgen05.fence__after_thread_sync()\nT.cuda.grid_sync()\nA[t + 1] = 0"
+        "T.ptx.tcgen05.fence__after_thread_sync()\nT.nvshmem.quiet()\nA[t + 1] = 0"
     )
     (tmp_path / "k.py").write_text(text)
     assert [each["code"] for each in checked(tmp_path, "k.py")] == ["not-checked", "out-of-bounds"]
     errors = [e for e in checked(tmp_path, "k.py", "--arch", "sm_80") if e["severity"] == "error"]
     assert (errors[0]["code"], errors[0]["line"]) == ("ptx-arch", line_of(text, "tcgen05"))
+
+
+@pytest.mark.newer_tvm
+def test_a_grid_barrier_needs_the_tag_of_a_cooperative_launch(tmp_path):
+    text = IMPORTS + kernel("A[t] = 1\nT.cuda.grid_sync()\nB[t // 8, t % 8] = A[63 - t]")
+    tags = '["blockIdx.x", "threadIdx.x", "tirx.use_cooperative_launch"]'
+    attribute = f'T.func_attr({{"tirx.kernel_launch_params": {tags}}}); T.device_entry()'
+    (tmp_path / "plain.py").write_text(text)
+    (tmp_path / "tagged.py").write_text(text.replace("T.device_entry()", attribute))
+    (found,) = checked(tmp_path, ".")
+    assert found["code"] == "launch-limit" and found["path"].endswith("plain.py")
 
 
 @pytest.mark.newer_tvm

@@ -159,7 +159,7 @@ def test_the_commands_take_its_files(tmp_path):
 @pytest.mark.parametrize("order", ["ab", "ba"])
 def test_the_second_of_tvm_and_the_reference_is_refused(tmp_path, order):
     (tmp_path / "a.py").write_text(IMPORTS)
-    (tmp_path / "b.py").write_text("from tvm_tirx.script import tirx as T\nT.cuda.grid_sync\n")
+    (tmp_path / "b.py").write_text("from tvm_tirx.script import tirx as T\nT.nvshmem\n")
     script = f"import tirx\nfor name in {order!r}:\n    tirx.load(name + '.py')"
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True

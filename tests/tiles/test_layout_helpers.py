@@ -308,3 +308,17 @@ def test_all_of_the_cuda_namespace_can_be_imported_as_in_the_reference(tmp_path)
         "apply = T.cuda.tile.apply", "from tvm_tirx.backend.cuda.script import tile"
     )
     assert ours(tmp_path, text).name == "kernel"
+
+
+@pytest.mark.slow
+def test_a_cooperative_launch_that_the_reference_builds_is_one_for_us(tmp_path):
+    body = """
+        block = T.cuda.block_idx("x")
+        A[block, tid] = block
+        T.cuda.grid_sync()
+        Out[block, tid] = A[1 - block, tid]
+    """
+    params = 'A: T.Tensor((2, 32), "int32"), Out: T.Tensor((2, 32), "int32")'
+    text = kernel_text(params, body, launch="grid=2, block=32, cooperative=True")
+    _, got = results(tmp_path, text, [*np.zeros((2, 2, 32), np.int32)], True)
+    assert got[:, 0].tolist() == [1, 0]

@@ -86,7 +86,7 @@ def broken_options(
     if problems := [FIELDS[name].problem(name, value) for name, value in known.items()]:
         yield from ((loc, problem) for problem in problems if problem)
     if barrier is not None and options.get("cooperative", False) == 0:
-        yield barrier.loc, "`T.cuda.grid_sync` needs a launch with `cooperative=True`"
+        yield barrier.loc, "`T.cuda.grid_sync` needs a cooperative launch"
     if not known or any(problems):
         return
     grid, block, dynamic = extents[:3], extents[3:6], sum(filter(None, extents[6:]))

@@ -56,7 +56,7 @@ class HostTranslator(Translator):
             node.attrs, "launch_params", ()
         )
         tags = tags or nodes.attribute(theirs, "tirx.kernel_launch_params")
-        # Some tags are flags, which have no value.
+        geometry.set_flags(tags)
         valued = (tag for tag in map(str, tags) if "tirx.use_" not in tag or "memory" in tag)
         for tag, extent in zip(valued, values[count:], strict=False):
             geometry.set(tag, extent)

@@ -1,7 +1,7 @@
 """A function of TVM's as one of ours."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -38,6 +38,7 @@ _JUMPS: dict[str, Callable[[], ir.Stmt]] = {
     **dict.fromkeys(("Return", "ret", "thread_return"), ir.Return),
 }
 _POOL_SIZES = ("tirx.dyn_smem_bytes", "tirx.pool_max_bytes")
+_COOPERATIVE = "cooperative", "tirx.use_cooperative_launch"
 _OBJECT = re.compile(r"\s*(\w+)(?:\s*=\s*\w+|\.init)\(")  # where a barrier is made, or set up
 _VECTORIZED = 2  # a `ForKind`
 _AXES = {"blockIdx": "grid", "threadIdx": "block", "clusterCtaIdx": "cluster"}
@@ -48,12 +49,20 @@ class Geometry:
     """A launch's extents, by names such as "grid.x"."""
 
     extents: dict[str, ir.Expr] = field(default_factory=dict)
+    options: dict[str, ir.Expr] = field(default_factory=dict)
+
+    def set_flags(self, tags: Iterable[object]) -> None:
+        """Those of TVM's tags that have no value."""
+        if _COOPERATIVE[1] in map(str, tags):
+            self.set("cooperative", ir.const(True, ir.BOOL))
 
     def set(self, name: str, extent: ir.Expr) -> None:
         """`name` may also be a thread's tag."""
         vector, _, axis = name.partition(".")
         if name in ("tirx.use_dyn_shared_memory", "dynamic_smem_bytes"):
             self.extents["shared"] = extent
+        elif name in _COOPERATIVE:
+            self.options["cooperative"] = ir.operators.as_condition(extent)
         else:
             self.extents.setdefault(f"{_AXES.get(vector, vector)}.{axis}", extent)
 
@@ -64,7 +73,8 @@ class Geometry:
             for vector in _AXES.values()
         )
         sizes = tuple(each.value if isinstance(each, ir.IntImm) else 1 for each in cluster)
-        return ir.LaunchConfig(grid, block, sizes * (max(sizes) > 1), self.extents.get("shared"))
+        launch = ir.LaunchConfig(grid, block, sizes * (max(sizes) > 1), self.extents.get("shared"))
+        return launch.replace(fields=tuple(self.options), values=tuple(self.options.values()))
 
 
 class Translator(Expressions):
@@ -77,6 +87,7 @@ class Translator(Expressions):
         self.geometry = Geometry()
         self.scalars: set[Node] = set()
         self.pool_bytes = 0
+        self.launch_tags: Iterable[object] = ()
         self.members: dict[Node, str] = {}
         self.placements: dict[ir.Tensor, Placement] = {}
 
@@ -84,6 +95,7 @@ class Translator(Expressions):
         package = self.engine.package
         load = nodes.field(package.ir, "TensorLoad") or package.tirx.BufferLoad
         self.scalars = self._scalars(function, load)
+        self.launch_tags = nodes.attribute(function, "tirx.kernel_launch_params") or ()
         self.members = member_names(nodes.find(function.body, self.engine.statement_class), load)
 
         def whole() -> tuple[ir.Var, ...]:
@@ -359,6 +371,7 @@ class Translator(Expressions):
         self.pool_bytes = max((nodes.constant(size) or 0 for size in sizes), default=0)
         if "cuda.smem_required" in (getattr(node, "attrs", None) or ()):
             self.pool_bytes = int(node.attrs["cuda.smem_required"])
+        geometry.set_flags(self.launch_tags)
         self.geometry, self.is_on_host = geometry, False
         try:
             body, _ = capture(translate, building_location())
