@@ -141,7 +141,10 @@ def completions(
         strings = _strings(call) if call else ()
         return [Completion(each, "value") for each in strings], len(unfinished[0]) - 1
     if dotted := re.search(rf"({_DOTTED})\.\w*$", last):
-        return list(_members(dotted[1], outline, line)), len(typed)
+        members = list(_members(dotted[1], outline, line))
+        if call and re.fullmatch(r"launch\s*=\s*\w+\.cuda\.\w*", call.argument):
+            members = [each for each in members if each.label == "LaunchConfig"] or members
+        return members, len(typed)
     params = parameters(call.callee) if call and call.argument == typed else None
     named = [
         each
