@@ -12,6 +12,7 @@ from typing import Any
 
 from tirx import ir
 from tirx.backend.cuda.devices import capability_of, default_arch
+from tirx.backend.cuda.limits import first_with
 from tirx.checks.hardware import broken_limits
 from tirx.diagnostics import Diagnostic, Location, TirxError, error, nearest
 from tirx.diagnostics.python_errors import diagnose
@@ -132,8 +133,7 @@ def target_for(module: ir.IRModule, spec: object = None, usual_arch: str = "") -
     # A newer form of an old instruction, such as `max` of three, is more likely a slip.
     if not any(op.is_new_since(choices[0]) for op in operators):
         choices = [arch for arch in choices if arch.startswith(choices[0])]
-    able = (arch for arch in choices if all(op.exists_on(arch) for op in operators))
-    return replace(target, arch=next(able, choices[0]))
+    return replace(target, arch=first_with(operators, choices))
 
 
 def architectures(usual_arch: str = "") -> list[str]:

@@ -9,7 +9,7 @@ from tirx import ir
 from tirx.diagnostics import error
 from tirx.ir.layout import COLUMN, LANE, MEMORY, Iter, StridedLayout, Swizzle, strided
 from tirx.ir.operators import as_indices, integer
-from tirx.script.ir_builder.builder import folded
+from tirx.script.ir_builder.builder import constant_integer
 
 __all__ = [
     "SwizzleMode",
@@ -45,7 +45,7 @@ def from_digits(digits: Sequence[Digit]) -> StridedLayout:
 
 
 def _sizes(shape: Any, ranks: range = range(2, 99)) -> list[int]:
-    sizes = [integer(folded(extent), "an extent") for extent in as_indices(shape)]
+    sizes = [constant_integer(extent, "an extent") for extent in as_indices(shape)]
     if len(sizes) not in ranks:
         raise error("rank-mismatch", f"this layout is for rows and columns, not for {tuple(sizes)}")
     return sizes

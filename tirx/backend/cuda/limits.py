@@ -1,6 +1,6 @@
 """What a launch may ask of a GPU."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from math import prod
 
 from tirx import ir
@@ -61,12 +61,16 @@ def broken(
         yield loc, f"{message}; on {arch} it can have {all_shared:,}"
 
 
+def first_with(operators: Collection[ir.Op], architectures: Sequence[str]) -> str:
+    """The first architecture that has all of these operators, or else the first."""
+    able = (arch for arch in architectures if all(op.exists_on(arch) for op in operators))
+    return next(able, architectures[0])
+
+
 def least_target(kernel: ir.Node) -> ir.Target:
     """Whose limits hold for a kernel that names no target."""
     operators = {call.op for call in ir.find(kernel, ir.Call)}
-    choices = DEFAULT_ARCH, "sm_90a", "sm_100a"
-    able = (arch for arch in choices if all(op.exists_on(arch) for op in operators))
-    return ir.Target("cuda", next(able, DEFAULT_ARCH))
+    return ir.Target("cuda", first_with(operators, (DEFAULT_ARCH, "sm_90a", "sm_100a")))
 
 
 def grid_barrier_in(kernel: ir.Node) -> ir.Call | None:

@@ -11,9 +11,8 @@ from tirx.backend.cuda.tiling import MOST_AXES, tiling_from_driver
 from tirx.diagnostics import error
 from tirx.ir import Effect, Expr
 from tirx.ir.dtype import TENSOR_MAP
-from tirx.ir.operators import integer
 from tirx.script.ir_builder import storage
-from tirx.script.ir_builder.builder import current_builder, folded, perform
+from tirx.script.ir_builder.builder import constant_integer, current_builder, folded, perform
 from tirx.script.ir_builder.frames import RegionFrame
 
 # The driver's numbers. Any other type is moved as the unsigned integer of its size.
@@ -40,7 +39,7 @@ class TensorMapEncodeTiledAttr:
     def __post_init__(self) -> None:
         object.__setattr__(self, "descriptor_dtype", str(self.descriptor_dtype))
         for name in ("rank", *_CHOICES):
-            value = integer(folded(ir.as_expr(getattr(self, name))), f"`{name}`")
+            value = constant_integer(getattr(self, name), f"`{name}`")
             object.__setattr__(self, name, value)
         if not 1 <= self.rank <= MOST_AXES:
             raise error("bad-call", f"a tensor map has 1 to {MOST_AXES} axes, not {self.rank}")
@@ -87,7 +86,7 @@ def encoder(options: TensorMapEncodeTiledAttr, only_loads: bool = False) -> Enco
 
 def stack_alloca(dtype_str: str, num: Any = 1) -> ir.Tensor:
     """`T.stack_alloca("tensormap", 1)` is room for a tensor map, on the host."""
-    if dtype_str != TENSOR_MAP or integer(folded(ir.as_expr(num)), "the count") != 1:
+    if dtype_str != TENSOR_MAP or constant_integer(num, "the count") != 1:
         message = '`T.stack_alloca` is not supported, except for ("tensormap", 1)'
         raise error("not-supported", message)
     _require_host()
@@ -138,7 +137,7 @@ def call_packed(name: Any, *args: Any) -> ir.Stmt:
     """Only "runtime.cuTensorMapEncodeTiled", which is `T.cuda.tensormap_encode_tiled`."""
     if not isinstance(name, str) or name != "runtime.cuTensorMapEncodeTiled":
         raise error("not-supported", f"calling the packed function `{name}` is not supported")
-    rank = integer(folded(ir.as_expr(args[2])), "the rank") if len(args) > 2 else 1
+    rank = constant_integer(args[2], "the rank") if len(args) > 2 else 1
     end = 3 + 4 * rank
     if len(args) - end not in (4, 5):
         message = f"for rank {rank}, this takes {end + 4} arguments after its name, not {len(args)}"

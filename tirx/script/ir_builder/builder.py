@@ -19,6 +19,7 @@ from tirx.ir import precision
 from tirx.ir.classic import CLASSIC
 from tirx.ir.expr import observed_by, observer
 from tirx.ir.node import inherit_location, set_field
+from tirx.ir.operators import integer
 from tirx.ir.ops import UNKNOWN
 from tirx.ir.traversal import with_children
 from tirx.script.ir_builder.containers import Containers
@@ -131,6 +132,11 @@ def folded(expr: ir.Expr) -> ir.Expr:
         return expr
     simpler = simplify(expr, known_facts() if is_building() else None)
     return simpler if isinstance(simpler, ir.IntImm) else expr
+
+
+def constant_integer(value: Any, what: str) -> int:
+    """A number that has to be known when the function is built. `what` names it in the error."""
+    return integer(folded(ir.as_expr(value)), what)
 
 
 def emit(stmt: S) -> S:

@@ -9,9 +9,10 @@ from tirx.backend.cuda import script as cuda
 from tirx.backend.cuda.layout import CELL_BITS, COLUMNS
 from tirx.backend.cuda.ptx.script import Path
 from tirx.diagnostics import error
-from tirx.ir.layout import COLUMN, layout_of, storage_size
+from tirx.ir.layout import COLUMN, layout_of
 from tirx.ir.node import inherit_location, set_field
 from tirx.ir.operators import as_indices
+from tirx.ir.sizes import storage_bytes
 from tirx.script import tirx as T
 from tirx.script.ir_builder import storage
 from tirx.script.ir_builder.builder import folded, named
@@ -51,9 +52,9 @@ class SMEMPool:
             scope = self.ptr.ty.scope
         ty = storage.Tensor([folded(n) for n in as_indices(shape)], dtype, scope, align, layout)
         hint = 'for a run-time size, write `T.alloc_shared(shape, dtype, scope="shared.dyn")`'
-        count, bits = _constant(storage_size(ty, ir.INT64), hint), ty.element.bits
+        size, bits = _constant(storage_bytes(ty, ir.INT64), hint), ty.element.bits
         start = self.offset + -self.offset % max(ty.align, ty.element.bytes, 1)
-        self.move_base_to(start + -(-count * bits * ty.element.lanes // 8))
+        self.move_base_to(start + size)
         # The tensor says so if it happens to start where a wide access, or its swizzle, needs.
         useful = [_WIDEST_ACCESS]
         if swizzle := layout_of(ty).swizzle:

@@ -10,9 +10,9 @@ from tirx.backend.cuda.ptx.script import Path
 from tirx.diagnostics import error
 from tirx.ir import UINT32, Expr
 from tirx.ir.node import set_field
-from tirx.ir.operators import as_condition, integer
+from tirx.ir.operators import as_condition
 from tirx.script import tirx as T
-from tirx.script.ir_builder.builder import folded
+from tirx.script.ir_builder.builder import constant_integer, folded
 from tirx.script.ir_builder.mutables import Holder
 
 __all__ = ["MBarrier", "Pipeline", "PipelineState", "TCGen05Bar", "TMABar"]
@@ -21,7 +21,7 @@ _ptx = Path()
 
 
 def _depth(value: Any) -> int:
-    if (depth := integer(folded(ir.as_expr(value)), "a number of stages")) < 1:
+    if (depth := constant_integer(value, "a number of stages")) < 1:
         raise error("bad-call", f"a ring has at least one stage, not {depth}")
     return depth
 

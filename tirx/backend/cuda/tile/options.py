@@ -9,8 +9,8 @@ from tirx.backend.cuda.ptx.form import Form
 from tirx.diagnostics import error, nearest
 from tirx.ir import VOID, Expr
 from tirx.ir.expr import number_type
-from tirx.ir.operators import as_condition, as_indices, integer
-from tirx.script.ir_builder.builder import folded
+from tirx.ir.operators import as_condition, as_indices
+from tirx.script.ir_builder.builder import constant_integer, folded
 
 Constants = tuple[tuple[str, Any], ...]
 
@@ -34,7 +34,7 @@ def _address(value: Any) -> Expr:
 
 
 def _constant(value: Any) -> int:
-    return integer(folded(ir.as_expr(value)), "this")
+    return constant_integer(value, "this")
 
 
 def _constants(values: Any) -> tuple[int, ...]:

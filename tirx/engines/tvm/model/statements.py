@@ -30,6 +30,7 @@ from tirx.engines.tvm.model.tensors import (
 )
 from tirx.engines.tvm.nodes import Node
 from tirx.ir.layout import storage_size
+from tirx.ir.sizes import storage_bytes
 from tirx.script.ir_builder.builder import capture, emit, named
 
 _JUMPS: dict[str, Callable[[], ir.Stmt]] = {
@@ -38,7 +39,6 @@ _JUMPS: dict[str, Callable[[], ir.Stmt]] = {
     **dict.fromkeys(("Return", "ret", "thread_return"), ir.Return),
 }
 _POOL_SIZES = ("tirx.dyn_smem_bytes", "tirx.pool_max_bytes")
-_COOPERATIVE = "cooperative", "tirx.use_cooperative_launch"
 _OBJECT = re.compile(r"\s*(\w+)(?:\s*=\s*\w+|\.init)\(")  # where a barrier is made, or set up
 _VECTORIZED = 2  # a `ForKind`
 _AXES = {"blockIdx": "grid", "threadIdx": "block", "clusterCtaIdx": "cluster"}
@@ -53,7 +53,7 @@ class Geometry:
 
     def set_flags(self, tags: Iterable[object]) -> None:
         """Those of TVM's tags that have no value."""
-        if _COOPERATIVE[1] in map(str, tags):
+        if "tirx.use_cooperative_launch" in map(str, tags):
             self.set("cooperative", ir.const(True, ir.BOOL))
 
     def set(self, name: str, extent: ir.Expr) -> None:
@@ -61,8 +61,8 @@ class Geometry:
         vector, _, axis = name.partition(".")
         if name in ("tirx.use_dyn_shared_memory", "dynamic_smem_bytes"):
             self.extents["shared"] = extent
-        elif name in _COOPERATIVE:
-            self.options["cooperative"] = ir.operators.as_condition(extent)
+        elif name == "cooperative":
+            self.options[name] = ir.operators.as_condition(extent)
         else:
             self.extents.setdefault(f"{_AXES.get(vector, vector)}.{axis}", extent)
 
@@ -284,7 +284,7 @@ class Translator(Expressions):
         """A pool is declared empty, and an attribute gives its size."""
         if self.pool_bytes and [nodes.constant(extent) for extent in ty.shape] == [0]:
             ty = ty.replace(shape=(ir.as_expr(self.pool_bytes // ty.element.bytes),), layout=None)
-        size = ir.layout.mul(storage_size(ty, ir.INT32), ir.as_expr(ty.element.bytes))
+        size = storage_bytes(ty, ir.INT32)
         known = self.geometry.extents.get("shared")
         self.geometry.extents["shared"] = size if known is None else ir.Max(size, known)
         return ty
